@@ -1,0 +1,1 @@
+"""A modelling language and solver framework for Markov decision processes."""

@@ -1,0 +1,1 @@
+"""Prints expression graphs as NumPy code over a batch, and as numba code for one environment."""

@@ -1,0 +1,262 @@
+"""Prints graphs as numba functions for one environment. Arrays become loops, never unrolled."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from mdpkit.codegen.memory import Cell, Memory
+from mdpkit.codegen.placement import Block, place
+from mdpkit.codegen.primitives import to_primitives
+from mdpkit.codegen.printer import GraphPrinter, Printed, start_of
+from mdpkit.codegen.tabulate import tabulated
+from mdpkit.ir import build, nodes
+from mdpkit.ir.arithmetic import REAL_FUNCTIONS
+from mdpkit.ir.graph import operands_first
+from mdpkit.ir.nodes import Input, Node
+from mdpkit.ir.types import TOLERANCE, Kind, Scalar
+
+_HEADER = """import math
+
+import numpy as np
+from numba import float64, int64, intc, uint64
+
+from mdpkit.codegen.jit import cached, fused
+from mdpkit.codegen.scalar_ops import geometric, j0, ndtri, power, search, select, uniform
+
+true = True
+"""
+_FROM_MATH = ("exp", "log", "log2", "log10", "sqrt", "sin", "cos", "tan", "asin", "acos", "atan", "tanh", "erf", "erfc")
+_FUNCTIONS = {
+    **{name: f"math.{name}({{}})" for name in _FROM_MATH},
+    "atan2": "math.atan2({}, {})",
+    "hypot": "math.hypot({}, {})",
+    "j0": "j0({}, intc(0))",
+    "abs": "abs({})",
+    "min": "select({0} < {1}, {0}, {1})",
+    "max": "select({0} > {1}, {0}, {1})",
+    "^": "math.pow({}, {})",
+    "neg": "-{}",
+    "not": "~{}",
+    "as_int": "int64({})",
+    "as_real": "float64({})",
+    "raw_floor": "np.floor({})",
+    "raw_rint": "np.rint({})",
+    "raw_ndtri": "ndtri({}, intc(0))",
+}
+_SAMPLERS = {
+    "bernoulli": "uniform(ints) < {}",
+    "position": "int64(uniform(ints) * {})",
+    "binomial": "int64(generator.binomial({}, {}))",
+    "poisson": "int64(generator.poisson({}))",
+    "geometric": "geometric(ints, {})",
+    "uniform": "min(uniform(ints), 1 - 4e-12)",
+    "exponential": "generator.standard_exponential()",
+    "normal": "generator.standard_normal()",
+    "gamma": "generator.standard_gamma({})",
+    "beta": "generator.beta({}, {})",
+    "noncentral_chisquare": "(generator.standard_normal() + math.sqrt({})) ** 2 + generator.standard_normal() ** 2",
+}
+_COMBINE = {"sum": "{} + {}", "prod": "{} * {}", "any": "{} | {}", "all": "{} & {}"} | {
+    name: _FUNCTIONS[name] for name in ("min", "max")
+}
+_WORTH_A_JUMP = 16  # the cost, in simple operations, above which a branch is skipped and not just discarded
+
+
+def _indented(lines: Sequence[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+def _literal(value: Scalar) -> str:
+    return f"({value!r})".replace("inf", "np.inf")
+
+
+class NumbaModule:
+    """The source of a set of functions that share one `Memory`."""
+
+    def __init__(self) -> None:
+        self.memory = Memory()
+        self.variables: dict[Input, Cell] = {}
+        self.draws: dict[str, tuple[Cell, tuple[int, ...]]] = {}  # each draw's last value, to replay a failure
+        self.source = _HEADER
+
+    def variable(self, variable: Input) -> Cell:
+        if variable not in self.variables:
+            self.variables[variable] = self.memory.reserve(variable.type.kind, variable.size)
+        return self.variables[variable]
+
+    def define(
+        self,
+        name: str,
+        results: Sequence[Node] = (),
+        stores: Mapping[Input, Node] | None = None,
+        arguments: Sequence[Input] = (),
+        checked: Sequence[Node] = (),
+    ) -> None:
+        """Adds `name(ints, reals, generator, *arguments)`, which returns the results and then whether all went well.
+
+        If it did, the function also stores new values in variables. `checked` nodes only have to succeed.
+        """
+        stores = stores or {}
+        failure = build.either(*(nodes.Fails(node) for node in (*checked, *results, *stores.values())))
+        roots = to_primitives(tabulated([*results, *stores.values(), failure]))
+        printer = _NumbaPrinter(self, {argument: f"a{number}" for number, argument in enumerate(arguments)})
+        printer.print_graph(roots)
+        lines = printer.lines
+        is_valid = printer.assign(f"~{printer.printed[roots[-1]].value}")
+        for variable, node in zip(stores, roots[len(results) :], strict=False):
+            lines += [f"if {is_valid}:", *_indented(printer.store(self.variable(variable), node))]
+        lines.append(f"return {', '.join([*printer.values(tuple(roots[: len(results)])), is_valid])}")
+        signature = ", ".join(["ints", "reals", "generator", *printer.arguments.values()])
+        self.source += "\n".join(["\n\n@fused", f"def {name}({signature}):", *_indented(lines), ""])
+
+
+class _NumbaPrinter(GraphPrinter):
+    functions = _FUNCTIONS
+
+    def __init__(self, module: NumbaModule, arguments: dict[Input, str]) -> None:
+        super().__init__()
+        self._module, self._memory, self.arguments = module, module.memory, arguments
+        self._cells: dict[Node, Cell] = {}
+        self._element_flags: dict[Node, Cell] = {}
+        self._opened: dict[Node, list[Block]] = {}
+
+    def print_graph(self, roots: list[Node]) -> None:
+        order, top = operands_first(roots), Block()
+        homes, self._opened = place(order, roots, top)
+        for node in order:
+            self.lines = homes[node].lines
+            self.emit(node)
+            inner = sum(block.cost for block in self._opened.get(node, ()))
+            is_slow = node.bound or isinstance(node, nodes.Draw) or getattr(node, "operation", "") in REAL_FUNCTIONS
+            homes[node].cost += inner + (20 if is_slow or getattr(node, "operation", "") == "^" else bool(node.args))
+        self.lines = top.lines
+
+    def values(self, operands: tuple[Node, ...]) -> list[str]:
+        # Each use of a param gets its own slot, or two params that happen to be equal would change the code.
+        return [
+            self._memory.constant(operand.type.kind, operand.value).read()
+            if isinstance(operand, nodes.Const) and operand.tunable
+            else self.printed[operand].value
+            for operand in operands
+        ]
+
+    def store(self, cell: Cell, node: Node) -> list[str]:
+        if not node.axes:
+            return [f"{cell.at()} = {self.printed[node].value}"]
+        return [f"for k in range({cell.size}):", f"    {cell.at('k')} = {self._cells[node].at('k')}"]
+
+    def _print_Const(self, node: nodes.Const) -> Printed:
+        if node.tunable:
+            return Printed(self._memory.constant(node.type.kind, node.value).read())
+        return Printed("true" if node is nodes.TRUE else "(~true)" if node is nodes.FALSE else _literal(node.value))
+
+    def _print_Data(self, node: nodes.Data) -> Printed:
+        self._cells[node] = self._memory.table(node.type.kind, node.values)
+        return Printed("")
+
+    def _print_Input(self, node: Input) -> Printed:
+        if node in self.arguments:
+            return Printed(self.arguments[node])
+        self._cells[node] = self._module.variable(node)
+        return Printed("" if node.axes else self.assign(self._cells[node].read()))
+
+    def _print_Index(self, _: nodes.Index) -> Printed:
+        return Printed(self.new_name())
+
+    def _print_Apply(self, node: nodes.Apply) -> Printed:
+        if node.operation == "raw_search":
+            borders = self._cells[node.args[0]]
+            code = f"search(reals, {borders.first}, {borders.size}, {self.printed[node.args[1]].value})"
+        elif node.operation == "^" and node.type.kind is Kind.INT:
+            code = "power(int64({}), int64({}))".format(*self.values(node.args))
+        else:
+            return super()._print_Apply(node)
+        return Printed(self.assign(code), self.flags(*node.args))
+
+    def _print_Cond(self, node: nodes.Cond) -> Printed:
+        branches = self._opened.get(node, [])
+        if sum(branch.cost for branch in branches) < _WORTH_A_JUMP:
+            self.lines += [line for branch in branches for line in branch.lines]
+            return super()._print_Cond(node)
+        value, is_valid = self.new_name(), self.new_name()
+        can_fail = any(self.printed[operand].flags for operand in node.args[1:])
+        heads = f"if {self.printed[node.args[0]].value}:", "else:"
+        for head, branch, operand in zip(heads, branches, node.args[1:], strict=True):
+            printed = self.printed[operand]
+            flag = [f"{is_valid} = {' & '.join(printed.flags) or 'true'}"] if can_fail else []
+            self.lines += [head, *_indented([*branch.lines, f"{value} = {printed.value}", *flag])]
+        return Printed(value, self.flags(node.args[0], also=(is_valid,) if can_fail else ()))
+
+    def _loops(self, node: Node, innermost: list[str]) -> list[str]:
+        lines = innermost
+        for index, block in zip(reversed(node.bound), reversed(self._opened[node]), strict=True):
+            lines = [f"for {self.printed[index].value} in range({len(index.domain)}):", *_indented(block.lines + lines)]
+        return lines
+
+    def _flat_position(self, indices: Sequence[Node]) -> str:
+        strides = [math.prod(len(later.domain) for later in indices[after + 1 :]) for after in range(len(indices))]
+        terms = (f"{self.printed[index].value} * {stride}" for index, stride in zip(indices, strides, strict=True))
+        return " + ".join(terms)
+
+    def _print_Array(self, node: nodes.Array) -> Printed:
+        body, position = self.printed[node.args[0]], self._flat_position(node.bound)
+        self._cells[node] = self._memory.reserve(node.type.kind, node.size)
+        stores = [f"{self._cells[node].at(position)} = {body.value}"]
+        if body.flags:
+            self._element_flags[node] = self._memory.reserve(Kind.BOOL, node.size)
+            stores.append(f"{self._element_flags[node].at(position)} = {' & '.join(body.flags)}")
+        self.lines += self._loops(node, stores)
+        return Printed("")
+
+    def _print_Element(self, node: nodes.Element) -> Printed:
+        array, position = node.args[0], self.printed[node.args[1]].value
+        own = (self.assign(self._element_flags[array].read(position)),) if array in self._element_flags else ()
+        return Printed(self.assign(self._cells[array].read(position)), self.flags(node.args[1], also=own))
+
+    def _print_Reduce(self, node: nodes.Reduce) -> Printed:
+        body, keep = self.printed[node.args[0]], self.printed[node.args[1]]
+        result = best = self.assign(self._memory.constant(node.args[0].type.kind, start_of(node)).read())
+        is_valid, is_empty = self.assign("true"), self.assign("true")
+        if node.operation.startswith("arg"):
+            result, sign = self.assign("0"), "<" if node.operation == "argmin" else ">"
+            beats = f"({body.value} {sign} {best})"
+            if node.args[0].type.kind is Kind.REAL:
+                beats += f" & ~(abs({body.value} - {best}) < {TOLERANCE} * abs({best}))"
+            index = self.printed[node.bound[0]].value
+            lines = [f"if {keep.value} & ({is_empty} | {beats}):", f"    {best}, {result} = {body.value}, {index}"]
+        else:
+            lines = [f"{best} = select({keep.value}, {_COMBINE[node.operation].format(best, body.value)}, {best})"]
+        tests = [*keep.flags, *(f"(~{keep.value} | {flag})" for flag in body.flags)]
+        lines += [f"{is_valid} = {' & '.join([is_valid, *tests])}", f"{is_empty} = {is_empty} & ~{keep.value}"]
+        self.lines += self._loops(node, lines)
+        needs_one = (self.assign(f"~{is_empty}"),) if node.operation.endswith(("min", "max")) else ()
+        return Printed(result, (is_valid, *needs_one) if tests else needs_one)
+
+    def _recorded(self, node: nodes.Draw, value: str) -> str:
+        shape = tuple(len(index.domain) for index in node.element)
+        if node.label not in self._module.draws:
+            self._module.draws[node.label] = self._memory.reserve(node.type.kind, math.prod(shape)), shape
+        self.lines.append(f"{self._module.draws[node.label][0].at(self._flat_position(node.element))} = {value}")
+        return value
+
+    def _print_Sample(self, node: nodes.Sample) -> Printed:
+        parameters = self.values(node.parameters)
+        if node.distribution == "table":
+            edges = [self.assign(parameters[0])]
+            for probability in parameters[1:]:
+                edges.append(self.assign(f"{edges[-1]} + {probability}"))
+            scaled = self.assign(f"uniform(ints) * {edges.pop()}")
+            code = " + ".join(f"int64({scaled} >= {edge})" for edge in edges) or "0"
+        else:
+            code = _SAMPLERS[node.distribution].format(*parameters)
+        return Printed(self._recorded(node, self.assign(code)), self.flags(*node.parameters))
+
+    def _print_Pick(self, node: nodes.Pick) -> Printed:
+        weight, index = self.printed[node.args[0]], self.printed[node.bound[0]].value
+        left, picked, is_valid = self.assign("uniform(ints)"), self.assign("0"), self.assign("true")
+        lines = [
+            f"{picked} = select(({left} >= 0) & ({weight.value} > 0), {index}, {picked})",
+            f"{left} -= {weight.value}",
+            f"{is_valid} = {' & '.join([is_valid, *weight.flags])}",
+        ]
+        self.lines += self._loops(node, lines)
+        return Printed(self._recorded(node, picked), (is_valid,))

@@ -1,0 +1,88 @@
+"""Sources of draws for NumPy kernels."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+
+from mdpkit.ir.distributions import DISTRIBUTIONS
+from mdpkit.ir.types import FiniteSet, Scalar
+
+# NumPy's own samplers, for the distributions whose quantiles are slow.
+_NATIVE = {
+    "exponential": lambda generator, size: generator.standard_exponential(size),
+    "normal": lambda generator, size: generator.standard_normal(size),
+    "binomial": lambda generator, size, n, p: generator.binomial(n, p, size),
+    "poisson": lambda generator, size, mean: generator.poisson(mean, size),
+    "gamma": lambda generator, size, shape: generator.standard_gamma(shape, size),
+    "beta": lambda generator, size, a, b: generator.beta(a, b, size),
+    "noncentral_chisquare": lambda generator, size, shift: generator.noncentral_chisquare(2, shift, size),
+}
+
+
+class _ByInversion:
+    """Draws by inverting uniforms, and remembers each draw so that a failed step can be replayed."""
+
+    def __init__(self) -> None:
+        self.drawn: dict[str, np.ndarray] = {}
+
+    def _uniform(self, label: str, shape: tuple[int, ...]) -> np.ndarray:
+        raise NotImplementedError
+
+    def sample(self, label: str, distribution: str, shape: tuple[int, ...], *parameters: Any) -> np.ndarray:
+        below, law = self._uniform(label, shape), DISTRIBUTIONS[distribution]
+        above = None if distribution in ("bernoulli", "table", "position", "uniform") else 1 - below
+        self.drawn[label] = law.quantile(below, above, *parameters).astype(law.kind.dtype, copy=False)
+        return self.drawn[label]
+
+    def pick(self, label: str, shape: tuple[int, ...], weights: np.ndarray) -> np.ndarray:
+        running = np.cumsum(weights, axis=0)
+        self.drawn[label] = (self._uniform(label, shape) * running[-1] >= running[:-1]).sum(axis=0)
+        return self.drawn[label]
+
+    def outcome(self, lane: int, label: str, element: tuple[int, ...]) -> Scalar:
+        return self.drawn[label][(*element, lane)].item()
+
+
+class Stream(_ByInversion):
+    """Fresh draws for every lane."""
+
+    def __init__(self, generator: np.random.Generator, lanes: int) -> None:
+        super().__init__()
+        self._generator, self._lanes = generator, lanes
+
+    def _uniform(self, label: str, shape: tuple[int, ...]) -> np.ndarray:
+        return self._generator.random((*shape, self._lanes))
+
+    def sample(self, label: str, distribution: str, shape: tuple[int, ...], *parameters: Any) -> np.ndarray:
+        if distribution not in _NATIVE:
+            return super().sample(label, distribution, shape, *parameters)
+        self.drawn[label] = _NATIVE[distribution](self._generator, (*shape, self._lanes), *parameters)
+        return self.drawn[label]
+
+
+def _key(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
+
+
+def _mixed(state: np.ndarray) -> np.ndarray:
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))
+
+
+class Instance(_ByInversion):
+    """A random param's draws. Each depends on the instance, the name and the index alone,
+    so adding nodes or other params leaves the rest of a topology as it was.
+    """
+
+    def __init__(self, number: int, axes: tuple[FiniteSet, ...]) -> None:
+        super().__init__()
+        self._number, self._axes = number, axes
+
+    def _uniform(self, label: str, shape: tuple[int, ...]) -> np.ndarray:
+        state = np.array([_key(f"{self._number} {label}")], np.uint64)
+        for axis in self._axes:
+            keys = np.array([_key(axis.show(member)) for member in axis.members], np.uint64)
+            state = _mixed(state[..., None, :] + keys[:, None])
+        return ((_mixed(state) >> np.uint64(12)) + 0.5) * 2.0**-52

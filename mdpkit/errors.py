@@ -1,0 +1,119 @@
+"""The errors that a user can cause, and the places in a file that they point at."""
+
+from __future__ import annotations
+
+import difflib
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+_SHOWN_WIDTH = 160
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A text with the name that messages call it by."""
+
+    name: str
+    text: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Place:
+    """A span of a source, as character offsets."""
+
+    source: Source
+    start: int
+    end: int
+
+    @property
+    def line(self) -> int:
+        return self.source.text.count("\n", 0, self.start) + 1
+
+    @property
+    def column(self) -> int:
+        return self.start - self.source.text.rfind("\n", 0, self.start)
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    def __str__(self) -> str:
+        return f"{self.source.name}:{self.line}:{self.column}"
+
+    def excerpt(self) -> str:
+        """The line, with carets under the span."""
+        line = self.source.text[self.start - self.column + 1 :].partition("\n")[0].replace("\t", " ")
+        skipped = max(0, self.column - 1 - _SHOWN_WIDTH // 2) if len(line) > _SHOWN_WIDTH else 0
+        line, offset = line[skipped : skipped + _SHOWN_WIDTH], self.column - 1 - skipped
+        carets = "^" * max(1, _width(line[offset : offset + self.end - self.start]))
+        return f"  {line}\n  {' ' * _width(line[:offset])}{carets}"
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+
+
+def describe(severity: str, message: str, place: Place | None, notes: Sequence[str] = ()) -> str:
+    head = f"{place}: {severity}: {message}\n{place.excerpt()}" if place else f"{severity}: {message}"
+    return "\n".join([head, *(f"  {note}" for note in notes)])
+
+
+class MdpkitError(Exception):
+    """A mistake that is reported without a traceback."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, place: Place | None = None, notes: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.message, self.place, self.notes = message, place, tuple(notes)
+
+    def __str__(self) -> str:
+        return describe("error", self.message, self.place, self.notes)
+
+
+class ModelError(MdpkitError):
+    """The model or its data is wrong."""
+
+
+class ModelErrors(ModelError):
+    """Several mistakes in one model."""
+
+    def __init__(self, errors: Sequence[ModelError]) -> None:
+        super().__init__(errors[0].message, errors[0].place, errors[0].notes)
+        self.errors = tuple(errors)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.errors))
+
+
+class UsageError(MdpkitError):
+    """The command line, or an argument of the Python API, is wrong."""
+
+    exit_code = 2
+
+
+class Unsuited(MdpkitError):
+    """The model is right, but the method asked for cannot handle it."""
+
+
+class NotConverged(MdpkitError):
+    """A solver stopped short of its error bound."""
+
+
+@dataclass(frozen=True)
+class ModelWarning:
+    """Something legal that is probably not meant."""
+
+    message: str
+    place: Place | None
+
+    def __str__(self) -> str:
+        return describe("warning", self.message, self.place)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The tail of a message that offers the nearest known word, if one is near."""
+    by_lower_case = {name.lower(): name for name in known}
+    near = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f"; did you mean `{by_lower_case[near[0]]}`?" if near else ""

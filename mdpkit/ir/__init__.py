@@ -1,0 +1,1 @@
+"""The typed model: inert sympy expressions, their domains and their meaning."""

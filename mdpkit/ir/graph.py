@@ -1,0 +1,51 @@
+"""Walks over expression graphs. None recurses, so a long chain of formulas is no problem."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from mdpkit.ir.nodes import Index, Named, Node
+
+
+def operands_first(roots: Iterable[Node], is_leaf: Callable[[Node], bool] = lambda _: False) -> list[Node]:
+    """Every node beneath the roots, once, each after its operands."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        node, is_ready = pending.pop()
+        if is_ready:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            pending.append((node, True))
+            if not is_leaf(node):
+                pending.extend((operand, False) for operand in reversed(node.args))
+    return order
+
+
+def transform(
+    roots: Sequence[Node],
+    rule: Callable[[Node], Node] = lambda node: node,
+    given: Mapping[Any, Node] | None = None,
+) -> list[Node]:
+    """Rebuilds the roots from the leaves up, passing each node through `rule`. `given` nodes are replaced whole."""
+    rebuilt: dict[Node, Node] = dict(given or {})
+    for node in operands_first(roots, rebuilt.__contains__):
+        if node not in rebuilt:
+            rebuilt[node] = rule(node.func(*(rebuilt[operand] for operand in node.args)))
+    return [rebuilt[root] for root in roots]
+
+
+def substitute(roots: Sequence[Node], values: Mapping[Any, Node]) -> list[Node]:
+    """Replaces inputs or unbound indexes. A loop that changes gets new indexes, as its original may live on."""
+    given = dict(values)
+    for node in reversed(operands_first(roots)):
+        if node.bound and any(leaf in given for leaf in node.inputs | node.indices):
+            given.update({index: Index(index.name, index.domain) for index in node.bound})
+    return transform(roots, given=given)
+
+
+def unnamed(node: Node) -> Node:
+    while isinstance(node, Named):
+        node = node.args[0]
+    return node

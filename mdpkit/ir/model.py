@@ -1,0 +1,178 @@
+"""A whole model, typed and with its params fixed."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mdpkit.errors import ModelWarning, Place
+from mdpkit.ir import build
+from mdpkit.ir.graph import substitute
+from mdpkit.ir.interpreter import element_names
+from mdpkit.ir.nodes import FALSE, Apply, Check, Const, Input, Node
+from mdpkit.ir.types import Domain, Interval, Kind
+
+TIME = "(time)"  # the name of the step counter in a batch, which no declared name can clash with
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A declared name, with the node that reading it gives."""
+
+    name: str
+    keyword: str
+    node: Node
+    place: Place
+    description: str = ""
+    domain: Domain | None = None
+
+
+@dataclass(frozen=True)
+class State:
+    variable: Input
+    start: Node
+    next: Node
+
+
+@dataclass(frozen=True)
+class Condition:
+    test: Node
+    place: Place
+
+
+@dataclass(frozen=True)
+class Objective:
+    criterion: str  # discounted, total or average
+    discount: float
+    horizon: int | None
+    place: Place
+
+    def __str__(self) -> str:
+        head = f"discounted {self.discount:.12g}" if self.criterion == "discounted" else self.criterion
+        return head if self.horizon is None else f"{head} horizon {self.horizon}"
+
+
+@dataclass(frozen=True)
+class Constraint:
+    term: str
+    is_upper: bool
+    bounds: tuple[float, ...]  # one for each element of the term
+    per_step: bool
+    place: Place
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """A `policy` declaration: a formula for each action."""
+
+    choices: Mapping[str, Node]
+    place: Place
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A `solver` declaration."""
+
+    algorithm: str
+    options: Mapping[str, Any]
+    place: Place
+    description: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    name: str
+    description: str
+    objective: Objective
+    states: tuple[State, ...]
+    actions: tuple[Input, ...]
+    time: Input | None
+    requirements: tuple[Condition, ...]
+    terminals: tuple[Condition, ...]
+    terms: tuple[Definition, ...]  # rewards, costs and metrics, as reals that are checked to be finite
+    reports: tuple[Definition, ...]
+    observations: tuple[Definition, ...]
+    constraints: tuple[Constraint, ...]
+    baselines: Mapping[str, Baseline]
+    presets: Mapping[str, Preset]
+    definitions: Mapping[str, Definition]
+    symbols: tuple[str, ...]  # by code
+    warnings: tuple[ModelWarning, ...] = ()
+    guards: tuple[Node, ...] = ()  # evaluated on every step, only to see that they do not fail
+
+    @cached_property
+    def variables(self) -> tuple[Input, ...]:
+        return tuple(state.variable for state in self.states)
+
+    @cached_property
+    def allowed(self) -> Node:
+        return build.all_hold([requirement.test for requirement in self.requirements])
+
+    @cached_property
+    def terminal(self) -> Node:
+        return build.any_holds([terminal.test for terminal in self.terminals])
+
+    @cached_property
+    def payoff(self) -> Node:
+        payoff: Node = Const(0.0)
+        for term in self.terms:
+            if term.keyword != "metric":
+                payoff = Apply("+" if term.keyword == "reward" else "-", payoff, build.sum_of_elements(term.node))
+        return payoff
+
+    @cached_property
+    def step_outputs(self) -> list[Node]:
+        return [*self.guards, *(state.next for state in self.states), *(term.node for term in self.terms)]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """A name for each term, or for each element of an array term. Results list expectations in this order."""
+        return [name for term in self.terms for name in element_names(term.name, term.node.axes)]
+
+    @cached_property
+    def column_signs(self) -> np.ndarray:
+        """What each column counts for in the payoff."""
+        signs = {"reward": 1.0, "cost": -1.0, "metric": 0.0}
+        return np.array([signs[term.keyword] for term in self.terms for _ in range(term.node.size)])
+
+    @property
+    def has_real_state(self) -> bool:
+        return any(isinstance(state.domain, Interval) and state.type.kind is Kind.REAL for state in self.variables)
+
+    def place_of(self, variable: Input) -> Place:
+        return self.definitions[variable.name].place
+
+    def columns_of(self, name: str) -> slice:
+        before = list(itertools.takewhile(lambda term: term.name != name, self.terms))
+        first = sum(term.node.size for term in before)
+        return slice(first, first + self.terms[len(before)].node.size)
+
+    @cached_property
+    def reads_time(self) -> bool:
+        return any(self.time in node.inputs for node in (*self.step_outputs, self.allowed, self.terminal))
+
+    def under(self, policy: str) -> Model:
+        """The Markov chain that one of the model's own policies leaves."""
+        baseline = self.baselines[policy]
+        choices = {action: baseline.choices[action.name] for action in self.actions}
+        (allowed,) = substitute([self.allowed], choices)
+        scalars = [action for action in self.actions if not action.axes]
+        picked = "".join(f"{', ' if number else ': '}{action.name} = {{}}" for number, action in enumerate(scalars))
+        message = f"policy `{policy}` picks a forbidden action{picked}"
+        guard = Check(FALSE, allowed, *(choices[action] for action in scalars), message=message, place=baseline.place)
+        nexts = [state.next for state in self.states]
+        outputs = substitute([*nexts, *(term.node for term in self.terms)], choices)
+        return replace(
+            self,
+            actions=(),
+            requirements=(),
+            guards=(guard,),
+            states=tuple(replace(state, next=node) for state, node in zip(self.states, outputs, strict=False)),
+            terms=tuple(replace(term, node=node) for term, node in zip(self.terms, outputs[len(nexts) :], strict=True)),
+        )

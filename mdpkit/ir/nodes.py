@@ -1,0 +1,357 @@
+"""The closed list of expression nodes.
+
+They are sympy expressions that never rewrite themselves, since sympy's own rules change answers
+(`x / x`, `floor(k / 49)`, `true + true`). Equal nodes are one object, so a model is a graph without
+repeats and every walk over it is linear.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from typing import Any, Self
+
+import numpy as np
+import sympy
+
+from mdpkit.errors import Place
+from mdpkit.ir import inference
+from mdpkit.ir.distributions import DISTRIBUTIONS
+from mdpkit.ir.types import BOOL, REAL, Domain, FiniteSet, Interval, Kind, Scalar, Type, integer_type
+
+_SHARED: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+_NOTHING: frozenset[Any] = frozenset()
+
+
+def _union(sets: list[frozenset[Any]]) -> frozenset[Any]:
+    largest = max(sets, key=len, default=_NOTHING)
+    return largest if all(part <= largest for part in sets) else largest.union(*sets)
+
+
+class Node(sympy.Expr):
+    """`inputs`, `draws` and `indices` are the leaves, draws and unbound indexes beneath a node."""
+
+    is_commutative = True
+    args: tuple[Node, ...]
+    type: Type
+    axes: tuple[FiniteSet, ...] = ()
+    place: Place | None = None
+    attributes: dict[str, Any]
+    inputs: frozenset[Input]
+    draws: frozenset[Draw]
+    indices: frozenset[Index]
+    can_fail: bool
+
+    @classmethod
+    def _make(cls, operands: tuple[Node, ...], identity: Any = None, **attributes: Any) -> Self:
+        key = (cls, operands, identity, *attributes.values())
+        if (node := _SHARED.get(key)) is None:
+            node = _SHARED[key] = sympy.Expr.__new__(cls, *operands)
+            node.__dict__.update(attributes, attributes=attributes)
+            node.inputs = _union([operand.inputs for operand in operands])
+            node.draws = _union([operand.draws for operand in operands])
+            node.indices = _union([operand.indices for operand in operands])
+            node.can_fail = any(operand.can_fail for operand in operands)
+            node._complete()
+            node.indices = node.indices.difference(node.bound) if node.bound else node.indices
+        return node
+
+    def _complete(self) -> None:
+        self.type, self.axes = self.args[0].type, self.args[0].axes
+
+    @property
+    def bound(self) -> tuple[Index, ...]:
+        """The indexes that this node loops over."""
+        return ()
+
+    @property
+    def size(self) -> int:
+        return math.prod(map(len, self.axes))
+
+    @property
+    def is_constant(self) -> bool:
+        return not (self.inputs or self.draws or self.indices)
+
+    def func(self, *operands: Node, **changes: Any) -> Node:
+        """The same node over other operands."""
+        if operands == self.args and not changes:
+            return self
+        return self._make(operands, **self.attributes | changes)
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {getattr(self, 'name', getattr(self, 'value', ''))}>"
+
+    __str__ = __repr__
+
+
+class Const(Node):
+    """A number or a symbol's code. A `tunable` one comes from a param, and compiled code takes it as data."""
+
+    value: Scalar
+    unit: str
+    symbol: str
+    tunable: bool
+
+    def __new__(cls, value: Scalar, unit: str = "", symbol: str = "", tunable: bool = False) -> Self:
+        return cls._make((), type(value), value=value, unit=unit, symbol=symbol, tunable=tunable)
+
+    def _complete(self) -> None:
+        if isinstance(self.value, bool | float):
+            self.type = BOOL if isinstance(self.value, bool) else REAL
+        elif self.symbol:
+            self.type = Type(Kind.SYMBOL, self.value, self.value, frozenset([self.symbol]))
+        else:
+            self.type = integer_type(self.value, self.value)
+
+
+class Data(Node):
+    """A constant array, stored flat."""
+
+    values: np.ndarray
+    unit: str
+
+    def __new__(
+        cls, values: np.ndarray, axes: tuple[FiniteSet, ...], symbols: frozenset[str] = _NOTHING, unit: str = ""
+    ) -> Self:
+        flat = np.ascontiguousarray(values).ravel()
+        node = cls._make(
+            (), (flat.dtype, flat.tobytes() if flat.size < 1000 else object(), symbols), axes=axes, unit=unit
+        )
+        node.values = flat
+        if flat.dtype.kind == "i":
+            low, high = (int(flat.min()), int(flat.max())) if flat.size else (0, 0)
+            node.type = Type(Kind.SYMBOL, low, high, symbols) if symbols else integer_type(low, high)
+        else:
+            node.type = BOOL if flat.dtype.kind == "b" else REAL
+        return node
+
+    def _complete(self) -> None:
+        pass
+
+
+class Input(Node):
+    """A value given from outside. Its `role` is state, action, time, expectation or cut."""
+
+    name: str
+    role: str
+    domain: Domain
+
+    def __new__(cls, name: str, role: str, domain: Domain, axes: tuple[FiniteSet, ...] = ()) -> Self:
+        return cls._make((), name=name, role=role, domain=domain, axes=axes)
+
+    def _complete(self) -> None:
+        self.type, self.inputs = self.domain.type, frozenset([self])
+
+
+class Index(Node):
+    """The member of a set that a loop is at. Each belongs to exactly one loop."""
+
+    name: str
+    domain: FiniteSet
+
+    def __new__(cls, name: str, domain: FiniteSet) -> Self:
+        return cls._make((), object(), name=name, domain=domain)
+
+    def _complete(self) -> None:
+        self.type, self.indices = self.domain.type, frozenset([self])
+
+
+class Named(Node):
+    """A declared formula. It computes as its body and shows as its name; `role` is its keyword."""
+
+    name: str
+    role: str
+
+    def __new__(cls, body: Node, name: str, role: str) -> Self:
+        return cls._make((body,), name=name, role=role)
+
+
+class Apply(Node):
+    """An operation of `arithmetic`, on operands of one kind."""
+
+    operation: str
+
+    def __new__(cls, operation: str, *operands: Node, place: Place | None = None) -> Self:
+        return cls._make(operands, operation=operation, place=place)
+
+    def _complete(self) -> None:
+        types = [operand.type for operand in self.args]
+        self.type = inference.result_type(self.operation, types)
+        self.can_fail |= inference.can_fail(self.operation, types, self.type)
+
+
+class Cond(Node):
+    """The one lazy node: the branch not taken has no effect. `and`, `or` and `match` are made of it."""
+
+    def __new__(cls, test: Node, then: Node, otherwise: Node) -> Self:
+        return cls._make((test, then, otherwise))
+
+    def _complete(self) -> None:
+        self.type = self.args[1].type | self.args[2].type
+
+
+class Reduce(Node):
+    """sum, prod, min, max, any, all, argmin or argmax of `body` wherever `keep` holds."""
+
+    operation: str
+
+    def __new__(cls, operation: str, body: Node, keep: Node, *indices: Index, place: Place | None = None) -> Self:
+        return cls._make((body, keep, *indices), operation=operation, place=place)
+
+    @property
+    def bound(self) -> tuple[Any, ...]:
+        return self.args[2:]
+
+    @property
+    def length(self) -> int:
+        return math.prod(len(index.domain) for index in self.bound)
+
+    def _complete(self) -> None:
+        is_argument = self.operation.startswith("arg")
+        body = self.args[0].type
+        self.type = self.bound[0].type if is_argument else inference.reduction_type(self.operation, body, self.length)
+        self.can_fail |= self.operation not in ("any", "all") and not (
+            self.operation in ("sum", "prod") and self.type.is_bounded
+        )
+
+
+class Array(Node):
+    """An array whose elements follow one formula. It has no unbound indexes."""
+
+    def __new__(cls, body: Node, *indices: Index) -> Self:
+        return cls._make((body, *indices))
+
+    @property
+    def bound(self) -> tuple[Any, ...]:
+        return self.args[1:]
+
+    def _complete(self) -> None:
+        self.type, self.axes = self.args[0].type, tuple(index.domain for index in self.bound)
+
+
+class Element(Node):
+    """An array's element, at positions counted from 0."""
+
+    def __new__(cls, array: Node, *positions: Node) -> Self:
+        return cls._make((array, *positions))
+
+    def _complete(self) -> None:
+        self.type = self.args[0].type
+
+
+class Locate(Node):
+    """The position of a value in a set. It fails for a value outside; `what` names the value in the message."""
+
+    domain: FiniteSet
+    what: str
+
+    def __new__(cls, value: Node, domain: FiniteSet, what: str = "", place: Place | None = None) -> Self:
+        return cls._make((value,), domain=domain, what=what, place=place)
+
+    def _complete(self) -> None:
+        self.type = integer_type(0, max(0, len(self.domain) - 1))
+        self.can_fail |= not always_within(self.args[0], self.domain)
+
+
+class Fit(Node):
+    """A value as a member of a domain, with rounding noise removed. It fails for a value outside."""
+
+    domain: Domain
+    what: str
+
+    def __new__(cls, value: Node, domain: Domain, what: str = "", place: Place | None = None) -> Self:
+        return cls._make((value,), domain=domain, what=what, place=place)
+
+    def _complete(self) -> None:
+        self.type = self.domain.type
+        self.can_fail |= not always_within(self.args[0], self.domain)
+
+
+class Check(Node):
+    """A value that fails unless a test holds. `message` has a `{}` for each operand shown."""
+
+    message: str
+
+    def __new__(cls, value: Node, test: Node, *shown: Node, message: str = "", place: Place | None = None) -> Self:
+        return cls._make((value, test, *shown), message=message, place=place)
+
+    def _complete(self) -> None:
+        self.type, self.can_fail = self.args[0].type, True
+
+
+class Fails(Node):
+    """Whether a value, or any element of an array, fails. This itself never does."""
+
+    def __new__(cls, value: Node) -> Self:
+        return cls._make((value,))
+
+    def _complete(self) -> None:
+        self.type, self.can_fail = BOOL, False
+
+
+class Draw(Node):
+    """A random value. Its last `rank` operands are the indexes of the array that it is an element of."""
+
+    label: str
+    rank: int
+
+    @property
+    def parameters(self) -> tuple[Node, ...]:
+        return self.args[: len(self.args) - self.rank]
+
+    @property
+    def element(self) -> tuple[Node, ...]:
+        return self.args[len(self.args) - self.rank :]
+
+
+class Sample(Draw):
+    """A draw from one of `DISTRIBUTIONS`."""
+
+    distribution: str
+
+    def __new__(cls, distribution: str, label: str, parameters: tuple[Node, ...], element: tuple[Node, ...]) -> Self:
+        return cls._make((*parameters, *element), distribution=distribution, label=label, rank=len(element))
+
+    def _complete(self) -> None:
+        kind = DISTRIBUTIONS[self.distribution].kind
+        self.type = BOOL if kind is Kind.BOOL else Type(kind)
+        if self.distribution == "table":
+            self.type = integer_type(0, len(self.parameters) - 1)
+        elif self.distribution in ("position", "binomial"):
+            self.type = integer_type(0, max(0, self.args[0].type.high - (self.distribution == "position")))
+        self.draws |= {self}
+
+
+class Pick(Draw):
+    """A member of an index's set, drawn with the probability that `weight` gives it."""
+
+    def __new__(cls, weight: Node, index: Index, label: str, element: tuple[Node, ...]) -> Self:
+        return cls._make((weight, index, *element), label=label, rank=len(element))
+
+    @property
+    def bound(self) -> tuple[Any, ...]:
+        return self.args[1:2]
+
+    def _complete(self) -> None:
+        self.type = self.args[1].type
+        self.draws |= {self}
+
+
+TRUE, FALSE = Const(True), Const(False)
+
+
+def always_within(value: Node, domain: Domain) -> bool:
+    if getattr(value, "domain", None) == domain and not isinstance(value, Locate):
+        return True
+    kind = value.type.kind
+    if isinstance(domain, Interval):
+        return kind is Kind.INT and domain.kind is Kind.INT
+    if kind is Kind.SYMBOL and domain.kind is Kind.SYMBOL:
+        return value.type.symbols <= domain.type.symbols
+    is_whole = kind is not Kind.REAL and domain.is_contiguous and len(domain) > 0
+    return is_whole and domain.members[0] <= value.type.low and value.type.high <= domain.members[-1]

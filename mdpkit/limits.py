@@ -1,0 +1,25 @@
+"""Limits on a model's text. Input past one is refused before any work is spent on it."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+FILE_BYTES = 10_000_000
+INCLUDE_DEPTH = 32
+NESTING = 2_000
+LISTED_SET_SIZE = 1_000_000
+ARRAY_SIZE = 50_000_000
+INLINED_CALLS = 100_000
+# A little under 2^63, so that a check made in floating point cannot miss a wrap-around.
+INTEGER = 9_200_000_000_000_000_000
+
+
+@contextmanager
+def deep_recursion() -> Iterator[None]:
+    """Room for walks that follow a long chain of declarations."""
+    usual = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(usual, 1_000_000))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(usual)

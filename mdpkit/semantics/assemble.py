@@ -1,0 +1,234 @@
+"""Checks every declaration and puts the typed model together. All of a file's errors are raised at once."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mdpkit import limits
+from mdpkit.errors import ModelError, ModelErrors, Place, Source, suggestion
+from mdpkit.ir import build
+from mdpkit.ir.graph import substitute
+from mdpkit.ir.model import Baseline, Condition, Constraint, Definition, Model, Objective, Preset, State
+from mdpkit.ir.nodes import Array, Check, Node
+from mdpkit.ir.types import Kind
+from mdpkit.semantics import arrays
+from mdpkit.semantics.resolver import TERMS, Resolver, by_name
+from mdpkit.semantics.scope import ArrayView, first_read
+from mdpkit.semantics.sources import declarations_of
+from mdpkit.syntax import tree
+from mdpkit.syntax.tree import Declaration
+
+T = TypeVar("T")
+_MAY_READ = {
+    "require": (("state", "action", "time"), "the state and the action, and nothing random"),
+    "terminal": (("state", "time"), "only the state"),
+    "observe": (("state", "time"), "only the state"),
+    "report": (("expectation",), "only params, terms and metrics"),
+    "policy": (("state", "action", "time"), "only the state and params"),
+}
+
+
+def build_model(source: Source, overrides: Mapping[str, Any] | None = None, instance: int = 0) -> Model:
+    with limits.deep_recursion():
+        return _Assembly(source, overrides or {}, instance).model()
+
+
+class _Assembly:
+    def __init__(self, source: Source, overrides: Mapping[str, Any], instance: int) -> None:
+        self._source, self._declarations = source, declarations_of(source)
+        self._names = Resolver(self._declarations, overrides, instance)
+        self._scope = self._names.scope
+        self._errors: dict[tuple[str, Place | None], ModelError] = {}
+
+    def _all(self, *keywords: str) -> list[Declaration]:
+        return [declaration for declaration in self._declarations if declaration.keyword in keywords]
+
+    def _each(self, declarations: Iterable[Declaration], lower: Callable[[Declaration], T]) -> tuple[T, ...]:
+        results = []
+        for declaration in declarations:
+            try:
+                results.append(lower(declaration))
+            except ModelError as error:
+                self._errors.setdefault((error.message, error.place), error)
+        return tuple(results)
+
+    def model(self) -> Model:
+        names, each = self._names, self._each
+        each(self._all("set"), names.value)
+        each(self._all("next"), self._check_is_state)
+        each(self._all("def"), self._check_parameters)
+        for keyword in ("model", "objective"):
+            each(self._all(keyword)[1:], self._refuse_second)
+        titles = self._all("model")
+        named = [entry for entry in names.declared.values() if entry.keyword not in ("set", "def")]
+        parts: dict[str, Any] = {
+            "definitions": {entry.name: entry for entry in each(named, self._definition)},
+            "states": each(self._all("state"), self._state),
+            "actions": each(self._all("action"), names.value),
+            "requirements": each(self._all("require"), self._condition),
+            "terminals": each(self._all("terminal"), self._condition),
+            "terms": each(self._all(*TERMS), self._term),
+            "reports": each(self._all("report"), self._definition),
+            "observations": each(self._all("observe"), self._definition),
+            "constraints": each(self._all("constraint"), self._constraint),
+            "baselines": dict(each(self._all("policy"), self._baseline)),
+            "presets": dict(each(self._all("solver"), self._preset)),
+        }
+        by_name(self._declarations, ("policy", "solver"))
+        objectives = each(self._all("objective")[:1], self._objective)
+        self._raise_errors()
+        return Model(
+            name=titles[0].name if titles else Path(self._source.name).stem,
+            description=titles[0].description if titles else "",
+            objective=objectives[0],
+            time=names.time(),
+            symbols=tuple(names.symbols),
+            **parts,
+        )
+
+    def _raise_errors(self) -> None:
+        errors = sorted(
+            self._errors.values(), key=lambda e: (e.place.source.name, e.place.start) if e.place else ("", 0)
+        )
+        if not self._all("objective"):
+            end = len(self._source.text.rstrip())
+            message = "the model has no objective; add `objective discounted 0.95`, `total` or `average`"
+            errors.append(ModelError(message, Place(self._source, end, end + 1)))
+        if errors:
+            raise ModelErrors(errors)
+
+    def _refuse_second(self, declaration: Declaration) -> None:
+        first = self._all(declaration.keyword)[0]
+        raise ModelError(f"there is already a `{first.keyword}` line, at {first.place}", declaration.place)
+
+    def _check_is_state(self, declaration: Declaration) -> None:
+        states = [state.name for state in self._all("state")] if declaration.name not in self._names.declared else []
+        if getattr(self._names.declared.get(declaration.name), "keyword", "") != "state":
+            raise ModelError(
+                f"`{declaration.name}` is not a state{suggestion(declaration.name, states)}", declaration.place
+            )
+
+    def _check_parameters(self, function: Declaration) -> None:
+        if len(set(function.words)) < len(function.words):
+            raise ModelError(f"two arguments of `{function.name}` have the same name", function.place)
+
+    def _check_reads(self, node: Node, keyword: str, syntax: tree.Syntax | None) -> None:
+        assert syntax
+        roles, wording = _MAY_READ[keyword]
+        if read := first_read(node, roles):
+            raise ModelError(f"`{keyword}` may read {wording}, but this reads {read}", syntax.place)
+
+    def _definition(self, declaration: Declaration) -> Definition:
+        node = self._names.value(declaration)
+        if declaration.keyword in _MAY_READ:
+            self._check_reads(node, declaration.keyword, declaration.value)
+        if declaration.keyword == "observe" and declaration.type is None:
+            raise ModelError(f"`{declaration.name}` needs a type, as in `observe x: 0..9 = …`", declaration.place)
+        name, domain = declaration.name or declaration.keyword, self._names.domain(declaration)
+        return Definition(name, declaration.keyword, node, declaration.place, declaration.description, domain)
+
+    def _state(self, declaration: Declaration) -> State:
+        self._each([declaration], self._names.next)  # so that an error in the start does not hide one here
+        return State(self._names.value(declaration), self._names.start(declaration), self._names.next(declaration))
+
+    def _condition(self, declaration: Declaration) -> Condition:
+        assert declaration.value
+        test = self._scope.condition(declaration.value)
+        self._check_reads(test, declaration.keyword, declaration.value)
+        return Condition(test, declaration.value.place)
+
+    def _term(self, declaration: Declaration) -> Definition:
+        name = declaration.name or declaration.keyword
+        if not declaration.name:
+            first = next(term for term in self._all(*TERMS) if (term.name or term.keyword) == name)
+            if first is not declaration or getattr(self._names.declared.get(name), "keyword", "") in TERMS:
+                raise ModelError(f"only one {name} may go unnamed; write `{name} NAME = …`", declaration.place)
+        assert declaration.value
+        element, indices = build.each_element(self._names.value(declaration))
+        may_be_infinite, element = element.type.kind is Kind.REAL, build.as_kind(element, Kind.REAL)
+        if may_be_infinite:
+            message = f"`{name}` is {{}}, but a {declaration.keyword} must be finite"
+            element = Check(element, build.is_finite(element), element, message=message, place=declaration.value.place)
+        node = Array(element, *indices) if indices else element
+        return Definition(name, declaration.keyword, node, declaration.place, declaration.description)
+
+    def _objective(self, declaration: Declaration) -> Objective:
+        criterion, discount, horizon = declaration.words[0], 1.0, self._names.horizon()
+        if criterion == "average" and horizon:
+            raise ModelError("an average runs for ever, so it takes no `horizon`; use `total`", declaration.place)
+        if criterion == "average" and (terminals := self._all("terminal")):
+            raise ModelError("a `terminal` state ends the run, but `objective average` never ends", terminals[0].place)
+        if declaration.value:
+            discount = self._scope.constant(self._scope.number(declaration.value), declaration.value, "the discount")
+            if not (0 <= discount < 1 or (discount == 1 and horizon)):
+                message = f"the discount is {discount}, but must be at least 0 and below 1; for 1, write `total`"
+                raise ModelError(message, declaration.value.place)
+        return Objective(criterion, float(discount), horizon, declaration.place)
+
+    def _constraint(self, declaration: Declaration) -> Constraint:
+        (name, sign, ending), place = declaration.words, declaration.place
+        terms = {term.name or term.keyword: term for term in self._all(*TERMS)}
+        if name not in terms:
+            raise ModelError(f"`{name}` is not a reward, a cost or a metric{suggestion(name, terms)}", place)
+        if sign not in ("<=", ">="):
+            raise ModelError("a constraint takes `<=` or `>=`", place)
+        is_average = all(objective.words[0] == "average" for objective in self._all("objective"))
+        if ending == "total" if is_average else not ending:
+            fix = "drop `total`" if is_average else "end it with `total` (the objective's own sum) or `per step`"
+            raise ModelError(f"this constraint does not fit the objective: {fix}", place)
+        assert declaration.value
+        term, bound = self._names.value(terms[name]), self._scope.value(declaration.value)
+        if isinstance(bound, ArrayView) and bound.axes == term.axes and not bound.given:
+            bounds = self._scope.constant(bound.array, declaration.value, "a bound")
+        else:
+            bounds = [self._scope.constant(self._scope.number(declaration.value), declaration.value, "a bound")]
+        self._names.used.add(name)
+        each_element = tuple(map(float, itertools.islice(itertools.cycle(bounds), term.size)))
+        return Constraint(name, sign == "<=", each_element, ending == "per step" and not is_average, place)
+
+    def _baseline(self, policy: Declaration) -> tuple[str, Baseline]:
+        if policy.name in ("random", "greedy"):
+            raise ModelError(f"`{policy.name}` is a built-in policy; give this one another name", policy.place)
+        actions = {action.name: self._names.value(action) for action in self._all("action")}
+        choices: dict[str, Node] = {}
+        for choice in policy.parts:
+            assert isinstance(choice, Declaration) and choice.value
+            if choice.name not in actions or choice.name in choices:
+                problem = "is chosen twice" if choice.name in choices else "is not an action"
+                raise ModelError(
+                    f"`{choice.name}` {problem}{suggestion(choice.name, set(actions) - set(choices))}", choice.place
+                )
+            action = actions[choice.name]
+            formula = arrays.formula_of(self._scope, choice, f"policy {choice.name}", action.axes)
+            self._check_reads(formula.node, "policy", choice.value)
+            what = f"`{choice.name}` in policy `{policy.name}`"
+            choices[choice.name] = arrays.fitted(self._scope, formula, action.domain, what, choice.value).node
+        if missing := [name for name in actions if name not in choices]:
+            raise ModelError(f"policy `{policy.name}` does not choose `{missing[0]}`", policy.place)
+        for name in choices:  # one choice may read another
+            if actions[name] in choices[name].inputs:
+                raise ModelError(f"the choice of `{name}` depends on itself", policy.place)
+            choices = dict(
+                zip(choices, substitute(list(choices.values()), {actions[name]: choices[name]}), strict=True)
+            )
+        return policy.name, Baseline(choices, policy.place, policy.description)
+
+    def _preset(self, solver: Declaration) -> tuple[str, Preset]:
+        options: dict[str, Any] = {}
+        for option in solver.parts:
+            assert isinstance(option, tree.Keyword)
+            if option.name in options:
+                raise ModelError(f"the option `{option.name}` is given twice", option.place)
+            options[option.name] = self._option(option.value)
+        return solver.name, Preset(solver.words[0], options, solver.place, solver.description)
+
+    def _option(self, syntax: tree.Syntax) -> Any:
+        match syntax:
+            case tree.Text():
+                return syntax.value
+            case tree.Listing():
+                return [self._option(item) for item in syntax.items]
+            case tree.Name() if getattr(self._names.declared.get(syntax.name), "keyword", "") not in ("param", "let"):
+                return syntax.name
+        return self._scope.constant(self._scope.number(syntax), syntax, "an option")

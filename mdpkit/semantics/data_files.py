@@ -1,0 +1,139 @@
+"""`load`: the numbers of a .npy file, or of a table as a spreadsheet saves it."""
+
+import csv
+import io
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+
+from mdpkit import limits
+from mdpkit.errors import ModelError, Place
+from mdpkit.ir.types import FiniteSet, Kind
+from mdpkit.semantics.sources import read_text
+
+_TABLE_BYTES = 200_000_000
+_NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf(?:inity)?)", re.IGNORECASE)
+_MEANT_AS_DATA = re.compile(r"[+-]?[.,]?\d[\d.,eE+\- ]*\w?|nan|n/?a|#.*[!?]|#n/a", re.IGNORECASE)
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+Row = tuple[int, list[str]]  # its number in the file, and its cells
+
+
+def load_array(path: Path, axes: tuple[FiniteSet, ...], place: Place) -> np.ndarray:
+    """An array of the axes' shape: integers if all its values are whole, else reals."""
+    shape = tuple(map(len, axes))
+    values = _npy(path, shape, place) if path.suffix.lower() == ".npy" else _Table(path, axes, place).values()
+    if values.dtype.kind == "f" and np.all((values == np.round(values)) & (np.abs(values) < 2**53)):
+        return values.astype(np.int64).reshape(shape)
+    return values.reshape(shape)
+
+
+def _npy(path: Path, shape: tuple[int, ...], place: Place) -> np.ndarray:
+    try:
+        values = np.load(path, mmap_mode="r", allow_pickle=False)
+    except (OSError, ValueError, EOFError) as problem:
+        raise ModelError(f"cannot read {path} as an array of numbers: {problem}", place) from None
+    if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
+        raise ModelError(f"{path} does not hold an array of real numbers", place)
+    if [n for n in values.shape if n != 1] != [n for n in shape if n != 1]:
+        raise ModelError(f"{path} has the shape {values.shape}, but the param's is {shape}", place)
+    if np.isnan(values).any():
+        raise ModelError(f"{path} holds NaN at position {tuple(np.argwhere(np.isnan(values))[0].tolist())}", place)
+    is_integer = values.dtype.kind in "iu" and np.abs(values.astype(float)).max() < limits.INTEGER
+    return np.array(values, bool if values.dtype.kind == "b" else np.int64 if is_integer else float)
+
+
+class _Table:
+    def __init__(self, path: Path, axes: tuple[FiniteSet, ...], place: Place) -> None:
+        self._path, self._axes, self._place = path, axes, place
+        self._shape = tuple(map(len, axes)) or (1,)
+        self._text = read_text(path, place, _TABLE_BYTES).replace("−", "-").replace("\xa0", " ").replace("，", ",")
+
+    def _error(self, row: int, problem: str) -> ModelError:
+        return ModelError(f"{self._path}, row {row}: {problem}", self._place)
+
+    def values(self) -> np.ndarray:
+        delimiter = self._delimiter()
+        rows = self._without_row_names(self._without_headings(self._rows(delimiter)))
+        if not rows:
+            raise ModelError(f"{self._path} holds no numbers", self._place)
+        for number, cells in rows:
+            if len(cells) != len(rows[0][1]):
+                raise self._error(number, f"it has {len(cells)} cells, but row {rows[0][0]} has {len(rows[0][1])}")
+        self._check_shape(rows)
+        self._refuse_unclear_commas(rows, delimiter)
+        return np.array([[self._number(row, column) for column in range(len(row[1]))] for row in rows])
+
+    def _delimiter(self) -> str:
+        lines = [line.strip(" ") for line in self._text.splitlines() if re.search(r"\d", line)]
+        last = re.sub(r'"[^"]*"', "0", lines[-1]) if lines else ""
+        if delimiter := next((mark for mark in "\t;" if mark in last), ""):
+            return delimiter
+        # One number on each line: a comma in it can only be a decimal comma.
+        numeric = [line for line in lines if _NUMBER.fullmatch(line.replace(",", ".", 1))]
+        if len(numeric) == math.prod(self._shape) > 1:
+            return "\t"
+        return "," if "," in last or '"' in self._text else " "
+
+    def _rows(self, delimiter: str) -> list[Row]:
+        try:
+            table = list(csv.reader(io.StringIO(self._text), delimiter=delimiter, skipinitialspace=True))
+        except csv.Error as problem:
+            raise ModelError(f"cannot read {self._path} as a table: {problem}", self._place) from None
+        if delimiter == " ":
+            table = [[cell for cell in cells if cell] for cells in table]
+        rows = [(number, [cell.strip() for cell in cells]) for number, cells in enumerate(table, 1)]
+        return [row for row in rows if any(row[1])]
+
+    def _without_headings(self, rows: list[Row]) -> list[Row]:
+        expected = math.prod(self._shape[:-1]) if len(self._shape) > 1 else 1
+        while rows and not any(_NUMBER.fullmatch(cell.replace(",", ".")) for cell in rows[0][1]):
+            if all(_MEANT_AS_DATA.fullmatch(cell) for cell in rows[0][1] if cell):
+                break
+            rows = rows[1:]
+        # A title may hold a number, as in "gains, 2024". It is known by being one row too many.
+        while (
+            len(rows) > expected and len(self._shape) > 1 and _is_text(rows[0][1][0]) and not _is_text(rows[-1][1][0])
+        ):
+            rows = rows[1:]
+        while rows and all(len(cells) > 1 and not cells[-1] for _, cells in rows) and len(rows[0][1]) > self._shape[-1]:
+            rows = [(number, cells[:-1]) for number, cells in rows]  # a delimiter ends every line
+        return rows
+
+    def _without_row_names(self, rows: list[Row]) -> list[Row]:
+        if not rows or not all(len(cells) > 1 and _is_text(cells[0]) for _, cells in rows):
+            return rows
+        names, axis = [cells[0] for _, cells in rows], self._axes[0] if self._axes else None
+        if axis and axis.kind is Kind.SYMBOL and sorted(names) == sorted(axis.labels):
+            rows = [rows[names.index(label)] for label in axis.labels]
+        return [(number, cells[1:]) for number, cells in rows]
+
+    def _check_shape(self, rows: list[Row]) -> None:
+        height, width, count = len(rows), len(rows[0][1]), math.prod(self._shape)
+        wanted = (count // self._shape[-1], self._shape[-1])
+        if (height, width) == wanted or (count == max(self._shape) == height * width and 1 in (height, width)):
+            return
+        if len(self._shape) == 1 and width == 1:
+            wanted = (count, 1)
+        row = rows[0][0] if width != wanted[1] else rows[min(wanted[0], height - 1)][0]
+        raise self._error(row, f"the table is {height} × {width}, but the param needs {wanted[0]} × {wanted[1]}")
+
+    def _refuse_unclear_commas(self, rows: list[Row], delimiter: str) -> None:
+        with_comma = [(number, cell) for number, cells in rows for cell in cells if "," in cell]
+        has_points = any("." in cell for _, cells in rows for cell in cells)
+        if with_comma and (has_points or (delimiter != ";" and all(_GROUPED.fullmatch(c) for _, c in with_comma))):
+            number, cell = with_comma[0]
+            raise self._error(number, f"the comma in `{cell}` could mark decimals or thousands; write it without")
+
+    def _number(self, row: Row, column: int) -> float:
+        cell = row[1][column]
+        if not cell:
+            raise self._error(row[0], f"cell {column + 1} is empty")
+        if not _NUMBER.fullmatch(cell.replace(",", ".")):
+            raise self._error(row[0], f"cell {column + 1} holds `{cell[:40]}`, which is not a number")
+        return float(cell.replace(",", "."))
+
+
+def _is_text(cell: str) -> bool:
+    return bool(cell) and not _NUMBER.fullmatch(cell.replace(",", ".")) and not _MEANT_AS_DATA.fullmatch(cell)

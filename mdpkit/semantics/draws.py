@@ -1,0 +1,209 @@
+"""Lowers what follows `~` to a formula around `Sample` and `Pick` nodes."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from mdpkit import limits
+from mdpkit.errors import suggestion
+from mdpkit.ir import build
+from mdpkit.ir.build import apply, as_kind
+from mdpkit.ir.graph import substitute
+from mdpkit.ir.nodes import TRUE, Const, Fit, Index, Node, Pick, Reduce, Sample
+from mdpkit.ir.types import TOLERANCE, Interval, Kind, positions
+from mdpkit.semantics import calls, sets
+from mdpkit.semantics.expressions import branches
+from mdpkit.semantics.scope import Scope
+from mdpkit.syntax import tree
+from mdpkit.syntax.tree import Syntax
+
+# The ways to write each distribution. An argument that ends in `=` must be named.
+FORMS = {
+    "Bernoulli": ["p"],
+    "Binomial": ["n, p"],
+    "Poisson": ["mean"],
+    "Geometric": ["p"],
+    "Choice": ["set"],
+    "Uniform": ["lo, hi"],
+    "Beta": ["a, b"],
+    "Exponential": ["mean=", "rate="],
+    "Normal": ["mean, std=", "mean, var="],
+    "LogNormal": ["std_dB="],
+    "Gamma": ["shape=, scale="],
+    "Rayleigh": ["scale="],
+    "Rice": ["K=, power="],
+    "Nakagami": ["m=, power="],
+}
+_MUST_BE_POSITIVE = ("a", "b", "rate", "shape", "m")
+_LARGEST_POISSON_MEAN = 1e15
+_TABLE_SUM_SLACK = 1e-9
+
+
+class Drawing:
+    """The draws of one declaration. `owner` keeps their labels apart from every other declaration's."""
+
+    def __init__(self, scope: Scope, owner: str, indices: tuple[Index, ...]) -> None:
+        self._scope, self._owner, self._count = scope, owner, 0
+        self._element = tuple(map(build.position_of, indices))
+
+    def lower(self, syntax: Syntax) -> Node:
+        scope = self._scope
+        match syntax:
+            case tree.Group():
+                return self.lower(syntax.inner)
+            case tree.Conditional() | tree.Match():
+                return branches(scope, syntax, self.lower)
+            case tree.Table():
+                return self._table(syntax)
+            case tree.TableOver():
+                return self._table_over(syntax)
+            case tree.Members():
+                raise scope.error("a set is not a distribution; write Choice({…}) for equal chances", syntax)
+            case tree.Call() if not scope.names.function(syntax.function):
+                if syntax.function in FORMS:
+                    return self._named(syntax)
+                if syntax.function not in calls.function_names() and (hint := suggestion(syntax.function, FORMS)):
+                    raise scope.error(f"`{syntax.function}` is not a distribution{hint}", syntax)
+        return scope.scalar(syntax)
+
+    def _label(self) -> str:
+        self._count += 1
+        return f"{self._owner} {self._count}"
+
+    def _sample(self, distribution: str, *parameters: Node) -> Node:
+        return Sample(distribution, self._label(), parameters, self._element)
+
+    def _probability(self, scope: Scope, syntax: Syntax) -> Node:
+        chance = build.settled(as_kind(scope.number(syntax), Kind.REAL), build.LAST_DIGITS)
+        is_valid = build.both(apply(">=", chance, -TOLERANCE), apply("<=", chance, 1.0))
+        message = "this probability is {}, outside [0, 1]"
+        return sets.checked(scope, apply("clip", chance, 0.0, 1.0), is_valid, syntax, message, chance)
+
+    def _summing_to_one(self, value: Node, total: Node, syntax: Syntax) -> Node:
+        is_one = apply("<=", apply("abs", apply("-", total, 1.0)), _TABLE_SUM_SLACK * (1 + 1e-6))
+        return sets.checked(self._scope, value, is_one, syntax, "these probabilities add up to {}, not 1", total)
+
+    def _table(self, syntax: tree.Table) -> Node:
+        values = self._scope.alike([self._scope.scalar(entry.value) for entry in syntax.entries], syntax)
+        chances = [self._probability(self._scope, entry.probability) for entry in syntax.entries]
+        chances[0] = self._summing_to_one(chances[0], build.total(chances), syntax)
+        return self._selected(self._sample("table", *chances), values)
+
+    @staticmethod
+    def _selected(position: Node, values: list[Node]) -> Node:
+        if len(values) == 1:  # the draw is still read, so that its checks are made
+            return build.choose(apply("==", position, 0), values[0], values[0])
+        return build.select(position, [_literal(value) for value in values])
+
+    def _table_over(self, syntax: tree.TableOver) -> Node:
+        inner, indices, keep = sets.open_loop(self._scope, syntax.loop)
+        weight = build.choose(keep, self._probability(inner, syntax.entry.probability), 0.0)
+        count = math.prod(len(index.domain) for index in indices)
+        if not 0 < count <= limits.LISTED_SET_SIZE:
+            raise inner.error(f"a table needs from 1 to {limits.LISTED_SET_SIZE:,} entries, not {count:,}", syntax)
+        entry = Index(indices[0].name, indices[0].domain if len(indices) == 1 else positions(count))
+        picked = Pick(*substitute([weight], _members(indices, entry)), entry, self._label(), self._element)
+        picked = self._summing_to_one(picked, Reduce("sum", weight, TRUE, *indices), syntax)
+        (value,) = substitute([inner.scalar(syntax.entry.value)], _members(indices, picked))
+        return value if picked.draws <= value.draws else build.choose(apply("==", picked, picked), value, value)
+
+    def _arguments(self, syntax: tree.Call) -> dict[str, Syntax]:
+        named = {part.name: part.value for part in syntax.arguments if isinstance(part, tree.Keyword)}
+        unnamed = [part for part in syntax.arguments if not isinstance(part, tree.Keyword)]
+        for form in FORMS[syntax.function]:
+            names = form.split(", ")
+            given = {**dict(zip(names, unnamed, strict=False)), **named}
+            if set(given) == {name.rstrip("=") for name in names} and len(given) == len(syntax.arguments):
+                return given
+        ways = " or ".join(f"{syntax.function}({form.replace('=', '=…')})" for form in FORMS[syntax.function])
+        raise self._scope.error(f"write this distribution as {ways}", syntax)
+
+    def _parameter(self, distribution: str, name: str, syntax: Syntax) -> Node:
+        scope, what = self._scope, f"`{name}` of {distribution}"
+        if name == "p":
+            return self._probability(scope, syntax)
+        value = scope.number(syntax)
+        if name == "n":
+            value = Fit(value, Interval(Kind.INT), what, syntax.place) if value.type.kind is Kind.REAL else value
+            value = as_kind(value, Kind.INT)
+            return sets.checked(scope, value, apply(">=", value, 0), syntax, f"{what} is {{}}, below 0", value)
+        value = as_kind(value, Kind.REAL)
+        test, wanted = build.is_finite(value), "finite"
+        if name in _MUST_BE_POSITIVE:
+            test, wanted = build.both(test, apply(">", value, 0.0)), "positive and finite"
+        elif distribution == "Poisson":
+            test = build.both(apply(">=", value, 0.0), apply("<=", value, _LARGEST_POISSON_MEAN))
+            value, wanted = build.settled(value), f"from 0 to {_LARGEST_POISSON_MEAN:g}"
+        elif distribution != "Uniform" and (distribution, name) != ("Normal", "mean"):
+            test, wanted = build.both(test, apply(">=", value, 0.0)), "finite and not negative"
+            value = build.settled(value)
+        return sets.checked(scope, value, test, syntax, f"{what} is {{}}, but must be {wanted}", value)
+
+    def _named(self, syntax: tree.Call) -> Node:
+        arguments = self._arguments(syntax)
+        if syntax.function == "Choice":
+            return self._choice(arguments["set"])
+        given = {name: self._parameter(syntax.function, name, part) for name, part in arguments.items()}
+        if syntax.function == "Uniform":
+            test, message = apply("<=", given["lo"], given["hi"]), "`lo` of Uniform is {}, above `hi`, which is {}"
+            given["lo"] = sets.checked(self._scope, given["lo"], test, syntax, message, given["lo"], given["hi"])
+        if syntax.function == "Geometric":
+            test, message = apply(">", given["p"], 0.0), "`p` of Geometric is 0, so it never succeeds"
+            given["p"] = sets.checked(self._scope, given["p"], test, syntax, message)
+        return _formula(syntax.function, given, self._sample, partial(apply, place=syntax.place))
+
+    def _choice(self, syntax: Syntax) -> Node:
+        scope = self._scope
+        if ends := sets.varying_ends(scope, syntax):
+            count = apply("+", apply("-", ends[1], ends[0], place=syntax.place), 1, place=syntax.place)
+            count = sets.checked(scope, count, apply(">", count, 0), syntax, "the range {}..{} is empty", *ends)
+            return apply("+", ends[0], self._sample("position", count), place=syntax.place)
+        if isinstance(syntax, tree.Members):
+            values = scope.alike([scope.scalar(item) for item in syntax.items], syntax)
+            if not all(value.is_constant for value in values):
+                return self._selected(self._sample("position", Const(len(values))), values)
+        members = sets.nonempty_set(scope, syntax)
+        return build.member_at(members, self._sample("position", Const(len(members), tunable=True)))
+
+
+def _literal(value: Node) -> Node:
+    """`-1` as one constant, so that a table of literals becomes a look-up."""
+    if getattr(value, "operation", "") == "neg" and isinstance(value.args[0], Const):
+        return Const(-value.args[0].value, value.args[0].unit)
+    return value
+
+
+def _members(indices: tuple[Index, ...], entry: Node) -> dict[Index, Node]:
+    """What each index of a table is, at one entry. Several indexes share one running position."""
+    if len(indices) == 1:
+        return {indices[0]: entry}
+    members = {}
+    for index in reversed(indices):
+        members[index] = build.member_at(index.domain, apply("%", entry, len(index.domain)))
+        entry = apply("//", entry, len(index.domain))
+    return members
+
+
+def _formula(name: str, given: dict[str, Node], sample: Callable[..., Node], op: Callable[..., Node]) -> Node:
+    match name:
+        case "Bernoulli" | "Binomial" | "Poisson" | "Geometric" | "Beta":
+            return sample(name.lower(), *(given[parameter] for parameter in FORMS[name][0].split(", ")))
+        case "Uniform":
+            return op("+", given["lo"], op("*", op("-", given["hi"], given["lo"]), sample("uniform")))
+        case "Exponential" if "rate" in given:
+            return op("/", sample("exponential"), given["rate"])
+        case "Exponential":
+            return op("*", given["mean"], sample("exponential"))
+        case "Normal":
+            spread = given["std"] if "std" in given else op("sqrt", given["var"])
+            return op("+", given["mean"], op("*", spread, sample("normal")))
+        case "LogNormal":
+            return op("from_dB", op("*", given["std_dB"], sample("normal")))
+        case "Gamma":
+            return op("*", given["scale"], sample("gamma", given["shape"]))
+        case "Rayleigh":
+            return op("*", given["scale"], op("sqrt", op("*", 2.0, sample("exponential"))))
+        case "Rice":
+            scattered = op("/", given["power"], op("*", 2.0, op("+", given["K"], 1.0)))
+            return op("sqrt", op("*", scattered, sample("noncentral_chisquare", op("*", 2.0, given["K"]))))
+    return op("sqrt", op("*", op("/", given["power"], given["m"]), sample("gamma", given["m"])))

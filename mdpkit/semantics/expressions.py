@@ -1,0 +1,165 @@
+"""Lowers an expression to typed nodes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+
+from mdpkit.errors import suggestion
+from mdpkit.ir import build
+from mdpkit.ir.nodes import TRUE, Cond, Const, Element, Locate, Node
+from mdpkit.ir.types import FiniteSet, Kind
+from mdpkit.semantics import calls, sets, units
+from mdpkit.semantics.scope import ArrayView, Scope, Value, quoted
+from mdpkit.syntax import tree
+from mdpkit.syntax.tree import Syntax
+
+_CONSTANTS = {"pi": math.pi, "π": math.pi, "inf": math.inf}
+_MISPLACED = {
+    tree.Text: "a string can only be a description, or the file of `include` or `load`",
+    tree.Listing: "a list can only be the whole value of an array",
+    tree.Table: "a table of probabilities can only follow `~`",
+    tree.TableOver: "a table of probabilities can only follow `~`",
+    tree.Keyword: "only a distribution takes named arguments; to compare, write `==`",
+}
+
+
+@dataclass(frozen=True)
+class ExpressionScope(Scope):
+    def value(self, syntax: Syntax) -> Value:
+        match syntax:
+            case tree.Number():
+                return units.literal(syntax)
+            case tree.Truth():
+                return Const(syntax.value)
+            case tree.Name():
+                return self._name(syntax)
+            case tree.Group():
+                return self.value(syntax.inner)
+            case tree.Unary():
+                return self._unary(syntax)
+            case tree.Binary():
+                return self._binary(syntax)
+            case tree.Chain():
+                return self._chain(syntax)
+            case tree.Member():
+                test = sets.membership(self, self.scalar(syntax.element), syntax.within)
+                return build.apply("not", test) if syntax.negated else test
+            case tree.Conditional() | tree.Match():
+                return branches(self, syntax, self.scalar)
+            case tree.Subscript():
+                return self._subscript(syntax)
+            case tree.Call():
+                return calls.call(self, syntax)
+            case tree.Reduction():
+                return calls.reduction(self, syntax)
+            case tree.Members() | tree.Range():
+                return sets.finite_set(self, syntax)
+        raise self.error(_MISPLACED.get(type(syntax), f"{quoted(syntax)} is not a value"), syntax)
+
+    def _name(self, syntax: tree.Name) -> Value:
+        name = syntax.name
+        if name in self.local:
+            if syntax.primed:
+                raise self.error(f"`{name}` is an index or an argument, so it has no next value", syntax)
+            return self.local[name]
+        if not self.library_call and (value := self.names.lookup(syntax, self.in_report)) is not None:
+            return value
+        if name in _CONSTANTS and not syntax.primed:
+            return Const(_CONSTANTS[name])
+        if name == "time":
+            raise self.error("`time` counts the steps of a horizon, but the objective has no `horizon`", syntax)
+        hint = suggestion(name, [*self.local, *self.names.known(), *_CONSTANTS, "true", "false"])
+        if not hint and name in calls.function_names():
+            hint = f"; to call the function, write {name}(…)"
+        raise self.error(f"`{name}` is not declared{hint}", syntax)
+
+    def _unary(self, syntax: tree.Unary) -> Node:
+        if syntax.operator == "'":
+            raise self.error("only the name of a state or of a `let` can be primed", syntax)
+        if syntax.operator == "not":
+            return build.apply("not", self.condition(syntax.operand))
+        operand = self.number(syntax.operand)
+        return build.apply("neg", operand, place=self.place(syntax)) if syntax.operator == "-" else operand
+
+    def _binary(self, syntax: tree.Binary) -> Node:
+        if syntax.operator not in ("and", "or", "implies"):
+            operands = self.number(syntax.left), self.number(syntax.right)
+            return build.apply(syntax.operator, *operands, place=self.place(syntax))
+        left, right = self.condition(syntax.left), self.condition(syntax.right)
+        if syntax.operator == "implies":
+            return Cond(left, right, TRUE)
+        return build.both(left, right) if syntax.operator == "and" else build.either(left, right)
+
+    def _chain(self, syntax: tree.Chain) -> Node:
+        is_equality = {operator in ("==", "!=") for operator in syntax.operators}
+        if len(is_equality) > 1:
+            raise self.error("`==` and `!=` do not chain with `<` or `>`; add brackets or `and`", syntax)
+        operands = [(self.scalar if True in is_equality else self.number)(operand) for operand in syntax.operands]
+        tests = []
+        for operator, (left, right) in zip(syntax.operators, pairwise(operands), strict=True):
+            sets.check_comparable(self, left, right, syntax)
+            tests.append(build.apply(operator, left, right, place=self.place(syntax)))
+        return build.both(*tests)
+
+    def _subscript(self, syntax: tree.Subscript) -> Value:
+        view = self.value(syntax.array)
+        if not isinstance(view, ArrayView):
+            raise self.error(f"{quoted(syntax.array)} is not an array, so it takes no index", syntax)
+        if len(syntax.indices) > len(view.axes):
+            raise self.error(f"`{view.name}` takes {len(view.axes)} index(es), not {len(syntax.indices)}", syntax)
+        located = (self._position(view.name, *pair) for pair in zip(syntax.indices, view.axes, strict=False))
+        given = (*view.given, *located)
+        return (
+            Element(view.array, *given)
+            if len(given) == len(view.array.axes)
+            else ArrayView(view.name, view.array, given)
+        )
+
+    def _position(self, array: str, syntax: Syntax, axis: FiniteSet) -> Node:
+        index = self.scalar(syntax)
+        if (index.type.kind is Kind.SYMBOL or axis.kind is Kind.SYMBOL) and not index.type.symbols & axis.type.symbols:
+            raise self.error(f"this index of `{array}` must be in {axis}", syntax)
+        return Locate(index, axis, f"the index of `{array}`", self.place(syntax))
+
+
+def branches(scope: Scope, syntax: tree.Conditional | tree.Match, lower: Callable[[Syntax], Node]) -> Node:
+    """An `if` or a `match`, whose branches are values or distributions as `lower` reads them."""
+    if isinstance(syntax, tree.Conditional):
+        test = scope.condition(syntax.test)
+        return build.choose(test, *scope.alike([lower(syntax.then), lower(syntax.otherwise)], syntax))
+    subject, tests, seen = scope.scalar(syntax.subject), [], []
+    for case in syntax.cases:
+        if case.label is None:
+            if case is not syntax.cases[-1]:
+                raise scope.error("`else` must be the last case", case)
+            continue
+        sets.check_comparable(scope, subject, label := scope.scalar(case.label), case.label)
+        if (value := scope.constant(label, case.label, "a case")) in seen:
+            raise scope.error(f"the case {quoted(case.label)} is given twice", case.label)
+        seen.append(value)
+        tests.append(build.apply("==", subject, label))
+    values = scope.alike([lower(case.value) for case in syntax.cases], syntax)
+    result = values[-1]
+    if len(tests) == len(values):
+        result = _last_case(scope, syntax, subject, seen, tests[-1], result)
+    for test, value in reversed(list(zip(tests, values[:-1], strict=False))):
+        result = build.choose(test, value, result)
+    return result
+
+
+def _last_case(scope: Scope, syntax: tree.Match, subject: Node, seen: list[float], test: Node, value: Node) -> Node:
+    """The last case of a `match` without `else`. Coverage is checked now where the subject's values are known."""
+    domain = getattr(subject, "domain", None)
+    if subject.type.kind is Kind.SYMBOL:
+        missing = sorted(name for name in subject.type.symbols if scope.names.symbols[name] not in seen)
+    elif subject.type.kind is Kind.BOOL:
+        missing = [name for name, truth in (("false", False), ("true", True)) if truth not in seen]
+    elif isinstance(domain, FiniteSet):
+        covered = {domain.position(label) for label in seen}
+        missing = [domain.show(domain.member(at)) for at in range(min(len(domain), len(seen) + 5)) if at not in covered]
+    else:
+        return build.choose(test, value, sets.checked(scope, value, test, syntax, "no case matches {}", subject))
+    if missing:
+        raise scope.error(f"this `match` has no case for {', '.join(missing)}; add one, or an `else`", syntax)
+    return build.choose(test, value, value) if subject.can_fail and len(seen) == 1 else value

@@ -1,0 +1,214 @@
+"""Gives each declared name its value, on demand, so that the order of declarations is free."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from mdpkit.errors import ModelError, ModelErrors, suggestion
+from mdpkit.ir import build
+from mdpkit.ir.graph import substitute
+from mdpkit.ir.model import TIME
+from mdpkit.ir.nodes import Const, Input, Named, Node
+from mdpkit.ir.types import Domain, FiniteSet, Interval, Kind, positions
+from mdpkit.semantics import arrays, draws, sets
+from mdpkit.semantics.arrays import Formula
+from mdpkit.semantics.expressions import ExpressionScope
+from mdpkit.semantics.overrides import parse_overrides
+from mdpkit.semantics.params import evaluate_param
+from mdpkit.semantics.scope import ArrayView, Value, first_read
+from mdpkit.semantics.symbols import collect_symbols
+from mdpkit.syntax import tree
+from mdpkit.syntax.tree import Declaration
+
+TERMS = ("reward", "cost", "metric")
+_NAMING = ("set", "param", "state", "action", "random", "let", "def", "report", "observe", *TERMS)
+_LONGEST_HORIZON = 10**9
+T = TypeVar("T")
+
+
+def by_name(declarations: Sequence[Declaration], keywords: Sequence[str]) -> dict[str, Declaration]:
+    named: dict[str, Declaration] = {}
+    errors = []
+    for declaration in declarations:
+        if declaration.keyword in keywords and declaration.name:
+            first = named.setdefault(declaration.name, declaration)
+            if first is not declaration:
+                what = f"`next {first.name}`" if first.keyword == "next" else f"`{first.name}`"
+                errors.append(ModelError(f"{what} is already declared, at {first.place}", declaration.place))
+    if errors:
+        raise ModelErrors(errors)
+    return named
+
+
+class Resolver:
+    distributions = tuple(draws.FORMS)
+
+    def __init__(self, declarations: Sequence[Declaration], overrides: Mapping[str, Any], instance: int) -> None:
+        self.declared = by_name(declarations, _NAMING)
+        self.nexts = by_name(declarations, ["next"])
+        self.objectives = [declaration for declaration in declarations if declaration.keyword == "objective"]
+        self.symbols = collect_symbols(declarations, self.declared)
+        self.set_names = {name for name, declaration in self.declared.items() if declaration.keyword == "set"}
+        self._unnamed_terms = {entry.keyword for entry in declarations if entry.keyword in TERMS and not entry.name}
+        self.inlined: dict[Any, Value] = {}
+        self.used: set[str] = set()
+        self.scope = ExpressionScope(self, {})
+        self._overrides, self._instance = parse_overrides(overrides, self.declared), instance
+        self._results: dict[str, Any] = {}
+        self._pending: dict[str, Declaration] = {}
+
+    def known(self) -> list[str]:
+        return [*self.declared, *self.symbols]
+
+    def function(self, name: str) -> Declaration | None:
+        declaration = self.declared.get(name)
+        if declaration is None or declaration.keyword != "def":
+            return None
+        self.used.add(name)
+        return declaration
+
+    def lookup(self, name: tree.Name, in_report: bool) -> Value | None:
+        declaration = self.declared.get(name.name)
+        if declaration is None:
+            return self._undeclared(name, in_report)
+        self.used.add(name.name)
+        if declaration.keyword == "def":
+            return self._undeclared(name, in_report) or self._refuse(f"`{name.name}` is a function; call it", name)
+        if declaration.keyword == "report" and not in_report:
+            self._refuse(f"`{name.name}` is a report, which only another report can read", name)
+        value = self._primed(name, declaration) if name.primed else self.value(declaration)
+        if in_report and declaration.keyword in TERMS:
+            assert isinstance(value, Node)
+            value = Input(name.name, "expectation", Interval(), value.axes)
+        return ArrayView(name.name, value) if isinstance(value, Node) and value.axes else value
+
+    def _refuse(self, message: str, syntax: tree.Syntax) -> Any:
+        raise ModelError(message, syntax.place)
+
+    def _undeclared(self, name: tree.Name, in_report: bool) -> Node | None:
+        if name.name in self.symbols and not name.primed:
+            return Const(self.symbols[name.name], symbol=name.name)
+        if name.name == "time" and (time := self.time()) is not None:
+            return build.apply("+", time, 1) if name.primed else time
+        if in_report and name.name in self._unnamed_terms:
+            return Input(name.name, "expectation", Interval())
+        return None
+
+    def _once(self, title: str, declaration: Declaration, compute: Callable[[], T]) -> T:
+        """Works something out the first time that it is asked for. An error is kept too, so it is reported once."""
+        if title in self._pending:
+            titles = list(self._pending)
+            loop = " → ".join([*titles[titles.index(title) :], title])
+            raise ModelError(f"`{title}` depends on itself: {loop}", declaration.place)
+        if title not in self._results:
+            self._pending[title] = declaration
+            try:
+                self._results[title] = compute()
+            except ModelError as error:
+                self._results[title] = error
+            finally:
+                del self._pending[title]
+        if isinstance(self._results[title], ModelError):
+            raise self._results[title]
+        return self._results[title]
+
+    def horizon(self) -> int | None:
+        if not self.objectives or not self.objectives[0].parts:
+            return None
+        objective = self.objectives[0]
+        read = lambda: self.scope.whole_number(objective.parts[0], "the horizon", 1, _LONGEST_HORIZON)  # noqa: E731
+        return self._once("the horizon", objective, read)
+
+    def time(self) -> Input | None:
+        """It reaches the horizon itself, in the state after the last decision."""
+        horizon = self.horizon()
+        return None if horizon is None else Input(TIME, "time", positions(horizon + 1))
+
+    def domain(self, declaration: Declaration) -> Domain | None:
+        if (syntax := declaration.type) is None:
+            return None
+        return self._once(f"the type of {declaration.name}", declaration, lambda: sets.domain_of(self.scope, syntax))
+
+    def value(self, declaration: Declaration) -> Any:
+        return self._once(
+            declaration.name or f"the {declaration.keyword}", declaration, lambda: self._lower(declaration)
+        )
+
+    def _lower(self, declaration: Declaration) -> Node | FiniteSet:
+        name, keyword = declaration.name or declaration.keyword, declaration.keyword
+        if keyword == "set":
+            assert declaration.value
+            return sets.finite_set(self.scope, declaration.value)
+        if keyword in ("state", "action"):
+            domain = self.domain(declaration)
+            if domain is None:
+                raise ModelError(f"`{name}` needs a type, as in `state {name}: 0..9 = 0`", declaration.place)
+            return Input(name, keyword, domain, arrays.axes_of(self.scope, declaration))
+        if keyword == "param":
+            return Named(self._param(declaration), name, keyword)
+        if declaration.drawn != (keyword == "random"):
+            how = f"`random {name} ~ …` draws a value, and `let {name} = …` names a formula"
+            raise ModelError(f"`{keyword}` cannot take `{'~' if declaration.drawn else '='}`: {how}", declaration.place)
+        formula = arrays.formula_of(replace(self.scope, in_report=keyword == "report"), declaration, name)
+        if keyword in (*TERMS, "report") and formula.element.type.kind is Kind.SYMBOL:
+            raise ModelError(f"`{name}` is a symbol, but a {keyword} must be a number", declaration.place)
+        return Named(self._typed(declaration, formula, f"`{name}`").node, name, keyword)
+
+    def _typed(self, declaration: Declaration, formula: Formula, what: str, at: Declaration | None = None) -> Formula:
+        domain, written = self.domain(declaration), (at or declaration).value
+        assert written
+        return formula if domain is None else arrays.fitted(self.scope, formula, domain, what, written)
+
+    def _param(self, declaration: Declaration) -> Node:
+        name, declared_value = declaration.name, declaration.value
+        if name in self._overrides:
+            value = self._overrides[name]
+            is_drawn = isinstance(value, tree.Call) and value.function in draws.FORMS
+            declaration = replace(declaration, value=value, drawn=is_drawn)
+        formula = arrays.formula_of(self.scope, declaration, name)
+        # `--set eta=1` leaves a real param real, so that a sweep over it compiles once.
+        was_real = isinstance(declared_value, tree.Number) and not declared_value.digits.isdecimal()
+        if was_real and formula.element.type.kind is Kind.INT:
+            formula = formula.map(lambda element: build.as_kind(element, Kind.REAL))
+        return evaluate_param(self.scope, declaration, self._typed(declaration, formula, f"`{name}`"), self._instance)
+
+    def _primed(self, name: tree.Name, declaration: Declaration) -> Node:
+        if declaration.keyword == "state":
+            return self.next(declaration)
+        if declaration.keyword not in ("let", "observe"):
+            self._refuse(f"`{name.name}` is a {declaration.keyword}; only a state or a `let` has a next value", name)
+        return self._once(f"{name.name}'", declaration, lambda: self._in_next_state(name, self.value(declaration)))
+
+    def _in_next_state(self, name: tree.Name, formula: Named) -> Node:
+        if read := first_read(formula, ("state", "time")):
+            self._refuse(f"`{name.name}` reads {read}; only a `let` of the state alone has a next value", name)
+        nexts = {
+            leaf: build.apply("+", leaf, 1) if leaf.role == "time" else self.next(self.declared[leaf.name])
+            for leaf in sorted(formula.inputs, key=lambda leaf: leaf.name)
+        }
+        return Named(substitute(formula.args, nexts)[0], f"{name.name}'", "let")
+
+    def next(self, state: Declaration) -> Node:
+        return self._once(f"{state.name}'", self.nexts.get(state.name, state), lambda: self._next(state))
+
+    def _next(self, state: Declaration) -> Node:
+        name = state.name
+        if name not in self.nexts:
+            hint = suggestion(name, set(self.nexts) - set(self.declared)).replace("did you mean", "is it misspelt as")
+            raise ModelError(f"the state `{name}` has no `next {name} = …`{hint}", state.place)
+        formula = arrays.formula_of(self.scope, self.nexts[name], f"next {name}", self.value(state).axes)
+        return Named(
+            self._typed(state, formula, f"the next value of `{name}`", self.nexts[name]).node, f"{name}'", "next"
+        )
+
+    def start(self, state: Declaration) -> Node:
+        return self._once(f"the start of {state.name}", state, lambda: self._start(state))
+
+    def _start(self, state: Declaration) -> Node:
+        assert state.value
+        formula = arrays.formula_of(self.scope, state, f"start {state.name}")
+        if read := first_read(formula.node, ("state",)):
+            self._refuse(f"a start may read params and other states' starts, but this reads {read}", state.value)
+        node = self._typed(state, formula, f"the start of `{state.name}`").node
+        others = sorted(node.inputs, key=lambda leaf: leaf.name)
+        return substitute([node], {leaf: self.start(self.declared[leaf.name]) for leaf in others})[0]

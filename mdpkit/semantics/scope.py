@@ -1,0 +1,127 @@
+"""What a piece of syntax is lowered in: the names around it, and the checks that every kind of expression shares."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self
+
+from mdpkit.errors import ModelError, Place
+from mdpkit.ir.graph import operands_first
+from mdpkit.ir.interpreter import Fault, Interpreter
+from mdpkit.ir.nodes import Input, Named, Node
+from mdpkit.ir.types import FiniteSet, Kind
+from mdpkit.syntax import tree
+from mdpkit.syntax.tree import Declaration, Syntax
+
+
+@dataclass(frozen=True)
+class ArrayView:
+    """An array with its first few indexes given, such as a row of a matrix."""
+
+    name: str
+    array: Node
+    given: tuple[Node, ...] = ()
+
+    @property
+    def axes(self) -> tuple[FiniteSet, ...]:
+        return self.array.axes[len(self.given) :]
+
+
+Value = Node | ArrayView | FiniteSet
+
+
+class Names(Protocol):
+    """The model's own declarations."""
+
+    symbols: dict[str, int]
+    set_names: set[str]
+    distributions: tuple[str, ...]
+    inlined: dict[Any, Value]  # the result of each call of a def
+
+    def lookup(self, name: tree.Name, in_report: bool) -> Value | None: ...
+
+    def function(self, name: str) -> Declaration | None: ...
+
+    def known(self) -> list[str]: ...
+
+
+@dataclass(frozen=True)
+class Scope(ABC):
+    names: Names
+    local: Mapping[str, Value]
+    in_report: bool = False  # terms stand for their expectations
+    library_call: Place | None = None  # set inside the radio library, whose errors point at the user's call
+    calling: tuple[str, ...] = ()
+
+    @abstractmethod
+    def value(self, syntax: Syntax) -> Value: ...
+
+    def binding(self, **local: Value) -> Self:
+        return replace(self, local={**self.local, **local})
+
+    def place(self, syntax: Syntax) -> Place:
+        return self.library_call or syntax.place
+
+    def error(self, message: str, syntax: Syntax) -> ModelError:
+        return ModelError(message, self.place(syntax))
+
+    def scalar(self, syntax: Syntax) -> Node:
+        value = self.value(syntax)
+        if isinstance(value, ArrayView):
+            example = ", ".join("ijkl"[: len(value.axes)])
+            raise self.error(f"`{value.name}` is an array; pick an element, as in {value.name}[{example}]", syntax)
+        if isinstance(value, FiniteSet):
+            raise self.error(f"{quoted(syntax)} is a set, but one value is needed here", syntax)
+        return value
+
+    def number(self, syntax: Syntax) -> Node:
+        node = self.scalar(syntax)
+        if node.type.kind is Kind.SYMBOL:
+            raise self.error(f"{quoted(syntax)} is a symbol, but a number is needed here", syntax)
+        return node
+
+    def condition(self, syntax: Syntax) -> Node:
+        node = self.scalar(syntax)
+        if node.type.kind is Kind.SYMBOL:
+            raise self.error(f"{quoted(syntax)} is a symbol, not a condition; compare it with `==`", syntax)
+        if node.type.kind is not Kind.BOOL:
+            raise self.error(f"{quoted(syntax)} is a number, not a condition; compare it, as in `… > 0`", syntax)
+        return node
+
+    def constant(self, node: Node, syntax: Syntax, what: str) -> Any:
+        if not node.is_constant:
+            raise self.error(f"{what} must be a constant, but it reads {first_read(node)}", syntax)
+        try:
+            return Interpreter(symbols=tuple(self.names.symbols)).evaluate(node)
+        except Fault as fault:
+            raise ModelError(fault.message, fault.place or self.place(syntax)) from None
+
+    def whole_number(self, syntax: Syntax, what: str, least: int, most: int) -> int:
+        value = self.constant(self.number(syntax), syntax, what)
+        if not least <= value <= most or abs(value - round(value)) > 1e-9:
+            raise self.error(f"{what} must be a whole number from {least} to {most:,}, not {value}", syntax)
+        return round(value)
+
+    def alike(self, branches: list[Node], syntax: Syntax) -> list[Node]:
+        if len({branch.type.kind is Kind.SYMBOL for branch in branches}) > 1:
+            raise self.error("this gives a symbol in some cases and a number in others", syntax)
+        return branches
+
+
+def quoted(syntax: Syntax) -> str:
+    text = " ".join(syntax.place.text.split())
+    return f"`{text}`" if len(text) <= 40 else f"`{text[:39]}…`"
+
+
+def first_read(node: Node, allowed: tuple[str, ...] = ()) -> str:
+    """Names something beneath a node that is not a constant and whose role is not allowed; "" if nothing is."""
+    if all(leaf.role in allowed for leaf in node.inputs) and not node.draws and not node.indices:
+        return ""
+    for part in operands_first([node]):
+        if isinstance(part, Input) and part.role not in allowed:
+            return "`time`" if part.role == "time" else f"the {part.role} `{part.name}`"
+        if isinstance(part, Named) and part.role in ("random", "next") and part.draws:
+            return f"the random `{part.name}`"
+    return f"the index `{next(iter(node.indices)).name}`" if node.indices else ""

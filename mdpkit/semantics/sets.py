@@ -1,0 +1,223 @@
+"""Sets and types, and the loops and membership tests over them."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+from mdpkit import limits
+from mdpkit.ir import build
+from mdpkit.ir.arithmetic import near
+from mdpkit.ir.graph import unnamed
+from mdpkit.ir.nodes import TRUE, Apply, Check, Const, Fails, Index, Locate, Node
+from mdpkit.ir.types import BOOLEANS, Domain, FiniteSet, Interval, Kind, Scalar, show_number
+from mdpkit.semantics import units
+from mdpkit.semantics.scope import Scope, quoted
+from mdpkit.syntax import tree
+from mdpkit.syntax.tree import Syntax
+
+_LONGEST_RANGE = 10**15
+
+
+def unit_of(node: Node) -> str:
+    """The unit that a number, or a param set to one, was written in."""
+    node = unnamed(node)
+    if isinstance(node, Apply) and node.operation == "neg":
+        node = unnamed(node.args[0])
+    return getattr(node, "unit", "")
+
+
+def domain_of(scope: Scope, syntax: Syntax) -> Domain:
+    match syntax:
+        case tree.Name(name="int" | "real" as name) if not _names_a_set(scope, syntax):
+            return Interval(Kind(name))
+        case tree.Subscript(array=tree.Name(name="real"), indices=ends):
+            return _interval(scope, syntax, ends)
+        case tree.Binned():
+            interval = domain_of(scope, syntax.interval)
+            if not isinstance(interval, Interval) or not 0 < interval.high - interval.low < math.inf:
+                raise scope.error("`bins` needs a real range with two ends, as in `real[0, 1] bins 11`", syntax)
+            bins = scope.whole_number(syntax.bins, "the number of bins", 2, limits.LISTED_SET_SIZE)
+            return Interval(Kind.REAL, interval.low, interval.high, bins)
+    return nonempty_set(scope, syntax)
+
+
+def _names_a_set(scope: Scope, name: tree.Name) -> bool:
+    return isinstance(scope.local.get(name.name), FiniteSet) or name.name in scope.names.set_names
+
+
+def _interval(scope: Scope, syntax: Syntax, ends: Sequence[Syntax]) -> Interval:
+    if len(ends) != 2:
+        raise scope.error("a real range has two ends, as in `real[0, 1]`", syntax)
+    low, high = (float(scope.constant(scope.number(end), end, "the end of a range")) for end in ends)
+    if low > high:
+        raise scope.error(f"this range is empty: {show_number(low)} is above {show_number(high)}", syntax)
+    return Interval(Kind.REAL, low, high)
+
+
+def nonempty_set(scope: Scope, syntax: Syntax) -> FiniteSet:
+    members = finite_set(scope, syntax)
+    if not members:
+        raise scope.error(f"{quoted(syntax)} is empty", syntax)
+    return members
+
+
+def finite_set(scope: Scope, syntax: Syntax) -> FiniteSet:
+    match syntax:
+        case tree.Name(name="bool") if not _names_a_set(scope, syntax):
+            return BOOLEANS
+        case tree.Range():
+            return _range(scope, syntax)
+        case tree.Members():
+            return _listed(scope, syntax)
+    value = scope.value(syntax)
+    if not isinstance(value, FiniteSet):
+        raise scope.error(f"{quoted(syntax)} is not a set; write a range, as in `1..N`, or a list in braces", syntax)
+    return value
+
+
+def set_of(kind: Kind, members: Sequence[Scalar], labels: Sequence[str] = ()) -> FiniteSet:
+    if (
+        kind is not Kind.REAL
+        and members
+        and list(members) == list(range(int(members[0]), int(members[0]) + len(members)))
+    ):
+        return FiniteSet(kind, range(int(members[0]), int(members[-1]) + 1), tuple(labels))
+    return FiniteSet(kind, tuple(map(kind.cast, members)), tuple(labels))
+
+
+def _listed(scope: Scope, syntax: tree.Members) -> FiniteSet:
+    nodes = scope.alike([scope.scalar(item) for item in syntax.items], syntax)
+    values = [scope.constant(node, item, "a set's member") for node, item in zip(nodes, syntax.items, strict=True)]
+    ranked = sorted(range(len(values)), key=values.__getitem__)
+    for first, second in zip(ranked, ranked[1:], strict=False):
+        if near(values[second], values[first]):
+            raise scope.error("this value is in the set twice", syntax.items[max(first, second)])
+    kind = build.common_kind(nodes)
+    if kind is Kind.SYMBOL:
+        symbols = list(scope.names.symbols)
+        return set_of(kind, values, [symbols[code] for code in values])
+    written = [unit_of(node) for node in nodes]
+    return set_of(kind, values, list(map(units.show, values, written)) if any(written) else ())
+
+
+def _range(scope: Scope, syntax: tree.Range) -> FiniteSet:
+    parts = [syntax.low, syntax.high, *([syntax.step] if syntax.step else [])]
+    nodes = [scope.number(part) for part in parts]
+    values = [scope.constant(node, part, "a range") for node, part in zip(nodes, parts, strict=True)]
+    written = [unit_of(node) for node in nodes]
+    if not all(map(math.isfinite, values)):
+        raise scope.error("a range needs finite ends; `int` and `real` are the types without any", syntax)
+    if any(map(units.is_level, written)):
+        return _level_range(scope, syntax, values, written)
+    unit = next((unit for unit in written if unit), "")
+    if not syntax.step:
+        if not units.is_plain(unit) or not all(near(float(value), round(value)) for value in values):
+            raise scope.error("a range whose ends are not plain whole numbers needs a `step`", syntax)
+        values, unit = [*map(round, values), 1], ""
+    low, high, step = (Fraction(repr(value + 0)) for value in values)
+    count = _count(scope, syntax, low, high, step)
+    if low.denominator == step.denominator == 1 and units.is_plain(unit) and abs(low) + abs(high) < limits.INTEGER:
+        return FiniteSet(Kind.INT, range(int(low), int(low + count * step), int(step)))
+    members = _evenly(scope, syntax, low, high, step, count)
+    return set_of(Kind.REAL, members, [units.show(member, unit) for member in members] if unit else ())
+
+
+def _count(scope: Scope, syntax: Syntax, low: Fraction, high: Fraction, step: Fraction) -> int:
+    if step == 0:
+        raise scope.error("a range's step cannot be 0", syntax)
+    steps = (high - low) / step
+    if steps > _LONGEST_RANGE:
+        raise scope.error(f"a range may have at most {_LONGEST_RANGE:.0e} members; `int` has no ends", syntax)
+    return max(0, (round(steps) if abs(steps - round(steps)) < 1e-9 else math.floor(steps)) + 1)
+
+
+def _evenly(scope: Scope, syntax: Syntax, low: Fraction, high: Fraction, step: Fraction, count: int) -> list[float]:
+    if count > limits.LISTED_SET_SIZE:
+        raise scope.error(f"a range of reals may have at most {limits.LISTED_SET_SIZE:,} members", syntax)
+    scale = math.lcm(low.denominator, step.denominator)
+    first, stride, noise = int(low * scale), int(step * scale), abs(float(step)) * 1e-9
+    members = [(first + number * stride) / scale for number in range(count)]
+    # A step such as 1/3 has no exact decimal, and would just miss 0 and the upper end.
+    return [0.0 if abs(member) < noise else float(high) if abs(member - high) < noise else member for member in members]
+
+
+def _level_range(scope: Scope, syntax: tree.Range, values: list[float], written: list[str]) -> FiniteSet:
+    if written[2:] != ["dB"] or not all(map(units.is_level, written)):
+        raise scope.error("a range in dB has both ends in dB and a step in dB, as in `0 dBm..30 dBm step 5 dB`", syntax)
+    unit = written[0]
+    low, high, step = (Fraction(repr(units.from_si(*part))) for part in zip(values, [unit, unit, "dB"], strict=True))
+    levels = _evenly(scope, syntax, low, high, step, _count(scope, syntax, low, high, step))
+    members = [units.to_si(Fraction(repr(level)), unit) for level in levels]
+    return set_of(Kind.REAL, members, [f"{level:g} {unit}" for level in levels])
+
+
+def varying_ends(scope: Scope, syntax: Syntax) -> tuple[Node, Node] | None:
+    """The ends of a range, such as `0..q`, that is not the same on every step."""
+    if not isinstance(syntax, tree.Range) or syntax.step:
+        return None
+    low, high = scope.number(syntax.low), scope.number(syntax.high)
+    if low.is_constant and high.is_constant:
+        return None
+    if Kind.REAL in (low.type.kind, high.type.kind):
+        raise scope.error("a range that varies needs whole numbers as its ends", syntax)
+    return build.as_kind(low, Kind.INT), build.as_kind(high, Kind.INT)
+
+
+def open_loop(scope: Scope, loop: tree.Loop) -> tuple[Scope, tuple[Index, ...], Node]:
+    """The scope inside a loop, its indexes, and the test that an element must pass to count."""
+    indices: list[Index] = []
+    tests = []
+    for axis in loop.axes:
+        assert axis.name
+        if axis.name in [index.name for index in indices]:
+            raise scope.error(f"the index `{axis.name}` is named twice", axis)
+        if ends := varying_ends(scope, axis.over):
+            widest = range(ends[0].type.low, max(ends[0].type.low, ends[1].type.high + 1))
+            if widest.stop - widest.start > limits.LISTED_SET_SIZE:
+                raise scope.error("this range has no known largest size; bound its ends with `min` or `clip`", axis)
+            indices.append(Index(axis.name, FiniteSet(Kind.INT, widest)))
+            tests += [build.apply("<=", ends[0], indices[-1]), build.apply("<=", indices[-1], ends[1])]
+        else:
+            indices.append(Index(axis.name, finite_set(scope, axis.over)))
+        scope = scope.binding(**{axis.name: indices[-1]})
+    keep = build.both(*tests, *([scope.condition(loop.keep)] if loop.keep else []))
+    return scope, tuple(indices), keep
+
+
+def check_comparable(scope: Scope, left: Node, right: Node, syntax: Syntax) -> None:
+    sides = [side.type for side in (left, right)]
+    if (sides[0].kind is Kind.SYMBOL) != (sides[1].kind is Kind.SYMBOL):
+        raise scope.error("this compares a symbol with a number", syntax)
+    if sides[0].kind is Kind.SYMBOL and not sides[0].symbols & sides[1].symbols:
+        if all(isinstance(side, Const) for side in (left, right)):
+            return  # a def that was given a literal symbol
+        narrow, wide = sorted((sorted(side.symbols) for side in sides), key=len)
+        message = f"`{', '.join(narrow)}` is not among the symbols of the other side: {{{', '.join(wide)}}}"
+        raise scope.error(message, syntax)
+
+
+def membership(scope: Scope, element: Node, within: Syntax) -> Node:
+    if isinstance(within, tree.Members):
+        tests = []
+        for item in within.items:
+            check_comparable(scope, element, member := scope.scalar(item), item)
+            tests.append(build.apply("==", element, member))
+        return build.either(*tests)
+    ends = varying_ends(scope, within)
+    domain = Interval(Kind.INT) if ends else finite_set(scope, within) if isinstance(within, tree.Range) else None
+    domain = domain_of(scope, within) if domain is None else domain
+    check_comparable(scope, element, Index("", domain) if isinstance(domain, FiniteSet) else Const(0), within)
+    if isinstance(domain, FiniteSet) and not (domain.is_contiguous and domain.kind is Kind.INT and domain):
+        is_absent = build.both(Fails(Locate(element, domain)), build.apply("==", element, element))
+        return build.apply("not", is_absent)
+    if isinstance(domain, FiniteSet):
+        ends = Const(domain.members[0]), Const(domain.members[-1])
+    low, high = ends or (Const(domain.low), Const(domain.high))
+    is_whole = TRUE
+    if domain.kind is Kind.INT and element.type.kind is Kind.REAL:
+        is_whole = build.apply("==", build.apply("floor", element), build.apply("ceil", element))
+    return build.both(build.apply("<=", low, element), build.apply("<=", element, high), is_whole)
+
+
+def checked(scope: Scope, value: Node, test: Node, syntax: Syntax, message: str, *shown: Node) -> Node:
+    return Check(value, test, *shown, message=message, place=scope.place(syntax))

@@ -1,0 +1,193 @@
+"""Turns lark's parse tree into the nodes of `tree`. Each method is named for a rule of the grammar."""
+
+import re
+import unicodedata
+from dataclasses import replace
+from typing import Any
+
+from lark import Token, Transformer_NonRecursive, v_args
+from lark.tree import Meta
+
+from mdpkit.errors import Place, Source
+from mdpkit.syntax import tree
+from mdpkit.syntax.tree import Axis, Declaration, Syntax
+
+_SPELLINGS = {"≤": "<=", "≥": ">=", "≠": "!=", "**": "^"}
+_NUMBER = re.compile(r"([0-9.]+(?:[eE][+-]?[0-9]+)?)\s*(.*)")
+
+
+def _identifier(token: Token) -> str:
+    return unicodedata.normalize("NFC", str(token))
+
+
+def _operator(token: Token) -> str:
+    return _SPELLINGS.get(token, str(token))
+
+
+def _present(items: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(item for item in items if item is not None)
+
+
+@v_args(inline=True, meta=True)
+class ToSyntax(Transformer_NonRecursive):
+    def __init__(self, source: Source) -> None:
+        super().__init__(visit_tokens=False)
+        self._source = source
+
+    def _at(self, span: Meta | Token) -> Place:
+        return Place(self._source, span.start_pos or 0, span.end_pos or 0)
+
+    def _string(self, token: Token) -> str:
+        return self._at(token).text[1:-1]  # as typed: the parser saw pasted symbols in their plain form
+
+    def _named(self, keyword: str, name: Token, **parts: Any) -> Declaration:
+        return Declaration(self._at(name), str(keyword), _identifier(name), **parts)
+
+    def start(self, _: Meta, *declarations: Declaration) -> tuple[Declaration, ...]:
+        return declarations
+
+    def lone_expression(self, _: Meta, inner: Syntax) -> Syntax:
+        return inner
+
+    lone_set = horizon = lone_expression
+
+    def declaration(self, _: Meta, body: Declaration, description: Token | None) -> Declaration:
+        return replace(body, description=self._string(description)) if description else body
+
+    def model(self, _: Meta, name: Token) -> Declaration:
+        return Declaration(self._at(name), "model", self._string(name) if name.type == "STRING" else _identifier(name))
+
+    def include(self, _: Meta, path: Token) -> Declaration:
+        return Declaration(self._at(path), "include", words=(self._string(path),))
+
+    def set(self, _: Meta, name: Token, members: Syntax) -> Declaration:
+        return self._named("set", name, value=members)
+
+    def variable(
+        self, _: Meta, keyword: str, name: Token, axes: Any, type: Syntax | None, binds: Token, value: Syntax
+    ) -> Declaration:
+        return self._named(keyword, name, axes=axes or (), type=type, value=value, drawn=binds == "~")
+
+    def action(self, _: Meta, name: Token, axes: Any, type: Syntax) -> Declaration:
+        return self._named("action", name, axes=axes or (), type=type)
+
+    def condition(self, _: Meta, keyword: Token, value: Syntax) -> Declaration:
+        return Declaration(self._at(keyword), str(keyword), value=value)
+
+    def formula(self, meta: Meta, keyword: str, name: Token, axes: Any, binds: Token, value: Syntax) -> Declaration:
+        return self.variable(meta, keyword, name, axes, None, binds, value)
+
+    def unnamed(self, _: Meta, keyword: Token, axes: Any, binds: Token, value: Syntax) -> Declaration:
+        return Declaration(self._at(keyword), str(keyword), axes=axes or (), value=value, drawn=binds == "~")
+
+    def function(self, _: Meta, name: Token, *rest: Any) -> Declaration:
+        return self._named("def", name, words=tuple(map(_identifier, _present(rest[:-1]))), value=rest[-1])
+
+    def objective(self, meta: Meta, criterion: Token, *rest: Syntax | None) -> Declaration:
+        discount = rest[0] if criterion == "discounted" else None
+        return Declaration(
+            self._at(meta), "objective", words=(str(criterion),), value=discount, parts=_present(rest[-1:])
+        )
+
+    def constraint(self, meta: Meta, name: Token, sign: Token, bound: Syntax, ending: Token | None) -> Declaration:
+        words = (_identifier(name), _operator(sign), " ".join((ending or "").split()))
+        return Declaration(self._at(meta), "constraint", words=words, value=bound)
+
+    def policy(self, _: Meta, name: Token, *choices: Declaration | None) -> Declaration:
+        return self._named("policy", name, parts=_present(choices))
+
+    def choice(self, meta: Meta, name: Token, axes: Any, binds: Token, value: Syntax) -> Declaration:
+        return self.variable(meta, "choice", name, axes, None, binds, value)
+
+    def solver(self, _: Meta, name: Token, algorithm: Token, *options: Syntax | None) -> Declaration:
+        return self._named("solver", name, words=(str(algorithm),), parts=_present(options))
+
+    def axes(self, _: Meta, *axes: Axis) -> tuple[Axis, ...]:
+        return axes
+
+    def axis(self, meta: Meta, *parts: Any) -> Axis:
+        return Axis(self._at(meta), _identifier(parts[0]) if len(parts) == 2 else None, parts[-1])
+
+    binder = axis
+
+    def loop(self, meta: Meta, *parts: Any) -> Syntax:
+        return tree.Loop(self._at(meta), parts[:-1], parts[-1])
+
+    def binned(self, meta: Meta, interval: Syntax, bins: Syntax) -> Syntax:
+        return tree.Binned(self._at(meta), interval, bins)
+
+    def range(self, meta: Meta, low: Syntax, high: Syntax, step: Syntax | None) -> Syntax:
+        return tree.Range(self._at(meta), low, high, step)
+
+    def conditional(self, meta: Meta, test: Syntax, then: Syntax, otherwise: Syntax) -> Syntax:
+        return tree.Conditional(self._at(meta), test, then, otherwise)
+
+    def binary(self, meta: Meta, left: Syntax, operator: Token, right: Syntax) -> Syntax:
+        return tree.Binary(self._at(meta), _operator(operator), left, right)
+
+    def unary(self, meta: Meta, operator: Token, operand: Syntax) -> Syntax:
+        is_level = isinstance(operand, tree.Number) and operand.unit.startswith("dB") and operand.digits[0] != "-"
+        if operator == "-" and is_level:
+            assert isinstance(operand, tree.Number)
+            return tree.Number(self._at(meta), "-" + operand.digits, operand.unit)
+        return tree.Unary(self._at(meta), str(operator), operand)
+
+    def chain(self, meta: Meta, *parts: Any) -> Syntax:
+        return tree.Chain(self._at(meta), tuple(map(_operator, parts[1::2])), parts[::2])
+
+    def member(self, meta: Meta, element: Syntax, negation: Token | None, within: Syntax) -> Syntax:
+        return tree.Member(self._at(meta), element, within, negation is not None)
+
+    def subscript(self, meta: Meta, array: Syntax, *rest: Any) -> Syntax:
+        if rest[-1] and isinstance(array, tree.Name):  # q[i]' is another way to write q'[i]
+            array = replace(array, primed=True)
+        elif rest[-1]:
+            return tree.Unary(self._at(meta), "'", array)
+        return tree.Subscript(self._at(meta), array, rest[:-1])
+
+    def number(self, meta: Meta, token: Token) -> Syntax:
+        parts = _NUMBER.fullmatch(token)
+        assert parts
+        return tree.Number(self._at(meta), parts[1], parts[2])
+
+    def truth(self, meta: Meta, token: Token) -> Syntax:
+        return tree.Truth(self._at(meta), token == "true")
+
+    def text(self, meta: Meta, token: Token) -> Syntax:
+        return tree.Text(self._at(meta), self._string(token))
+
+    def name(self, meta: Meta, name: Token, prime: Token | None) -> Syntax:
+        return tree.Name(self._at(meta), _identifier(name), prime is not None)
+
+    def call(self, meta: Meta, function: Token, *arguments: Syntax | None) -> Syntax:
+        return tree.Call(self._at(meta), _identifier(function), _present(arguments))
+
+    def keyword(self, meta: Meta, name: Token, value: Syntax) -> Syntax:
+        return tree.Keyword(self._at(meta), _identifier(name), value)
+
+    def reduction(self, meta: Meta, function: Token, body: Syntax, loop: tree.Loop) -> Syntax:
+        return tree.Reduction(self._at(meta), _identifier(function), body, loop)
+
+    def group(self, meta: Meta, inner: Syntax) -> Syntax:
+        return tree.Group(self._at(meta), inner)
+
+    def listing(self, meta: Meta, *items: Syntax | None) -> Syntax:
+        return tree.Listing(self._at(meta), _present(items))
+
+    def members(self, meta: Meta, *items: Syntax | None) -> Syntax:
+        return tree.Members(self._at(meta), _present(items))
+
+    def entry(self, meta: Meta, value: Syntax, probability: Syntax) -> Syntax:
+        return tree.Entry(self._at(meta), value, probability)
+
+    def table(self, meta: Meta, *entries: tree.Entry) -> Syntax:
+        return tree.Table(self._at(meta), entries)
+
+    def table_over(self, meta: Meta, entry: tree.Entry, loop: tree.Loop) -> Syntax:
+        return tree.TableOver(self._at(meta), entry, loop)
+
+    def case(self, meta: Meta, *parts: Syntax) -> Syntax:
+        return tree.Case(self._at(meta), parts[0] if len(parts) == 2 else None, parts[-1])
+
+    def match(self, meta: Meta, subject: Syntax, *cases: tree.Case) -> Syntax:
+        return tree.Match(self._at(meta), subject, cases)

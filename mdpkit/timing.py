@@ -1,0 +1,50 @@
+"""Splits a run's time into phases. Compiling can happen in the middle of another phase, and is taken out of it."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = Counter({"compile": 0, "run": 0, "evaluate": 0})
+        self._phases: list[str] = []
+        self._since = 0.0
+
+    def enter(self, name: str) -> None:
+        self._book()
+        self._phases.append(name)
+
+    def leave(self) -> None:
+        self._book()
+        self._phases.pop()
+
+    def _book(self) -> None:
+        now = time.perf_counter()
+        if self._phases:
+            self.seconds[self._phases[-1]] += now - self._since
+        self._since = now
+
+
+running: ContextVar[Stopwatch | None] = ContextVar("stopwatch", default=None)
+
+
+@contextmanager
+def stopwatch() -> Iterator[Stopwatch]:
+    token = running.set(watch := Stopwatch())
+    try:
+        yield watch
+    finally:
+        running.reset(token)
+
+
+@contextmanager
+def phase(name: str) -> Iterator[None]:
+    watch = running.get() or Stopwatch()
+    watch.enter(name)
+    try:
+        yield
+    finally:
+        watch.leave()
