@@ -1,0 +1,133 @@
+"""The joint actions of a model, numbered, and which of them each state allows."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Batch, Kernel
+from mdpkit.errors import ModelError, Unsuited
+from mdpkit.ir import build
+from mdpkit.ir.model import Model
+from mdpkit.ir.nodes import Fails, Input
+from mdpkit.ir.types import FiniteSet, listed
+from mdpkit.runtime import faults
+from mdpkit.runtime.batches import chunks, lanes_of, one_lane, take
+
+MOST_ACTIONS = 1 << 20
+_MASK_TABLE_ENTRIES = 1 << 18
+
+
+def count_joint_actions(model: Model) -> float:
+    grids = [(listed(action.domain), action.size) for action in model.actions]
+    return math.prod(math.inf if grid is None else float(len(grid)) ** min(size, 64) for grid, size in grids)
+
+
+def all_combinations(variables: list[Input]) -> tuple[dict[str, np.ndarray], int]:
+    """A batch of every joint value of some finite variables. The last element of the last one varies fastest."""
+    grids = [grid for variable in variables if (grid := listed(variable.domain)) is not None]
+    count = math.prod(len(grid) ** variable.size for grid, variable in zip(grids, variables, strict=True))
+    batch, rest = {}, np.arange(count)
+    for variable, grid in reversed(list(zip(variables, grids, strict=True))):
+        digits = np.empty((variable.size, count), np.int64)
+        for element in reversed(range(variable.size)):
+            rest, digits[element] = np.divmod(rest, len(grid))
+        batch[variable.name] = grid.members_at(digits if variable.axes else digits[0])
+    return batch, count
+
+
+class ActionSpace:
+    """Joint actions that no state could allow are left out of the numbering."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        for action in model.actions:
+            if listed(action.domain) is None:
+                message = f"the action `{action.name}` has no list of values; give it a range, or `bins`"
+                raise Unsuited(message, model.place_of(action))
+        if count_joint_actions(model) > MOST_ACTIONS:
+            largest = max(model.actions, key=lambda action: action.size * math.log(len(listed(action.domain) or "")))
+            message = f"there are more than {MOST_ACTIONS:,} joint actions, too many to list"
+            raise Unsuited(message, model.place_of(largest))
+        self.columns, self.count = all_combinations(list(model.actions))
+        own = [rule.test for rule in model.requirements if all(leaf.role == "action" for leaf in rule.test.inputs)]
+        possible = build.both(*(build.either(Fails(test), test) for test in own))
+        (kept,) = Kernel([possible])(self.columns, self.count)
+        if kept.any():
+            self.columns, self.count = take(self.columns, kept), int(kept.sum())
+        self._test = Kernel([model.allowed, Fails(model.allowed)])
+        self._read = [leaf for leaf in (*model.variables, model.time) if leaf in model.allowed.inputs]
+
+    def values(self, numbers: np.ndarray) -> Batch:
+        return {name: column.take(numbers, axis=-1) for name, column in self.columns.items()}
+
+    def label(self, number: int) -> str:
+        return faults.show_values(self._model.actions, one_lane(self.columns, number))
+
+    def masks(self, states: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Which actions are allowed, as (actions, lanes), and the lanes that are in error: a test fails, or none is."""
+        if self._table is None:
+            return self._computed(states, lanes_of(states))
+        rows = self._rows(states)
+        return self._table[0].take(rows, axis=1), self._table[1].take(rows)
+
+    def allowed(self, states: Batch) -> np.ndarray:
+        allowed, in_error = self.masks(states)
+        if in_error.any():
+            raise self.error_in(one_lane(states, int(in_error.argmax())))
+        return allowed
+
+    def draw_allowed(self, states: Batch, generator: np.random.Generator) -> np.ndarray:
+        """One of each lane's allowed actions, all equally likely."""
+        uniform = generator.random(lanes_of(states))
+        if self._table is None or self._table[1].any():
+            running = np.cumsum(self.allowed(states), axis=0)
+            return (running <= (uniform * running[-1]).astype(np.int64)).sum(axis=0)
+        rows, (counts, ranked) = self._rows(states), self._allowed_first
+        return ranked.take(rows * self.count + (uniform * counts.take(rows)).astype(np.int64))
+
+    def error_in(self, state: dict[str, Any]) -> ModelError:
+        repeated = {name: np.repeat(np.array(value)[..., None], self.count, axis=-1) for name, value in state.items()}
+        _, failed = self._test({**repeated, **self.columns}, self.count)
+        if failed.any():
+            return faults.explain(self._model, [self._model.allowed], state | one_lane(self.columns, failed.argmax()))
+        return faults.no_action(self._model, state, [one_lane(self.columns, n) for n in range(min(self.count, 200))])
+
+    def _computed(self, states: Batch, lanes: int) -> tuple[np.ndarray, np.ndarray]:
+        allowed, failed = np.empty((self.count, lanes), bool), np.zeros(lanes, bool)
+        if lanes >= 512:  # wide enough that one call for each action costs less than repeating the states
+            for part in chunks(lanes, self._test.width):
+                inputs = take(states, part)
+                for number in range(self.count):
+                    action = take(self.columns, slice(number, number + 1))
+                    allowed[number, part], fails = self._test(inputs | action, part.stop - part.start)
+                    failed[part] |= fails
+            return allowed, failed | ~allowed.any(axis=0)
+        for part in chunks(lanes, self._test.width * self.count):
+            numbers, own = (axis.ravel() for axis in np.indices((self.count, part.stop - part.start)))
+            inputs = take({leaf.name: states[leaf.name] for leaf in self._read}, own + part.start)
+            tests, fails = self._test({**inputs, **self.values(numbers)}, len(numbers))
+            allowed[:, part], failed[part] = tests.reshape(self.count, -1), fails.reshape(self.count, -1).any(axis=0)
+        return allowed, failed | ~allowed.any(axis=0)
+
+    @cached_property
+    def _table(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The masks for every joint value of the states that the requirements read, if those are few."""
+        if any(leaf.axes or not isinstance(leaf.domain, FiniteSet) for leaf in self._read):
+            return None
+        if math.prod(len(leaf.domain) for leaf in self._read) * self.count > _MASK_TABLE_ENTRIES:
+            return None
+        return self._computed(*all_combinations(self._read))
+
+    @cached_property
+    def _allowed_first(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self._table
+        return self._table[0].sum(axis=0).astype(float), np.argsort(~self._table[0].T, axis=1, kind="stable").ravel()
+
+    def _rows(self, states: Batch) -> np.ndarray:
+        rows = None
+        for leaf in self._read:
+            digits = leaf.domain.positions_of(states[leaf.name])
+            rows = digits if rows is None else rows * len(leaf.domain) + digits
+        return np.zeros(lanes_of(states), np.int64) if rows is None else rows

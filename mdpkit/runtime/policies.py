@@ -1,0 +1,171 @@
+"""Policies over a batch of states."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.errors import Unsuited
+from mdpkit.ir.model import TIME, Model
+from mdpkit.ir.types import Interval, Kind, listed
+from mdpkit.runtime.actions import ActionSpace
+from mdpkit.runtime.batches import lanes_of, take
+from mdpkit.runtime.encoding import Encoding
+from mdpkit.runtime.simulator import Formulas
+
+_MOST_REJECTIONS = 10_000
+
+
+class Policy(ABC):
+    @abstractmethod
+    def act(self, states: Batch, generator: np.random.Generator) -> Batch:
+        """An allowed action for each lane."""
+
+
+class ListedPolicy(Policy):
+    """A policy over numbered joint actions. Such a policy can be evaluated exactly."""
+
+    actions: ActionSpace
+    reads_time = False
+    is_random = False
+
+    @abstractmethod
+    def chances(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
+        """The probability of each action, as (actions, lanes)."""
+
+    def choose(self, states: Batch, generator: np.random.Generator) -> np.ndarray:
+        running = np.cumsum(self.chances(states, self.actions.allowed(states)), axis=0)
+        return (generator.random(lanes_of(states)) * running[-1] >= running[:-1]).sum(axis=0)
+
+    def act(self, states: Batch, generator: np.random.Generator) -> Batch:
+        return self.actions.values(self.choose(states, generator))
+
+
+class DeterministicPolicy(ListedPolicy):
+    @abstractmethod
+    def best(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
+        """The number of each lane's action."""
+
+    def chances(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
+        return (np.arange(len(allowed))[:, None] == self.best(states, allowed)).astype(float)
+
+    def choose(self, states: Batch, generator: np.random.Generator) -> np.ndarray:
+        return self.best(states, self.actions.allowed(states))
+
+
+def best_allowed(preferences: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """Both are (actions, lanes). Ties go to the first, and so does a lane that prefers nothing that it allows."""
+    return np.where(allowed, np.maximum(preferences, np.finfo(preferences.dtype).min), -np.inf).argmax(axis=0)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Finds a state's row in a table. `keys` is sorted, or None where every key is its own row."""
+
+    encoding: Encoding
+    keys: np.ndarray | None = None
+
+    def find(self, states: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """The rows, and whether each state has one."""
+        keys = self.encoding.keys(states)
+        if self.keys is None:
+            return keys, np.ones(len(keys), bool)
+        rows = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
+        return rows, self.keys[rows] == keys
+
+    @property
+    def reads_time(self) -> bool:
+        return any(leaf.name == TIME for feature in self.encoding.features for leaf in feature.node.inputs)
+
+
+class TablePolicy(DeterministicPolicy):
+    """`table` is (layers, rows) of action numbers, or (layers, rows, actions) of preferences.
+
+    There is one layer, or one for each step of a horizon. A state with no row takes its first allowed action.
+    """
+
+    def __init__(self, actions: ActionSpace, rows: Rows, table: np.ndarray) -> None:
+        self.actions, self.rows, self.table = actions, rows, table
+        self.reads_time = len(table) > 1 or rows.reads_time
+
+    def best(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
+        rows, is_known = self.rows.find(states)
+        entries = self.table[states[TIME] if len(self.table) > 1 else 0, rows]
+        if self.table.ndim == 3:
+            return best_allowed(np.where(is_known, entries.T, 0), allowed)
+        return np.where(is_known & allowed[entries, np.arange(len(rows))], entries, allowed.argmax(axis=0))
+
+
+class MixedTablePolicy(ListedPolicy):
+    """`table` is (rows, actions) of probabilities."""
+
+    is_random = True
+
+    def __init__(self, actions: ActionSpace, rows: Rows, table: np.ndarray) -> None:
+        self.actions, self.rows, self.table = actions, rows, table
+        self.reads_time = rows.reads_time
+
+    def chances(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
+        rows, is_known = self.rows.find(states)
+        weights = self.table[rows].T * (allowed & is_known)
+        unset = np.flatnonzero(~weights.any(axis=0))
+        weights[allowed[:, unset].argmax(axis=0), unset] = 1
+        return weights / weights.sum(axis=0)
+
+
+class UniformPolicy(ListedPolicy):
+    is_random = True
+
+    def __init__(self, actions: ActionSpace) -> None:
+        self.actions = actions
+
+    def chances(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
+        return allowed / np.maximum(allowed.sum(axis=0), 1)
+
+    def choose(self, states: Batch, generator: np.random.Generator) -> np.ndarray:
+        return self.actions.draw_allowed(states, generator)
+
+
+class RejectionPolicy(Policy):
+    """Uniform over allowed actions that are real, or too many to list: it draws until one is allowed."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._allowed = model, Formulas(model, [model.allowed])
+        for action in model.actions:
+            domain = action.domain
+            if isinstance(domain, Interval) and (domain.kind is Kind.INT or not np.isfinite(domain.high - domain.low)):
+                raise Unsuited(f"`{action.name}` has no ends, so it has no uniform draw", model.place_of(action))
+
+    def _draw(self, lanes: int, generator: np.random.Generator) -> dict[str, np.ndarray]:
+        drawn = {}
+        for action in self._model.actions:
+            shape, grid = (action.size, lanes) if action.axes else (lanes,), listed(action.domain)
+            if grid is None:
+                drawn[action.name] = generator.uniform(action.domain.low, action.domain.high, shape)
+            else:
+                drawn[action.name] = grid.members_at(generator.integers(len(grid), size=shape))
+        return drawn
+
+    def act(self, states: Batch, generator: np.random.Generator) -> Batch:
+        actions, waiting = self._draw(lanes_of(states), generator), np.arange(lanes_of(states))
+        for _ in range(_MOST_REJECTIONS):
+            waiting = waiting[~self._allowed(take({**states, **actions}, waiting), len(waiting))[0]]
+            if not len(waiting):
+                return actions
+            for name, values in self._draw(len(waiting), generator).items():
+                actions[name][..., waiting] = values
+        message = f"`random` found no allowed action in {_MOST_REJECTIONS:,} draws; write a `policy` that draws one"
+        raise Unsuited(message, self._model.requirements[0].place)
+
+
+class FormulaPolicy(Policy):
+    """One of the model's own `policy` declarations."""
+
+    def __init__(self, model: Model, name: str) -> None:
+        self.name, self.chain = name, model.under(name)
+        choices = model.baselines[name].choices
+        self._names, self._formulas = list(choices), Formulas(model, [*choices.values(), *self.chain.guards])
+
+    def act(self, states: Batch, generator: np.random.Generator) -> Batch:
+        return dict(zip(self._names, self._formulas(states, lanes_of(states), generator), strict=False))

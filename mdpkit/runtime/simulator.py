@@ -1,0 +1,89 @@
+"""Steps a batch of environments with NumPy. Every check of the language is made on every step."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Batch, Kernel
+from mdpkit.codegen.randomness import Stream
+from mdpkit.codegen.tabulate import tabulated
+from mdpkit.ir import build
+from mdpkit.ir.model import TIME, Model
+from mdpkit.ir.nodes import Fails, Node
+from mdpkit.runtime import faults
+from mdpkit.runtime.batches import lanes_of, one_lane
+
+
+class Formulas:
+    """Some of a model's nodes, compiled. A lane in which one fails raises the model's error."""
+
+    def __init__(self, model: Model, nodes: Sequence[Node]) -> None:
+        self._model, self._nodes = model, nodes
+        self._kernel = Kernel(tabulated([*nodes, build.either(*map(Fails, nodes))]))
+        self.width = self._kernel.width
+
+    def __call__(self, inputs: Batch, lanes: int, generator: np.random.Generator | None = None) -> list[np.ndarray]:
+        stream = Stream(generator, lanes) if generator else None
+        *values, failed = self._kernel(inputs, lanes, stream)
+        if failed.any():
+            lane = int(failed.argmax())
+            outcomes = [partial(stream.outcome, lane)] if stream else []
+            raise faults.explain(self._model, self._nodes, one_lane(inputs, lane), *outcomes)
+        return values
+
+
+class Step(NamedTuple):
+    states: dict[str, np.ndarray]
+    terms: list[np.ndarray]  # in the order of the model's terms: (lanes,), or (elements, lanes)
+
+    @property
+    def columns(self) -> np.ndarray:
+        """The terms as (columns, lanes)."""
+        return np.vstack(self.terms) if self.terms else np.zeros((0, lanes_of(self.states)))
+
+
+class Simulator:
+    """It keeps no state of its own: a caller holds the batch, and may drop or restart lanes as it likes."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._names = [variable.name for variable in model.variables]
+        self._start = Formulas(model, [state.start for state in model.states])
+        self._terminal = Formulas(model, [model.terminal])
+
+    @cached_property
+    def _step(self) -> Formulas:
+        return Formulas(self.model, self.model.step_outputs)
+
+    @property
+    def width(self) -> int:
+        """The most elements that one lane needs in any temporary."""
+        return max(self._step.width, self._start.width)
+
+    def start(self, lanes: int, generator: np.random.Generator) -> dict[str, np.ndarray]:
+        states = dict(zip(self._names, self._start({}, lanes, generator), strict=True))
+        return states | {TIME: np.zeros(lanes, np.int64)}
+
+    def step(self, states: Batch, actions: Batch, generator: np.random.Generator) -> Step:
+        """The states must not be terminal, and the actions must be allowed."""
+        values = self._step({**states, **actions}, lanes_of(states), generator)[len(self.model.guards) :]
+        following = dict(zip(self._names, values, strict=False))
+        return Step(following | {TIME: states[TIME] + 1}, values[len(self._names) :])
+
+    def is_terminal(self, states: Batch) -> np.ndarray:
+        lanes = lanes_of(states)
+        return self._terminal(states, lanes)[0] if self.model.terminals else np.zeros(lanes, bool)
+
+    def has_ended(self, states: Batch) -> np.ndarray:
+        """Terminal, or at the horizon."""
+        if self.model.objective.horizon is None:
+            return self.is_terminal(states)
+        ended = states[TIME] >= self.model.objective.horizon
+        if self.model.terminals and not ended.all():
+            going = ~ended
+            ended[going] = self.is_terminal(
+                {name: v[..., going] for name, v in states.items()} if ended.any() else states
+            )
+        return ended

@@ -1,0 +1,31 @@
+"""How large a model's tables may grow."""
+
+from dataclasses import dataclass
+
+from mdpkit.errors import Unsuited
+
+_BYTES_FOR_A_STATE = 200
+_BYTES_FOR_A_PAIR = 120
+_BYTES_FOR_AN_ENTRY = 48  # at the peak of building; 12 stay
+
+
+class TooLarge(Unsuited):
+    """The tables do not fit their budget."""
+
+
+def sparse_bytes(states: float = 0, pairs: float = 0, entries: float = 0) -> float:
+    return states * _BYTES_FOR_A_STATE + pairs * _BYTES_FOR_A_PAIR + entries * _BYTES_FOR_AN_ENTRY
+
+
+@dataclass
+class Budget:
+    limit: float  # bytes
+    spent: float = 0
+
+    def has_room(self, **sizes: float) -> bool:
+        return self.spent + sparse_bytes(**sizes) <= self.limit
+
+    def spend(self, **sizes: float) -> None:
+        if not self.has_room(**sizes):
+            raise TooLarge(f"its sparse tables need more than {self.limit / 1e9:.2g} GB")
+        self.spent += sparse_bytes(**sizes)

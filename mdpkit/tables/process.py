@@ -1,0 +1,69 @@
+"""A decision process as arrays."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from mdpkit.runtime.batches import pointers
+
+
+@dataclass(frozen=True)
+class Process:
+    """A row of `transitions` is a pair of a state and an allowed action; `owners` gives its state, in rising order.
+
+    A state with no pair is terminal and worth 0.
+    """
+
+    owners: np.ndarray
+    transitions: sparse.csr_array
+    rewards: np.ndarray
+    start: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return len(self.start)
+
+    @cached_property
+    def first(self) -> np.ndarray:
+        """Where each state's pairs begin."""
+        return pointers(np.bincount(self.owners, minlength=self.size))
+
+    @cached_property
+    def is_live(self) -> np.ndarray:
+        return np.diff(self.first) > 0
+
+    def with_pairs(self, pairs: np.ndarray) -> Process:
+        """`pairs` is in rising order."""
+        return replace(
+            self, owners=self.owners[pairs], transitions=self.transitions[pairs], rewards=self.rewards[pairs]
+        )
+
+    def mixing(self, chances: np.ndarray) -> sparse.csr_array:
+        """The matrix that averages over each state's pairs with these probabilities."""
+        used = np.flatnonzero(chances)
+        return sparse.csr_array((chances[used], (self.owners[used], used)), shape=(self.size, len(self.owners)))
+
+    def chances(self, policy: np.ndarray) -> np.ndarray:
+        """A policy is each state's pair, or -1 in a terminal state."""
+        chances = np.zeros(len(self.owners))
+        chances[policy[policy >= 0]] = 1
+        return chances
+
+    def best_pairs(self, scores: np.ndarray) -> np.ndarray:
+        """The policy that takes each state's first pair with the highest score."""
+        policy, live = np.full(self.size, -1), np.flatnonzero(self.is_live)
+        if len(live):
+            tops = np.repeat(np.maximum.reduceat(scores, self.first[live]), np.diff(self.first)[live])
+            best = np.flatnonzero(scores >= tops)[::-1]
+            policy[self.owners[best]] = best
+        return policy
+
+    def graph(self, pairs: np.ndarray | None = None) -> sparse.csr_array:
+        """Which states lead to which, through these pairs or through all. An edge may be listed twice."""
+        rows = self.transitions if pairs is None else self.transitions[pairs]
+        first = self.first if pairs is None else pointers(np.bincount(self.owners[pairs], minlength=self.size))
+        return sparse.csr_array((rows.data, rows.indices, rows.indptr[first]), shape=(self.size, self.size))

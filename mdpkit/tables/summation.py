@@ -1,0 +1,169 @@
+"""Works out distributions and expectations of scalar nodes without listing the joint outcomes of their draws.
+
+Nodes that share no draw are handled apart. Within a group, lanes are first merged on what the draws read of them,
+and then the draws are taken one at a time, each summed out as soon as its last reader has a value.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache, reduce
+
+import numpy as np
+
+from mdpkit import limits
+from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.ir import build
+from mdpkit.ir.distributions import DISTRIBUTIONS
+from mdpkit.ir.nodes import Apply, Check, Cond, Input, Node, Sample
+from mdpkit.ir.types import BOOLEANS, Interval, Kind
+from mdpkit.runtime.batches import distinct_rows, ranges, take
+from mdpkit.tables import cuts, quadrature
+from mdpkit.tables.cuts import Cut, Nodes
+from mdpkit.tables.outcomes import ROUNDING, Outcomes, counted, independent, joined, merged
+
+_FEW_DRAWS = 6
+_TAILS = (1e-30, 1e-100, 1e-280)
+
+
+class Summation:
+    """`level` sets how fine the quadrature is, and how far an endless discrete tail is followed.
+
+    Afterwards `is_integrated` says whether quadrature was used, `lost` bounds the probability that one step
+    leaves out, and `reach` is the largest size of any value that was averaged.
+    """
+
+    def __init__(self, level: int = 0) -> None:
+        self.level, self.is_integrated, self.reach = level, False, 0.0
+        self._tail = _TAILS[min(level, len(_TAILS) - 1)]
+        self._truncated: set[tuple[str, tuple[Node, ...]]] = set()
+
+    @property
+    def lost(self) -> float:
+        return 2 * self._tail * len(self._truncated)
+
+    def law(self, nodes: Sequence[Node], batch: Batch, lanes: int) -> Outcomes:
+        """The joint distribution of the nodes."""
+        with limits.deep_recursion():
+            return self._joint(tuple(nodes), batch, lanes, averaged=False)
+
+    def expectation(self, node: Node, batch: Batch, lanes: int) -> tuple[np.ndarray, np.ndarray]:
+        """The mean of a real node, and the lanes in which it may fail or be infinite."""
+        with limits.deep_recursion():
+            formula, atoms = _by_linearity(node)
+            inputs = dict(batch)
+            for number, atom in enumerate(atoms):
+                mean = self._joint((atom,), batch, lanes, averaged=True)
+                inputs |= {f"#mean{number}": mean.values[0][mean.cases], f"#mean{number}?": ~mean.may_fail()}
+        result = cuts.evaluate((formula,), inputs, lanes)
+        failed = result.failed[0] | ~np.isfinite(result.values[0])
+        return np.where(failed, 0.0, result.values[0]), failed
+
+    def _joint(self, nodes: Nodes, batch: Batch, lanes: int, averaged: bool) -> Outcomes:
+        if not any(node.draws for node in nodes):
+            return self._noted(cuts.evaluate(nodes, batch, lanes), averaged)
+        parts = cuts.groups(nodes)
+        certain = [part[0] for part in parts if not nodes[part[0]].draws]
+        parts = [part for part in parts if nodes[part[0]].draws]
+        laws = [self._group(tuple([nodes[n] for n in part]), batch, lanes, averaged) for part in parts]
+        if certain:
+            known = cuts.evaluate(tuple([nodes[n] for n in certain]), batch, lanes)
+            laws.append(replace(known, cases=_first_alike(known)))
+        joint = reduce(independent, laws)
+        order = np.argsort([number for part in (*parts, certain) for number in part])
+        return replace(joint, values=[joint.values[n] for n in order], failed=[joint.failed[n] for n in order])
+
+    def _noted(self, outcomes: Outcomes, averaged: bool) -> Outcomes:
+        if averaged:
+            sizes = np.abs(outcomes.values[0].astype(float))
+            self.reach = max(self.reach, sizes[np.isfinite(sizes)].max(initial=0.0))
+        return outcomes
+
+    def _group(self, nodes: Nodes, batch: Batch, lanes: int, averaged: bool) -> Outcomes:
+        cut = cuts.cut_inputs(nodes)
+        known = cuts.evaluate(cut.below, batch, lanes)
+        kept, numbers = distinct_rows([*known.failed, *known.values], lanes)
+        return self._distinct(cut.above, cut.inputs(known, kept), len(kept), averaged).for_lanes(numbers)
+
+    def _distinct(self, nodes: Nodes, batch: Batch, lanes: int, averaged: bool) -> Outcomes:
+        if (guard := cuts.guard_of(nodes)) is not None:
+            sides = {value: own for value in (False, True) if len(own := np.flatnonzero(batch[guard.name] == value))}
+            parts = [
+                self._joint(cuts.with_value(nodes, guard, value), take(batch, own), len(own), averaged)
+                for value, own in sides.items()
+            ]
+            return joined(parts, list(sides.values()))
+        if cut := cuts.cut_draws(nodes):
+            return self._chained(cut, batch, lanes, averaged)
+        (draw,) = nodes[0].draws
+        if cuts.is_continuous(draw):
+            self.is_integrated = True
+            return quadrature.integrate(nodes, draw, batch, lanes, self.level, averaged)
+        return self._listed(draw, batch, lanes, averaged)
+
+    def _chained(self, cut: Cut, batch: Batch, lanes: int, averaged: bool) -> Outcomes:
+        first = self._joint(cut.below, batch, lanes, averaged=False)
+        owners, rows = first.spread()
+        read = {leaf.name for node in cut.above for leaf in node.inputs}
+        inputs = take({name: batch[name] for name in read & batch.keys()}, owners) | cut.inputs(first, rows)
+        then = self._joint(cut.above, inputs, len(rows), averaged)
+        pairs, later = then.spread()
+        return then.select(later, first.weights[rows[pairs]] * then.weights[later], owners[pairs], lanes, averaged)
+
+    def _listed(self, draw: Sample, batch: Batch, lanes: int, averaged: bool) -> Outcomes:
+        law, given = DISTRIBUTIONS[draw.distribution], cuts.evaluate(draw.parameters, batch, lanes)
+        is_void = given.may_fail()
+        if law.mass is None or law.support is None:  # a table
+            owners, values = (axis.ravel() for axis in np.indices((lanes, len(given.values))))
+            weights = np.where(is_void, 1.0, given.values).T.ravel()
+        else:
+            parameters = [
+                np.where(is_void, harmless, part) for part, harmless in zip(given.values, law.harmless, strict=True)
+            ]
+            low, high = (np.broadcast_to(end, lanes) for end in law.support(self._tail, *parameters))
+            counts = counted(high - low + 1)
+            owners, values = np.repeat(np.arange(lanes), counts), ranges(low.astype(np.int64), counts)
+            weights = law.mass(values, *(part[owners] for part in parameters))
+            is_whole = draw.distribution == "binomial" and not low.any() and (high == parameters[0]).all()
+            if draw.distribution in ("poisson", "geometric", "binomial") and not is_whole:
+                self._truncated.add((draw.label, draw.element))
+        weights = weights / np.bincount(owners, weights)[owners]
+        values = np.where(is_void[owners], 0, values).astype(law.kind.dtype)
+        self.reach = max(self.reach, float(values.max()) if averaged else 0.0)
+        return merged(owners, lanes, weights, [values], [is_void[owners]], averaged)
+
+
+def _first_alike(known: Outcomes) -> np.ndarray:
+    kept, numbers = distinct_rows([*known.failed, *known.values], len(known.cases))
+    return kept[numbers]
+
+
+@lru_cache(maxsize=4096)
+def _by_linearity(root: Node) -> tuple[Node, list[Node]]:
+    """The mean of a node as a formula of the means of smaller ones, which read fewer draws each."""
+    atoms: list[Node] = []
+    means: dict[Node, Node] = {}
+
+    def mean(node: Node) -> Node:
+        if node not in means:
+            means[node] = split(node)
+        return means[node]
+
+    def split(node: Node) -> Node:
+        operation = getattr(node, "operation", "") if isinstance(node, Apply) else ""
+        if not node.draws:
+            return node if node.type.kind is Kind.REAL else Apply("as_real", node)
+        if operation in ("as_real", "as_int"):
+            return mean(node.args[0])
+        is_product = operation == "*" and node.args[0].draws.isdisjoint(node.args[1].draws)
+        if operation in ("+", "neg") or is_product or (operation == "/" and not node.args[1].draws):
+            return Apply(operation, *[mean(operand) for operand in node.args])
+        # A small difference of two means would lose its digits, so a difference of few draws is taken whole.
+        if operation == "-" and len(node.draws) > _FEW_DRAWS:
+            return build.settled(Apply("-", *[mean(operand) for operand in node.args]), ROUNDING)
+        if isinstance(node, Cond) and not node.args[0].draws:
+            return Cond(node.args[0], mean(node.args[1]), mean(node.args[2]))
+        atoms.append(node)
+        name = f"#mean{len(atoms) - 1}"
+        return Check(Input(name, "cut", Interval()), Input(f"{name}?", "cut", BOOLEANS))
+
+    return mean(root), atoms
