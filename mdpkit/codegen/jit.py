@@ -1,13 +1,15 @@
 """numba, with its machine code cached in mdpkit's folder and its time booked as compiling."""
 
+import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
-from numba.core import event
+from numba.core import caching, event
 
 from mdpkit import timing
-from mdpkit.codegen.cache import cache_folder
+from mdpkit.codegen.cache import cache_folder, library_digest
 
 
 class _Booking(event.Listener):
@@ -23,13 +25,32 @@ class _Booking(event.Listener):
 event.register("numba:compiler_lock", _Booking())
 
 
+class _ForgivingCache(caching.FunctionCache):
+    """A damaged file or a full disk costs a compilation, where numba's own cache would raise."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            with suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
+            super().save_overload(signature, compiled)
+
+
 def cached(function: Callable[..., Any], **options: Any) -> Any:
     """Compiles a function that Python calls."""
-    usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder())
+    compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
+    usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder() / library_digest())
     try:
-        return numba.njit(function, cache=True, nogil=True, error_model="numpy", **options)
+        if not numba.config.DISABLE_JIT:
+            compiled._cache = _ForgivingCache(function)
     finally:
         numba.config.CACHE_DIR = usual
+    return compiled
 
 
 def fused(function: Callable[..., Any], **options: Any) -> Any:

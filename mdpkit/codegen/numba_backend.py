@@ -20,7 +20,7 @@ import numpy as np
 from numba import float64, int64, intc, uint64
 
 from mdpkit.codegen.jit import cached, fused
-from mdpkit.codegen.scalar_ops import geometric, j0, ndtri, power, search, select, uniform
+from mdpkit.codegen.scalar_ops import geometric, j0, ndtri, poisson, power, search, select, uniform
 
 true = True
 """
@@ -46,7 +46,7 @@ _SAMPLERS = {
     "bernoulli": "uniform(ints) < {}",
     "position": "int64(uniform(ints) * {})",
     "binomial": "int64(generator.binomial({}, {}))",
-    "poisson": "int64(generator.poisson({}))",
+    "poisson": "poisson(ints, {})",
     "geometric": "geometric(ints, {})",
     "uniform": "min(uniform(ints), 1 - 4e-12)",
     "exponential": "generator.standard_exponential()",
@@ -101,7 +101,7 @@ class NumbaModule:
         printer = _NumbaPrinter(self, {argument: f"a{number}" for number, argument in enumerate(arguments)})
         printer.print_graph(roots)
         lines = printer.lines
-        is_valid = printer.assign(f"~{printer.printed[roots[-1]].value}")
+        is_valid = printer.assign(f"~{printer.read(roots[-1]).value}")
         for variable, node in zip(stores, roots[len(results) :], strict=False):
             lines += [f"if {is_valid}:", *_indented(printer.store(self.variable(variable), node))]
         lines.append(f"return {', '.join([*printer.values(tuple(roots[: len(results)])), is_valid])}")
@@ -130,23 +130,18 @@ class _NumbaPrinter(GraphPrinter):
             homes[node].cost += inner + (20 if is_slow or getattr(node, "operation", "") == "^" else bool(node.args))
         self.lines = top.lines
 
-    def values(self, operands: tuple[Node, ...]) -> list[str]:
+    def read(self, node: Node) -> Printed:
         # Each use of a param gets its own slot, or two params that happen to be equal would change the code.
-        return [
-            self._memory.constant(operand.type.kind, operand.value).read()
-            if isinstance(operand, nodes.Const) and operand.tunable
-            else self.printed[operand].value
-            for operand in operands
-        ]
+        if isinstance(node, nodes.Const) and node.tunable:
+            return Printed(self._memory.constant(node.type.kind, node.value).read())
+        return super().read(node)
 
     def store(self, cell: Cell, node: Node) -> list[str]:
         if not node.axes:
-            return [f"{cell.at()} = {self.printed[node].value}"]
+            return [f"{cell.at()} = {self.read(node).value}"]
         return [f"for k in range({cell.size}):", f"    {cell.at('k')} = {self._cells[node].at('k')}"]
 
     def _print_Const(self, node: nodes.Const) -> Printed:
-        if node.tunable:
-            return Printed(self._memory.constant(node.type.kind, node.value).read())
         return Printed("true" if node is nodes.TRUE else "(~true)" if node is nodes.FALSE else _literal(node.value))
 
     def _print_Data(self, node: nodes.Data) -> Printed:
@@ -165,7 +160,7 @@ class _NumbaPrinter(GraphPrinter):
     def _print_Apply(self, node: nodes.Apply) -> Printed:
         if node.operation == "raw_search":
             borders = self._cells[node.args[0]]
-            code = f"search(reals, {borders.first}, {borders.size}, {self.printed[node.args[1]].value})"
+            code = f"search(reals, {borders.first}, {borders.size}, {self.read(node.args[1]).value})"
         elif node.operation == "^" and node.type.kind is Kind.INT:
             code = "power(int64({}), int64({}))".format(*self.values(node.args))
         else:
@@ -179,9 +174,9 @@ class _NumbaPrinter(GraphPrinter):
             return super()._print_Cond(node)
         value, is_valid = self.new_name(), self.new_name()
         can_fail = any(self.printed[operand].flags for operand in node.args[1:])
-        heads = f"if {self.printed[node.args[0]].value}:", "else:"
+        heads = f"if {self.read(node.args[0]).value}:", "else:"
         for head, branch, operand in zip(heads, branches, node.args[1:], strict=True):
-            printed = self.printed[operand]
+            printed = self.read(operand)
             flag = [f"{is_valid} = {' & '.join(printed.flags) or 'true'}"] if can_fail else []
             self.lines += [head, *_indented([*branch.lines, f"{value} = {printed.value}", *flag])]
         return Printed(value, self.flags(node.args[0], also=(is_valid,) if can_fail else ()))
@@ -189,16 +184,16 @@ class _NumbaPrinter(GraphPrinter):
     def _loops(self, node: Node, innermost: list[str]) -> list[str]:
         lines = innermost
         for index, block in zip(reversed(node.bound), reversed(self._opened[node]), strict=True):
-            lines = [f"for {self.printed[index].value} in range({len(index.domain)}):", *_indented(block.lines + lines)]
+            lines = [f"for {self.read(index).value} in range({len(index.domain)}):", *_indented(block.lines + lines)]
         return lines
 
     def _flat_position(self, indices: Sequence[Node]) -> str:
         strides = [math.prod(len(later.domain) for later in indices[after + 1 :]) for after in range(len(indices))]
-        terms = (f"{self.printed[index].value} * {stride}" for index, stride in zip(indices, strides, strict=True))
+        terms = (f"{self.read(index).value} * {stride}" for index, stride in zip(indices, strides, strict=True))
         return " + ".join(terms)
 
     def _print_Array(self, node: nodes.Array) -> Printed:
-        body, position = self.printed[node.args[0]], self._flat_position(node.bound)
+        body, position = self.read(node.args[0]), self._flat_position(node.bound)
         self._cells[node] = self._memory.reserve(node.type.kind, node.size)
         stores = [f"{self._cells[node].at(position)} = {body.value}"]
         if body.flags:
@@ -208,12 +203,12 @@ class _NumbaPrinter(GraphPrinter):
         return Printed("")
 
     def _print_Element(self, node: nodes.Element) -> Printed:
-        array, position = node.args[0], self.printed[node.args[1]].value
+        array, position = node.args[0], self.read(node.args[1]).value
         own = (self.assign(self._element_flags[array].read(position)),) if array in self._element_flags else ()
         return Printed(self.assign(self._cells[array].read(position)), self.flags(node.args[1], also=own))
 
     def _print_Reduce(self, node: nodes.Reduce) -> Printed:
-        body, keep = self.printed[node.args[0]], self.printed[node.args[1]]
+        body, keep = self.read(node.args[0]), self.read(node.args[1])
         result = best = self.assign(self._memory.constant(node.args[0].type.kind, start_of(node)).read())
         is_valid, is_empty = self.assign("true"), self.assign("true")
         if node.operation.startswith("arg"):
@@ -221,7 +216,7 @@ class _NumbaPrinter(GraphPrinter):
             beats = f"({body.value} {sign} {best})"
             if node.args[0].type.kind is Kind.REAL:
                 beats += f" & ~(abs({body.value} - {best}) < {TOLERANCE} * abs({best}))"
-            index = self.printed[node.bound[0]].value
+            index = self.read(node.bound[0]).value
             lines = [f"if {keep.value} & ({is_empty} | {beats}):", f"    {best}, {result} = {body.value}, {index}"]
         else:
             lines = [f"{best} = select({keep.value}, {_COMBINE[node.operation].format(best, body.value)}, {best})"]
@@ -251,7 +246,7 @@ class _NumbaPrinter(GraphPrinter):
         return Printed(self._recorded(node, self.assign(code)), self.flags(*node.parameters))
 
     def _print_Pick(self, node: nodes.Pick) -> Printed:
-        weight, index = self.printed[node.args[0]], self.printed[node.bound[0]].value
+        weight, index = self.read(node.args[0]), self.read(node.bound[0]).value
         left, picked, is_valid = self.assign("uniform(ints)"), self.assign("0"), self.assign("true")
         lines = [
             f"{picked} = select(({left} >= 0) & ({weight.value} > 0), {index}, {picked})",

@@ -40,8 +40,12 @@ class GraphPrinter(Printer):
         self.lines.append(f"{name} = {code}")
         return name
 
+    def read(self, node: Node) -> Printed:
+        """One use of a node that has been emitted."""
+        return self.printed[node]
+
     def values(self, operands: tuple[Node, ...]) -> list[str]:
-        return [self.printed[operand].value for operand in operands]
+        return [self.read(operand).value for operand in operands]
 
     def flags(self, *operands: Node, also: tuple[str, ...] = ()) -> tuple[str, ...]:
         """The operands' flags together. They are kept apart while few, so that one met twice is tested once."""
@@ -63,7 +67,7 @@ class GraphPrinter(Printer):
         return Printed(self.assign(code), self.flags(*node.args))
 
     def _print_Cond(self, node: nodes.Cond) -> Printed:
-        test, then, otherwise = (self.printed[operand] for operand in node.args)
+        test, then, otherwise = map(self.read, node.args)
         if node.args[2] is nodes.FALSE:
             code = f"{test.value} & {then.value}"
         elif node.args[1] is nodes.TRUE:

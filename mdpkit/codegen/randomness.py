@@ -1,6 +1,7 @@
 """Sources of draws for NumPy kernels."""
 
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from mdpkit.ir.distributions import DISTRIBUTIONS
 from mdpkit.ir.types import FiniteSet, Scalar
 
 # NumPy's own samplers, for the distributions whose quantiles are slow.
-_NATIVE = {
+_NATIVE: dict[str, Callable[..., np.ndarray]] = {
     "exponential": lambda generator, size: generator.standard_exponential(size),
     "normal": lambda generator, size: generator.standard_normal(size),
     "binomial": lambda generator, size, n, p: generator.binomial(n, p, size),

@@ -36,6 +36,30 @@ def geometric(ints: np.ndarray, p: float) -> int:
 
 
 @fused
+def poisson(ints: np.ndarray, mean: float) -> int:
+    """Inversion, or Hörmann's transformed rejection for a large mean. numba's own sampler allocates."""
+    if mean < 10:
+        count, mass = 0, math.exp(-mean)
+        left = uniform(ints) - mass
+        while left >= 0 and mass > 0:
+            count += 1
+            mass *= mean / count
+            left -= mass
+        return count
+    b = 0.931 + 2.53 * math.sqrt(mean)
+    a = 0.02483 * b - 0.059
+    while True:
+        u, v = uniform(ints) - 0.5, uniform(ints)
+        edge = 0.5 - abs(u)
+        k = np.floor((2 * a / edge + b) * u + mean + 0.43)
+        if edge >= 0.07 and v <= 0.9277 - 3.6224 / (b - 2):
+            return int64(k)
+        height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / edge**2 + b)
+        if k >= 0 and math.log(height) <= k * math.log(mean) - mean - math.lgamma(k + 1):
+            return int64(k)
+
+
+@fused
 def power(base: Any, exponent: Any) -> Any:
     """Of integers. numba's own passes through floating point for a large exponent."""
     result = 1

@@ -49,9 +49,10 @@ def _own_cost(node: Node) -> int:
 
 def _table(node: Node, cost: int) -> Node | None:
     leaves = node.inputs | node.indices
-    if (node.axes and leaves) or any(leaf.axes or not isinstance(leaf.domain, FiniteSet) for leaf in leaves):
+    domains = [leaf.domain for leaf in leaves if isinstance(leaf.domain, FiniteSet) and not leaf.axes]
+    if (node.axes and leaves) or len(domains) < len(leaves):
         return None
-    entries = math.prod(len(leaf.domain) for leaf in leaves)
+    entries: int = math.prod(map(len, domains))
     if cost < 8 * len(leaves) or not 0 < entries <= (_CACHED_ENTRIES if node.inputs else _STREAMED_ENTRIES):
         return None
     order = operands_first([node])
@@ -61,7 +62,7 @@ def _table(node: Node, cost: int) -> Node | None:
     stand_ins = [Input(f"#{number}", "cut", leaf.domain) for number, leaf in enumerate(variables)]
     axes = tuple(leaf.domain for leaf in variables)
     grid = np.indices([len(axis) for axis in axes]).reshape(len(axes), entries)
-    batch = {stand_in.name: stand_in.domain.members_at(row) for stand_in, row in zip(stand_ins, grid, strict=True)}
+    batch = {stand_in.name: axis.members_at(row) for stand_in, axis, row in zip(stand_ins, axes, grid, strict=True)}
     (formula,) = substitute([node], dict(zip(variables, stand_ins, strict=True)))
     values, failed = Kernel([formula, Fails(formula)])(batch, entries)
     if not variables:

@@ -133,7 +133,7 @@ def select(position: Node, options: Sequence[Node]) -> Node:
     kind = common_kind(options)
     options = [as_kind(option, kind) for option in options]
     if all(isinstance(option, Const) for option in options):
-        values = np.array([option.value for option in options], kind.dtype)
+        values: np.ndarray = np.array([option.value for option in options], kind.dtype)
         if kind is Kind.INT and (np.diff(values) == 1).all():
             return member_at(FiniteSet(kind, range(values[0], values[-1] + 1)), position)
         symbols = frozenset().union(*(option.type.symbols for option in options))

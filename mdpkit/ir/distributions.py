@@ -48,7 +48,7 @@ def table_position(uniform: np.ndarray, *probabilities: np.ndarray) -> np.ndarra
         running.append(running[-1] + probability)
     total = running.pop()
     scaled = uniform if np.ndim(total) == 0 and total == 1 else uniform * total
-    position = np.zeros(np.shape(scaled), np.uint8 if len(running) < 256 else np.int64)
+    position: np.ndarray = np.zeros(np.shape(scaled), np.uint8 if len(running) < 256 else np.int64)
     for edge in running:
         position += (scaled >= edge).view(np.uint8)
     return position.astype(np.int64)

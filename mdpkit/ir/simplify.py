@@ -76,7 +76,7 @@ def _without_neutral(node: Apply) -> Node:
 
 
 def _folded(node: Node) -> Node:
-    if not node.args or node.axes or not all(isinstance(operand, Const | Data) for operand in node.args):
+    if not node.args or node.axes or node.draws or not all(isinstance(operand, Const | Data) for operand in node.args):
         return node
     try:
         value = Interpreter().evaluate(node)

@@ -102,7 +102,7 @@ class Drawing:
         if not 0 < count <= limits.LISTED_SET_SIZE:
             raise inner.error(f"a table needs from 1 to {limits.LISTED_SET_SIZE:,} entries, not {count:,}", syntax)
         entry = Index(indices[0].name, indices[0].domain if len(indices) == 1 else positions(count))
-        picked = Pick(*substitute([weight], _members(indices, entry)), entry, self._label(), self._element)
+        picked = Pick(substitute([weight], _members(indices, entry))[0], entry, self._label(), self._element)
         picked = self._summing_to_one(picked, Reduce("sum", weight, TRUE, *indices), syntax)
         (value,) = substitute([inner.scalar(syntax.entry.value)], _members(indices, picked))
         return value if picked.draws <= value.draws else build.choose(apply("==", picked, picked), value, value)

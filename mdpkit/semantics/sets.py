@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from itertools import pairwise
 
 from mdpkit import limits
 from mdpkit.ir import build
@@ -89,7 +90,7 @@ def _listed(scope: Scope, syntax: tree.Members) -> FiniteSet:
     nodes = scope.alike([scope.scalar(item) for item in syntax.items], syntax)
     values = [scope.constant(node, item, "a set's member") for node, item in zip(nodes, syntax.items, strict=True)]
     ranked = sorted(range(len(values)), key=values.__getitem__)
-    for first, second in zip(ranked, ranked[1:], strict=False):
+    for first, second in pairwise(ranked):
         if near(values[second], values[first]):
             raise scope.error("this value is in the set twice", syntax.items[max(first, second)])
     kind = build.common_kind(nodes)
@@ -211,8 +212,9 @@ def membership(scope: Scope, element: Node, within: Syntax) -> Node:
         is_absent = build.both(Fails(Locate(element, domain)), build.apply("==", element, element))
         return build.apply("not", is_absent)
     if isinstance(domain, FiniteSet):
-        ends = Const(domain.members[0]), Const(domain.members[-1])
-    low, high = ends or (Const(domain.low), Const(domain.high))
+        low, high = Const(domain.members[0]), Const(domain.members[-1])
+    else:
+        low, high = ends or (Const(domain.low), Const(domain.high))
     is_whole = TRUE
     if domain.kind is Kind.INT and element.type.kind is Kind.REAL:
         is_whole = build.apply("==", build.apply("floor", element), build.apply("ceil", element))
