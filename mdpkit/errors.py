@@ -43,15 +43,17 @@ class Place:
 
     def excerpt(self) -> str:
         """The line, with carets under the span."""
-        line = self.source.text[self.start - self.column + 1 :].partition("\n")[0].replace("\t", " ")
+        line = self.source.text[self.start - self.column + 1 :].partition("\n")[0].rstrip("\r")
         skipped = max(0, self.column - 1 - _SHOWN_WIDTH // 2) if len(line) > _SHOWN_WIDTH else 0
         line, offset = line[skipped : skipped + _SHOWN_WIDTH], self.column - 1 - skipped
+        line = "".join(letter if letter.isprintable() else " " for letter in line)
         carets = "^" * max(1, _width(line[offset : offset + self.end - self.start]))
         return f"  {line}\n  {' ' * _width(line[:offset])}{carets}"
 
 
 def _width(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
+    visible = (letter for letter in text if not unicodedata.combining(letter))
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in visible)
 
 
 def describe(severity: str, message: str, place: Place | None, notes: Sequence[str] = ()) -> str:
@@ -76,12 +78,23 @@ class ModelError(MdpkitError):
     """The model or its data is wrong."""
 
 
+class Missing(ModelError):
+    """Something is not declared. A syntax error in a line that holds `word` may be the reason."""
+
+    def __init__(self, message: str, place: Place | None, word: str = "") -> None:
+        super().__init__(message, place)
+        self.word = word
+
+
 class ModelErrors(ModelError):
     """Several mistakes in one model."""
 
     def __init__(self, errors: Sequence[ModelError]) -> None:
         super().__init__(errors[0].message, errors[0].place, errors[0].notes)
         self.errors = tuple(errors)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return type(self), (self.errors,)
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.errors))
@@ -114,6 +127,6 @@ class ModelWarning:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The tail of a message that offers the nearest known word, if one is near."""
-    by_lower_case = {name.lower(): name for name in known}
-    near = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    by_lower_case = {name.lower(): name for name in known if name != word}
+    near = difflib.get_close_matches(word.lower()[:100], by_lower_case, n=1)
     return f"; did you mean `{by_lower_case[near[0]]}`?" if near else ""

@@ -6,10 +6,15 @@ from contextlib import contextmanager
 
 FILE_BYTES = 10_000_000
 INCLUDE_DEPTH = 32
-NESTING = 2_000
+BRACKET_DEPTH = 500
+NESTING = 10_000  # operations above one another; a sum of n terms has n
+CALL_DEPTH = 200
+RANGE_SIZE = 10**15
 LISTED_SET_SIZE = 1_000_000
 ARRAY_SIZE = 50_000_000
-INLINED_CALLS = 100_000
+ARRAY_AXES = 16
+INLINED_CALLS = 50_000
+REPORTED_ERRORS = 100
 # A little under 2^63, so that a check made in floating point cannot miss a wrap-around.
 INTEGER = 9_200_000_000_000_000_000
 

@@ -13,6 +13,7 @@ from mdpkit.ir.types import Domain, FiniteSet, Kind
 from mdpkit.semantics import sets, sources
 from mdpkit.semantics.data_files import load_array
 from mdpkit.semantics.draws import Drawing
+from mdpkit.semantics.references import index_names
 from mdpkit.semantics.scope import ArrayView, Scope
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Declaration, Syntax
@@ -35,6 +36,8 @@ class Formula:
 
 def axes_of(scope: Scope, declaration: Declaration) -> tuple[FiniteSet, ...]:
     axes = tuple([sets.nonempty_set(scope, axis.over) for axis in declaration.axes])
+    if len(axes) > limits.ARRAY_AXES:
+        raise scope.error(f"`{declaration.name}` has more than {limits.ARRAY_AXES} indexes", declaration)
     if math.prod(map(len, axes)) > limits.ARRAY_SIZE:
         raise scope.error(f"`{declaration.name}` has more than {limits.ARRAY_SIZE:,} elements", declaration)
     return axes
@@ -42,7 +45,7 @@ def axes_of(scope: Scope, declaration: Declaration) -> tuple[FiniteSet, ...]:
 
 def _indices(scope: Scope, declaration: Declaration, axes: tuple[FiniteSet, ...] | None) -> tuple[Index, ...]:
     """`axes` are those of the variable that the declaration gives a value to, if it is declared elsewhere."""
-    names = [axis.name or "" for axis in declaration.axes]
+    names = index_names(declaration, scope.names.set_names)
     if axes is None:
         axes = axes_of(scope, declaration)
     elif not declaration.axes:
@@ -50,11 +53,8 @@ def _indices(scope: Scope, declaration: Declaration, axes: tuple[FiniteSet, ...]
     elif len(declaration.axes) != len(axes):
         raise scope.error(f"`{declaration.name}` has {len(axes)} index(es), not {len(names)}", declaration)
     else:
-        for number, (axis, members) in enumerate(zip(declaration.axes, axes, strict=True)):
-            over = axis.over
-            if not axis.name and isinstance(over, tree.Name) and over.name not in {*scope.names.set_names, "bool"}:
-                names[number] = over.name  # `next x[i] = …` leaves the set to x's own declaration
-            elif sets.finite_set(scope, over) != members:
+        for name, axis, members in zip(names, declaration.axes, axes, strict=True):
+            if (axis.name or not name) and sets.finite_set(scope, axis.over) != members:
                 raise scope.error(f"this index of `{declaration.name}` runs over {members}", axis)
     if twice := next((name for name in names if name and names.count(name) > 1), None):
         raise scope.error(f"the index `{twice}` is named twice", declaration)

@@ -2,20 +2,25 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from mdpkit import limits
-from mdpkit.errors import ModelError, ModelErrors, Place, Source, suggestion
+from mdpkit.errors import Missing, ModelError, Place, Source, suggestion
 from mdpkit.ir import build
 from mdpkit.ir.graph import substitute
 from mdpkit.ir.model import Baseline, Condition, Constraint, Definition, Model, Objective, Preset, State
 from mdpkit.ir.nodes import Array, Check, Node
 from mdpkit.ir.types import Kind
-from mdpkit.semantics import arrays
-from mdpkit.semantics.resolver import TERMS, Resolver, by_name
+from mdpkit.semantics import arrays, name_checks, suspicions
+from mdpkit.semantics.dimension_checks import dimension_errors
+from mdpkit.semantics.error_list import ErrorList, in_file_order
+from mdpkit.semantics.references import References
+from mdpkit.semantics.resolver import TERMS, Resolver
 from mdpkit.semantics.scope import ArrayView, first_read
-from mdpkit.semantics.sources import declarations_of
+from mdpkit.semantics.sources import read_model
+from mdpkit.semantics.unit_reach import reach_errors
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Declaration
 
@@ -36,26 +41,40 @@ def build_model(source: Source, overrides: Mapping[str, Any] | None = None, inst
 
 class _Assembly:
     def __init__(self, source: Source, overrides: Mapping[str, Any], instance: int) -> None:
-        self._source, self._declarations = source, declarations_of(source)
-        self._names = Resolver(self._declarations, overrides, instance)
+        parsed = read_model(source)
+        self._source, self._declarations = source, parsed.declarations
+        self._errors = ErrorList(parsed.errors, parsed.unread)
+        # A param that a syntax error hides must not be blamed on the command line.
+        self._names = Resolver(self._declarations, {} if parsed.errors else overrides, instance)
         self._scope = self._names.scope
-        self._errors: dict[tuple[str, Place | None], ModelError] = {}
+        self._references = References(self._declarations, self._names.declared, self._names.nexts)
+        self._errors.add(*self._names.duplicates)
+        self._by_keywords: dict[tuple[str, ...], list[Declaration]] = {}
 
     def _all(self, *keywords: str) -> list[Declaration]:
-        return [declaration for declaration in self._declarations if declaration.keyword in keywords]
+        if keywords not in self._by_keywords:
+            self._by_keywords[keywords] = [entry for entry in self._declarations if entry.keyword in keywords]
+        return self._by_keywords[keywords]
+
+    def _own(self, *keywords: str) -> list[Declaration]:
+        """Without those whose name an earlier declaration has taken."""
+        return [entry for entry in self._all(*keywords) if self._names.declared.get(entry.name, entry) is entry]
 
     def _each(self, declarations: Iterable[Declaration], lower: Callable[[Declaration], T]) -> tuple[T, ...]:
         results = []
         for declaration in declarations:
+            if self._errors.is_full:
+                break
             try:
                 results.append(lower(declaration))
             except ModelError as error:
-                self._errors.setdefault((error.message, error.place), error)
+                self._errors.add(error)
         return tuple(results)
 
     def model(self) -> Model:
         names, each = self._names, self._each
-        each(self._all("set"), names.value)
+        order = self._references.needed_first()
+        each(order, self._prepare)
         each(self._all("next"), self._check_is_state)
         each(self._all("def"), self._check_parameters)
         for keyword in ("model", "objective"):
@@ -64,50 +83,65 @@ class _Assembly:
         named = [entry for entry in names.declared.values() if entry.keyword not in ("set", "def")]
         parts: dict[str, Any] = {
             "definitions": {entry.name: entry for entry in each(named, self._definition)},
-            "states": each(self._all("state"), self._state),
-            "actions": each(self._all("action"), names.value),
+            "states": each(self._own("state"), self._state),
+            "actions": each(self._own("action"), names.value),
             "requirements": each(self._all("require"), self._condition),
             "terminals": each(self._all("terminal"), self._condition),
-            "terms": each(self._all(*TERMS), self._term),
-            "reports": each(self._all("report"), self._definition),
-            "observations": each(self._all("observe"), self._definition),
+            "terms": each(self._own(*TERMS), self._term),
+            "reports": each(self._own("report"), self._definition),
+            "observations": each(self._own("observe"), self._definition),
             "constraints": each(self._all("constraint"), self._constraint),
             "baselines": dict(each(self._all("policy"), self._baseline)),
             "presets": dict(each(self._all("solver"), self._preset)),
         }
-        by_name(self._declarations, ("policy", "solver"))
         objectives = each(self._all("objective")[:1], self._objective)
-        self._raise_errors()
-        return Model(
+        self._check_text(order)
+        self._errors.raise_any()
+        model = Model(
             name=titles[0].name if titles else Path(self._source.name).stem,
             description=titles[0].description if titles else "",
             objective=objectives[0],
             time=names.time(),
-            symbols=tuple(names.symbols),
+            symbols=names.symbol_names,
             **parts,
         )
+        warnings = [
+            *suspicions.unused_names(self._source, self._references),
+            *suspicions.greedy_else(self._declarations),
+            *suspicions.peeking_policies(model),
+        ]
+        return replace(model, warnings=tuple(sorted(warnings, key=in_file_order)))
 
-    def _raise_errors(self) -> None:
-        errors = sorted(
-            self._errors.values(), key=lambda e: (e.place.source.name, e.place.start) if e.place else ("", 0)
-        )
+    def _prepare(self, declaration: Declaration) -> None:
+        owner = self._names.declared.get(declaration.name)
+        if owner is declaration and owner.keyword != "def":
+            self._names.value(owner)
+        if owner and owner.keyword == "state" and declaration.keyword in ("state", "next"):
+            (self._names.start if declaration.keyword == "state" else self._names.next)(owner)
+
+    def _check_text(self, order: list[Declaration]) -> None:
+        names, errors = self._names, self._errors
+        errors.extend(name_checks.unknown_names(names, self._references, errors.places))
+        errors.extend(name_checks.idle_recursion(names, self._references))
+        for root in (*self._declarations, *names.overrides.values()):
+            errors.extend(reach_errors(root, names.declared))
+        errors.extend(dimension_errors(names, order))
         if not self._all("objective"):
             end = len(self._source.text.rstrip())
             message = "the model has no objective; add `objective discounted 0.95`, `total` or `average`"
-            errors.append(ModelError(message, Place(self._source, end, end + 1)))
-        if errors:
-            raise ModelErrors(errors)
+            errors.add(Missing(message, Place(self._source, end, end + 1), "objective"))
 
     def _refuse_second(self, declaration: Declaration) -> None:
         first = self._all(declaration.keyword)[0]
-        raise ModelError(f"there is already a `{first.keyword}` line, at {first.place}", declaration.place)
+        raise ModelError(
+            f"there can be only one `{first.keyword}` line; the first is at {first.place}", declaration.place
+        )
 
     def _check_is_state(self, declaration: Declaration) -> None:
         states = [state.name for state in self._all("state")] if declaration.name not in self._names.declared else []
         if getattr(self._names.declared.get(declaration.name), "keyword", "") != "state":
-            raise ModelError(
-                f"`{declaration.name}` is not a state{suggestion(declaration.name, states)}", declaration.place
-            )
+            message = f"`{declaration.name}` is not a state{suggestion(declaration.name, states)}"
+            raise Missing(message, declaration.place, declaration.name)
 
     def _check_parameters(self, function: Declaration) -> None:
         if len(set(function.words)) < len(function.words):
@@ -168,13 +202,13 @@ class _Assembly:
 
     def _constraint(self, declaration: Declaration) -> Constraint:
         (name, sign, ending), place = declaration.words, declaration.place
-        terms = {term.name or term.keyword: term for term in self._all(*TERMS)}
+        terms = {term.name or term.keyword: term for term in self._own(*TERMS)}
         if name not in terms:
-            raise ModelError(f"`{name}` is not a reward, a cost or a metric{suggestion(name, terms)}", place)
+            raise Missing(f"`{name}` is not a reward, a cost or a metric{suggestion(name, terms)}", place, name)
         if sign not in ("<=", ">="):
             raise ModelError("a constraint takes `<=` or `>=`", place)
         is_average = all(objective.words[0] == "average" for objective in self._all("objective"))
-        if ending == "total" if is_average else not ending:
+        if self._all("objective") and (ending == "total" if is_average else not ending):
             fix = "drop `total`" if is_average else "end it with `total` (the objective's own sum) or `per step`"
             raise ModelError(f"this constraint does not fit the objective: {fix}", place)
         assert declaration.value
@@ -183,22 +217,20 @@ class _Assembly:
             bounds = self._scope.constant(bound.array, declaration.value, "a bound")
         else:
             bounds = [self._scope.constant(self._scope.number(declaration.value), declaration.value, "a bound")]
-        self._names.used.add(name)
         each_element = tuple(map(float, itertools.islice(itertools.cycle(bounds), term.size)))
         return Constraint(name, sign == "<=", each_element, ending == "per step" and not is_average, place)
 
     def _baseline(self, policy: Declaration) -> tuple[str, Baseline]:
         if policy.name in ("random", "greedy"):
             raise ModelError(f"`{policy.name}` is a built-in policy; give this one another name", policy.place)
-        actions = {action.name: self._names.value(action) for action in self._all("action")}
+        actions = {action.name: self._names.value(action) for action in self._own("action")}
         choices: dict[str, Node] = {}
         for choice in policy.parts:
             assert isinstance(choice, Declaration) and choice.value
             if choice.name not in actions or choice.name in choices:
                 problem = "is chosen twice" if choice.name in choices else "is not an action"
-                raise ModelError(
-                    f"`{choice.name}` {problem}{suggestion(choice.name, set(actions) - set(choices))}", choice.place
-                )
+                hint = suggestion(choice.name, [name for name in actions if name not in choices])
+                raise Missing(f"`{choice.name}` {problem}{hint}", choice.place, choice.name)
             action = actions[choice.name]
             formula = arrays.formula_of(self._scope, choice, f"policy {choice.name}", action.axes)
             self._check_reads(formula.node, "policy", choice.value)
@@ -206,7 +238,8 @@ class _Assembly:
             choices[choice.name] = arrays.fitted(self._scope, formula, action.domain, what, choice.value).node
         if missing := [name for name in actions if name not in choices]:
             raise ModelError(f"policy `{policy.name}` does not choose `{missing[0]}`", policy.place)
-        for name in choices:  # one choice may read another
+        read = frozenset().union(*(choice.inputs for choice in choices.values()))
+        for name in [name for name in choices if actions[name] in read]:  # one choice may read another
             if actions[name] in choices[name].inputs:
                 raise ModelError(f"the choice of `{name}` depends on itself", policy.place)
             choices = dict(

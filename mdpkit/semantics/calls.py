@@ -1,19 +1,20 @@
 """Calls: built-in functions, reductions, the model's own defs and the radio library."""
 
 import math
+from collections.abc import Container
 from dataclasses import replace
 from functools import cache, partial, reduce
 from importlib.resources import files
 
 from mdpkit import limits
-from mdpkit.errors import Source, suggestion
+from mdpkit.errors import Missing, ModelError, Source, suggestion
 from mdpkit.ir import build
 from mdpkit.ir.arithmetic import REAL_FUNCTIONS
 from mdpkit.ir.graph import substitute
 from mdpkit.ir.nodes import TRUE, Const, Element, Index, Node, Reduce
 from mdpkit.ir.types import Kind
 from mdpkit.semantics import sets
-from mdpkit.semantics.scope import ArrayView, Scope, Value
+from mdpkit.semantics.scope import ArrayView, Names, Scope, Value
 from mdpkit.syntax import tree
 from mdpkit.syntax.parser import parse_model
 from mdpkit.syntax.tree import Declaration, Syntax
@@ -22,6 +23,8 @@ _ARITIES = {
     **dict.fromkeys([*REAL_FUNCTIONS, "ln", "abs", "sign", "floor", "ceil", "round"], 1),
     **{"hypot": 2, "atan2": 2, "clip": 3},
 }
+# What other tools and papers call things.
+_ELSEWHERE = {"Q": "qfunc(x)", "pow": "x^y", "mod": "x % y", "int": "floor(x)", "range": "a range, as in 0..N - 1"}
 _OVER_CONDITIONS = ("any", "all", "count")
 _REDUCTIONS = ("sum", "prod", "mean", "min", "max", "argmin", "argmax", *_OVER_CONDITIONS)
 
@@ -41,6 +44,7 @@ def call(scope: Scope, syntax: tree.Call) -> Value:
     own = None if scope.library_call else scope.names.function(name)
     # Within its own body, a def that has a built-in's name means the built-in.
     if own and not (name in scope.calling and name in function_names()):
+        scope.names.called.add(name)
         return _inline(scope, syntax, own)
     if name in library():
         return _inline(replace(scope, library_call=scope.place(syntax)), syntax, library()[name], caller=scope)
@@ -55,19 +59,25 @@ def call(scope: Scope, syntax: tree.Call) -> Value:
         return _reduce(inner, syntax, tree.Name(arguments[0].place, ""), indices, TRUE)
     if name in ("min", "max") and len(arguments) > 1:
         return reduce(apply, [scope.number(argument) for argument in arguments])
-    raise scope.error(_not_a_function(scope, name), syntax)
+    raise not_a_function(scope.names, syntax, scope.local)
 
 
-def _not_a_function(scope: Scope, name: str) -> str:
+def not_a_function(names: Names, syntax: tree.Call | tree.Reduction, local: Container[str]) -> ModelError:
+    return Missing(_why_not_callable(names, syntax.function, local), syntax.place, syntax.function)
+
+
+def _why_not_callable(names: Names, name: str, local: Container[str]) -> str:
     if name in _REDUCTIONS:
         return f"`{name}` runs over a set, as in {name}(x[i] for i in S)"
     if name == "load":
         return "`load` can only be the whole value of a param"
-    if name in scope.local or name in scope.names.known():
+    if name in local or name in names.known():
         return f"`{name}` is not a function; an array's element is written {name}[…], and a product {name} * (…)"
-    if name in scope.names.distributions:
+    if name in names.distributions:
         return f"`{name}` is a distribution, so it must follow `~`, as in `random x ~ {name}(…)`"
-    return f"`{name}` is not a function{suggestion(name, [*function_names(), *scope.names.known()])}"
+    callable_names = [*function_names(), *names.distributions, *filter(names.function, names.known())]
+    hint = f"; write {_ELSEWHERE[name]}" if name in _ELSEWHERE else suggestion(name, callable_names)
+    return f"`{name}` is not a function{hint}"
 
 
 def _check_arity(scope: Scope, syntax: tree.Call, count: int) -> None:
@@ -85,6 +95,8 @@ def _inline(scope: Scope, syntax: tree.Call, function: Declaration, caller: Scop
     if key not in inlined:
         if len(inlined) > limits.INLINED_CALLS:
             raise scope.error(f"the defs expand to more than {limits.INLINED_CALLS:,} different calls", syntax)
+        if len(scope.calling) > limits.CALL_DEPTH:
+            raise scope.error(f"defs call one another more than {limits.CALL_DEPTH} deep", syntax)
         assert function.value
         local = dict(zip(function.words, arguments, strict=True))
         inlined[key] = replace(scope, local=local, calling=(*scope.calling, function.name)).value(function.value)
@@ -105,6 +117,8 @@ def _reduce(
     body = scope.condition(element) if name in _OVER_CONDITIONS else scope.number(element)
     if math.prod(len(index.domain) for index in body.indices | keep.indices | {*indices}) > limits.ARRAY_SIZE:
         raise scope.error(f"this runs over more than {limits.ARRAY_SIZE:,} elements", syntax)
+    if len(body.indices | keep.indices | {*indices}) > limits.ARRAY_AXES:
+        raise scope.error(f"this runs over more than {limits.ARRAY_AXES} indexes at once", syntax)
     if name.startswith("arg") and len(indices) > 1:
         raise scope.error(f"`{name}` runs over one index", syntax)
     if name not in ("any", "all"):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from mdpkit import limits
-from mdpkit.errors import suggestion
+from mdpkit.errors import Missing, suggestion
 from mdpkit.ir import build
 from mdpkit.ir.build import apply, as_kind
 from mdpkit.ir.graph import substitute
@@ -62,8 +62,9 @@ class Drawing:
             case tree.Call() if not scope.names.function(syntax.function):
                 if syntax.function in FORMS:
                     return self._named(syntax)
-                if syntax.function not in calls.function_names() and (hint := suggestion(syntax.function, FORMS)):
-                    raise scope.error(f"`{syntax.function}` is not a distribution{hint}", syntax)
+                if syntax.function not in (*calls.function_names(), "load", *scope.local, *scope.names.known()):
+                    hint = suggestion(syntax.function, FORMS) or f"; there are {', '.join(FORMS)}"
+                    raise Missing(f"`{syntax.function}` is not a distribution{hint}", syntax.place, syntax.function)
         return scope.scalar(syntax)
 
     def _label(self) -> str:
@@ -101,6 +102,8 @@ class Drawing:
         count = math.prod(len(index.domain) for index in indices)
         if not 0 < count <= limits.LISTED_SET_SIZE:
             raise inner.error(f"a table needs from 1 to {limits.LISTED_SET_SIZE:,} entries, not {count:,}", syntax)
+        if count * math.prod(len(position.domain) for position in self._element) > limits.ARRAY_SIZE:
+            raise inner.error(f"these tables have more than {limits.ARRAY_SIZE:,} entries in all", syntax)
         entry = Index(indices[0].name, indices[0].domain if len(indices) == 1 else positions(count))
         picked = Pick(substitute([weight], _members(indices, entry))[0], entry, self._label(), self._element)
         picked = self._summing_to_one(picked, Reduce("sum", weight, TRUE, *indices), syntax)

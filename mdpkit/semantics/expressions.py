@@ -1,12 +1,13 @@
 """Lowers an expression to typed nodes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from mdpkit.errors import suggestion
+from mdpkit.errors import Missing, ModelError, suggestion
 from mdpkit.ir import build
+from mdpkit.ir.graph import unnamed
 from mdpkit.ir.nodes import TRUE, Cond, Const, Element, Locate, Node
 from mdpkit.ir.types import FiniteSet, Kind
 from mdpkit.semantics import calls, sets, units
@@ -14,7 +15,7 @@ from mdpkit.semantics.scope import ArrayView, Scope, Value, quoted
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Syntax
 
-_CONSTANTS = {"pi": math.pi, "π": math.pi, "inf": math.inf}
+CONSTANTS = {"pi": math.pi, "π": math.pi, "inf": math.inf}
 _MISPLACED = {
     tree.Text: "a string can only be a description, or the file of `include` or `load`",
     tree.Listing: "a list can only be the whole value of an array",
@@ -65,14 +66,14 @@ class ExpressionScope(Scope):
             return self.local[name]
         if not self.library_call and (value := self.names.lookup(syntax, self.in_report)) is not None:
             return value
-        if name in _CONSTANTS and not syntax.primed:
-            return Const(_CONSTANTS[name])
+        if name in CONSTANTS and not syntax.primed:
+            return Const(CONSTANTS[name])
         if name == "time":
-            raise self.error("`time` counts the steps of a horizon, but the objective has no `horizon`", syntax)
-        hint = suggestion(name, [*self.local, *self.names.known(), *_CONSTANTS, "true", "false"])
-        if not hint and name in calls.function_names():
-            hint = f"; to call the function, write {name}(…)"
-        raise self.error(f"`{name}` is not declared{hint}", syntax)
+            message = "`time` counts the steps of a horizon, but the objective has no `horizon`"
+            raise Missing(message, syntax.place, "horizon")
+        if syntax.primed and (name in CONSTANTS or name in self.names.symbols):
+            raise self.error(f"`{name}` is a constant; only a state or a `let` has a next value", syntax)
+        raise undeclared(syntax, [*self.local, *self.names.known()])
 
     def _unary(self, syntax: tree.Unary) -> Node:
         if syntax.operator == "'":
@@ -103,12 +104,20 @@ class ExpressionScope(Scope):
         return build.both(*tests)
 
     def _subscript(self, syntax: tree.Subscript) -> Value:
+        if (
+            isinstance(syntax.array, tree.Name)
+            and syntax.array.name not in self.local
+            and self.names.function(syntax.array.name)
+        ):
+            raise self.error(f"`{syntax.array.name}` is a function; call it as {syntax.array.name}(…)", syntax)
         view = self.value(syntax.array)
         if not isinstance(view, ArrayView):
             raise self.error(f"{quoted(syntax.array)} is not an array, so it takes no index", syntax)
         if len(syntax.indices) > len(view.axes):
             raise self.error(f"`{view.name}` takes {len(view.axes)} index(es), not {len(syntax.indices)}", syntax)
-        located = (self._position(view.name, *pair) for pair in zip(syntax.indices, view.axes, strict=False))
+        located = [
+            self._position(view.name, index, axis) for index, axis in zip(syntax.indices, view.axes, strict=False)
+        ]
         given = (*view.given, *located)
         return (
             Element(view.array, *given)
@@ -118,9 +127,23 @@ class ExpressionScope(Scope):
 
     def _position(self, array: str, syntax: Syntax, axis: FiniteSet) -> Node:
         index = self.scalar(syntax)
-        if (index.type.kind is Kind.SYMBOL or axis.kind is Kind.SYMBOL) and not index.type.symbols & axis.type.symbols:
+        has_symbols = Kind.SYMBOL in (index.type.kind, axis.kind)
+        if has_symbols and self.names.possible_symbols(index).isdisjoint(axis.type.symbols):
             raise self.error(f"this index of `{array}` must be in {axis}", syntax)
         return Locate(index, axis, f"the index of `{array}`", self.place(syntax))
+
+
+def undeclared(syntax: tree.Name, known: Sequence[str]) -> ModelError:
+    name = syntax.name
+    if name in calls.function_names():
+        hint = f"; to call the function, write {name}(…)"
+    elif name[-1] in "²³":
+        hint = f"; for a power, write {name[:-1]}^{'²³'.index(name[-1]) + 2}"
+    elif name in ("int", "real", "bool"):
+        hint = "; it is a type, but a value or a finite set is needed here"
+    else:
+        hint = suggestion(name, [*known, *CONSTANTS, "true", "false"]) or ("; for e^x, write exp(x)" * (name == "e"))
+    return Missing(f"`{name}` is not declared{hint}", syntax.place, name)
 
 
 def branches(scope: Scope, syntax: tree.Conditional | tree.Match, lower: Callable[[Syntax], Node]) -> Node:
@@ -128,7 +151,7 @@ def branches(scope: Scope, syntax: tree.Conditional | tree.Match, lower: Callabl
     if isinstance(syntax, tree.Conditional):
         test = scope.condition(syntax.test)
         return build.choose(test, *scope.alike([lower(syntax.then), lower(syntax.otherwise)], syntax))
-    subject, tests, seen = scope.scalar(syntax.subject), [], []
+    subject, tests, seen = scope.scalar(syntax.subject), [], set[float]()
     for case in syntax.cases:
         if case.label is None:
             if case is not syntax.cases[-1]:
@@ -137,7 +160,7 @@ def branches(scope: Scope, syntax: tree.Conditional | tree.Match, lower: Callabl
         sets.check_comparable(scope, subject, label := scope.scalar(case.label), case.label)
         if (value := scope.constant(label, case.label, "a case")) in seen:
             raise scope.error(f"the case {quoted(case.label)} is given twice", case.label)
-        seen.append(value)
+        seen.add(value)
         tests.append(build.apply("==", subject, label))
     values = scope.alike([lower(case.value) for case in syntax.cases], syntax)
     result = values[-1]
@@ -148,11 +171,12 @@ def branches(scope: Scope, syntax: tree.Conditional | tree.Match, lower: Callabl
     return result
 
 
-def _last_case(scope: Scope, syntax: tree.Match, subject: Node, seen: list[float], test: Node, value: Node) -> Node:
+def _last_case(scope: Scope, syntax: tree.Match, subject: Node, seen: set[float], test: Node, value: Node) -> Node:
     """The last case of a `match` without `else`. Coverage is checked now where the subject's values are known."""
-    domain = getattr(subject, "domain", None)
+    domain = getattr(unnamed(subject), "domain", None)
     if subject.type.kind is Kind.SYMBOL:
-        missing = sorted(name for name in subject.type.symbols if scope.names.symbols[name] not in seen)
+        possible = scope.names.typed_symbols(subject) or subject.type.symbols
+        missing = sorted(name for name in possible if scope.names.symbols[name] not in seen)
     elif subject.type.kind is Kind.BOOL:
         missing = [name for name, truth in (("false", False), ("true", True)) if truth not in seen]
     elif isinstance(domain, FiniteSet):

@@ -1,5 +1,6 @@
 """New values for params, from `--set` or from Python."""
 
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +16,8 @@ from mdpkit.syntax.tree import Declaration, Syntax
 def parse_overrides(values: Mapping[str, Any], declared: Mapping[str, Declaration]) -> dict[str, Syntax]:
     params = {name: declaration for name, declaration in declared.items() if declaration.keyword == "param"}
     parsed = {}
-    for name, value in values.items():
+    for written, value in values.items():
+        name = unicodedata.normalize("NFC", written)
         if name not in params:
             raise UsageError(f"the model has no param `{name}`{suggestion(name, params)}")
         try:

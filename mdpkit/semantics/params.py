@@ -21,14 +21,14 @@ from mdpkit.syntax.tree import Declaration
 def evaluate_param(scope: Scope, declaration: Declaration, formula: Formula, instance: int) -> Node:
     """A `Const`, or a `Data` for an array."""
     assert declaration.value
-    node, symbols = formula.node, tuple(scope.names.symbols)
+    node, symbols = formula.node, scope.names.symbol_names
     foreign = [part for part in operands_first([node]) if isinstance(part, Named) and part.draws] if node.draws else []
     if node.inputs or foreign:
         message = f"a param is a constant, but `{declaration.name}` reads {first_read(node)}; make it a `let`"
         raise scope.error(message, declaration.value)
     written = formula.element.args[0] if isinstance(formula.element, Fit) else formula.element
     unit = sets.unit_of(written.args[0] if isinstance(written, Element) else written)
-    if not node.axes and not node.draws and not any(part.bound for part in operands_first([node])):
+    if not node.axes and not node.draws:
         value = scope.constant(node, declaration.value, "a param")
     else:
         values = _computed(declaration, formula, instance, symbols)

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from mdpkit.errors import ModelError, ModelErrors, suggestion
+from mdpkit.errors import Missing, ModelError, suggestion
 from mdpkit.ir import build
 from mdpkit.ir.graph import substitute
 from mdpkit.ir.model import TIME
-from mdpkit.ir.nodes import Const, Input, Named, Node
+from mdpkit.ir.nodes import Array, Const, Element, Input, Named, Node
 from mdpkit.ir.types import Domain, FiniteSet, Interval, Kind, positions
 from mdpkit.semantics import arrays, draws, sets
 from mdpkit.semantics.arrays import Formula
@@ -16,7 +16,7 @@ from mdpkit.semantics.expressions import ExpressionScope
 from mdpkit.semantics.overrides import parse_overrides
 from mdpkit.semantics.params import evaluate_param
 from mdpkit.semantics.scope import ArrayView, Value, first_read
-from mdpkit.semantics.symbols import collect_symbols
+from mdpkit.semantics.symbols import Symbols
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Declaration
 
@@ -26,17 +26,17 @@ _LONGEST_HORIZON = 10**9
 T = TypeVar("T")
 
 
-def by_name(declarations: Sequence[Declaration], keywords: Sequence[str]) -> dict[str, Declaration]:
+def by_name(
+    declarations: Sequence[Declaration], keywords: Sequence[str], errors: list[ModelError]
+) -> dict[str, Declaration]:
+    """The first declaration of each name. Any other adds to `errors`."""
     named: dict[str, Declaration] = {}
-    errors = []
     for declaration in declarations:
         if declaration.keyword in keywords and declaration.name:
             first = named.setdefault(declaration.name, declaration)
             if first is not declaration:
                 what = f"`next {first.name}`" if first.keyword == "next" else f"`{first.name}`"
                 errors.append(ModelError(f"{what} is already declared, at {first.place}", declaration.place))
-    if errors:
-        raise ModelErrors(errors)
     return named
 
 
@@ -44,16 +44,20 @@ class Resolver:
     distributions = tuple(draws.FORMS)
 
     def __init__(self, declarations: Sequence[Declaration], overrides: Mapping[str, Any], instance: int) -> None:
-        self.declared = by_name(declarations, _NAMING)
-        self.nexts = by_name(declarations, ["next"])
+        self.duplicates: list[ModelError] = []
+        self.declared = by_name(declarations, _NAMING, self.duplicates)
+        self.nexts = by_name(declarations, ["next"], self.duplicates)
+        by_name(declarations, ("policy", "solver"), self.duplicates)
         self.objectives = [declaration for declaration in declarations if declaration.keyword == "objective"]
-        self.symbols = collect_symbols(declarations, self.declared)
+        symbols = Symbols(declarations, self.declared)
+        self.symbols, self.symbol_names = symbols.codes, tuple(symbols.codes)
+        self.mixed_sets, self._families = symbols.mixed, symbols.families
         self.set_names = {name for name, declaration in self.declared.items() if declaration.keyword == "set"}
-        self._unnamed_terms = {entry.keyword for entry in declarations if entry.keyword in TERMS and not entry.name}
+        self.unnamed_terms = {entry.keyword for entry in declarations if entry.keyword in TERMS and not entry.name}
         self.inlined: dict[Any, Value] = {}
-        self.used: set[str] = set()
+        self.called: set[str] = set()
         self.scope = ExpressionScope(self, {})
-        self._overrides, self._instance = parse_overrides(overrides, self.declared), instance
+        self.overrides, self._instance = parse_overrides(overrides, self.declared), instance
         self._results: dict[str, Any] = {}
         self._pending: dict[str, Declaration] = {}
 
@@ -62,16 +66,28 @@ class Resolver:
 
     def function(self, name: str) -> Declaration | None:
         declaration = self.declared.get(name)
-        if declaration is None or declaration.keyword != "def":
-            return None
-        self.used.add(name)
-        return declaration
+        return declaration if declaration and declaration.keyword == "def" else None
+
+    def possible_symbols(self, node: Node) -> frozenset[str]:
+        """Without a declared type, a value belongs to every set that its own symbols stand in."""
+        own = node.type.symbols
+        if isinstance(node, Const):
+            return own
+        return self.typed_symbols(node) or own.union(*{family for symbol in own for family in self._families[symbol]})
+
+    def typed_symbols(self, node: Node) -> frozenset[str]:
+        """The symbols of a value's declared type, if it has one. A param's do not depend on how it is set."""
+        while isinstance(node, Named | Element | Array):
+            is_param = isinstance(node, Named) and node.role == "param"
+            if is_param and (domain := self.domain(self.declared[node.name])) is not None:
+                return domain.type.symbols
+            node = node.args[0]
+        return node.type.symbols if hasattr(node, "domain") else frozenset()
 
     def lookup(self, name: tree.Name, in_report: bool) -> Value | None:
         declaration = self.declared.get(name.name)
         if declaration is None:
             return self._undeclared(name, in_report)
-        self.used.add(name.name)
         if declaration.keyword == "def":
             return self._undeclared(name, in_report) or self._refuse(f"`{name.name}` is a function; call it", name)
         if declaration.keyword == "report" and not in_report:
@@ -90,7 +106,7 @@ class Resolver:
             return Const(self.symbols[name.name], symbol=name.name)
         if name.name == "time" and (time := self.time()) is not None:
             return build.apply("+", time, 1) if name.primed else time
-        if in_report and name.name in self._unnamed_terms:
+        if in_report and name.name in self.unnamed_terms:
             return Input(name.name, "expectation", Interval())
         return None
 
@@ -98,7 +114,8 @@ class Resolver:
         """Works something out the first time that it is asked for. An error is kept too, so it is reported once."""
         if title in self._pending:
             titles = list(self._pending)
-            loop = " → ".join([*titles[titles.index(title) :], title])
+            steps = titles[titles.index(title) :]
+            loop = " → ".join([*(steps if len(steps) < 12 else [*steps[:8], "…", steps[-1]]), title])
             raise ModelError(f"`{title}` depends on itself: {loop}", declaration.place)
         if title not in self._results:
             self._pending[title] = declaration
@@ -109,7 +126,7 @@ class Resolver:
             finally:
                 del self._pending[title]
         if isinstance(self._results[title], ModelError):
-            raise self._results[title]
+            raise self._results[title].with_traceback(None)
         return self._results[title]
 
     def horizon(self) -> int | None:
@@ -161,8 +178,8 @@ class Resolver:
 
     def _param(self, declaration: Declaration) -> Node:
         name, declared_value = declaration.name, declaration.value
-        if name in self._overrides:
-            value = self._overrides[name]
+        if name in self.overrides:
+            value = self.overrides[name]
             is_drawn = isinstance(value, tree.Call) and value.function in draws.FORMS
             declaration = replace(declaration, value=value, drawn=is_drawn)
         formula = arrays.formula_of(self.scope, declaration, name)
@@ -176,7 +193,7 @@ class Resolver:
         if declaration.keyword == "state":
             return self.next(declaration)
         if declaration.keyword not in ("let", "observe"):
-            self._refuse(f"`{name.name}` is a {declaration.keyword}; only a state or a `let` has a next value", name)
+            self._refuse(f"only a state or a `let` has a next value, not the {declaration.keyword} `{name.name}`", name)
         return self._once(f"{name.name}'", declaration, lambda: self._in_next_state(name, self.value(declaration)))
 
     def _in_next_state(self, name: tree.Name, formula: Named) -> Node:
@@ -195,7 +212,7 @@ class Resolver:
         name = state.name
         if name not in self.nexts:
             hint = suggestion(name, set(self.nexts) - set(self.declared)).replace("did you mean", "is it misspelt as")
-            raise ModelError(f"the state `{name}` has no `next {name} = …`{hint}", state.place)
+            raise Missing(f"the state `{name}` has no `next {name} = …`{hint}", state.place, name)
         formula = arrays.formula_of(self.scope, self.nexts[name], f"next {name}", self.value(state).axes)
         return Named(
             self._typed(state, formula, f"the next value of `{name}`", self.nexts[name]).node, f"{name}'", "next"

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
+from mdpkit.codegen.numpy_backend import Kernel
 from mdpkit.errors import ModelError, Place
 from mdpkit.ir.graph import operands_first
 from mdpkit.ir.interpreter import Fault, Interpreter
-from mdpkit.ir.nodes import Input, Named, Node
+from mdpkit.ir.nodes import Const, Fails, Input, Named, Node
 from mdpkit.ir.types import FiniteSet, Kind
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Declaration, Syntax
@@ -36,8 +37,11 @@ class Names(Protocol):
     """The model's own declarations."""
 
     symbols: dict[str, int]
+    symbol_names: tuple[str, ...]  # by code
+    mixed_sets: dict[tree.Members, ModelError]
     set_names: set[str]
     distributions: tuple[str, ...]
+    called: set[str]
     inlined: dict[Any, Value]  # the result of each call of a def
 
     def lookup(self, name: tree.Name, in_report: bool) -> Value | None: ...
@@ -45,6 +49,10 @@ class Names(Protocol):
     def function(self, name: str) -> Declaration | None: ...
 
     def known(self) -> list[str]: ...
+
+    def typed_symbols(self, node: Node) -> frozenset[str]: ...
+
+    def possible_symbols(self, node: Node) -> frozenset[str]: ...
 
 
 @dataclass(frozen=True)
@@ -93,8 +101,14 @@ class Scope(ABC):
     def constant(self, node: Node, syntax: Syntax, what: str) -> Any:
         if not node.is_constant:
             raise self.error(f"{what} must be a constant, but it reads {first_read(node)}", syntax)
+        if isinstance(node, Const):
+            return node.value
+        if not node.axes and any(part.bound for part in operands_first([node])):  # a long loop is slow to interpret
+            value, failed = Kernel([node, Fails(node)])({}, 1)
+            if not failed.any():
+                return value.item()
         try:
-            return Interpreter(symbols=tuple(self.names.symbols)).evaluate(node)
+            return Interpreter(symbols=self.names.symbol_names).evaluate(node)
         except Fault as fault:
             raise ModelError(fault.message, fault.place or self.place(syntax)) from None
 
@@ -111,7 +125,8 @@ class Scope(ABC):
 
 
 def quoted(syntax: Syntax) -> str:
-    text = " ".join(syntax.place.text.split())
+    place = syntax.place
+    text = " ".join(place.source.text[place.start : min(place.end, place.start + 400)].split())
     return f"`{text}`" if len(text) <= 40 else f"`{text[:39]}…`"
 
 

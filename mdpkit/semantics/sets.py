@@ -16,8 +16,6 @@ from mdpkit.semantics.scope import Scope, quoted
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Syntax
 
-_LONGEST_RANGE = 10**15
-
 
 def unit_of(node: Node) -> str:
     """The unit that a number, or a param set to one, was written in."""
@@ -87,6 +85,8 @@ def set_of(kind: Kind, members: Sequence[Scalar], labels: Sequence[str] = ()) ->
 
 
 def _listed(scope: Scope, syntax: tree.Members) -> FiniteSet:
+    if syntax in scope.names.mixed_sets:
+        raise scope.names.mixed_sets[syntax]
     nodes = scope.alike([scope.scalar(item) for item in syntax.items], syntax)
     values = [scope.constant(node, item, "a set's member") for node, item in zip(nodes, syntax.items, strict=True)]
     ranked = sorted(range(len(values)), key=values.__getitem__)
@@ -95,8 +95,7 @@ def _listed(scope: Scope, syntax: tree.Members) -> FiniteSet:
             raise scope.error("this value is in the set twice", syntax.items[max(first, second)])
     kind = build.common_kind(nodes)
     if kind is Kind.SYMBOL:
-        symbols = list(scope.names.symbols)
-        return set_of(kind, values, [symbols[code] for code in values])
+        return set_of(kind, values, [scope.names.symbol_names[code] for code in values])
     written = [unit_of(node) for node in nodes]
     return set_of(kind, values, list(map(units.show, values, written)) if any(written) else ())
 
@@ -117,7 +116,8 @@ def _range(scope: Scope, syntax: tree.Range) -> FiniteSet:
         values, unit = [*map(round, values), 1], ""
     low, high, step = (Fraction(repr(value + 0)) for value in values)
     count = _count(scope, syntax, low, high, step)
-    if low.denominator == step.denominator == 1 and units.is_plain(unit) and abs(low) + abs(high) < limits.INTEGER:
+    is_whole = low.denominator == step.denominator == 1 and abs(low) + abs(high) + abs(step) < limits.INTEGER
+    if is_whole and units.is_plain(unit) and (step == 1 or count <= limits.LISTED_SET_SIZE):
         return FiniteSet(Kind.INT, range(int(low), int(low + count * step), int(step)))
     members = _evenly(scope, syntax, low, high, step, count)
     return set_of(Kind.REAL, members, [units.show(member, unit) for member in members] if unit else ())
@@ -127,14 +127,14 @@ def _count(scope: Scope, syntax: Syntax, low: Fraction, high: Fraction, step: Fr
     if step == 0:
         raise scope.error("a range's step cannot be 0", syntax)
     steps = (high - low) / step
-    if steps > _LONGEST_RANGE:
-        raise scope.error(f"a range may have at most {_LONGEST_RANGE:.0e} members; `int` has no ends", syntax)
+    if steps > limits.RANGE_SIZE:
+        raise scope.error(f"a range may have at most {limits.RANGE_SIZE:.0e} members; `int` has no ends", syntax)
     return max(0, (round(steps) if abs(steps - round(steps)) < 1e-9 else math.floor(steps)) + 1)
 
 
 def _evenly(scope: Scope, syntax: Syntax, low: Fraction, high: Fraction, step: Fraction, count: int) -> list[float]:
     if count > limits.LISTED_SET_SIZE:
-        raise scope.error(f"a range of reals may have at most {limits.LISTED_SET_SIZE:,} members", syntax)
+        raise scope.error(f"a range with a `step` may have at most {limits.LISTED_SET_SIZE:,} members", syntax)
     scale = math.lcm(low.denominator, step.denominator)
     first, stride, noise = int(low * scale), int(step * scale), abs(float(step)) * 1e-9
     members = [(first + number * stride) / scale for number in range(count)]
@@ -186,13 +186,15 @@ def open_loop(scope: Scope, loop: tree.Loop) -> tuple[Scope, tuple[Index, ...], 
 
 
 def check_comparable(scope: Scope, left: Node, right: Node, syntax: Syntax) -> None:
-    sides = [side.type for side in (left, right)]
-    if (sides[0].kind is Kind.SYMBOL) != (sides[1].kind is Kind.SYMBOL):
+    if (left.type.kind is Kind.SYMBOL) != (right.type.kind is Kind.SYMBOL):
         raise scope.error("this compares a symbol with a number", syntax)
-    if sides[0].kind is Kind.SYMBOL and not sides[0].symbols & sides[1].symbols:
-        if all(isinstance(side, Const) for side in (left, right)):
-            return  # a def that was given a literal symbol
-        narrow, wide = sorted((sorted(side.symbols) for side in sides), key=len)
+    if left.type.kind is not Kind.SYMBOL or not left.type.symbols.isdisjoint(right.type.symbols):
+        return
+    if isinstance(left, Const) and isinstance(right, Const):
+        return  # a def that was given a literal symbol
+    sides = [scope.names.possible_symbols(side) for side in (left, right)]
+    if sides[0].isdisjoint(sides[1]):
+        narrow, wide = sorted(map(sorted, sides), key=len)
         message = f"`{', '.join(narrow)}` is not among the symbols of the other side: {{{', '.join(wide)}}}"
         raise scope.error(message, syntax)
 

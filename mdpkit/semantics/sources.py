@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from mdpkit import limits
-from mdpkit.errors import ModelError, Place, Source
-from mdpkit.syntax.parser import parse_model
+from mdpkit.errors import ModelError, ModelErrors, Place, Source
+from mdpkit.syntax.parser import Parsed, parse_leniently
 from mdpkit.syntax.tree import Declaration
 
 
@@ -30,28 +30,34 @@ def beside(place: Place, relative: str) -> Path:
     return Path(os.path.normpath(Path(place.source.name).parent / relative))
 
 
-def declarations_of(source: Source) -> list[Declaration]:
-    return _with_includes(source, [Path(source.name).resolve()], set())
+def read_model(source: Source) -> Parsed:
+    """The declarations of a file and of all that it includes, and their syntax errors."""
+    parsed = Parsed()
+    try:
+        _take_in(parsed, source, [Path(os.path.realpath(source.name))], set())
+    except ModelError as error:  # without an included file, nothing can be said of the rest
+        raise ModelErrors([*parsed.errors, error]) from None
+    return parsed
 
 
-def _with_includes(source: Source, chain: list[Path], taken: set[Path]) -> list[Declaration]:
-    declarations = []
-    for declaration in parse_model(source):
+def _take_in(parsed: Parsed, source: Source, chain: list[Path], taken: set[Path]) -> None:
+    own = parse_leniently(source)
+    parsed.errors += own.errors
+    parsed.unread |= own.unread
+    for declaration in own.declarations:
         if declaration.keyword == "include":
-            declarations += _included(declaration, chain, taken)
+            _include(parsed, declaration, chain, taken)
         elif declaration.keyword != "model" or len(chain) == 1:
-            declarations.append(declaration)
-    return declarations
+            parsed.declarations.append(declaration)
 
 
-def _included(include: Declaration, chain: list[Path], taken: set[Path]) -> list[Declaration]:
+def _include(parsed: Parsed, include: Declaration, chain: list[Path], taken: set[Path]) -> None:
     path = beside(include.place, include.words[0])
-    text = read_text(path, include.place)
-    if path.resolve() in chain:
+    text, identity = read_text(path, include.place), path.resolve()
+    if identity in chain:
         raise ModelError(f"{path} includes itself, by way of this line", include.place)
     if len(chain) > limits.INCLUDE_DEPTH:
         raise ModelError(f"includes nest more than {limits.INCLUDE_DEPTH} deep", include.place)
-    if path.resolve() in taken:
-        return []
-    taken.add(path.resolve())
-    return _with_includes(Source(str(path), text), [*chain, path.resolve()], taken)
+    if identity not in taken:
+        taken.add(identity)
+        _take_in(parsed, Source(str(path), text), [*chain, identity], taken)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from mdpkit.errors import ModelError
+from mdpkit.errors import Missing, ModelError
 from mdpkit.semantics.scope import quoted
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Declaration
@@ -10,23 +10,29 @@ from mdpkit.syntax.tree import Declaration
 _NUMBERS = ("pi", "π", "inf")
 
 
-def collect_symbols(declarations: Sequence[Declaration], declared: Mapping[str, Declaration]) -> dict[str, int]:
-    """Each symbol's code, in order of first appearance."""
-    codes: dict[str, int] = {}
-    for members in _literal_sets(declarations):
-        fresh = [item for item in members.items if isinstance(item, tree.Name) and item.name not in declared]
-        if all(item.name in _NUMBERS for item in fresh):
-            continue
-        if other := next((item for item in members.items if item not in fresh), None):
-            is_name = isinstance(other, tree.Name)
-            what = f"the {declared[other.name].keyword}" if isinstance(other, tree.Name) else "the value"
-            fix = "rename one of them, or mend the spelling" if is_name else "a set holds symbols or numbers"
-            raise ModelError(
-                f"this set mixes the symbol `{fresh[0].name}` with {what} {quoted(other)}; {fix}", other.place
-            )
-        for item in fresh:
-            codes.setdefault(item.name, len(codes))
-    return codes
+class Symbols:
+    def __init__(self, declarations: Sequence[Declaration], declared: Mapping[str, Declaration]) -> None:
+        self.codes: dict[str, int] = {}  # in order of first appearance
+        self.families: dict[str, list[frozenset[str]]] = {}  # the sets that each symbol stands in
+        self.mixed: dict[tree.Members, ModelError] = {}
+        for members in _literal_sets(declarations):
+            names = [item.name if isinstance(item, tree.Name) else "" for item in members.items]
+            fresh = dict.fromkeys(name for name in names if name and name not in declared)
+            if all(name in _NUMBERS for name in fresh):
+                continue
+            if others := [item for item, name in zip(members.items, names, strict=True) if name not in fresh]:
+                self.mixed[members] = _mixed(next(iter(fresh)), others[0], declared)
+            family = frozenset(fresh)
+            for name in fresh:
+                self.codes.setdefault(name, len(self.codes))
+                self.families.setdefault(name, []).append(family)
+
+
+def _mixed(symbol: str, other: tree.Syntax, declared: Mapping[str, Declaration]) -> ModelError:
+    what, fix = "value", "a set holds symbols or numbers"
+    if isinstance(other, tree.Name):
+        what, fix = declared[other.name].keyword, "rename one of them, or mend the spelling"
+    return Missing(f"this set mixes the symbol `{symbol}` with the {what} {quoted(other)}; {fix}", other.place, symbol)
 
 
 def _literal_sets(declarations: Sequence[Declaration]) -> Iterator[tree.Members]:

@@ -12,11 +12,18 @@ from mdpkit.syntax import tree
 
 _PREFIXES = {"p": -12, "n": -9, "u": -6, "µ": -6, "μ": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9}
 _UNIT = re.compile(r"(?:(?P<special>dBm|dBW|dB|deg)|(?P<prefix>.??)(?P<base>W|J|Hz|bps|bit|s|m))(?:/(?P<per>.+))?")
-_LARGEST_EXPONENT = 300
+_LARGEST_EXPONENT = 290
 
 
 def is_level(unit: str) -> bool:
     return unit.startswith("dB")
+
+
+def base_and_per(unit: str) -> tuple[str, str]:
+    """`km/h` is `m` per `h`."""
+    parts = _UNIT.fullmatch(unit)
+    assert parts
+    return parts["special"] or parts["base"], parts["per"] or ""
 
 
 def _scale(unit: str) -> Fraction:
@@ -57,9 +64,11 @@ def literal(number: tree.Number) -> Const:
     if len(number.digits) > 400 or len(number.digits.lower().partition("e")[2]) > 6:
         raise too_large
     written = Decimal(number.digits)
-    if written and abs(written.adjusted()) > _LARGEST_EXPONENT + (0 if number.unit else 7):
+    if written and abs(written.adjusted()) > (_LARGEST_EXPONENT if number.unit else 308):
         raise too_large
     if is_level(number.unit) and abs(written) > 10 * _LARGEST_EXPONENT:
+        raise too_large
+    if not math.isfinite(float(written)):
         raise too_large
     if number.digits.isdecimal() and number.unit in ("", "bit") and written < limits.INTEGER:
         return Const(int(written), number.unit)

@@ -30,12 +30,12 @@ def _present(items: tuple[Any, ...]) -> tuple[Any, ...]:
 
 @v_args(inline=True, meta=True)
 class ToSyntax(Transformer_NonRecursive):
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, offset: int = 0) -> None:
         super().__init__(visit_tokens=False)
-        self._source = source
+        self._source, self._offset = source, offset
 
     def _at(self, span: Meta | Token) -> Place:
-        return Place(self._source, span.start_pos or 0, span.end_pos or 0)
+        return Place(self._source, self._offset + (span.start_pos or 0), self._offset + (span.end_pos or 0))
 
     def _string(self, token: Token) -> str:
         return self._at(token).text[1:-1]  # as typed: the parser saw pasted symbols in their plain form
@@ -49,7 +49,7 @@ class ToSyntax(Transformer_NonRecursive):
     def lone_expression(self, _: Meta, inner: Syntax) -> Syntax:
         return inner
 
-    lone_set = horizon = lone_expression
+    horizon = lone_expression
 
     def declaration(self, _: Meta, body: Declaration, description: Token | None) -> Declaration:
         return replace(body, description=self._string(description)) if description else body

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from mdpkit.errors import Place
 
@@ -13,9 +13,11 @@ class Syntax:
     place: Place
 
     def children(self) -> Iterator[Syntax]:
-        for attribute in fields(self):
-            value = getattr(self, attribute.name)
-            yield from (part for part in (value if isinstance(value, tuple) else (value,)) if isinstance(part, Syntax))
+        for value in vars(self).values():
+            if isinstance(value, Syntax):
+                yield value
+            elif isinstance(value, tuple):
+                yield from (part for part in value if isinstance(part, Syntax))
 
     def walk(self) -> Iterator[Syntax]:
         pending = [self]

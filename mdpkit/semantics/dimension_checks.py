@@ -1,0 +1,222 @@
+"""Refuses sums and comparisons of different dimensions, and levels that are used as if they were logarithms."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from mdpkit import limits
+from mdpkit.errors import ModelError, Place
+from mdpkit.semantics import calls, measures
+from mdpkit.semantics.measures import ANY, DECIBELS, POWER, PURE_NUMBER, Measure
+from mdpkit.semantics.references import index_names
+from mdpkit.semantics.resolver import Resolver
+from mdpkit.semantics.scope import quoted
+from mdpkit.syntax import tree
+from mdpkit.syntax.tree import Declaration, Syntax
+
+Local = Mapping[str, Measure]
+_RESULTS = {
+    **dict.fromkeys(["log", "ln", "log2", "exp", "LogNormal"], PURE_NUMBER),
+    **dict.fromkeys(["log10", "to_dB", "to_dBm"], DECIBELS),
+    "from_dBm": Measure(POWER),  # only a guess: the number may have been in dBm/Hz
+}
+_KEEP_THE_DIMENSION = ("abs", "floor", "ceil", "round", "linear", "sum", "mean", "min", "max", "Choice")
+_COMPARE_THEIR_ARGUMENTS = ("min", "max", "clip", "hypot", "Uniform")
+_TAKE_NO_LEVEL = {
+    "Normal": "for shadowing write LogNormal(std_dB=8), or draw a number with no unit and apply `from_dB`",
+    "Uniform": "draw a number with no unit and apply `from_dB` or `from_dBm`",
+    "LogNormal": "`std_dB` is a number with no unit, as in std_dB=8",
+    **dict.fromkeys(["from_dB", "from_dBm"], "it needs no conversion"),
+}
+
+
+def dimension_errors(names: Resolver, declarations: Sequence[Declaration]) -> list[ModelError]:
+    """This runs on wrong models too: whatever cannot be made sense of fits any dimension."""
+    checker = _Checker(names)
+    for declaration in declarations:
+        checker.declared(declaration)
+    return list(checker.errors.values())
+
+
+class _Checker:
+    def __init__(self, names: Resolver) -> None:
+        self._names = names
+        self._known: dict[object, Measure] = {}
+        self._calls: list[tree.Call] = []
+        self.errors: dict[Place, ModelError] = {}
+
+    def _refuse(self, message: str, syntax: Syntax, fix: str) -> Measure:
+        notes = [fix, *(f"in the call {quoted(call)}, at {call.place}" for call in self._calls[:1])]
+        self.errors.setdefault(syntax.place, ModelError(message, syntax.place, notes))
+        return ANY
+
+    def declared(self, declaration: Declaration) -> Measure:
+        if declaration not in self._known:
+            self._known[declaration] = ANY  # what a cycle sees
+            calls_around, self._calls = self._calls, []
+            self._known[declaration] = self._declaration(declaration)
+            self._calls = calls_around
+        return self._known[declaration]
+
+    def _declaration(self, declaration: Declaration) -> Measure:
+        keyword, local = declaration.keyword, dict.fromkeys(declaration.words, ANY)
+        axes = [self._of(axis.over, {}).varying for axis in declaration.axes]
+        if keyword != "def":
+            local = dict(zip(index_names(declaration, self._names.set_names), axes, strict=True))
+        for part in declaration.parts:
+            self.declared(part) if isinstance(part, Declaration) else self._of(part, {})
+        syntax = self._names.overrides.get(declaration.name) if keyword == "param" else None
+        syntax = syntax or declaration.value
+        of_type = self._of(declaration.type, {}).varying if declaration.type else ANY
+        value = self._of(syntax, local) if syntax else ANY
+        if keyword == "constraint" and syntax and declaration.words[2] != "total":
+            term = tree.Name(declaration.place, declaration.words[0])
+            self._alike([(term, self._of(term, {})), (syntax, value)], declaration, "compared", f"`{term.name}`")
+        if keyword == "param" and not declaration.drawn:
+            return value if value.dimension or not of_type.dimension else of_type
+        if keyword == "let":
+            return value.linear
+        return of_type if of_type.dimension else value.varying
+
+    def _of(self, syntax: Syntax, local: Local) -> Measure:
+        match syntax:
+            case tree.Number():
+                return measures.of_literal(syntax.digits, syntax.unit)
+            case tree.Name() if syntax.name in local:
+                return local[syntax.name]
+            case tree.Name():
+                target = self._names.declared.get(syntax.name)
+                return self.declared(target) if target and target.keyword != "def" else ANY
+            case tree.Group(inner=inner) | tree.Keyword(value=inner):
+                return self._of(inner, local)
+            case tree.Unary(operator="-" | "+"):
+                return self._signed(syntax, self._of(syntax.operand, local))
+            case tree.Binary():
+                return self._binary(syntax, self._of(syntax.left, local), self._of(syntax.right, local))
+            case tree.Call():
+                return self._call(syntax, [self._of(argument, local) for argument in syntax.arguments])
+            case tree.Reduction() | tree.TableOver():
+                return self._loop(syntax, local)
+            case tree.Match():
+                labels = [syntax.subject, *(case.label for case in syntax.cases if case.label)]
+                self._alike([(label, self._of(label, local)) for label in labels], syntax.subject, "compared")
+                return measures.one_of([self._of(case.value, local) for case in syntax.cases])
+        return self._of_parts(syntax, [(part, self._of(part, local)) for part in syntax.children()])
+
+    def _of_parts(self, syntax: Syntax, parts: list[tuple[Syntax, Measure]]) -> Measure:
+        found = [measure for _, measure in parts]
+        match syntax:
+            case tree.Chain() | tree.Member():
+                for pair in pairwise(parts):
+                    self._alike(pair, syntax, "compared")
+            case tree.Members() | tree.Range():
+                in_decibels = isinstance(syntax, tree.Range) and found[-1].level == "dB"  # a step in dB is a ratio
+                return self._alike(parts[:2] if in_decibels else parts, syntax, "in one set")
+            case tree.Subscript(array=tree.Name(name="real")) if "real" not in self._names.declared or len(parts) == 3:
+                return self._alike(parts[1:], syntax, "the ends of one range")
+            case tree.Subscript() | tree.Binned() | tree.Entry():
+                return found[0]
+            case tree.Conditional():
+                return measures.one_of(found[1:])
+            case tree.Listing() | tree.Table():
+                return measures.one_of(found)
+        return ANY
+
+    def _alike(self, parts: Sequence[tuple[Syntax, Measure]], whole: Syntax, verb: str, first: str = "") -> Measure:
+        """The measure that the parts share."""
+        shown, shared = first, ANY
+        for syntax, measure in parts:
+            pair = (shared, measure)
+            is_level_as_log = any(a.is_decibels and b.level == "dB" for a, b in (pair, pair[::-1]))
+            if measures.clash(*pair) or is_level_as_log:
+                kinds = ["a linear ratio" if side.level == "dB" else side for side in pair]
+                message = f"{shown} is {kinds[0]} and {quoted(syntax)} is {kinds[1]}, so they cannot be {verb}"
+                return self._refuse(message, whole, _fix_for(*pair))
+            if shared.dimension is None or (measure.is_known and not shared.is_known):
+                shown, shared = first or quoted(syntax), measure
+            elif not shared.is_known:
+                shared = measures.common(shared, measure)
+        return shared.varying
+
+    def _signed(self, syntax: tree.Unary, operand: Measure) -> Measure:
+        if syntax.operator == "+":
+            return operand
+        if operand.level:
+            name = quoted(syntax.operand)[1:-1]
+            fix = f"write 1 / {name} for the opposite level, or -linear({name}) if the linear value is meant"
+            return self._refuse(
+                f"`{name}` is a level in {operand.level}; a minus negates its linear value", syntax, fix
+            )
+        return replace(operand, plain="other") if operand.plain == "1" else operand
+
+    def _binary(self, syntax: tree.Binary, left: Measure, right: Measure) -> Measure:
+        sides = [(syntax.left, left), (syntax.right, right)]
+        if syntax.operator in ("*", "/", "//"):
+            return measures.product(left, right, 1 if syntax.operator == "*" else -1)
+        if syntax.operator not in ("+", "-"):
+            return self._alike(sides, syntax, "operands of `%`") if syntax.operator == "%" else ANY
+        verb = "added" if syntax.operator == "+" else "subtracted"
+        for (own, measure), (other, beside) in (sides, sides[::-1]):
+            name = quoted(own)[1:-1]
+            if measure.level == "dB" and not (beside.plain == "1" and (verb == "added" or own is syntax.right)):
+                fix = f"multiply for a gain and divide for a loss, or write linear({name}) if the linear value is meant"
+                return self._refuse(f"`{name}` is a level in dB, so its linear value would be {verb}", syntax, fix)
+            if measure.level == "dBm" and beside.plain not in ("", "0"):
+                message = f"`{name}` is a level in dBm and {quoted(other)} has no unit, so it would be {verb} as watts"
+                fix = f"multiply or divide by a number in dB, as in {name} / 3 dB; if a power is meant, give its unit"
+                return self._refuse(message, syntax, fix)
+        return self._alike(sides, syntax, verb)
+
+    def _loop(self, syntax: tree.Reduction | tree.TableOver, local: Local) -> Measure:
+        index = ANY
+        for axis in syntax.loop.axes:
+            index = self._of(axis.over, local).varying
+            local = {**local, axis.name or "": index}
+        if syntax.loop.keep:
+            self._of(syntax.loop.keep, local)
+        if isinstance(syntax, tree.TableOver):
+            return self._of(syntax.entry, local).varying
+        body = self._of(syntax.body, local).varying
+        return index if syntax.function.startswith("arg") else body if syntax.function in _KEEP_THE_DIMENSION else ANY
+
+    def _call(self, syntax: tree.Call, found: list[Measure]) -> Measure:
+        name, parts = syntax.function, list(zip(syntax.arguments, found, strict=True))
+        own = self._names.declared.get(name)
+        if own and own.keyword == "def" and all(call.function != name for call in self._calls):
+            return self._inlined(syntax, own, found)
+        if name in calls.library():
+            return self._inlined(syntax, calls.library()[name], found)
+        for argument, measure in parts:
+            if measure.level and name in _TAKE_NO_LEVEL:
+                shown = quoted(argument.value if isinstance(argument, tree.Keyword) else argument)
+                message = f"{shown} is a level in {measure.level}, so `{name}` would get its linear value"
+                fix = f"{_TAKE_NO_LEVEL[name]}; if the linear value is meant, write linear({shown[1:-1]})"
+                return self._refuse(message, argument, fix)
+        if name in _COMPARE_THEIR_ARGUMENTS:
+            return self._alike(parts, syntax, f"arguments of `{name}`")
+        named = {argument.name: measure for argument, measure in parts if isinstance(argument, tree.Keyword)}
+        if name in _KEEP_THE_DIMENSION or (name == "Normal" and "mean" not in named):
+            return found[0].varying if found else ANY
+        if name in ("Normal", "Exponential", "Gamma", "Rayleigh"):
+            inverse = measures.product(PURE_NUMBER, named.get("rate", ANY), -1)
+            return named.get("mean", named.get("scale", inverse)).varying
+        return _RESULTS.get(name, ANY)
+
+    def _inlined(self, call: tree.Call, function: Declaration, arguments: list[Measure]) -> Measure:
+        local = {name: measure.linear for name, measure in zip(function.words, arguments, strict=False)}
+        key = (function, *local.values())
+        if key not in self._known and len(self._calls) < limits.CALL_DEPTH:
+            assert function.value
+            self._known[key] = ANY
+            self._calls.append(call)
+            self._known[key] = self._of(function.value, local).linear
+            self._calls.pop()
+        return self._known.get(key, ANY)
+
+
+def _fix_for(*sides: Measure) -> str:
+    if any(side.is_decibels for side in sides):
+        return "a value with a unit is linear: take `to_dBm` or `to_dB` of it, or `from_dB` of the logarithm"
+    if any(side.is_density for side in sides):
+        return "multiply the density by the bandwidth"
+    return "check the units; to mix them on purpose, divide by a unit or multiply by a weight"

@@ -1,0 +1,41 @@
+"""The errors that need only names. Lowering stops at a declaration's first error; these checks do not."""
+
+from collections.abc import Container, Iterator
+from graphlib import CycleError, TopologicalSorter
+
+from mdpkit.errors import ModelError, Place
+from mdpkit.semantics import calls, expressions
+from mdpkit.semantics.references import References
+from mdpkit.semantics.resolver import Resolver
+from mdpkit.syntax import tree
+
+_BUILT_IN = (*expressions.CONSTANTS, "time", "bool", "int", "real")
+
+
+def unknown_names(names: Resolver, references: References, reported: Container[Place | None]) -> Iterator[ModelError]:
+    values = {*names.declared, *names.symbols, *_BUILT_IN, *names.unnamed_terms}
+    functions = {*calls.function_names(), *names.distributions, "load"}
+    functions |= {name for name, declaration in names.declared.items() if declaration.keyword == "def"}
+    for declaration, mentions in references.mentions.items():
+        for mention, local in mentions if declaration.keyword != "solver" else ():  # an option may be any word
+            if mention.place in reported:
+                continue
+            if isinstance(mention, tree.Name) and mention.name not in values:
+                yield expressions.undeclared(mention, [*sorted(local), *names.known()])
+            elif not isinstance(mention, tree.Name) and mention.function not in functions:
+                yield calls.not_a_function(names, mention, local)
+
+
+def idle_recursion(names: Resolver, references: References) -> Iterator[ModelError]:
+    """A cycle among the defs that nothing calls. Lowering finds any other."""
+    idle = [entry for entry in names.declared.values() if entry.keyword == "def" and entry.name not in names.called]
+    built_in = set(calls.function_names())
+    callees = {
+        function: {target: call for call, target in references.targets(function) if target.name not in built_in}
+        for function in idle
+    }
+    try:
+        TopologicalSorter(callees).prepare()
+    except CycleError as cycle:
+        callee, caller = cycle.args[1][:2]
+        yield ModelError(f"`{callee.name}` calls itself, which a def may not do", callees[caller][callee].place)

@@ -1,0 +1,75 @@
+"""Which names each declaration mentions. It needs no types, so it covers what fails to lower or is never used."""
+
+from collections.abc import Container, Iterator, Mapping, Sequence
+
+from mdpkit.syntax import tree
+from mdpkit.syntax.tree import Declaration, Syntax
+
+Mention = tree.Name | tree.Call | tree.Reduction
+
+
+def index_names(declaration: Declaration, set_names: Container[str]) -> list[str]:
+    """The name of each index, or "". `next x[i] = …` leaves the set to x's own declaration."""
+    may_omit_set = declaration.keyword in ("next", "choice")
+    names = []
+    for axis in declaration.axes:
+        word = axis.over.name if may_omit_set and isinstance(axis.over, tree.Name) else ""
+        names.append(axis.name or ("" if word in set_names or word == "bool" else word))
+    return names
+
+
+def mentions(declaration: Declaration, set_names: Container[str]) -> Iterator[tuple[Mention, frozenset[str]]]:
+    """Each call, and each name that is not an index or an argument, with the indexes and arguments around it."""
+    indices = index_names(declaration, set_names)
+    local = frozenset([*indices, *(declaration.words if declaration.keyword == "def" else ())])
+    pending: list[tuple[Syntax | None, frozenset[str]]] = [(declaration.value, local), (declaration.type, frozenset())]
+    pending += [(part, local) for part in declaration.parts]
+    for axis, index in zip(declaration.axes, indices, strict=True):
+        pending.append((axis.over if axis.name or not index else None, frozenset()))
+    while pending:
+        syntax, local = pending.pop()
+        if isinstance(syntax, tree.Call | tree.Reduction) or (
+            isinstance(syntax, tree.Name) and syntax.name not in local
+        ):
+            yield syntax, local
+        if isinstance(syntax, Declaration):
+            yield from mentions(syntax, set_names)
+        elif isinstance(syntax, tree.Reduction | tree.TableOver):
+            for axis in syntax.loop.axes:
+                pending.append((axis.over, local))
+                local |= {axis.name or ""}
+            pending += [(syntax.loop.keep, local), (next(syntax.children()), local)]
+        elif syntax:
+            pending += [(child, local) for child in syntax.children()]
+
+
+class References:
+    def __init__(
+        self, declarations: Sequence[Declaration], declared: Mapping[str, Declaration], nexts: Mapping[str, Declaration]
+    ) -> None:
+        self._declared, self._nexts = declared, nexts
+        set_names = {name for name, declaration in declared.items() if declaration.keyword == "set"}
+        self.mentions = {declaration: list(mentions(declaration, set_names)) for declaration in declarations}
+
+    def targets(self, declaration: Declaration) -> Iterator[tuple[Mention, Declaration]]:
+        """The mentions that mean a declaration of the model's own."""
+        for mention, _ in self.mentions[declaration]:
+            if isinstance(mention, tree.Name):
+                target = (self._nexts if mention.primed else {}).get(mention.name) or self._declared.get(mention.name)
+            else:
+                target = self._declared.get(mention.function)
+            if target and isinstance(mention, tree.Name) != (target.keyword == "def"):
+                yield mention, target
+
+    def needed_first(self) -> list[Declaration]:
+        """Each declaration after those that it mentions, so that a long chain of them needs no deep recursion."""
+        order, seen = [], set()
+        pending = [(declaration, False) for declaration in reversed(self.mentions)]
+        while pending:
+            declaration, is_ready = pending.pop()
+            if is_ready:
+                order.append(declaration)
+            elif declaration not in seen:
+                seen.add(declaration)
+                pending += [(declaration, True), *((target, False) for _, target in self.targets(declaration))]
+        return order
