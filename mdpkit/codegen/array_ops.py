@@ -45,5 +45,4 @@ def first_best(operation: str, value: Any, keep: Any, start: Any, lengths: tuple
     is_best = value == best
     if best.dtype.kind == "f":
         is_best |= np.isfinite(best) & (np.abs(value - best) <= TOLERANCE * np.abs(best))
-    candidates = spread(is_best & keep, lengths, rank)
-    return candidates.argmax(axis=0) if lengths[0] else np.zeros(candidates.shape[1:], np.int64)
+    return spread(is_best & keep, lengths, rank).argmax(axis=0)

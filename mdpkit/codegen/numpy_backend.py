@@ -111,7 +111,7 @@ class _NumPyPrinter(GraphPrinter):
             for part, where in ((keep, "true"), (body, keep.value))
             if part.flags
         ]
-        if node.operation.endswith(("min", "max")) and (keep.value != "true" or not node.length):
+        if node.operation.endswith(("min", "max")) and keep.value != "true":
             flags.append(self.assign(f"ops.reduce('any', {keep.value}, true, ~true, {loop})"))
         function = "first_best" if node.operation.startswith("arg") else "reduce"
         code = f"ops.{function}('{node.operation}', {body.value}, {keep.value}, {start}, {loop})"

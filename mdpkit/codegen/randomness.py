@@ -42,7 +42,8 @@ class _ByInversion:
         return self.drawn[label]
 
     def outcome(self, lane: int, label: str, element: tuple[int, ...]) -> Scalar:
-        return self.drawn[label][(*element, lane)].item()
+        """A draw that cannot matter has been simplified away, and any value will do for it."""
+        return self.drawn[label][(*element, lane)].item() if label in self.drawn else 0
 
 
 class Stream(_ByInversion):

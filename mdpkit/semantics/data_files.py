@@ -17,6 +17,7 @@ _TABLE_BYTES = 200_000_000
 _NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf(?:inity)?)", re.IGNORECASE)
 _MEANT_AS_DATA = re.compile(r"[+-]?[.,]?\d[\d.,eE+\- ]*\w?|nan|n/?a|#.*[!?]|#n/a", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_TWO_WHOLE_CELLS = re.compile(r"[1-9]\d*,\d")
 Row = tuple[int, list[str]]  # its number in the file, and its cells
 
 
@@ -55,7 +56,10 @@ class _Table:
 
     def values(self) -> np.ndarray:
         delimiter = self._delimiter()
-        rows = self._without_row_names(self._without_headings(self._rows(delimiter)))
+        everything = _without_margins(self._rows(delimiter), self._shape[-1])
+        rows = self._without_headings(everything)
+        heading = everything[-len(rows) - 1][1] if len(rows) < len(everything) else []
+        rows = self._without_row_names(self._without_row_numbers(rows, bool(heading)))
         if not rows:
             raise ModelError(f"{self._path} holds no numbers", self._place)
         for number, cells in rows:
@@ -63,18 +67,29 @@ class _Table:
                 raise self._error(number, f"it has {len(cells)} cells, but row {rows[0][0]} has {len(rows[0][1])}")
         self._check_shape(rows)
         self._refuse_unclear_commas(rows, delimiter)
-        return np.array([[self._number(row, column) for column in range(len(row[1]))] for row in rows])
+        width = len(rows[0][1])
+        order = _order_of(heading[-width:], self._axes[-1]) if self._axes else None
+        return np.array([[self._number(row, column) for column in order or range(width)] for row in rows])
 
     def _delimiter(self) -> str:
         lines = [line.strip(" ") for line in self._text.splitlines() if re.search(r"\d", line)]
         last = re.sub(r'"[^"]*"', "0", lines[-1]) if lines else ""
         if delimiter := next((mark for mark in "\t;" if mark in last), ""):
             return delimiter
-        # One number on each line: a comma in it can only be a decimal comma.
-        numeric = [line for line in lines if _NUMBER.fullmatch(line.replace(",", ".", 1))]
-        if len(numeric) == math.prod(self._shape) > 1:
+        if self._is_one_column():
             return "\t"
         return "," if "," in last or '"' in self._text else " "
+
+    def _is_one_column(self) -> bool:
+        """Whether there is a line for each element, so that a comma can only be a decimal comma."""
+        lines = [(number, line.strip()) for number, line in enumerate(self._text.splitlines(), 1) if line.strip()]
+        count = math.prod(self._shape)
+        headings, body = lines[:-count], lines[-count:]
+        if not 1 < count == len(body) or any("," in line for _, line in headings):
+            return False
+        if all(_TWO_WHOLE_CELLS.fullmatch(line) for _, line in body):
+            raise self._error(body[0][0], f"`{body[0][1]}` could be one number or two; write a decimal point")
+        return all(_NUMBER.fullmatch(line.replace(",", ".", 1)) for _, line in body)
 
     def _rows(self, delimiter: str) -> list[Row]:
         try:
@@ -97,17 +112,29 @@ class _Table:
             len(rows) > expected and len(self._shape) > 1 and _is_text(rows[0][1][0]) and not _is_text(rows[-1][1][0])
         ):
             rows = rows[1:]
-        while rows and all(len(cells) > 1 and not cells[-1] for _, cells in rows) and len(rows[0][1]) > self._shape[-1]:
-            rows = [(number, cells[:-1]) for number, cells in rows]  # a delimiter ends every line
-        return rows
+        return _without_margins(rows, self._shape[-1])
+
+    def _without_row_numbers(self, rows: list[Row], has_heading: bool) -> list[Row]:
+        """Drops a first column that counts the rows. Without a heading it could be data of the wrong shape."""
+        height = self._shape[0] if len(self._shape) == 1 else math.prod(self._shape[:-1])
+        has_corner = len(rows) == height + 1 and not _NUMBER.fullmatch(rows[0][1][0])
+        body = rows[has_corner:]
+        if not (has_heading or has_corner) or any(
+            len(cells) != math.prod(self._shape) // height + 1 for _, cells in body
+        ):
+            return rows
+        first = [cells[0] for _, cells in body]
+        counts = [range(height), range(1, height + 1), *(axis.members for axis in self._axes[:1])]
+        is_named = has_corner and all(map(_is_text, first))
+        if any(first == list(map(str, count)) for count in counts):
+            return [(number, cells[1:]) for number, cells in body]
+        return body if is_named and not rows[0][1][0] else rows
 
     def _without_row_names(self, rows: list[Row]) -> list[Row]:
         if not rows or not all(len(cells) > 1 and _is_text(cells[0]) for _, cells in rows):
             return rows
-        names, axis = [cells[0] for _, cells in rows], self._axes[0] if self._axes else None
-        if axis and axis.kind is Kind.SYMBOL and sorted(names) == sorted(axis.labels):
-            rows = [rows[names.index(label)] for label in axis.labels]
-        return [(number, cells[1:]) for number, cells in rows]
+        order = _order_of([cells[0] for _, cells in rows], self._axes[0]) if self._axes else None
+        return [(rows[at][0], rows[at][1][1:]) for at in order or range(len(rows))]
 
     def _check_shape(self, rows: list[Row]) -> None:
         height, width, count = len(rows), len(rows[0][1]), math.prod(self._shape)
@@ -133,6 +160,21 @@ class _Table:
         if not _NUMBER.fullmatch(cell.replace(",", ".")):
             raise self._error(row[0], f"cell {column + 1} holds `{cell[:40]}`, which is not a number")
         return float(cell.replace(",", "."))
+
+
+def _without_margins(rows: list[Row], width: int) -> list[Row]:
+    """Drops the empty columns beside a table, but none that the param's width needs."""
+    for side, kept in ((-1, slice(-1)), (0, slice(1, None))):
+        while rows and all(len(cells) > 1 and not cells[side] for _, cells in rows) and len(rows[-1][1]) != width:
+            rows = [(number, cells[kept]) for number, cells in rows]
+    return rows
+
+
+def _order_of(names: list[str], axis: FiniteSet) -> list[int] | None:
+    """Where each of an axis's symbols stands, if the names are just those."""
+    if axis.kind is not Kind.SYMBOL or sorted(names) != sorted(axis.labels):
+        return None
+    return [names.index(label) for label in axis.labels]
 
 
 def _is_text(cell: str) -> bool:

@@ -100,8 +100,8 @@ class Drawing:
         inner, indices, keep = sets.open_loop(self._scope, syntax.loop)
         weight = build.choose(keep, self._probability(inner, syntax.entry.probability), 0.0)
         count = math.prod(len(index.domain) for index in indices)
-        if not 0 < count <= limits.LISTED_SET_SIZE:
-            raise inner.error(f"a table needs from 1 to {limits.LISTED_SET_SIZE:,} entries, not {count:,}", syntax)
+        if count > limits.LISTED_SET_SIZE:
+            raise inner.error(f"a table may have at most {limits.LISTED_SET_SIZE:,} entries", syntax)
         if count * math.prod(len(position.domain) for position in self._element) > limits.ARRAY_SIZE:
             raise inner.error(f"these tables have more than {limits.ARRAY_SIZE:,} entries in all", syntax)
         entry = Index(indices[0].name, indices[0].domain if len(indices) == 1 else positions(count))

@@ -9,8 +9,8 @@ from mdpkit import limits
 from mdpkit.ir import build
 from mdpkit.ir.arithmetic import near
 from mdpkit.ir.graph import unnamed
-from mdpkit.ir.nodes import TRUE, Apply, Check, Const, Fails, Index, Locate, Node
-from mdpkit.ir.types import BOOLEANS, Domain, FiniteSet, Interval, Kind, Scalar, show_number
+from mdpkit.ir.nodes import FALSE, TRUE, Apply, Check, Const, Fails, Index, Locate, Node
+from mdpkit.ir.types import BOOLEANS, Domain, FiniteSet, Interval, Kind, Scalar, positions, show_number
 from mdpkit.semantics import units
 from mdpkit.semantics.scope import Scope, quoted
 from mdpkit.syntax import tree
@@ -173,13 +173,16 @@ def open_loop(scope: Scope, loop: tree.Loop) -> tuple[Scope, tuple[Index, ...], 
         if axis.name in [index.name for index in indices]:
             raise scope.error(f"the index `{axis.name}` is named twice", axis)
         if ends := varying_ends(scope, axis.over):
-            widest = range(ends[0].type.low, max(ends[0].type.low, ends[1].type.high + 1))
+            widest = range(ends[0].type.low, max(ends[0].type.low, ends[1].type.high) + 1)
             if widest.stop - widest.start > limits.LISTED_SET_SIZE:
                 raise scope.error("this range has no known largest size; bound its ends with `min` or `clip`", axis)
             indices.append(Index(axis.name, FiniteSet(Kind.INT, widest)))
             tests += [build.apply("<=", ends[0], indices[-1]), build.apply("<=", indices[-1], ends[1])]
-        else:
-            indices.append(Index(axis.name, finite_set(scope, axis.over)))
+        elif members := finite_set(scope, axis.over):
+            indices.append(Index(axis.name, members))
+        else:  # one member that is skipped, so that no back end meets a loop of length 0
+            indices.append(Index(axis.name, positions(1)))
+            tests.append(FALSE)
         scope = scope.binding(**{axis.name: indices[-1]})
     keep = build.both(*tests, *([scope.condition(loop.keep)] if loop.keep else []))
     return scope, tuple(indices), keep

@@ -74,11 +74,13 @@ def explain(text: str, position: int, accepted: Set[str]) -> tuple[str, int, int
     """The message and its span, for text that stops making sense at a position where `accepted` could follow."""
     before, found = [*_tokens(text[:position])][-1:], next(_tokens(text, position), None)
     last, bracket = before[0][0] if before else "", _unclosed(text[:position])
+    if found is None and not before:
+        return "the text is empty", 0, 1
     if found is None:
         if bracket:
             return f"this `{bracket[0]}` is never closed", *bracket.span()
         fix = "a percentage is written as a fraction" if last == "%" else _awaited(accepted) or "more must follow"
-        return f"the text is unfinished after `{last}`: {fix}", *(before[0].span() if before else (0, 1))
+        return f"the text is unfinished after `{last}`: {fix}", *before[0].span()
     gap = text[before[0].end() : found.start()] if before else "\n"
     pair = _FIXES_OF_PAIRS.get(text[found.start() : found.start() + 2])
     fix = pair or _fix(last, gap, found[0], accepted, bracket[0] if bracket else "")

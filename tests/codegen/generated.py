@@ -68,7 +68,7 @@ def formula(chooser: random.Random, kind: str, depth: int, indices: tuple[str, .
     form = chooser.choice(_FORMS[kind])
     if "LOOP" in form:
         indices = (*indices, f"i{len(indices)}")
-        over, keep = chooser.choice(["S", "S", "1..k"]), chooser.choice(["", " if B"])
+        over, keep = chooser.choice(["S", "S", "S", "1..k", "1..k", "1..0"]), chooser.choice(["", " if B"])
         form = form.replace("LOOP", f"for {indices[-1]} in {over}{keep}")
     return "".join(
         formula(chooser, letter, depth - 1, indices) if letter in "IRB" and form[at - 1] != "d" else letter
