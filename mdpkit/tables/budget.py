@@ -4,7 +4,10 @@ from dataclasses import dataclass
 
 from mdpkit.errors import Unsuited
 
+DEFAULT_MEMORY = 6e9  # for an exact solver
+YARDSTICK_MEMORY = 1e9  # for the optimum beside a learner, and for evaluating a policy exactly
 _BYTES_FOR_A_STATE = 200
+_BYTES_FOR_A_FACTORED_STATE = 130
 _BYTES_FOR_A_PAIR = 120
 _BYTES_FOR_AN_ENTRY = 48  # at the peak of building; 12 stay
 
@@ -15,6 +18,10 @@ class TooLarge(Unsuited):
 
 def sparse_bytes(states: float = 0, pairs: float = 0, entries: float = 0) -> float:
     return states * _BYTES_FOR_A_STATE + pairs * _BYTES_FOR_A_PAIR + entries * _BYTES_FOR_AN_ENTRY
+
+
+def factored_bytes(states: float) -> float:
+    return states * _BYTES_FOR_A_FACTORED_STATE
 
 
 @dataclass

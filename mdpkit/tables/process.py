@@ -36,6 +36,15 @@ class Process:
     def is_live(self) -> np.ndarray:
         return np.diff(self.first) > 0
 
+    @cached_property
+    def sources(self) -> sparse.csc_array:
+        """By column: the pairs that lead to each state."""
+        return self.transitions.tocsc()
+
+    def following(self, policy: np.ndarray) -> Process:
+        """The Markov chain that a policy leaves."""
+        return self.with_pairs(policy[policy >= 0])
+
     def with_pairs(self, pairs: np.ndarray) -> Process:
         """`pairs` is in rising order."""
         return replace(
@@ -66,4 +75,5 @@ class Process:
         """Which states lead to which, through these pairs or through all. An edge may be listed twice."""
         rows = self.transitions if pairs is None else self.transitions[pairs]
         first = self.first if pairs is None else pointers(np.bincount(self.owners[pairs], minlength=self.size))
-        return sparse.csr_array((rows.data, rows.indices, rows.indptr[first]), shape=(self.size, self.size))
+        parts = rows.data, rows.indices.astype(np.int32, copy=False), rows.indptr[first].astype(np.int32, copy=False)
+        return sparse.csr_array(parts, shape=(self.size, self.size))

@@ -17,8 +17,8 @@ from mdpkit.runtime import faults
 from mdpkit.runtime.batches import lanes_of, one_lane, pointers, ranges, take
 from mdpkit.runtime.policies import Rows
 from mdpkit.tables import cuts
-from mdpkit.tables.budget import Budget, TooLarge
-from mdpkit.tables.outcomes import Outcomes, payoffs
+from mdpkit.tables.budget import DEFAULT_MEMORY, Budget, TooLarge
+from mdpkit.tables.outcomes import Outcomes, TooManyOutcomes, payoffs
 from mdpkit.tables.process import Process
 from mdpkit.tables.scalar_model import ScalarModel
 from mdpkit.tables.summation import Summation
@@ -27,6 +27,9 @@ from mdpkit.tables.unroll import scalar_batch
 _ALL_AT_ONCE = 100_000  # pairs; a product this small is cheaper to build whole than layer by layer
 _MOST_LAYERS = 300
 _MOST_ENDLESS_LAYERS = 2000
+_SHORT_SEARCH_LAYERS = 40
+_SHORT_SEARCH_BYTES = 1e7
+_BLIND_SEARCH_BYTES = 2e9  # where the reachable states may be any number, so that a refusal comes soon
 _PAIRS_AT_ONCE = 1 << 19
 
 
@@ -177,6 +180,16 @@ class _Search:
         return None
 
 
+def few_reachable(scalars: ScalarModel) -> bool:
+    """Whether a short search finds all the states that can be reached."""
+    budget = Budget(_SHORT_SEARCH_BYTES)
+    expander = Expander(scalars, Summation(), budget)
+    try:
+        return _Search(expander, scalars).by_layers(expander.start()[0], _SHORT_SEARCH_LAYERS, budget) is not None
+    except (TooLarge, TooManyOutcomes):
+        return False
+
+
 def build_sparse(scalars: ScalarModel, level: int, budget: Budget) -> SparseTables:
     summation, size = Summation(level), scalars.encoding.size
     expander = Expander(scalars, summation, budget)
@@ -185,6 +198,7 @@ def build_sparse(scalars: ScalarModel, level: int, budget: Budget) -> SparseTabl
     if size * scalars.actions.count > _ALL_AT_ONCE:
         fits_whole = budget.has_room(states=size, pairs=size * scalars.actions.count)
         horizon = scalars.model.objective.horizon or 0
+        budget.limit = budget.limit if fits_whole else budget.limit * min(1, _BLIND_SEARCH_BYTES / DEFAULT_MEMORY)
         keys = search.by_layers(start, _MOST_LAYERS if fits_whole else max(_MOST_ENDLESS_LAYERS, horizon + 1), budget)
         if keys is None and not fits_whole:
             raise TooLarge(f"new states are still being reached after {_MOST_ENDLESS_LAYERS:,} steps")

@@ -33,7 +33,7 @@ class Summation:
     """
 
     def __init__(self, level: int = 0) -> None:
-        self.level, self.is_integrated, self.reach = level, False, 0.0
+        self.level, self.is_integrated, self.has_steps, self.reach = level, False, False, 0.0
         self._tail = _TAILS[min(level, len(_TAILS) - 1)]
         self._truncated: set[tuple[str, tuple[Node, ...]]] = set()
 
@@ -96,7 +96,7 @@ class Summation:
             return self._chained(cut, batch, lanes, averaged)
         (draw,) = nodes[0].draws
         if cuts.is_continuous(draw):
-            self.is_integrated = True
+            self.is_integrated, self.has_steps = True, self.has_steps or bool(cuts.switches(nodes))
             return quadrature.integrate(nodes, draw, batch, lanes, self.level, averaged)
         return self._listed(draw, batch, lanes, averaged)
 

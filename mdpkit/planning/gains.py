@@ -1,0 +1,93 @@
+"""The best long-run average within each end component."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mdpkit.planning.backups import SparseBackup
+from mdpkit.planning.chains import LongRun
+from mdpkit.planning.components import end_components, towards
+from mdpkit.planning.improvement import better_pairs, noisy_advantages
+from mdpkit.planning.iteration import extremes_by_label, iterate
+from mdpkit.planning.kernels import advantages
+from mdpkit.planning.plan import Control
+from mdpkit.planning.searches import occupancy_programme
+from mdpkit.tables.process import Process
+
+_QUICK_SWEEPS = 200
+
+
+@dataclass(frozen=True)
+class Gains:
+    """In component k, the best gain and that of `policy` lie between low[k] and high[k]."""
+
+    labels: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    policy: np.ndarray  # stays within each component
+    bias: np.ndarray
+    iterations: int
+    halted: str
+
+
+def component_gains(process: Process, method: str, control: Control) -> Gains:
+    labels, is_inner = end_components(process)
+    pairs = np.flatnonzero(is_inner)
+    inner = process if is_inner.all() else process.with_pairs(pairs)
+    policy, bias, iterations, halted = inner.best_pairs(inner.rewards), np.zeros(process.size), 0, ""
+    if method == "lp" and (shares := occupancy_programme(inner, 1.0, labels)) is not None:
+        is_visited = np.bincount(inner.owners, shares, inner.size) > 1e-9
+        policy = np.where(is_visited, inner.best_pairs(shares), towards(inner, is_visited, np.ones(len(pairs), bool)))
+    elif method in ("vi", "mpi", "quick"):
+        limit = _QUICK_SWEEPS if method == "quick" else control.max_iterations
+        plan = iterate(
+            SparseBackup(inner), 1.0, replace(control, max_iterations=limit, tolerance=control.tolerance / 4), labels
+        )
+        policy, bias, iterations = plan.policy, plan.values, plan.iterations
+        halted = "" if method == "quick" and plan.halted == "limit" else plan.halted
+    low, high = gain_bounds(inner, policy, bias, labels)
+    if not halted and (high - low > control.tolerance * np.abs(high + low) / 2).any():
+        policy, bias, rounds, halted = _improve(inner, policy, labels, control)
+        (low, high), iterations = gain_bounds(inner, policy, bias, labels), iterations + rounds
+    return Gains(labels, low, high, np.where(policy >= 0, pairs[policy], -1), bias, iterations, halted)
+
+
+def gain_bounds(
+    process: Process, policy: np.ndarray, bias: np.ndarray, labels: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    gains, slack = advantages(process, bias, 1.0)
+    own = policy[policy >= 0]
+    low = extremes_by_label((gains - slack)[own], labels[process.owners[own]])[0]
+    return low, extremes_by_label(gains + slack, labels[process.owners])[1]
+
+
+def _improve(
+    process: Process, policy: np.ndarray, labels: np.ndarray, control: Control
+) -> tuple[np.ndarray, np.ndarray, int, str]:
+    """Policy iteration. All states of a component reach each other, so a policy needs just one closed class in it."""
+    bias, seen, rounds = np.zeros(process.size), set(), 0
+    try:
+        while hash(policy.tobytes()) not in seen:
+            if rounds == control.max_iterations:
+                return policy, bias, rounds, "limit"
+            seen.add(hash(policy.tobytes()))
+            long_run = LongRun(process.following(policy))
+            if long_run.labels.max() > labels.max():
+                policy = _into_best_class(process, policy, labels, long_run)
+                long_run = LongRun(process.following(policy))
+            bias = long_run.gains_and_bias()[1]
+            policy, rounds = better_pairs(process, policy, *noisy_advantages(process, bias, 1.0)), rounds + 1
+            control.report(rounds, np.inf)
+    except KeyboardInterrupt:
+        return policy, bias, rounds, "interrupted"
+    return policy, bias, rounds, ""
+
+
+def _into_best_class(process: Process, policy: np.ndarray, labels: np.ndarray, long_run: LongRun) -> np.ndarray:
+    closed = np.flatnonzero(long_run.labels >= 0)
+    closed = closed[np.argsort(long_run.class_gains()[0][long_run.labels[closed]], kind="stable")]
+    best = np.full(labels.max() + 2, -2)
+    best[labels[closed]] = long_run.labels[closed]  # the last, which gains most, stays
+    is_kept = long_run.labels == best[labels]
+    is_kept |= towards(process, is_kept, process.chances(policy) > 0) >= 0
+    return np.where(is_kept, policy, towards(process, is_kept, np.ones(len(process.owners), bool)))

@@ -1,0 +1,136 @@
+"""Policy iteration for a process that is discounted or can be sure to end, and the proof of its result.
+
+Without a discount it moves only between policies that end. A strict improvement that does not end has
+found a loop that gains, and then the total is unbounded.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from mdpkit.planning.chains import LongRun, Transient
+from mdpkit.planning.components import distances_to, end_components, towards
+from mdpkit.planning.kernels import advantages
+from mdpkit.planning.plan import EPSILON, Control, Plan, Unbounded, largest
+from mdpkit.tables.process import Process
+
+GAINING_LOOP = "some policy can go round a loop that gains for ever"
+_LEVEL = 1e-12  # a loop whose gain is below this share of its payoffs gains nothing
+
+
+def never_ends(process: Process, policy: np.ndarray) -> np.ndarray:
+    return np.isinf(distances_to(process, ~process.is_live, policy[policy >= 0]))
+
+
+def _refuse_gaining_loop(process: Process, policy: np.ndarray) -> None:
+    chain = process.following(policy)
+    long_run = LongRun(chain)
+    gains = long_run.class_gains()[0]
+    sizes = LongRun(replace(chain, rewards=np.abs(chain.rewards))).class_gains()[0]
+    if (is_gaining := gains > _LEVEL * sizes).any():
+        shares = long_run.shares(np.arange(len(gains)) == is_gaining.argmax())
+        raise Unbounded(GAINING_LOOP, process.chances(policy) * shares[process.owners])
+
+
+def improve(process: Process, policy: np.ndarray, discount: float, control: Control) -> Plan:
+    """The plan has no bound yet."""
+    values, seen, halted, iterations = np.zeros(process.size), set(), "", 0
+    try:
+        while hash(policy.tobytes()) not in seen:
+            if iterations == control.max_iterations:
+                halted = "limit"
+                break
+            seen.add(hash(policy.tobytes()))
+            values = Transient(process.following(policy), discount).values(guess=values)
+            policy, iterations = _improved(process, policy, values, discount), iterations + 1
+            control.report(iterations, np.inf)
+    except KeyboardInterrupt:
+        halted = "interrupted"
+    payoff_size = largest(process.rewards[policy[policy >= 0]])
+    return Plan(policy, float(process.start @ values), np.inf, values, payoff_size, iterations, halted)
+
+
+def better_pairs(process: Process, policy: np.ndarray, gains: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Each state's best pair where it beats the policy's by more than the noise, else the policy's."""
+    best, live = process.best_pairs(gains - noise), process.is_live
+    is_better = np.zeros(process.size, bool)
+    is_better[live] = (gains - noise)[best[live]] > (gains + noise)[policy[live]]
+    return np.where(is_better, best, policy)
+
+
+def noisy_advantages(process: Process, values: np.ndarray, discount: float) -> tuple[np.ndarray, np.ndarray]:
+    """The advantages, and how far the last digits of the values could move them."""
+    gains, slack = advantages(process, values, discount)
+    return gains, slack + 4 * EPSILON * (process.transitions @ np.abs(values))
+
+
+def _improved(process: Process, policy: np.ndarray, values: np.ndarray, discount: float) -> np.ndarray:
+    better = better_pairs(process, policy, *noisy_advantages(process, values, discount))
+    while discount == 1 and (is_stuck := never_ends(process, better)).any():
+        _refuse_gaining_loop(process, better)
+        better = np.where(is_stuck, policy, better)
+    return better
+
+
+def proven(
+    process: Process,
+    plan: Plan,
+    discount: float,
+    flat: np.ndarray | None = None,
+    doubt: np.ndarray | float = 0.0,
+) -> Plan:
+    """Bounds a plan's error with a W that satisfies W >= gap + discount P W on every pair.
+
+    The gap is the pair's advantage, or its size on the policy's own pairs, plus rounding. Then V + W lies above
+    the optimum and V - W below the policy's value. `flat` labels the sets of states that reach each other for
+    free, and so have one value; `doubt` is how far each pair's reward may be off.
+    """
+    if plan.halted:
+        return plan
+    values = plan.values.copy()
+    if flat is not None and (flat >= 0).any():
+        tops = np.full(flat.max() + 1, -np.inf)
+        np.maximum.at(tops, flat[flat >= 0], values[flat >= 0])
+        values[flat >= 0] = tops[flat[flat >= 0]]
+    gains, slack = advantages(process, values, discount)
+    own = process.chances(plan.policy) > 0
+    gaps = replace(process, rewards=np.where(own, np.abs(gains), gains) + slack + doubt)
+    value, policy = float(process.start @ values), plan.policy
+    rounding = EPSILON * np.log2(2 * process.size) * float(process.start @ np.abs(values))
+    if discount < 1:
+        error = gaps.rewards.max(initial=0.0) / (1 - discount)
+        if error <= 1e-10 * abs(value):
+            return replace(plan, value=value, error=float(error + rounding))
+    elif len(process.owners) > process.is_live.sum():
+        level = slack + _LEVEL * (np.abs(values[process.owners]) + np.abs(process.rewards))
+        gaps, policy = _without_level_loops(gaps, own | (gains >= -level))
+    return replace(plan, value=value, error=_worst_sum(gaps, policy, discount) + rounding)
+
+
+def _without_level_loops(process: Process, is_level: np.ndarray) -> tuple[Process, np.ndarray]:
+    """Merges each set of states that ties can circle in, since rounding would add up without end there."""
+    labels, is_inner = end_components(process, is_level)
+    merged = np.unique(np.where(labels >= 0, labels, process.size + np.arange(process.size)), return_inverse=True)[1]
+    pairs = np.flatnonzero(~is_inner)
+    pairs = pairs[np.argsort(merged[process.owners[pairs]], kind="stable")]
+    merging = sparse.csr_array((np.ones(process.size), (np.arange(process.size), merged)))
+    start = process.start @ merging
+    smaller = Process(
+        merged[process.owners[pairs]], process.transitions[pairs] @ merging, process.rewards[pairs], start
+    )
+    return smaller, towards(smaller, ~smaller.is_live, is_level[pairs])
+
+
+def _worst_sum(gaps: Process, policy: np.ndarray, discount: float) -> float:
+    """The largest expected sum of gaps that any policy can collect, checked as a bound; inf if that check fails."""
+    worst = float(gaps.rewards.max(initial=0.0))
+    for margin in (1e-6 * worst, worst):  # room for the error of this solve itself
+        try:
+            sums = improve(replace(gaps, rewards=gaps.rewards + margin), policy, discount, Control()).values
+        except Unbounded:
+            break
+        excess, slack = advantages(gaps, sums, discount)
+        if (excess + slack <= 0).all():
+            return float(gaps.start @ sums)
+    return np.inf
