@@ -1,0 +1,3 @@
+from mdpkit.cli.main import main
+
+main()

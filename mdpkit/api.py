@@ -1,0 +1,110 @@
+"""The Python interface, which the command line uses too."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mdpkit import running, timing
+from mdpkit.bundled import model_path
+from mdpkit.errors import Source, Unsuited, UsageError
+from mdpkit.evaluation.baselines import named_policy
+from mdpkit.evaluation.trace import trace_writer
+from mdpkit.problem import Problem
+from mdpkit.results import Result
+from mdpkit.runtime.policies import Policy
+from mdpkit.semantics.assemble import build_model
+from mdpkit.semantics.sources import read_text
+from mdpkit.solvers.base import Progress, Run, Solver, no_progress
+from mdpkit.solvers.registry import find_solver
+
+
+def load(model: str | os.PathLike[str], /, instance: int = 0, **params: Any) -> Model:
+    """Reads a .mdp file, or a bundled model by name. A param's value is a number, a list or a text like "27 dBm"."""
+    return Model.from_file(model, params, instance)
+
+
+def loads(text: str, /, instance: int = 0, **params: Any) -> Model:
+    """Reads a model from its text. Files that it names are relative to the working folder."""
+    return Model(Source("model.mdp", text), params, instance)
+
+
+def _check_count(name: str, value: int | None, least: int) -> None:
+    if value is not None and not (isinstance(value, int) and least <= value < 1 << 62):
+        raise UsageError(f"`{name}` must be a whole number, at least {least}, not {value}")
+
+
+class Model:
+    def __init__(self, source: Source, params: Mapping[str, Any], instance: int = 0) -> None:
+        _check_count("instance", instance, 0)
+        self.source, self.params, self.instance = source, dict(params), instance
+        with timing.stopwatch() as watch, timing.phase("compile"):
+            self.problem = Problem(build_model(source, params, instance))
+        self._unbooked_seconds = watch.seconds["compile"]
+
+    @classmethod
+    def from_file(cls, model: str | os.PathLike[str], params: Mapping[str, Any], instance: int = 0) -> Model:
+        path = model_path(model)
+        return cls(Source(str(path), read_text(path)), params, instance)
+
+    @property
+    def name(self) -> str:
+        return self.problem.model.name
+
+    def __repr__(self) -> str:
+        return f"<mdpkit model {self.name}>"
+
+    def _booked(self, result: Result) -> Result:
+        seconds = result.seconds | {"compile": result.seconds["compile"] + self._unbooked_seconds}
+        self._unbooked_seconds = 0.0
+        return replace(result, seconds=seconds)
+
+    def solve(
+        self,
+        algo: str | Solver | None = None,
+        /,
+        seed: int = 0,
+        steps: int | None = None,
+        progress: Progress = no_progress,
+        options: Mapping[str, Any] | None = None,
+        **more_options: Any,
+    ) -> Result:
+        """`algo` is an algorithm, a preset of the model or a solver. The default is `exact`."""
+        _check_count("seed", seed, 0)
+        _check_count("steps", steps, 1)
+        run, options = Run(seed, steps, progress), {**(options or {}), **more_options}
+        if isinstance(algo, Solver):
+            return self._booked(running.solve(self.problem, type(algo).__name__, replace(algo, **options), run))
+        try:
+            return self._booked(
+                running.solve(self.problem, *find_solver(self.problem.model, algo or "exact", options), run)
+            )
+        except Unsuited as refusal:
+            if algo:
+                raise
+            raise Unsuited(
+                refusal.message, refusal.place, [*refusal.notes, "no `--algo` was given, and the default is `exact`"]
+            ) from None
+
+    def simulate(
+        self,
+        policy: str | Policy = "random",
+        /,
+        seed: int = 0,
+        envs: int | None = None,
+        steps: int | None = None,
+        trace: str | os.PathLike[str] | None = None,
+        progress: Progress = no_progress,
+    ) -> Result:
+        """Runs `random`, `greedy`, a policy of the model or a policy object. `trace` is a CSV file for every step."""
+        _check_count("seed", seed, 0)
+        _check_count("envs", envs, 1)
+        _check_count("steps", steps, 1)
+        name, chosen = (policy, named_policy(self.problem, policy)) if isinstance(policy, str) else ("policy", policy)
+        with ExitStack() as stack:
+            watcher = stack.enter_context(trace_writer(self.problem.model, Path(trace))) if trace else None
+            return self._booked(running.simulate(self.problem, name, chosen, seed, envs, steps, progress, watcher))

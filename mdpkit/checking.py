@@ -1,0 +1,77 @@
+"""`check`: a model's size, and the errors that show only in states that can be reached."""
+
+import math
+from dataclasses import dataclass
+
+from mdpkit.errors import ModelWarning, Unsuited
+from mdpkit.evaluation.baselines import named_policy
+from mdpkit.evaluation.rollout import rollout
+from mdpkit.planning import size
+from mdpkit.problem import Problem, seed_for
+from mdpkit.running import yardstick
+from mdpkit.runtime.actions import count_joint_actions
+from mdpkit.runtime.encoding import state_features
+from mdpkit.runtime.simulator import Formulas
+from mdpkit.solvers.registry import preset_solver
+from mdpkit.tables.budget import DEFAULT_MEMORY
+from mdpkit.tables.sparse import SparseTables
+
+_SEARCH_MEMORY = 3e8
+_LANES, _STEPS = 128, 200
+
+
+@dataclass(frozen=True)
+class Report:
+    states: float  # the product of the variables; infinite for a real or an `int`
+    reachable: int | None
+    actions: float
+    memory: float | None  # bytes for solving exactly, as an estimate
+    form: str | None
+    fits_exactly: bool
+    is_exhaustive: bool  # every reachable state was checked, and not a sample
+    warnings: tuple[ModelWarning, ...]
+
+
+def check(problem: Problem) -> Report:
+    """Raises the first error that it meets."""
+    model = problem.model
+    for name in model.presets:
+        preset_solver(model, name)
+    estimate, reachable, is_exhaustive = None, None, False
+    try:
+        estimate = size.estimate(problem.tables)
+        tables = problem.tables.preferred(0, _SEARCH_MEMORY)
+        reachable, is_exhaustive = tables.size if isinstance(tables, SparseTables) else None, not model.has_real_state
+    except Unsuited:
+        pass
+    else:
+        if model.constraints or (model.objective.criterion == "total" and not model.objective.horizon):
+            yardstick(problem)  # finds an unbounded total and an infeasible constraint
+    for name in ("random", *model.baselines):
+        _try_policy(problem, name)
+    return Report(
+        size.count_of(state_features(model, model.reads_time)),
+        reachable,
+        count_joint_actions(model),
+        estimate.bytes if estimate and math.isfinite(estimate.bytes) else None,
+        estimate.form if estimate else None,
+        reachable is not None or (estimate is not None and estimate.bytes <= DEFAULT_MEMORY),
+        is_exhaustive,
+        model.warnings,
+    )
+
+
+def _try_policy(problem: Problem, name: str) -> None:
+    model = problem.model
+    observed = Formulas(model, [seen.node for seen in model.observations])
+    lanes = max(2, min(_LANES, 100_000 // problem.simulator.width))
+    try:
+        if name != "random" and not model.has_real_state:
+            Problem(model.under(name)).tables.preferred(0, _SEARCH_MEMORY)
+    except Unsuited:
+        pass
+    try:
+        for moment in rollout(problem.simulator, named_policy(problem, name), lanes, _STEPS, seed_for(0, "rollout")):
+            observed(moment.states, lanes)
+    except Unsuited:
+        return

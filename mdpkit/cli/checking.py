@@ -1,0 +1,59 @@
+"""`check`."""
+
+import sys
+
+from mdpkit.cli.common import InstanceFlag, JsonFlag, ModelArgument, SetFlag, console, load_model, print_json
+from mdpkit.errors import ModelError, ModelWarning
+
+
+def _as_json(found: ModelError | ModelWarning) -> dict[str, object]:
+    place = found.place
+    where = {"file": place.source.name, "line": place.line, "column": place.column} if place else {}
+    return {"message": found.message, **where}
+
+
+def check(model: ModelArgument, sets: SetFlag = None, instance: InstanceFlag = 0, as_json: JsonFlag = False) -> None:
+    """Report a model's errors and warnings, and its size."""
+    from mdpkit import checking
+    from mdpkit.cli import display
+    from mdpkit.planning.size import show_count
+    from mdpkit.results import strict
+
+    try:
+        problem = load_model(model, sets, instance).problem
+        report = checking.check(problem)
+    except ModelError as error:
+        if as_json:
+            print_json({"ok": False, "errors": [_as_json(each) for each in getattr(error, "errors", [error])]})
+        raise
+    for warning in report.warnings:
+        print(warning, file=sys.stderr)
+    if as_json:
+        sizes = {name: getattr(report, name) for name in ("states", "reachable", "actions", "memory", "fits_exactly")}
+        warnings = [_as_json(warning) for warning in report.warnings]
+        print_json(strict({"ok": True, "model": problem.model.name, **sizes, "errors": [], "warnings": warnings}))
+        return
+    reachable = (
+        f", of which {report.reachable:,} can be reached" if report.reachable not in (None, report.states) else ""
+    )
+    exact = "no: a table needs `bins` on every real, and joint actions that can be listed"
+    if report.form:
+        memory = (
+            "" if report.memory is None else f"; {report.form} tables of all states take about {_bytes(report.memory)}"
+        )
+        exact = ("yes" if report.fits_exactly else "only if few of the states can be reached") + memory
+    checked = "every state that can be reached" if report.is_exhaustive else "a sample of steps"
+    rows = [
+        ("objective", str(problem.model.objective)),
+        ("states", show_count(report.states) + reachable),
+        ("actions", show_count(report.actions)),
+        ("exact solving", exact),
+        ("errors", f"none in the text, or in {checked}"),
+        ("warnings", str(len(report.warnings) or "none")),
+    ]
+    display.heading(out := console(), problem.model.name, problem.model.description)
+    display.section(out, display.facts(list(rows)))
+
+
+def _bytes(count: float) -> str:
+    return f"{count / 1e9:.3g} GB" if count >= 1e9 else f"{max(1, round(count / 1e6))} MB"

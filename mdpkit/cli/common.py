@@ -1,0 +1,98 @@
+"""The flags and the output that the commands share. Nothing slow is imported here."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from mdpkit.errors import UsageError
+
+if TYPE_CHECKING:
+    from mdpkit.api import Model
+    from mdpkit.solvers.base import Progress as Report
+
+INTERRUPTED = 130
+_QUIET_SECONDS = 2.0
+
+
+def count(text: str) -> int:
+    """A whole number, which may be written as 2e6 or 2_000_000."""
+    try:
+        return int(text)
+    except ValueError:
+        if not float(text).is_integer():
+            raise
+        return int(float(text))
+
+
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A .mdp file, or the name of a bundled model.")]
+SetFlag = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=EXPR", help="Change a param. Repeatable.")]
+OptFlag = Annotated[
+    list[str] | None, typer.Option("--opt", metavar="NAME=VALUE", help="Set a solver's option. Repeatable.")
+]
+SeedFlag = Annotated[int, typer.Option(min=0, metavar="N", help="Seeds the learning and the evaluation.")]
+InstanceFlag = Annotated[int, typer.Option(min=0, metavar="N", help="Which draw of the random params.")]
+StepsFlag = Annotated[
+    int | None, typer.Option(parser=count, metavar="N", help="A learner's budget of environment steps.")
+]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
+
+
+def console(stderr: bool = False) -> Console:
+    """Markup is off, so a model's own text stays text."""
+    stream = sys.stderr if stderr else sys.stdout
+    return Console(file=stream, markup=False, highlight=False, emoji=False, width=None if stream.isatty() else 120)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, allow_nan=False))
+
+
+def assignments(flag: str, items: list[str] | None) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for item in items or ():
+        name, sign, value = (part.strip() for part in item.partition("="))
+        if not (name and sign and value):
+            raise UsageError(f"{flag} takes NAME=VALUE, not `{item}`")
+        found[name] = value
+    return found
+
+
+def load_model(model: str, sets: list[str] | None, instance: int) -> Model:
+    params = assignments("--set", sets)
+    from mdpkit.api import Model
+
+    return Model.from_file(model, params, instance)
+
+
+@contextmanager
+def progress_display() -> Iterator[Report]:
+    """A bar on a terminal; elsewhere, a line now and then. Both go to standard error."""
+    if sys.stderr.isatty():
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+        with Progress(*columns, console=console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task("loading", total=None)
+
+            def show(activity: str, done: float | None) -> None:
+                bar.tasks[task].total = None if done is None else 1.001  # a finished task would stop the clock
+                bar.update(task, description=activity, completed=done or 0)
+
+            yield show
+        return
+    last = time.monotonic()
+
+    def log(activity: str, done: float | None) -> None:
+        nonlocal last
+        if time.monotonic() - last >= _QUIET_SECONDS:
+            last = time.monotonic()
+            print(activity if done is None else f"{activity} {done:.0%}", file=sys.stderr, flush=True)
+
+    yield log

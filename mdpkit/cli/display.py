@@ -1,0 +1,157 @@
+"""A result, for a person to read."""
+
+import math
+
+from rich import box
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from mdpkit.cli.common import console
+from mdpkit.evaluation.summary import summarise
+from mdpkit.results import Result
+
+_METHODS = {
+    "exact": "exact, with a proven bound",
+    "quadrature": "by quadrature",
+    "simulation": "simulated, 95% interval",
+}
+_OPTIMA = {"grid": "of the grid that `bins` gives", "fully observed": "with the whole state seen"}
+_SHOWN_ELEMENTS = 12
+
+
+def number(value: float | None, digits: int = 6) -> str:
+    return "none" if value is None or math.isnan(value) else f"{value + 0.0:.{digits}g}"
+
+
+def with_error(value: float, error: float) -> str:
+    """As many digits as the error leaves meaningful."""
+    if not math.isfinite(value) or not 0 < error < math.inf:
+        return number(value, 10)
+    digits = math.floor(math.log10(abs(value) / error)) + 2 if abs(value) > error else 2
+    return f"{value:.{min(digits, 10)}g} ± {error:.2g}"
+
+
+def table(*headings: str, right: tuple[int, ...] = ()) -> Table:
+    shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="bold")
+    for column, heading in enumerate(headings):
+        shown.add_column(heading, justify="right" if column in right else "left", overflow="fold")
+    return shown
+
+
+def facts(rows: list[tuple[str, str | Text]]) -> Table:
+    shown = Table.grid(padding=(0, 2))
+    shown.add_column(style="dim")
+    shown.add_column(overflow="fold")
+    for row in rows:
+        shown.add_row(*row)
+    return shown
+
+
+def section(out: Console, content: Table) -> None:
+    out.print(Padding(content, (1, 0, 0, 2), expand=False))
+
+
+def heading(out: Console, name: str, description: str) -> None:
+    out.print(Text.assemble((name, "bold"), f"  {description}" if description else ""))
+
+
+def show_result(result: Result, with_curve: bool) -> None:
+    out, model = console(), result.problem.model
+    heading(out, model.name, model.description)
+    section(out, facts(_headline(result)))
+    if model.terms:
+        section(out, _terms(result))
+    if result.constraints:
+        section(out, _constraints(result))
+    if with_curve and result.curve:
+        section(out, _curve(result))
+    summary = summarise(result.problem, result.policy, result.seed)
+    if summary.rules:
+        rules = table("when", "the policy takes", *([] if summary.agreement is None else ["of steps"]), right=(2,))
+        for rule in summary.rules:
+            rules.add_row(rule.when, rule.action, *([] if rule.share is None else [f"{rule.share:.1%}"]))
+        section(out, rules)
+    if summary.agreement is not None:
+        out.print(
+            f"  These rules sum up a sample of the policy's steps; their first actions match {summary.agreement:.1%} of them.",
+            style="dim",
+        )
+
+
+def _headline(result: Result) -> list[tuple[str, str | Text]]:
+    run = [result.algo, *([f"seed {result.seed}", f"{result.steps:,} steps"] if result.steps else [])]
+    run += [f"{result.states:,} states"] if result.states else []
+    rows: list[tuple[str, str | Text]] = [
+        ("run", ", ".join(run) + (" (interrupted: this is the policy so far)" if result.is_interrupted else "")),
+        ("objective", str(result.problem.model.objective)),
+        ("value", Text.assemble((with_error(result.value, result.error), "bold"), f"  ({_METHODS[result.method]})")),
+    ]
+    if result.optimum is None:
+        rows.append(
+            (
+                "optimum",
+                "not sought" if result.is_interrupted else "unknown: the model has no table within the size limit",
+            )
+        )
+    else:
+        kinds = [_OPTIMA[kind] for kind in (result.optimum_kind or "").split(", ") if kind in _OPTIMA]
+        digits = 10 if result.method == "exact" else 6
+        rows.append(("optimum", number(result.optimum, digits) + (f"  ({', '.join(kinds)})" if kinds else "")))
+        rows.append(("gap", _gap(result)))
+    rows.append(("seconds", ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in result.seconds.items())))
+    return rows
+
+
+def _gap(result: Result) -> Text:
+    if result.gap is None or not result.optimum:
+        is_broken = not all(constraint.holds for constraint in result.constraints)
+        return Text(
+            "none: a constraint is broken"
+            if is_broken
+            else "none: the optimum is 0"
+            if math.isfinite(result.value)
+            else "none"
+        )
+    margin = f" ± {100 * result.error / abs(result.optimum):.2g}%" if result.method == "simulation" else ""
+    return Text(f"{100 * result.gap:.3g}%{margin}", "bold")
+
+
+def _terms(result: Result) -> Table:
+    model, is_average = result.problem.model, result.problem.model.objective.criterion == "average"
+    shown = table("term", "", *([] if is_average else [model.objective.criterion]), "per step", right=(2, 3))
+
+    def add(name: str, kind: str, total: float) -> None:
+        per_step = total / result.score.steps if result.score.steps else math.nan
+        shown.add_row(name, kind, *([] if is_average else [number(total)]), number(per_step))
+
+    for term in model.terms:
+        add(term.name, term.keyword, result.terms[term.name])
+        if term.node.axes and term.node.size <= _SHOWN_ELEMENTS:
+            for name in model.columns[model.columns_of(term.name)]:
+                add(f"  {name}", "", result.elements[name])
+    for name, value in result.reports.items():
+        shown.add_row(name, "report", number(value))
+    return shown
+
+
+def _constraints(result: Result) -> Table:
+    shown = table("constraint", "value", "", "price", right=(1, 3))
+    for constraint in result.constraints:
+        shown.add_row(
+            constraint.constraint,
+            number(constraint.value),
+            "holds" if constraint.holds else "broken",
+            number(constraint.price),
+        )
+    return shown
+
+
+def _curve(result: Result) -> Table:
+    shown = table("steps", "greedy policy's value", "gap", "earned per step", right=(0, 1, 2, 3))
+    for point in result.curve:
+        gap = "none" if point.gap is None else f"{100 * point.gap:.3g}%"
+        value = with_error(point.value, point.error) if result.method == "simulation" else number(point.value)
+        shown.add_row(f"{point.steps:,}", value, gap, number(point.earned, 4))
+    return shown

@@ -1,0 +1,54 @@
+"""The `mdpkit` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import io
+import os
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from mdpkit.cli import catalogue, checking, solving
+from mdpkit.cli.common import INTERRUPTED
+from mdpkit.errors import MdpkitError
+
+app = typer.Typer(
+    help="Write a Markov decision process once, in a .mdp file. Solve it, learn it, and see the true gap.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (solving.solve, solving.simulate, checking.check, catalogue.models, catalogue.algos):
+    app.command()(command)
+
+
+def _show_version(is_wanted: bool) -> None:
+    if is_wanted:
+        print(f"mdpkit {version('mdpkit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    # The matrices here are small or sparse, so BLAS threads would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="mdpkit")
+    except MdpkitError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_code)
+    except MemoryError:
+        sys.exit("error: the machine ran out of memory")
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

@@ -1,0 +1,83 @@
+"""`solve` and `simulate`."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mdpkit.cli.common import (
+    INTERRUPTED,
+    InstanceFlag,
+    JsonFlag,
+    ModelArgument,
+    OptFlag,
+    SeedFlag,
+    SetFlag,
+    StepsFlag,
+    assignments,
+    count,
+    load_model,
+    print_json,
+    progress_display,
+)
+from mdpkit.errors import NotConverged
+
+if TYPE_CHECKING:
+    from mdpkit.results import Result
+
+
+def solve(
+    model: ModelArgument,
+    algo: Annotated[
+        str | None, typer.Option(metavar="NAME", help="An algorithm or a preset; `exact` by default.")
+    ] = None,
+    sets: SetFlag = None,
+    opts: OptFlag = None,
+    seed: SeedFlag = 0,
+    instance: InstanceFlag = 0,
+    steps: StepsFlag = None,
+    curve: Annotated[bool, typer.Option("--curve", help="Show the learning curve too.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Solve or learn a model; show the value, the gap to the optimum, the terms and the policy."""
+    options = assignments("--opt", opts)
+    with progress_display() as progress:
+        result = load_model(model, sets, instance).solve(
+            algo, seed=seed, steps=steps, progress=progress, options=options
+        )
+    _report(result, as_json, curve)
+
+
+def simulate(
+    model: ModelArgument,
+    policy: Annotated[str, typer.Option(metavar="NAME", help="random, greedy, or a policy of the model.")] = "random",
+    envs: Annotated[int | None, typer.Option(parser=count, metavar="N", help="Environments side by side.")] = None,
+    steps: Annotated[int | None, typer.Option(parser=count, metavar="N", help="Steps of each environment.")] = None,
+    trace: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Write every step to this file.")] = None,
+    sets: SetFlag = None,
+    seed: SeedFlag = 0,
+    instance: InstanceFlag = 0,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a policy, and show its value and terms."""
+    with progress_display() as progress:
+        loaded = load_model(model, sets, instance)
+        result = loaded.simulate(policy, seed=seed, envs=envs, steps=steps, trace=trace, progress=progress)
+    _report(result, as_json, False)
+
+
+def _report(result: Result, as_json: bool, with_curve: bool) -> None:
+    from mdpkit.cli.display import show_result
+
+    if as_json:
+        print_json(result.as_json())
+    else:
+        show_result(result, with_curve)
+    if result.is_interrupted:
+        raise typer.Exit(INTERRUPTED)
+    if not math.isfinite(result.value):
+        message = "this policy may go on for ever with payoffs that do not end, so it has no finite total"
+        raise NotConverged(message, result.problem.model.objective.place)

@@ -1,0 +1,1 @@
+"""Scores a policy: exactly where the model is finite, else by simulation."""

@@ -1,0 +1,31 @@
+"""The one evaluator, for every kind of policy."""
+
+from mdpkit.errors import NotConverged, Unsuited
+from mdpkit.evaluation.exact import score_exactly
+from mdpkit.evaluation.sampled import Effort, score_by_simulation
+from mdpkit.evaluation.score import Score
+from mdpkit.problem import Problem, seed_for
+from mdpkit.runtime.policies import FormulaPolicy, ListedPolicy, Policy, UniformPolicy
+from mdpkit.tables.budget import YARDSTICK_MEMORY
+
+FULL = Effort()
+# For the points of a learning curve.
+ROUGH = Effort(steps=2e5, precision=2e-2, least_length=256)
+
+
+def evaluate(
+    problem: Problem, policy: Policy, seed: int = 0, effort: Effort = FULL, memory: float | None = YARDSTICK_MEMORY
+) -> Score:
+    """Exact if the states are finite and their tables fit in `memory` bytes; simulated otherwise."""
+    if memory and not problem.model.has_real_state:
+        try:
+            if isinstance(policy, FormulaPolicy):
+                chain = Problem(policy.chain)
+                return score_exactly(chain.tables, UniformPolicy(chain.actions), memory, effort is ROUGH)
+            if isinstance(policy, ListedPolicy):
+                return score_exactly(problem.tables, policy, memory, effort is ROUGH)
+        except Unsuited:
+            pass
+        except NotConverged as failure:
+            raise NotConverged(f"cannot evaluate the policy: {failure.message}", failure.place, failure.notes) from None
+    return score_by_simulation(problem.simulator, policy, seed_for(seed, "evaluation"), effort)

@@ -1,0 +1,161 @@
+"""A policy's value from a finite model's tables."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from mdpkit.evaluation.score import Score
+from mdpkit.ir.model import TIME, Objective
+from mdpkit.planning.factored import FactoredBackup
+from mdpkit.planning.iteration import iterate
+from mdpkit.planning.occupancy import occupancy, occupancy_over_horizon
+from mdpkit.planning.plan import EPSILON, Control, Plan, largest
+from mdpkit.planning.refinement import Computed, refined
+from mdpkit.planning.store import TableStore
+from mdpkit.runtime.batches import chunks
+from mdpkit.runtime.policies import DeterministicPolicy, ListedPolicy, UniformPolicy
+from mdpkit.tables.budget import TooLarge
+from mdpkit.tables.factored import Rewards
+from mdpkit.tables.sparse import SparseTables
+
+_TOLERANCE = 1e-9
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Evaluated(Computed):
+    columns: np.ndarray
+    steps: float
+
+
+def score_exactly(store: TableStore, policy: ListedPolicy, memory: float, value_only: bool) -> Score:
+    """Raises `Unsuited` if the tables do not fit."""
+    # An observation may fail in a state that is never reached, and the factored tables hold those too.
+    suits_factors = isinstance(policy, DeterministicPolicy | UniformPolicy) and not store.model.observations
+
+    def at_level(level: int) -> _Evaluated:
+        tables = store.preferred(level, memory) if suits_factors else store.sparse(level, memory)
+        if isinstance(tables, SparseTables):
+            return _on_graph(tables, policy)
+        if found := _Sweeps(tables, policy, gives_up=True).evaluated(value_only):
+            return found
+        try:
+            return _on_graph(store.sparse(level, memory), policy)
+        except TooLarge:
+            if found := _Sweeps(tables, policy, gives_up=False).evaluated(value_only):
+                return found
+            raise
+
+    found = refined(at_level, store.model.objective)
+    return Score(found.value, found.error, found.method, found.columns, np.zeros(len(found.columns)), found.steps)
+
+
+def _on_graph(tables: SparseTables, policy: ListedPolicy) -> _Evaluated:
+    process, scalars, objective = tables.process, tables.scalars, tables.scalars.model.objective
+    live = np.flatnonzero(process.is_live)
+
+    def chances_at(time: int | None) -> np.ndarray:
+        chances = np.zeros(len(process.owners))
+        for part in chunks(len(live), scalars.actions.count):
+            states = scalars.encoding.decode(tables.keys[live[part]])
+            if time is not None:
+                states[TIME] = states[TIME] + time
+            pairs = slice(process.first[live[part.start]], process.first[live[part.stop - 1] + 1])
+            at = tables.actions[pairs], np.searchsorted(live[part], process.owners[pairs])
+            allowed = np.zeros((scalars.actions.count, part.stop - part.start), bool)
+            allowed[at] = True
+            chances[pairs] = policy.chances(states, allowed)[at]
+        return chances
+
+    if objective.horizon is None or scalars.with_time:
+        found = occupancy(process, chances_at(None), objective.criterion, objective.discount)
+    else:
+        fixed = cache(chances_at)
+        at_time = chances_at if policy.reads_time else lambda _: fixed(0)
+        found = occupancy_over_horizon(process, at_time, objective.discount, objective.horizon)
+    steps, payoff_size = (
+        float(found.totals(np.ones((len(process.owners), 1)))[0]),
+        largest(process.rewards[found.pairs > 0]),
+    )
+    return _Evaluated(
+        value=found.value,
+        error=found.error,
+        summation=tables.summation,
+        payoff_size=payoff_size,
+        largest_value=largest(process.rewards) * max(1.0, float(found.pairs.sum())),
+        columns=found.totals(tables.columns),
+        steps=steps,
+    )
+
+
+class _Sweeps:
+    """Evaluates one term at a time on the factored tables."""
+
+    def __init__(self, backup: FactoredBackup, policy: ListedPolicy, gives_up: bool) -> None:
+        self._backup, self._policy, self._model = backup, policy, backup.scalars.model
+        self._control = Control(tolerance=_TOLERANCE, gives_up_when_slow=gives_up)
+        self._actions_at = cache(self._actions)
+
+    def _actions(self, time: int) -> np.ndarray:
+        """Each state's action, or how many a uniform policy draws from."""
+        tables, actions = self._backup.tables, self._backup.scalars.actions
+        chosen = np.empty(tables.size, np.int16)
+        for part in chunks(tables.size, 4 * actions.count):
+            states = tables.scalars.encoding.decode(np.arange(part.start, part.stop))
+            states[TIME] += time
+            allowed = actions.masks(states)[0]
+            policy = self._policy
+            chosen[part] = (
+                policy.best(states, allowed) if isinstance(policy, DeterministicPolicy) else allowed.sum(axis=0)
+            )
+        return tables.in_program_order(chosen)
+
+    def _sum(self, rewards: Rewards) -> Plan:
+        objective, is_uniform = self._model.objective, isinstance(self._policy, UniformPolicy)
+        self._backup.clear()
+        if objective.horizon is None:
+            fixed = self._backup.under(rewards, self._actions_at(0), is_uniform)
+            return iterate(fixed, objective.discount, self._control)
+        (values, earlier), error, size = self._backup.vectors, 0.0, 0.0
+        for time in reversed(range(objective.horizon)):
+            actions = self._actions_at(time if self._policy.reads_time else 0)
+            self._backup.under(rewards, actions, is_uniform).sweep(0, 1, objective.discount)
+            values[:], size = earlier, largest(earlier)
+            error = objective.discount * error + 2 * EPSILON * (self._backup.operations + 8) * size
+        return Plan(actions, float(self._backup.start @ values), error, values, size / objective.horizon)
+
+    def evaluated(self, value_only: bool) -> _Evaluated | None:
+        """None if the sweeps cannot bound it."""
+        tables, signs = self._backup.tables, self._model.column_signs
+        weights = [signs] if value_only else list(np.eye(len(signs)))
+        plans = []
+        for own in weights:
+            plans.append(self._sum(tables.rewards(own)))
+            if plans[-1].halted == "interrupted":
+                raise KeyboardInterrupt
+            if not plans[-1].meets(4 * _TOLERANCE):
+                return None
+        means, counts = np.array([plan.value for plan in plans]), np.ones(1) if value_only else signs
+        value, error = float(means @ counts), float(np.array([plan.error for plan in plans]) @ np.abs(counts))
+        if error > 2 * _TOLERANCE * abs(value) and not value_only:  # the terms cancel
+            whole = self._sum(tables.rewards(signs))
+            value, error = (whole.value, whole.error) if whole.error < error else (value, error)
+        payoff_size = sum(plan.payoff_size for plan in plans)
+        steps = _steps_without_end(self._model.objective)
+        if self._backup.may_end and not value_only:
+            steps = self._sum(tables.rewards(0 * signs, extra=1.0)).value
+        return _Evaluated(
+            value=value,
+            error=error,
+            summation=tables.summation,
+            payoff_size=payoff_size,
+            largest_value=payoff_size * max(1.0, steps),
+            columns=np.full(len(signs), np.nan) if value_only else means,
+            steps=steps,
+        )
+
+
+def _steps_without_end(objective: Objective) -> float:
+    if objective.discount == 1:
+        return objective.horizon or 1.0
+    return (1 - (objective.discount**objective.horizon if objective.horizon else 0)) / (1 - objective.discount)

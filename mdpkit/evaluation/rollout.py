@@ -1,0 +1,58 @@
+"""Runs a policy in a batch of environments, starting a new episode wherever one ends."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.runtime.batches import lanes_of, take
+from mdpkit.runtime.policies import Policy
+from mdpkit.runtime.simulator import Simulator, Step
+
+_MOST_REDRAWS = 1000
+
+
+class Moment(NamedTuple):
+    states: Batch
+    actions: Batch
+    step: Step
+    ended: np.ndarray
+
+
+def live_starts(simulator: Simulator, lanes: int, generator: np.random.Generator) -> Batch | None:
+    """Start states that are not terminal, or None if the model has next to none."""
+    found, count = [], 0
+    for attempt in range(_MOST_REDRAWS):
+        states = simulator.start(lanes if not attempt else max(lanes, 256), generator)
+        is_live = ~simulator.is_terminal(states)
+        found.append(states if is_live.all() else take(states, is_live))
+        if (count := count + lanes_of(found[-1])) >= lanes:
+            return {name: np.concatenate([part[name] for part in found], axis=-1)[..., :lanes] for name in states}
+    return None
+
+
+def restarted(simulator: Simulator, states: Batch, ended: np.ndarray, generator: np.random.Generator) -> Batch | None:
+    if not ended.any():
+        return states
+    if (fresh := live_starts(simulator, int(ended.sum()), generator)) is None:
+        return None
+    mixed = {name: values.copy() for name, values in states.items()}
+    for name, values in mixed.items():
+        values[..., ended] = fresh[name]
+    return mixed
+
+
+def rollout(
+    simulator: Simulator, policy: Policy, lanes: int, steps: int, seed: np.random.SeedSequence
+) -> Iterator[Moment]:
+    world, choices = np.random.default_rng(seed).spawn(2)
+    states = live_starts(simulator, lanes, world)
+    for _ in range(steps):
+        if states is None:
+            return
+        actions = policy.act(states, choices)
+        step = simulator.step(states, actions, world)
+        ended = simulator.has_ended(step.states)
+        yield Moment(states, actions, step, ended)
+        states = restarted(simulator, step.states, ended, world)

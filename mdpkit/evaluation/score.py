@@ -1,0 +1,17 @@
+"""What the evaluator finds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Score:
+    """All sums are weighed as the objective weighs them. A total that has no limit is infinite or NaN."""
+
+    value: float
+    error: float
+    method: str  # exact, quadrature or simulation
+    columns: np.ndarray  # in the order of the model's columns
+    column_errors: np.ndarray  # of a simulation; 0 otherwise
+    steps: float  # the same sum of 1

@@ -1,0 +1,174 @@
+"""Describes any policy in a few rules, in the model's own names, from the steps that it takes."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from mdpkit.errors import Unsuited
+from mdpkit.evaluation.rollout import rollout
+from mdpkit.evaluation.trace import names_of
+from mdpkit.ir.model import TIME
+from mdpkit.ir.types import Domain, FiniteSet, Kind
+from mdpkit.problem import Problem, seed_for
+from mdpkit.runtime import faults
+from mdpkit.runtime.batches import distinct_rows, one_lane
+from mdpkit.runtime.policies import ListedPolicy, Policy
+
+_LISTED_STATES = 32
+_MOST_RULES = 14
+_MOST_FEATURES = 64
+_LANES, _STEPS = 64, 300
+
+
+@dataclass(frozen=True)
+class Rule:
+    when: str
+    action: str  # with its probabilities, if there are several
+    share: float | None  # of the steps
+
+
+@dataclass(frozen=True)
+class Summary:
+    rules: list[Rule]
+    agreement: float | None  # the share of steps on which a rule's first action is taken; None for a full listing
+
+
+def summarise(problem: Problem, policy: Policy, seed: int) -> Summary:
+    if not problem.model.actions:
+        return Summary([], None)
+    return _listing(problem, policy) or _Tree(problem, policy, seed).summary()
+
+
+def _mixture(shares: list[tuple[str, float]]) -> str:
+    shown = [(label, share) for label, share in shares[:3] if share >= 0.05] or shares[:1]
+    if len(shown) == 1 and shown[0][1] > 0.9995:
+        return shown[0][0]
+    return "; ".join(f"{label} ({100 * share:.3g}%)" for label, share in shown)
+
+
+def _listing(problem: Problem, policy: Policy) -> Summary | None:
+    """Every state, if there are few."""
+    model = problem.model
+    try:
+        times = (model.objective.horizon or 1) if getattr(policy, "reads_time", False) and not model.reads_time else 1
+        if (
+            not isinstance(policy, ListedPolicy)
+            or model.has_real_state
+            or problem.tables.product.size * times > _LISTED_STATES
+        ):
+            return None
+        tables = problem.tables.sparse(0, 1e8, with_time=policy.reads_time)
+    except Unsuited:
+        return None
+    states = tables.scalars.encoding.decode(tables.keys[tables.process.is_live])
+    chances, rules = policy.chances(states, problem.actions.allowed(states)), []
+    for lane, own in enumerate(chances.T):
+        state = one_lane(states, lane)
+        when = [f"time = {state[TIME]}"] * tables.scalars.with_time + [faults.show_values(model.variables, state)]
+        ranked = [number for number in np.argsort(-own, kind="stable") if own[number] > 1e-9]
+        shown = [f"{problem.actions.label(number)} ({100 * own[number]:.4g}%)" for number in ranked[:4]]
+        action = problem.actions.label(ranked[0]) if len(ranked) == 1 else "; ".join(shown + ["…"] * (len(ranked) > 4))
+        rules.append(Rule(", ".join(filter(None, when)) or "always", action, None))
+    return Summary(rules, None)
+
+
+@dataclass(frozen=True)
+class _Leaf:
+    rows: np.ndarray
+    tests: tuple[tuple[int, str, float], ...]  # a feature, a comparison and a value
+
+
+class _Tree:
+    """A decision tree, grown where a split removes the most disagreement (by Gini impurity)."""
+
+    def __init__(self, problem: Problem, policy: Policy, seed: int) -> None:
+        self._model = model = problem.model
+        moments = list(rollout(problem.simulator, policy, _LANES, _STEPS, seed_for(seed, "display")))
+        variables = [*model.variables, *([] if model.time is None else [model.time])]
+        self._names = ["time" if name == TIME else name for name in names_of(variables)][:_MOST_FEATURES]
+        self._domains: list[Domain] = [variable.domain for variable in variables for _ in range(variable.size)]
+        self._count = len(moments) * _LANES
+        if not moments:
+            return
+        joined = {
+            name: np.concatenate([(m.states | m.actions)[name] for m in moments], axis=-1)
+            for name in {**moments[0].states, **moments[0].actions}
+        }
+        self._features = [row for variable in variables for row in np.atleast_2d(joined[variable.name])][
+            :_MOST_FEATURES
+        ]
+        chosen = [row for action in model.actions for row in np.atleast_2d(joined[action.name])]
+        examples, kinds = distinct_rows(chosen, self._count)
+        common = [kind for kind, _ in Counter(kinds.tolist()).most_common(31)]
+        self._labels = [faults.show_values(model.actions, one_lane(joined, examples[kind])) for kind in common] + [
+            "other actions"
+        ]
+        numbers = np.full(len(examples), len(common))
+        numbers[common] = np.arange(len(common))
+        self._actions = numbers[kinds]
+
+    def _best_split(self, leaf: _Leaf) -> tuple[float, list[_Leaf]]:
+        best: tuple[float, list[_Leaf]] = (0.002 * self._count, [])
+        actions, kinds = self._actions[leaf.rows], len(self._labels)
+        for feature, column in enumerate(self._features):
+            levels, places = np.unique(column[leaf.rows], return_inverse=True)
+            if len(levels) < 2:
+                continue
+            counts = np.bincount(places * kinds + actions, minlength=len(levels) * kinds).reshape(-1, kinds)
+            is_symbol, whole = self._domains[feature].kind is Kind.SYMBOL, counts.sum(axis=0)
+            left = counts if is_symbol else counts.cumsum(axis=0)[:-1]
+            gains = (
+                sum((side**2).sum(axis=1) / side.sum(axis=1) for side in (left, whole - left))
+                - (whole**2).sum() / whole.sum()
+            )
+            if gains.max() > best[0]:
+                at = int(gains.argmax())
+                is_left = places == at if is_symbol else places <= at
+                tests = (
+                    [("=", levels[at]), ("≠", levels[at])] if is_symbol else [("≤", levels[at]), ("≥", levels[at + 1])]
+                )
+                parts = zip((is_left, ~is_left), tests, strict=True)
+                best = (
+                    gains.max(),
+                    [
+                        _Leaf(leaf.rows[own], (*leaf.tests, (feature, sign, value.item())))
+                        for own, (sign, value) in parts
+                    ],
+                )
+        return best
+
+    def _condition(self, leaf: _Leaf) -> str:
+        parts = []
+        for feature in dict.fromkeys(test[0] for test in leaf.tests):
+            name, domain = self._names[feature], self._domains[feature]
+            tests = [(sign, value) for own, sign, value in leaf.tests if own == feature]
+            show = domain.show if isinstance(domain, FiniteSet) else "{:.3g}".format
+            ends = {sign: show(value) for sign, value in tests}  # a later test is the tighter one
+            if domain.kind is Kind.BOOL:
+                parts.append(name if "≥" in ends else f"not {name}")
+            elif domain.kind is Kind.SYMBOL:
+                parts += [f"{name} = {ends['=']}"] if "=" in ends else [f"{name} ≠ {show(value)}" for _, value in tests]
+            elif len(ends) == 2:
+                parts.append(
+                    f"{name} = {ends['≤']}" if ends["≤"] == ends["≥"] else f"{ends['≥']} ≤ {name} ≤ {ends['≤']}"
+                )
+            else:
+                parts += [f"{name} {sign} {value}" for sign, value in ends.items()]
+        return ", ".join(parts) or "always"
+
+    def summary(self) -> Summary:
+        if not self._count:
+            return Summary([], None)
+        leaves = [_Leaf(np.arange(self._count), ())]
+        splits = [self._best_split(leaves[0])]
+        while len(leaves) < _MOST_RULES and (children := max(splits, key=lambda split: split[0])[1]):
+            at = next(number for number, split in enumerate(splits) if split[1] is children)
+            leaves[at : at + 1], splits[at : at + 1] = children, map(self._best_split, children)
+        rules, agreed = [], 0
+        for leaf in leaves:
+            ranked = Counter(self._actions[leaf.rows].tolist()).most_common()
+            action = _mixture([(self._labels[kind], count / len(leaf.rows)) for kind, count in ranked])
+            rules.append(Rule(self._condition(leaf), action, len(leaf.rows) / self._count))
+            agreed += ranked[0][1]
+        return Summary(rules, agreed / self._count)

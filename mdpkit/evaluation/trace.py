@@ -1,0 +1,52 @@
+"""Writes every step of a rollout as a row of a CSV file, in the model's own names."""
+
+import csv
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.evaluation.rollout import Moment
+from mdpkit.files import replacing
+from mdpkit.ir.interpreter import element_names
+from mdpkit.ir.model import Model
+from mdpkit.ir.nodes import Input
+from mdpkit.ir.types import Kind
+
+
+def names_of(variables: Sequence[Input]) -> list[str]:
+    return [name for variable in variables for name in element_names(variable.name, variable.axes)]
+
+
+def cells_of(model: Model, variables: Sequence[Input], batch: Batch) -> list[list[object]]:
+    """A column for each element: symbols by name, bools as 0 or 1, and numbers in SI units at full precision."""
+    symbols, columns = np.array(model.symbols, object), []
+    for variable in variables:
+        values, kind = np.atleast_2d(batch[variable.name]), variable.type.kind
+        columns += (symbols[values] if kind is Kind.SYMBOL else values + 0).tolist()
+    return columns
+
+
+@contextmanager
+def trace_writer(model: Model, path: Path) -> Iterator[Callable[[Moment], None]]:
+    own = [*names_of(model.variables), *names_of(model.actions), *model.columns]
+    before, after = ([name + "_" * (name in own) for name in names] for names in (("env", "step"), ("payoff", "ended")))
+    with replacing(path) as file:
+        writer, steps = csv.writer(file), itertools.count()
+        writer.writerow([*before, *own, *after])
+
+        def write(moment: Moment) -> None:
+            terms, lanes = moment.step.columns, len(moment.ended)
+            columns = [
+                *cells_of(model, model.variables, moment.states),
+                *cells_of(model, model.actions, moment.actions),
+                *terms.tolist(),
+                (model.column_signs @ terms).tolist(),
+                moment.ended.astype(int).tolist(),
+            ]
+            writer.writerows(zip(range(lanes), [next(steps)] * lanes, *columns, strict=True))
+
+        yield write

@@ -1,0 +1,36 @@
+"""A model with its compiled forms, which solvers and the evaluator share. Each is made when it is first used."""
+
+from functools import cached_property
+
+import numpy as np
+
+from mdpkit.ir.model import Model
+from mdpkit.planning.store import TableStore
+from mdpkit.runtime.actions import ActionSpace
+from mdpkit.runtime.simulator import Simulator
+
+_PURPOSES = ("learning", "evaluation", "rollout", "display")
+
+
+def seed_for(seed: int, purpose: str) -> np.random.SeedSequence:
+    """No two seeds, and no two purposes, share a stream."""
+    return np.random.SeedSequence(seed, spawn_key=(_PURPOSES.index(purpose),))
+
+
+class Problem:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    @cached_property
+    def actions(self) -> ActionSpace:
+        """Raises `Unsuited` if the joint actions cannot be listed."""
+        return ActionSpace(self.model)
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        return Simulator(self.model)
+
+    @cached_property
+    def tables(self) -> TableStore:
+        """Raises `Unsuited` if a state is real and has no `bins`."""
+        return TableStore(self.model, self.actions)

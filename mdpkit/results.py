@@ -1,0 +1,180 @@
+"""What solving or simulating gives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+from mdpkit.evaluation.score import Score
+from mdpkit.ir.interpreter import Fault, Interpreter, element_names
+from mdpkit.planning.limits import bounds_of
+from mdpkit.problem import Problem
+from mdpkit.runtime.policies import Policy
+
+
+@dataclass(frozen=True)
+class ConstraintResult:
+    constraint: str
+    value: float
+    bound: float
+    holds: bool  # within the error of the evaluation
+    price: float | None  # the optimum's gain for each unit that the bound rises
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    steps: int
+    value: float  # of the greedy policy
+    error: float
+    gap: float | None
+    earned: float  # per step while learning, since the point before
+
+
+def gap_between(value: float, error: float, optimum: float | None, optimum_error: float) -> float | None:
+    """A value that cannot be told from the optimum has the gap 0, unless it was simulated (pass no error then)."""
+    if optimum is None or abs(optimum) <= optimum_error or not math.isfinite(value):
+        return None
+    return 0.0 if abs(optimum - value) <= error + optimum_error else (optimum - value) / abs(optimum)
+
+
+@dataclass(frozen=True)
+class Result:
+    problem: Problem = field(repr=False)
+    algo: str  # or the policy's name
+    seed: int
+    policy: Policy = field(repr=False)
+    score: Score = field(repr=False)
+    optimum: float | None
+    optimum_error: float
+    states: int | None
+    steps: int
+    seconds: dict[str, float]
+    prices: tuple[float, ...] = ()
+    is_interrupted: bool = False
+    details: dict[str, Any] = field(default_factory=dict, repr=False)
+    extras: dict[str, Any] = field(default_factory=dict, repr=False)  # more keys for the JSON
+    trace_curve: Callable[[], list[CurvePoint]] = field(default=list, repr=False)
+
+    @property
+    def value(self) -> float:
+        """Of the policy, on the model as written. Infinite or NaN for a total that has no limit."""
+        return self.score.value
+
+    @property
+    def error(self) -> float:
+        return self.score.error
+
+    @property
+    def method(self) -> str:
+        return self.score.method
+
+    @property
+    def gap(self) -> float | None:
+        if not all(constraint.holds for constraint in self.constraints):
+            return None
+        return gap_between(
+            self.value, 0 if self.method == "simulation" else self.error, self.optimum, self.optimum_error
+        )
+
+    @property
+    def optimum_kind(self) -> str | None:
+        """`true`; `grid` if real variables were binned; `fully observed` if learners see less than the state."""
+        model = self.problem.model
+        is_binned = any(getattr(variable.domain, "bins", None) for variable in (*model.variables, *model.actions))
+        kinds = [kind for kind, holds in (("grid", is_binned), ("fully observed", model.observations)) if holds]
+        return None if self.optimum is None else ", ".join(kinds) or "true"
+
+    @property
+    def terms(self) -> dict[str, float]:
+        """An array term gives the sum of its elements."""
+        model = self.problem.model
+        return {term.name: float(self.score.columns[model.columns_of(term.name)].sum()) for term in model.terms}
+
+    @property
+    def terms_per_step(self) -> dict[str, float]:
+        return {name: total / self.score.steps if self.score.steps else math.nan for name, total in self.terms.items()}
+
+    @property
+    def elements(self) -> dict[str, float]:
+        """Each element of the array terms."""
+        columns = zip(self.problem.model.columns, self.score.columns.tolist(), strict=True)
+        return {name: value for name, value in columns if name.endswith("]")}
+
+    @cached_property
+    def reports(self) -> dict[str, float]:
+        """NaN where a report has no value, such as a ratio for a policy that never transmits."""
+        model, found = self.problem.model, {}
+        means = {term.name: self.score.columns[model.columns_of(term.name)] for term in model.terms}
+        interpreter = Interpreter(
+            {term.name: means[term.name] if term.node.axes else means[term.name][0] for term in model.terms}
+        )
+        for report in model.reports:
+            names = element_names(report.name, report.node.axes)
+            try:
+                values = interpreter.evaluate(report.node)
+            except Fault:
+                values = [math.nan] * len(names)
+            found |= dict(zip(names, map(float, values if isinstance(values, list) else [values]), strict=True))
+        return found
+
+    @cached_property
+    def constraints(self) -> list[ConstraintResult]:
+        found = []
+        for number, bound in enumerate(bounds_of(self.problem.model)):
+            steps = (self.score.steps or 1.0) if bound.per_step else 1.0
+            value = float(self.score.columns[bound.column]) / steps
+            accuracy = 1e-4 if self.method == "quadrature" else 1e-7
+            slack = self.score.column_errors[bound.column] / steps + accuracy * (abs(bound.limit) or 1e-5)
+            price = self.prices[number] if self.prices else None
+            found.append(
+                ConstraintResult(
+                    str(bound), value, bound.limit, bool(bound.sign * (value - bound.limit) <= slack), price
+                )
+            )
+        return found
+
+    @cached_property
+    def curve(self) -> list[CurvePoint]:
+        """A learner's greedy policy at each checkpoint. It is evaluated when first read."""
+        return self.trace_curve()
+
+    def as_json(self) -> dict[str, Any]:
+        named = (
+            "value",
+            "error",
+            "method",
+            "optimum",
+            "optimum_kind",
+            "gap",
+            "terms",
+            "terms_per_step",
+            "elements",
+            "reports",
+        )
+        return strict(
+            {
+                "model": self.problem.model.name,
+                "algo": self.algo,
+                "seed": self.seed,
+                **{name: getattr(self, name) for name in named},
+                "constraints": [asdict(constraint) for constraint in self.constraints],
+                "curve": [asdict(point) for point in self.curve],
+                "states": self.states,
+                "steps": self.steps,
+                "seconds": self.seconds,
+                "interrupted": self.is_interrupted,
+                **self.extras,
+            }
+        )
+
+
+def strict(value: Any) -> Any:
+    """JSON has no NaN and no infinity; they become null."""
+    if isinstance(value, dict):
+        return {key: strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,166 @@
+"""Runs a solver or a policy on a problem, scores it, and sets it beside the optimum."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from mdpkit import timing
+from mdpkit.errors import NotConverged, Unsuited
+from mdpkit.evaluation.evaluator import FULL, ROUGH, evaluate
+from mdpkit.evaluation.rollout import Moment, rollout
+from mdpkit.evaluation.sampled import Effort
+from mdpkit.evaluation.score import Score
+from mdpkit.planning.optimum import Optimum, find_optimum
+from mdpkit.planning.plan import Control
+from mdpkit.problem import Problem, seed_for
+from mdpkit.results import CurvePoint, Result, gap_between
+from mdpkit.runtime.policies import Policy
+from mdpkit.solvers.base import Checkpoint, Progress, Run, Solution, Solver
+from mdpkit.solvers.interrupts import deferred_interrupt
+from mdpkit.tables.budget import YARDSTICK_MEMORY
+
+_YARDSTICKS: WeakKeyDictionary[Problem, Optimum | None] = WeakKeyDictionary()
+_HURRIED = Effort(steps=1e6, precision=1e-2, least_length=512)
+_HURRIED_MEMORY = 3e7
+_YARDSTICK_ITERATIONS = 100_000
+
+
+def yardstick(problem: Problem) -> Optimum | None:
+    """The optimum, where the model is within the fixed size limit. An error in the model is raised."""
+    if problem not in _YARDSTICKS:
+        try:
+            optimum = find_optimum(
+                problem.tables, "quick", Control(max_iterations=_YARDSTICK_ITERATIONS), YARDSTICK_MEMORY
+            )
+        except (Unsuited, NotConverged):
+            optimum = None
+        if optimum and optimum.is_interrupted:
+            raise KeyboardInterrupt
+        _YARDSTICKS[problem] = optimum
+    return _YARDSTICKS[problem]
+
+
+def solve(problem: Problem, name: str, solver: Solver, run: Run) -> Result:
+    if problem.model.constraints and not solver.honours_constraints:
+        message = f"`{name}` cannot honour a `constraint`; use `--algo lp` or `--algo exact`"
+        raise Unsuited(message, problem.model.constraints[0].place)
+    with timing.stopwatch() as watch:
+        with timing.phase("run"):
+            solution = solver.solve(problem, run)
+        with timing.phase("evaluate"):
+            result = scored(
+                problem, name, solution, run, memory=getattr(solver, "memory", 0) * 1e9 if solution.optimum else 0
+            )
+    return replace(result, seconds=dict(watch.seconds))
+
+
+def scored(
+    problem: Problem, name: str, solution: Solution, run: Run, effort: Effort = FULL, memory: float = 0
+) -> Result:
+    """After Ctrl-C, whether in the solver or here, it settles for a quick score and builds no large tables."""
+    optimum, is_hurried = solution.optimum, solution.is_interrupted
+    if not is_hurried:
+        try:
+            if optimum is None:
+                run.progress("finding the optimum", None)
+                optimum = yardstick(problem)
+            run.progress("evaluating", None)
+            score = evaluate(problem, solution.policy, run.seed, effort, memory or YARDSTICK_MEMORY)
+        except KeyboardInterrupt:
+            is_hurried = True
+    if is_hurried:
+        run.progress("evaluating the policy so far", None)
+        score, optimum = _hurried(problem, solution.policy, run.seed, optimum)
+    elif solution.optimum and not problem.model.has_real_state:
+        score = _spanning(score, solution.optimum)
+    return Result(
+        problem,
+        name,
+        run.seed,
+        solution.policy,
+        score,
+        optimum.value if optimum else None,
+        optimum.error if optimum else 0.0,
+        solution.states,
+        solution.steps,
+        {},
+        tuple(optimum.prices) if optimum else (),
+        is_hurried,
+        solution.details,
+        solution.extras,
+        list if is_hurried else partial(_curve, problem, solution.checkpoints, run.seed, optimum),
+    )
+
+
+def _hurried(problem: Problem, policy: Policy, seed: int, optimum: Optimum | None) -> tuple[Score, Optimum | None]:
+    optimum = None if optimum and optimum.is_interrupted else optimum
+    try:
+        is_small = problem.tables.product.size * problem.actions.count <= 20_000
+    except Unsuited:
+        is_small = False
+    optimum = optimum or (yardstick(problem) if is_small else None)
+    return evaluate(problem, policy, seed, _HURRIED, _HURRIED_MEMORY if is_small else None), optimum
+
+
+def _spanning(score: Score, optimum: Optimum) -> Score:
+    """An exact solver's error covers the optimum as well as its policy's value."""
+    if score.method == "simulation":  # the solver's own bound holds for its policy, and is far tighter
+        return replace(score, value=optimum.value, error=optimum.error, method=optimum.method)
+    error = abs(score.value - optimum.value) + optimum.error
+    return replace(score, error=max(error, score.error) if score.method == "quadrature" else error)
+
+
+def _curve(problem: Problem, checkpoints: Iterable[Checkpoint], seed: int, optimum: Optimum | None) -> list[CurvePoint]:
+    points = []
+    for checkpoint in checkpoints:
+        score = evaluate(problem, checkpoint.policy, seed, ROUGH)
+        error = 0.0 if score.method == "simulation" else score.error
+        gap = gap_between(score.value, error, optimum.value, optimum.error) if optimum else None
+        points.append(CurvePoint(checkpoint.steps, score.value, score.error, gap, float(checkpoint.earned)))
+    return points
+
+
+def simulate(
+    problem: Problem,
+    name: str,
+    policy: Policy,
+    seed: int,
+    envs: int | None,
+    steps: int | None,
+    progress: Progress,
+    watcher: Callable[[Moment], Any] | None = None,
+) -> Result:
+    """Steps `envs` environments `steps` times each. The value comes from the evaluator, as for any policy."""
+    lanes, length, taken, episodes = envs or 256, steps or 1000, 0, 0
+    sums = [np.zeros(term.node.size) for term in problem.model.terms]
+    with timing.stopwatch() as watch:
+        with timing.phase("run"), deferred_interrupt() as interrupt:
+            for moment in rollout(problem.simulator, policy, lanes, length, seed_for(seed, "rollout")):
+                for total, values in zip(sums, moment.step.terms, strict=True):
+                    total += values.sum(axis=-1)
+                taken, episodes = taken + 1, episodes + np.count_nonzero(moment.ended)
+                if watcher:
+                    watcher(moment)
+                if interrupt.is_set():
+                    break
+                if taken % 64 == 0:
+                    progress("simulating", taken / length)
+        means = {
+            term.name: float(total.sum()) / max(1, taken * lanes)
+            for term, total in zip(problem.model.terms, sums, strict=True)
+        }
+        extras = {"sample": {"envs": lanes, "episodes": int(episodes), "terms_per_step": means}}
+        solution = Solution(policy, taken * lanes, is_interrupted=interrupt.is_set(), extras=extras)
+        effort = (
+            Effort(steps=lanes * length, lanes=envs, precision=0, least_length=min(length, 1024))
+            if envs or steps
+            else FULL
+        )
+        with timing.phase("evaluate"):
+            result = scored(problem, name, solution, Run(seed, progress=progress), effort)
+    states = optimum.states if (optimum := _YARDSTICKS.get(problem)) else None
+    return replace(result, seconds=dict(watch.seconds), states=states)

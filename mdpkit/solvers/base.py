@@ -1,0 +1,63 @@
+"""The interface that every solver has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from mdpkit.planning.optimum import Optimum
+from mdpkit.problem import Problem
+from mdpkit.runtime.policies import Policy
+
+# Takes what is going on, and how much of it is done, from 0 to 1, if that is known.
+Progress = Callable[[str, float | None], None]
+
+
+def no_progress(activity: str, done: float | None) -> None:
+    return None
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a solver is given beside its options."""
+
+    seed: int = 0
+    steps: int | None = None  # a learner's budget of environment steps; None leaves it to the learner
+    progress: Progress = no_progress
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    steps: int
+    policy: Policy  # greedy, at that time
+    earned: float  # the mean payoff of a step since the last checkpoint, exploration included
+
+
+@dataclass(frozen=True)
+class Solution:
+    policy: Policy
+    steps: int = 0
+    states: int | None = None  # in the solver's table
+    optimum: Optimum | None = None  # from an exact solver
+    checkpoints: tuple[Checkpoint, ...] = ()
+    is_interrupted: bool = False
+    details: dict[str, Any] = field(default_factory=dict)  # for Python callers, such as `q`
+    extras: dict[str, Any] = field(default_factory=dict)  # more keys for the result's JSON
+
+
+def option(
+    default: Any, help: str, least: float | None = None, most: float | None = None, above: float | None = None
+) -> Any:
+    """A solver's option. Its annotation and these limits decide which values it takes."""
+    return field(default=default, metadata={"help": help, "least": least, "most": most, "above": above})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Solver(ABC):
+    """The first line of a subclass's docstring describes it to users. A solver never prints, and seeds nothing global."""
+
+    honours_constraints: ClassVar[bool] = False
+
+    @abstractmethod
+    def solve(self, problem: Problem, run: Run) -> Solution:
+        """Raises `Unsuited` for a model that it cannot handle. After Ctrl-C it returns its policy so far."""

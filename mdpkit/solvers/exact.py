@@ -1,0 +1,101 @@
+"""The exact solvers."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from mdpkit.errors import Unsuited
+from mdpkit.planning import size
+from mdpkit.planning.optimum import find_optimum
+from mdpkit.planning.plan import Control
+from mdpkit.problem import Problem
+from mdpkit.solvers.base import Run, Solution, Solver, option
+from mdpkit.tables.budget import DEFAULT_MEMORY, TooLarge, factored_bytes
+from mdpkit.tables.outcomes import TooManyOutcomes
+
+_LEARNERS = "a learner needs no such tables: try `--algo qlearning`, `--algo sarsa` or `--algo ddqn`"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExactSolver(Solver):
+    method: ClassVar[str]
+    tolerance: float = option(1e-8, "the bound on the error, relative to the value", least=1e-14, most=1)
+    max_iterations: int = option(1_000_000, "sweeps or improvements, after which it stops and fails", least=1)
+    memory: float = option(DEFAULT_MEMORY / 1e9, "gigabytes that the tables may take", above=0)
+
+    def _control(self, run: Run) -> Control:
+        def report(iterations: int, error: float) -> None:
+            run.progress(f"iteration {iterations:,}" + (f", error {error:.1e}" if error < 1e300 else ""), None)
+
+        # The reported error runs from the policy's own value to the far end of the solver's interval.
+        return Control(
+            tolerance=0.4 * self.tolerance,
+            max_iterations=self.max_iterations,
+            accelerate=getattr(self, "accelerate", True),
+            evaluation_sweeps=getattr(self, "evaluation_sweeps", 0),
+            report=report,
+        )
+
+    def solve(self, problem: Problem, run: Run) -> Solution:
+        run.progress("building tables", None)
+        try:
+            optimum = find_optimum(problem.tables, self.method, self._control(run), self.memory * 1e9)
+        except (TooLarge, TooManyOutcomes) as refusal:
+            raise self._too_large(problem, refusal) from None
+        except Unsuited as refusal:
+            advice = ["`--algo ddqn` takes real states as they are"] if "is real" in refusal.message else []
+            raise Unsuited(refusal.message, refusal.place or problem.model.objective.place, advice) from None
+        return Solution(optimum.policy, states=optimum.states, optimum=optimum, is_interrupted=optimum.is_interrupted)
+
+    def _too_large(self, problem: Problem, refusal: Unsuited) -> Unsuited:
+        store, model = problem.tables, problem.model
+        notes, place = [], model.objective.place
+        if isinstance(refusal, TooLarge) and model.states:
+            largest, listed = size.largest_variables(store)
+            notes, place = (
+                [f"the state space is {size.show_count(size.count_of(store.product.features))}, from {listed}"],
+                largest.place,
+            )
+        has_factors = store.can_be_factored and factored_bytes(store.product.size) <= self.memory * 1e9
+        if has_factors and self.method not in ("vi", "quick") and not model.constraints:
+            notes.append("`--algo exact` and `--algo vi` keep the tables in factors, and may fit")
+        notes += [_LEARNERS, "`--opt memory=GB` raises the limit"] if isinstance(refusal, TooLarge) else [_LEARNERS]
+        return Unsuited(f"the model is too large to solve exactly: {refusal.message}", place, notes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exact(ExactSolver):
+    """The fastest exact method that fits the model."""
+
+    method = "quick"
+    honours_constraints = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValueIteration(ExactSolver):
+    """Value iteration; backward induction under a horizon."""
+
+    method = "vi"
+    accelerate: bool = option(True, "Anderson acceleration between two checks of the bound")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyIteration(ExactSolver):
+    """Policy iteration."""
+
+    method = "pi"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModifiedPolicyIteration(ExactSolver):
+    """Modified policy iteration."""
+
+    method = "mpi"
+    evaluation_sweeps: int = option(50, "sweeps under each policy before it is improved", least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearProgramme(ExactSolver):
+    """Linear programming with HiGHS."""
+
+    method = "lp"
+    honours_constraints = True

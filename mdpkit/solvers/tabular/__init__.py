@@ -1,0 +1,1 @@
+"""Tabular learners: one loop, fused with the model's step, whose parts are chosen by options."""

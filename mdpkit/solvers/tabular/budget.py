@@ -1,0 +1,40 @@
+"""The default number of steps. It follows from the model's text alone, never from a clock, so results repeat."""
+
+import math
+
+from mdpkit.codegen.tabulate import tabulated
+from mdpkit.ir import nodes
+from mdpkit.ir.arithmetic import REAL_FUNCTIONS
+from mdpkit.ir.graph import operands_first
+from mdpkit.problem import Problem
+from mdpkit.solvers.tabular.structures import Design
+
+_VISITS_TO_A_PAIR = 50_000
+_LEAST_WORK, _USUAL_WORK, _MOST_WORK = 0.7e9, 3e9, 40e9  # about a nanosecond each
+_USUAL_PAIRS = 20_000
+_CHOICE_COSTS = {"epsilon": 1.0, "boltzmann": 10.0, "thompson": 12.0, "thompson-beta": 60.0}  # for each action
+_OUTCOMES = 12  # of a pair, as a guess
+
+
+def _cost(roots: list[nodes.Node]) -> float:
+    cost = 0.0
+    for node in operands_first(tabulated(roots)):
+        is_slow = getattr(node, "operation", "") in (*REAL_FUNCTIONS, "^")
+        own = 8.0 if is_slow else 3.0 if isinstance(node, nodes.Draw) else 0.4 if node.args else 0.0
+        cost += own * math.prod(len(index.domain) for index in node.indices.union(node.bound))
+    return cost
+
+
+def step_cost(problem: Problem, design: Design, planning_steps: int) -> float:
+    model, actions = problem.model, problem.actions.count
+    cost = 12 + _cost([*(state.next for state in model.states), model.payoff, model.terminal])
+    cost += actions * (_CHOICE_COSTS[design.choice] + (0 if design.row_decides_mask else _cost([model.allowed]) / 2))
+    planning = (15 + actions) * (_OUTCOMES / 2 if design.planning == "counts" else 1)
+    return cost + planning_steps * planning + (30 if design.is_hashed else 0)
+
+
+def default_steps(pairs: float, cost: float) -> int:
+    """Enough to visit each pair many times, within an amount of work that grows slowly with the table."""
+    most = min(_MOST_WORK, _USUAL_WORK * max(1.0, pairs / _USUAL_PAIRS) ** 0.4)
+    steps = min(max(_VISITS_TO_A_PAIR * pairs, _LEAST_WORK / cost), most / cost)
+    return max(1000, int(float(f"{steps:.2g}")))

@@ -1,0 +1,130 @@
+"""A model compiled for one environment, fused with the learning loop."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from mdpkit import timing
+from mdpkit.codegen.cache import load_module
+from mdpkit.codegen.numba_backend import NumbaModule
+from mdpkit.errors import ModelError, Unsuited, UsageError, suggestion
+from mdpkit.ir import build
+from mdpkit.ir.graph import substitute
+from mdpkit.ir.model import TIME
+from mdpkit.ir.nodes import FALSE, TRUE, Array, Const, Data, Element, Input, Node, Reduce
+from mdpkit.ir.types import Kind, Scalar, positions
+from mdpkit.problem import Problem
+from mdpkit.runtime import faults
+from mdpkit.runtime.batches import one_lane
+from mdpkit.runtime.encoding import Encoding, key_inputs
+from mdpkit.solvers.tabular import structures
+from mdpkit.solvers.tabular.structures import Design, Machine
+
+_LEARN = """
+
+from mdpkit.solvers.tabular.loop import make_loop
+from mdpkit.solvers.tabular.structures import Design
+
+loop = make_loop({design}, start, step, ending, key, allowed, is_advised)
+
+
+@cached
+def learn(table, experience, machine, settings, generator, steps):
+    return loop(table, experience, machine, settings, generator, steps)
+"""
+
+
+class Environment:
+    @timing.phase("compile")
+    def __init__(self, problem: Problem, encoding: Encoding, heuristic: str | None) -> None:
+        self._problem, self._model, self._encoding = problem, problem.model, encoding
+        model, module = self._model, NumbaModule()
+        self._module, self._number = module, Input("(action)", "action", positions(problem.actions.count))
+        starts = {state.variable: state.start for state in model.states}
+        nexts = {state.variable: state.next for state in model.states}
+        has_ended = model.terminal
+        if model.time is not None:
+            starts[model.time], nexts[model.time] = Const(0), build.apply("+", model.time, 1)
+            has_ended = build.either(
+                build.apply(">=", model.time, Const(model.objective.horizon, tunable=True)), has_ended
+            )
+        # The state comes first in memory, so that it can be saved and restored as a block; then the key.
+        sizes = [(module.variable(variable).size, variable.type.kind is Kind.REAL) for variable in starts]
+        self.state_ints, self.state_reals = (
+            sum(size for size, own in sizes if own is is_real) for is_real in (False, True)
+        )
+        self.key_slot = min(int(module.variable(word).first) for word in key_inputs(encoding))
+        payoff, allowed, is_advised, *following = self._by_number(
+            [model.payoff, model.allowed, self._advice(heuristic), *nexts.values()]
+        )
+        module.define("start", stores=starts)
+        module.define("step", [payoff], dict(zip(nexts, following, strict=True)), [self._number])
+        module.define("ending", [has_ended])
+        module.define("key", stores=dict(zip(key_inputs(encoding), encoding.words, strict=True)))
+        module.define("allowed", [allowed], arguments=[self._number])
+        module.define("is_advised", [is_advised], arguments=[self._number])
+
+    def _by_number(self, nodes: list[Node]) -> list[Node]:
+        """The nodes, reading each action from the list of joint actions."""
+        chosen: dict[Input, Node] = {}
+        for action in self._model.actions:
+            column = self._problem.actions.columns[action.name]
+            element, indices = build.each_element(action)
+            table = Data(column.T, (self._number.domain, *action.axes), action.type.symbols)
+            value = Element(table, self._number, *element.args[1:])
+            if not indices and column.dtype.kind == "i" and not action.type.symbols and (np.diff(column) == 1).all():
+                value = build.apply("+", self._number, int(column[0]))
+            chosen[action] = Array(value, *indices) if indices else value
+        return substitute(nodes, chosen)
+
+    def _advice(self, policy: str | None) -> Node:
+        """Whether the action is the one that a policy of the model picks."""
+        if policy is None:
+            return FALSE
+        if policy not in self._model.baselines:
+            raise UsageError(f"the model has no policy `{policy}`{suggestion(policy, self._model.baselines)}")
+        baseline, tests = self._model.baselines[policy], []
+        for action in self._model.actions:
+            if baseline.choices[action.name].draws:
+                raise Unsuited(f"a heuristic must pick one action, but policy `{policy}` draws one", baseline.place)
+            element, indices = build.each_element(action)
+            picked = (
+                Element(baseline.choices[action.name], *element.args[1:]) if indices else baseline.choices[action.name]
+            )
+            is_same = build.apply("==", element, picked)
+            tests.append(Reduce("all", is_same, TRUE, *indices) if indices else is_same)
+        return reduce(build.both, tests, TRUE)
+
+    @timing.phase("compile")
+    def learner(self, design: Design) -> Any:
+        return load_module(self._module.source + _LEARN.format(design=design)).learn
+
+    def new_machine(self, seed: int) -> Machine:
+        ints, reals = self._module.memory.allocate()
+        ints[0], cursor = seed, np.zeros(structures.QUIET + 1, np.int64)
+        cursor[structures.ROW] = -1
+        return Machine(ints, reals, cursor, np.zeros(structures.TEMPERATURE + 1))
+
+    def error(self, machine: Machine) -> ModelError:
+        """Replays the failure that the status reports."""
+        model, status = self._model, machine.cursor[structures.STATUS]
+        state: dict[str, Any] = {TIME: 0}
+        for variable in (*model.variables, *([] if model.time is None else [model.time])):
+            values = self._module.variable(variable).view(machine.ints, machine.reals).astype(variable.type.kind.dtype)
+            state[variable.name] = values.tolist() if variable.axes else values.item()
+
+        def outcome(label: str, element: tuple[int, ...]) -> Scalar:
+            cell, shape = self._module.draws[label]
+            return cell.view(machine.ints, machine.reals).reshape(shape)[element].item()
+
+        if status == structures.NO_ACTION:
+            return self._problem.actions.error_in(state)
+        if status == structures.START_FAILED:
+            return faults.explain(model, [variable.start for variable in model.states], {}, outcome)
+        if status == structures.STATE_FAILED:
+            return faults.explain(model, [model.terminal, *self._encoding.words], state)
+        action = one_lane(self._problem.actions.columns, machine.cursor[structures.ACTION])
+        return faults.explain(
+            model, [*(variable.next for variable in model.states), model.payoff], state | action, outcome
+        )

@@ -1,0 +1,106 @@
+"""Finds the current state's row, and its view of what is allowed."""
+
+from typing import Any
+
+import numpy as np
+from numba import uint64
+
+from mdpkit.codegen.jit import cached, fused
+from mdpkit.solvers.tabular.structures import (
+    ARCHIVED,
+    NO_ACTION,
+    ROWS,
+    SPARE_ROWS,
+    STATE_FAILED,
+    STATUS,
+    Design,
+    Machine,
+    Settings,
+    Table,
+)
+
+
+@fused
+def _slot_of(keys: np.ndarray, slots: np.ndarray, words: np.ndarray, first: int) -> int:
+    """Where the key that starts at words[first] is, or would go. The number of slots is a power of 2."""
+    mixed = uint64(0)
+    for word in range(keys.shape[1]):
+        mixed = (mixed ^ uint64(words[uint64(first + word)])) * uint64(0x9E3779B97F4A7C15)
+        mixed ^= mixed >> uint64(32)
+    slot = np.int64(mixed >> uint64(1)) & (len(slots) - 1)
+    while slots[uint64(slot)]:
+        is_same = True
+        for word in range(keys.shape[1]):
+            is_same &= keys[uint64(slots[uint64(slot)]), word] == words[uint64(first + word)]
+        if is_same:
+            break
+        slot = (slot + 1) & (len(slots) - 1)
+    return slot
+
+
+@cached
+def rehash(keys: np.ndarray, slots: np.ndarray, rows: int) -> None:
+    for row in range(SPARE_ROWS, rows):
+        slots[_slot_of(keys, slots, keys[row], 0)] = row
+
+
+@fused
+def restore(table: Table, machine: Machine, settings: Settings, entry: int) -> None:
+    for slot in range(settings.state_ints):
+        machine.ints[1 + slot] = table.archive_ints[entry, slot]
+    for slot in range(settings.state_reals):
+        machine.reals[slot] = table.archive_reals[entry, slot]
+
+
+@fused
+def _archive(table: Table, machine: Machine, settings: Settings) -> None:
+    entry = machine.cursor[ARCHIVED]
+    if entry < len(table.archive_ints):
+        machine.cursor[ARCHIVED] += 1
+        for slot in range(settings.state_ints):
+            table.archive_ints[entry, slot] = machine.ints[1 + slot]
+        for slot in range(settings.state_reals):
+            table.archive_reals[entry, slot] = machine.reals[slot]
+
+
+def make_lookup(design: Design, key: Any, allowed: Any) -> Any:
+    """Returns `lookup`, which gives the row and the view, or sets the status and gives (-1, -1)."""
+    is_hashed, row_decides_mask = design.is_hashed, design.row_decides_mask
+
+    @fused
+    def mask(table: Table, machine: Machine, generator: Any, row: int, view: int) -> int:
+        count, is_valid = 0, True
+        for action in range(table.q.shape[1]):
+            is_allowed, is_known = allowed(machine.ints, machine.reals, generator, action)
+            table.q[uint64(view), uint64(action)] = table.q[uint64(row), uint64(action)] if is_allowed else -np.inf
+            count, is_valid = count + is_allowed, is_valid & is_known
+        if not (is_valid and count):
+            machine.cursor[STATUS] = NO_ACTION
+        return count if is_valid else 0
+
+    @fused
+    def lookup(table: Table, machine: Machine, settings: Settings, generator: Any, spare: int) -> tuple[int, int]:
+        if not key(machine.ints, machine.reals, generator):
+            machine.cursor[STATUS] = STATE_FAILED
+            return -1, -1
+        row = machine.ints[uint64(settings.key_slot)] + SPARE_ROWS
+        if is_hashed:
+            slot = _slot_of(table.keys, table.slots, machine.ints, settings.key_slot)
+            row = table.slots[uint64(slot)]
+            if not row:
+                row = table.slots[slot] = machine.cursor[ROWS] + SPARE_ROWS
+                for word in range(table.keys.shape[1]):
+                    table.keys[row, word] = machine.ints[settings.key_slot + word]
+        is_new = table.untried[uint64(row)] < 0
+        view = row if row_decides_mask else spare
+        if is_new or not row_decides_mask:
+            count = mask(table, machine, generator, row, view)
+            if not count:
+                return -1, -1
+            if is_new:
+                table.untried[row] = count if row_decides_mask else table.q.shape[1]
+                machine.cursor[ROWS] += 1
+                _archive(table, machine, settings)
+        return row, view
+
+    return lookup

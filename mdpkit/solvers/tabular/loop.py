@@ -1,0 +1,187 @@
+"""The one learning loop. It is compiled together with a model's step and with the parts that a design names."""
+
+from typing import Any
+
+import numpy as np
+from numba import int64, uint64
+
+from mdpkit.codegen.jit import fused
+from mdpkit.codegen.scalar_ops import uniform
+from mdpkit.solvers.tabular import structures as at
+from mdpkit.solvers.tabular.choices import CHOICES, random_action, untried_action
+from mdpkit.solvers.tabular.lookup import make_lookup, restore
+from mdpkit.solvers.tabular.planning import ending_worth, make_plan, make_remember, step_size
+from mdpkit.solvers.tabular.rules import RULES, double_update, single_update
+from mdpkit.solvers.tabular.structures import Design, Experience, Machine, Settings, Table
+
+_MOST_TERMINAL_STARTS = 100_000
+
+
+def _make_act(design: Design, choose: Any, is_advised: Any) -> Any:
+    by_payoff, by_policy = design.heuristic == "payoff", design.heuristic == "policy"
+
+    @fused
+    def advised(table: Table, row: int, view: int, machine: Machine, generator: Any) -> int:
+        top, chosen = -np.inf, -1
+        for action in range(table.q.shape[1]):
+            if table.q[uint64(view), uint64(action)] > -np.inf:
+                if by_policy:
+                    is_match, is_valid = is_advised(machine.ints, machine.reals, generator, action)
+                    chosen = action if is_match and is_valid else chosen
+                elif table.payoffs[uint64(row), uint64(action)] > top:
+                    top, chosen = table.payoffs[uint64(row), uint64(action)], action
+        return chosen
+
+    @fused
+    def act(table: Table, row: int, view: int, machine: Machine, settings: Settings, generator: Any) -> int:
+        action = -1
+        if table.untried[uint64(row)] > 0 and uniform(machine.ints) < settings.untried_first:
+            action = untried_action(table, row, view, machine.ints)
+            if action < 0 and view != row and table.visits[row, random_action(table.q, view, machine.ints)] > 64:
+                table.untried[row] = 0  # the rest are never allowed here, or seldom; stop looking
+        if (by_payoff or by_policy) and action < 0 and uniform(machine.ints) < settings.advice:
+            action = advised(table, row, view, machine, generator)
+        return action if action >= 0 else choose(table, row, view, machine, settings, generator)
+
+    return act
+
+
+def _make_note(design: Design) -> Any:
+    is_gaussian, is_beta, keeps_last = (
+        design.choice == "thompson",
+        design.choice == "thompson-beta",
+        design.planning == "last",
+    )
+    keeps_payoffs = design.planning != "none" or design.heuristic == "payoff"
+
+    @fused
+    def note(
+        table: Table, machine: Machine, settings: Settings, row: int, action: int, payoff: float, error: float
+    ) -> None:
+        """What the choice and the planner keep about a real step."""
+        pair, visits = (uint64(row), uint64(action)), table.visits[uint64(row), uint64(action)]
+        if keeps_payoffs:
+            table.payoffs[pair] += (payoff - table.payoffs[pair]) / (1.0 if keeps_last else visits)
+        if is_gaussian:
+            table.first[pair] += (error * error - table.first[pair]) * max(1 / visits, 0.01)
+            machine.levels[at.SPREAD] += (error * error - machine.levels[at.SPREAD]) * 0.001
+        if is_beta:
+            value = max(table.q[pair], settings.floor)
+            if value <= 0:
+                machine.cursor[at.STATUS] = at.NOT_POSITIVE
+            else:
+                table.first[pair] += value * value
+                table.second[pair] += 1 / value
+
+    return note
+
+
+def make_loop(
+    design: Design, start: Any, step: Any, ending: Any, key: Any, allowed: Any, is_advised: Any, worth: Any = None
+) -> Any:
+    """Returns `loop`, which takes up to `steps` steps, returns how many it took, and leaves a status.
+
+    The next action is chosen before the update, as SARSA needs, whatever the rule. `worth` replaces the design's rule.
+    """
+    (choose, mean_of), worth = CHOICES[design.choice], worth or RULES[design.rule]
+    is_double, plans, is_hashed = design.rule == "double-q", design.planning != "none", design.is_hashed
+    update = double_update if is_double else single_update(worth, mean_of)
+    lookup, act, note = make_lookup(design, key, allowed), _make_act(design, choose, is_advised), _make_note(design)
+    remember, plan = make_remember(design), make_plan(design, update, worth, choose, mean_of)
+
+    @fused
+    def begin(table: Table, machine: Machine, settings: Settings, generator: Any) -> bool:
+        """Puts the environment at the start of an episode, and says whether that is a visited state."""
+        ints, cursor, levels = machine.ints, machine.cursor, machine.levels
+        if cursor[at.EPISODES]:
+            levels[at.EPSILON] = max(levels[at.EPSILON] * settings.epsilon_decay, settings.epsilon_end)
+            levels[at.TEMPERATURE] = max(levels[at.TEMPERATURE] * settings.temperature_decay, settings.temperature_end)
+        cursor[at.EPISODES] += 1
+        if cursor[at.ARCHIVED] and uniform(ints) < settings.revisits:
+            restore(table, machine, settings, int64(uniform(ints) * cursor[at.ARCHIVED]))
+            return True
+        if not start(ints, machine.reals, generator):
+            cursor[at.STATUS] = at.START_FAILED
+        return False
+
+    @fused
+    def loop(
+        table: Table, experience: Experience, machine: Machine, settings: Settings, generator: Any, steps: int
+    ) -> int:
+        ints, reals, cursor, levels = machine.ints, machine.reals, machine.cursor, machine.levels
+        row, view, action, age, quiet = (
+            cursor[at.ROW],
+            cursor[at.VIEW],
+            cursor[at.ACTION],
+            cursor[at.AGE],
+            cursor[at.QUIET],
+        )
+        taken, idle, earned = 0, 0, 0.0
+        # Each turn arrives in one state: by a step from `row`, or else at the start of an episode.
+        while taken < steps and cursor[at.STATUS] == at.RUNNING:
+            if (is_hashed and cursor[at.ROWS] + at.SPARE_ROWS == len(table.q)) or (
+                plans and cursor[at.OUTCOMES] + 1 == len(experience.rows)
+            ):
+                cursor[at.STATUS] = at.FULL
+                break
+            payoff, is_revisit = 0.0, False
+            if row < 0:
+                is_revisit, age, quiet, idle = begin(table, machine, settings, generator), 0, 0, idle + 1
+                if cursor[at.STATUS] != at.RUNNING or idle > _MOST_TERMINAL_STARTS:
+                    cursor[at.STATUS] = cursor[at.STATUS] or at.NEVER_STARTS
+                    break
+            else:
+                payoff, is_valid = step(ints, reals, generator, action)
+                if not is_valid:
+                    cursor[at.STATUS] = at.STEP_FAILED
+                    break
+            has_ended, is_valid = ending(ints, reals, generator)
+            next_row, next_view, next_action = -1, -1, 0
+            if not is_valid:
+                cursor[at.STATUS] = at.STATE_FAILED
+                break
+            if not has_ended:
+                next_row, next_view = lookup(table, machine, settings, generator, 1 - (view & 1))
+                if next_row < 0:
+                    break
+                if is_revisit:
+                    next_action = random_action(table.q, next_view, ints)
+                else:
+                    next_action = act(table, next_row, next_view, machine, settings, generator)
+            if row >= 0:
+                taken, age, idle, earned, quiet = taken + 1, age + 1, 0, earned + payoff, 0 if payoff else quiet + 1
+                visits = table.visits[uint64(row), uint64(action)] + 1
+                table.visits[uint64(row), uint64(action)] = visits
+                if visits == 1:
+                    table.untried[row] = max(0, table.untried[row] - 1)
+                payoff *= settings.payoff_scale
+                centred = (
+                    payoff
+                    - levels[at.CENTRE]
+                    + (settings.discount * ending_worth(machine, settings) if has_ended else 0.0)
+                )
+                rate = step_size(settings, (visits + 1) / 2 if is_double else visits)
+                error = update(
+                    table, machine, row, action, centred, settings.discount, rate, next_row, next_view, next_action
+                )
+                levels[at.CENTRE] += settings.centring * error
+                note(table, machine, settings, row, action, payoff, error)
+                if plans:
+                    remember(table, experience, machine, row, action, next_row, next_view)
+                    for _ in range(settings.planning_steps):
+                        plan(table, experience, machine, settings, generator)
+                if age >= settings.episode_length and not has_ended:  # cut off, after bootstrapping as usual
+                    cursor[at.STALLED] += 2 * quiet > age and table.q[next_view, next_action] > 0
+                    next_row = -1
+            row, view, action = next_row, next_view, next_action
+        cursor[at.ROW], cursor[at.VIEW], cursor[at.ACTION], cursor[at.AGE], cursor[at.QUIET] = (
+            row,
+            view,
+            action,
+            age,
+            quiet,
+        )
+        levels[at.EARNED] += earned
+        return taken
+
+    return loop

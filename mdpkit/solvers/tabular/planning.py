@@ -1,0 +1,112 @@
+"""Dyna: remembers each pair's outcomes, and updates tried pairs from that memory."""
+
+from typing import Any
+
+import numpy as np
+from numba import int64, uint64
+
+from mdpkit.codegen.jit import fused
+from mdpkit.codegen.scalar_ops import uniform
+from mdpkit.solvers.tabular.structures import (
+    CENTRE,
+    OUTCOMES,
+    SPARE_ROWS,
+    TRIED,
+    Design,
+    Experience,
+    Machine,
+    Settings,
+    Table,
+)
+
+_PLANNING_VIEW = SPARE_ROWS - 1
+
+
+@fused
+def step_size(settings: Settings, visits: float) -> float:
+    return settings.rate + settings.boost / (visits + settings.boost - 1) if settings.boost else settings.rate
+
+
+@fused
+def ending_worth(machine: Machine, settings: Settings) -> float:
+    """Q is kept as if every payoff were lower by the centre for ever, so an ending is worth that much less too."""
+    return -machine.levels[CENTRE] / (1 - settings.discount) if settings.discount < 1 else 0.0
+
+
+def make_remember(design: Design) -> Any:
+    keeps_last, stores_masks = design.planning == "last", not design.row_decides_mask
+
+    @fused
+    def has_mask(table: Table, experience: Experience, outcome: int, view: int) -> bool:
+        is_same = True
+        if stores_masks and view >= 0:
+            for action in range(table.q.shape[1]):
+                is_same &= experience.masks[outcome, action] == (table.q[view, action] > -np.inf)
+        return is_same
+
+    @fused
+    def remember(
+        table: Table, experience: Experience, machine: Machine, row: int, action: int, next_row: int, view: int
+    ) -> None:
+        outcome = experience.heads[row, action]
+        if not outcome:
+            experience.tried[machine.cursor[TRIED]] = row * table.q.shape[1] + action
+            machine.cursor[TRIED] += 1
+        while outcome and not keeps_last:
+            if experience.rows[uint64(outcome)] == next_row and has_mask(table, experience, outcome, view):
+                break
+            outcome = experience.links[uint64(outcome)]
+        if not outcome:
+            machine.cursor[OUTCOMES] += 1
+            outcome = machine.cursor[OUTCOMES]
+            experience.links[outcome], experience.heads[row, action] = experience.heads[row, action], outcome
+        experience.rows[outcome] = next_row
+        experience.counts[outcome] += 1
+        if stores_masks and view >= 0:
+            for allowed in range(table.q.shape[1]):
+                experience.masks[outcome, allowed] = table.q[view, allowed] > -np.inf
+
+    return remember
+
+
+def make_plan(design: Design, update: Any, worth: Any, choose: Any, mean_of: Any) -> Any:
+    """From the last outcome, a planning step is the learner's own update. From counts, it is that update's mean."""
+    keeps_last, stores_masks, needs_action = (
+        design.planning == "last",
+        not design.row_decides_mask,
+        design.rule == "sarsa",
+    )
+
+    @fused
+    def view_of(table: Table, experience: Experience, outcome: int) -> int:
+        row = int64(experience.rows[uint64(outcome)])
+        if not stores_masks or row < 0:
+            return row
+        for action in range(table.q.shape[1]):
+            table.q[_PLANNING_VIEW, action] = table.q[row, action] if experience.masks[outcome, action] else -np.inf
+        return _PLANNING_VIEW
+
+    @fused
+    def plan(table: Table, experience: Experience, machine: Machine, settings: Settings, generator: Any) -> None:
+        row, action = divmod(experience.tried[int64(uniform(machine.ints) * machine.cursor[TRIED])], table.q.shape[1])
+        outcome, payoff = experience.heads[row, action], table.payoffs[row, action] - machine.levels[CENTRE]
+        if keeps_last:
+            next_row, view = int64(experience.rows[outcome]), view_of(table, experience, outcome)
+            chosen = choose(table, next_row, view, machine, settings, generator) if needs_action and view >= 0 else 0
+            payoff += settings.discount * ending_worth(machine, settings) if view < 0 else 0.0
+            rate = step_size(settings, table.visits[row, action])
+            update(table, machine, row, action, payoff, settings.discount, rate, next_row, view, chosen)
+            return
+        total = 0.0
+        while outcome:
+            view = view_of(table, experience, outcome)
+            if view < 0:
+                value = ending_worth(machine, settings)
+            else:
+                mean = mean_of(table.q, view, machine)
+                value = mean if needs_action else worth(table.q, view, 0, mean)
+            total, outcome = total + experience.counts[uint64(outcome)] * value, experience.links[uint64(outcome)]
+        target = payoff + settings.discount * total / table.visits[row, action]
+        table.q[row, action] += (settings.rate or 1.0) * (target - table.q[row, action])
+
+    return plan

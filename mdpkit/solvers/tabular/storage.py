@@ -1,0 +1,105 @@
+"""Allocates a learner's tables, and grows them as states are found."""
+
+import numpy as np
+
+from mdpkit.errors import Unsuited
+from mdpkit.planning.size import count_of, show_count
+from mdpkit.runtime.encoding import Encoding
+from mdpkit.solvers.tabular import structures
+from mdpkit.solvers.tabular.lookup import rehash
+from mdpkit.solvers.tabular.structures import SPARE_ROWS, Design, Experience, Machine, Table
+
+DENSE_PAIRS = 2_000_000  # past this, only the visited states get a row
+_FIRST_PAIRS = 1 << 16
+_ARCHIVED_VALUES = 1 << 23
+_COPIES = 3  # of q while it is averaged and turned into a policy
+
+
+def _grown(array: np.ndarray, length: int, fill: float = 0) -> np.ndarray:
+    if not array.size and array.ndim > 1:
+        return array
+    return np.concatenate([array, np.full((length - len(array), *array.shape[1:]), fill, array.dtype)])
+
+
+class Storage:
+    def __init__(
+        self,
+        design: Design,
+        encoding: Encoding,
+        actions: int,
+        initial_value: float,
+        memory: float,
+        state_slots: tuple[int, int] | None,
+    ) -> None:
+        """`state_slots` is the size of a state in integers and reals, if visited states are to be kept."""
+        self._design, self._encoding, self._actions, self._initial, self._memory = (
+            design,
+            encoding,
+            actions,
+            initial_value,
+            memory,
+        )
+        rows = SPARE_ROWS + (max(4, _FIRST_PAIRS // actions) if design.is_hashed else encoding.size)
+        plans = design.planning != "none"
+        self._wanted = {
+            "first": design.rule == "double-q" or design.choice.startswith("thompson"),
+            "second": design.choice == "thompson-beta",
+            "payoffs": plans or design.heuristic == "payoff",
+        }
+        self._refuse_too_large(rows, _FIRST_PAIRS if plans else 0)
+        archived = min(encoding.size, _ARCHIVED_VALUES // (1 + sum(state_slots))) if state_slots else 0
+        self.table = Table(
+            q=np.full((rows, actions), initial_value),
+            visits=np.zeros((rows, actions)),
+            **{name: np.zeros((rows if is_wanted else 0, actions)) for name, is_wanted in self._wanted.items()},
+            untried=np.full(rows, -1, np.int32),
+            keys=np.zeros((rows if design.is_hashed else 0, encoding.word_count), np.int64),
+            slots=self._slots(rows),
+            archive_ints=np.zeros((archived, state_slots[0] if state_slots else 0), np.int64),
+            archive_reals=np.zeros((archived, state_slots[1] if state_slots else 0)),
+        )
+        outcomes = _FIRST_PAIRS if plans else 0
+        self.experience = Experience(
+            tried=np.zeros(outcomes, np.int64),
+            heads=np.zeros((rows if plans else 0, actions), np.int32),
+            links=np.zeros(outcomes, np.int32),
+            rows=np.zeros(outcomes, np.int32),
+            counts=np.zeros(outcomes),
+            masks=np.zeros((0 if design.row_decides_mask else outcomes, actions), bool),
+        )
+
+    def _slots(self, rows: int) -> np.ndarray:
+        return np.zeros(1 << (2 * rows).bit_length() if self._design.is_hashed else 0, np.int64)
+
+    def _refuse_too_large(self, rows: int, outcomes: int) -> None:
+        row_bytes = 8 * self._actions * (2 + _COPIES + sum(self._wanted.values())) + 8 * self._encoding.word_count + 36
+        needed = rows * row_bytes + outcomes * (24 + (0 if self._design.row_decides_mask else self._actions))
+        if needed > self._memory:
+            largest = max(self._encoding.features, key=lambda feature: feature.bits, default=None)
+            states = show_count(count_of(self._encoding.features))
+            message = f"the table would need {needed / 1e9:.2g} GB, over the limit of {self._memory / 1e9:.2g} GB"
+            notes = [
+                f"that is {rows:,} rows of {self._actions:,} actions; the number of states is {states}",
+                "declare a coarser `observe`, try `--algo ddqn`, or raise `--opt memory=GB`",
+            ]
+            raise Unsuited(message, largest.place if largest else None, notes)
+
+    def used_rows(self, machine: Machine) -> slice:
+        return slice(SPARE_ROWS, SPARE_ROWS + machine.cursor[structures.ROWS] if self._design.is_hashed else None)
+
+    def grow(self, machine: Machine) -> None:
+        table, experience = self.table, self.experience
+        rows, outcomes = len(table.q), len(experience.rows)
+        if self._design.is_hashed and machine.cursor[structures.ROWS] + SPARE_ROWS == rows:
+            self._refuse_too_large(2 * rows, outcomes)
+            fills = {"q": self._initial, "visits": 0, "first": 0, "second": 0, "payoffs": 0, "untried": -1, "keys": 0}
+            grown = {name: _grown(getattr(table, name), 2 * rows, fill) for name, fill in fills.items()}
+            self.table = table._replace(**grown, slots=self._slots(2 * rows))
+            rehash(self.table.keys, self.table.slots, rows)
+            self.experience = experience._replace(heads=_grown(experience.heads, 2 * rows))
+        else:
+            self._refuse_too_large(rows, 2 * outcomes)
+            grown = {
+                name: _grown(getattr(experience, name), 2 * outcomes) for name in Experience._fields if name != "heads"
+            }
+            self.experience = experience._replace(**grown)

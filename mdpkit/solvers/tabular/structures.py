@@ -1,0 +1,85 @@
+"""What the compiled loop works on."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+# Slots of `Machine.cursor`: where the loop is, so that the next call goes on from there.
+ROW, VIEW, ACTION, AGE, ROWS, EPISODES, ARCHIVED, TRIED, OUTCOMES, STALLED, STATUS, QUIET = range(12)
+# Slots of `Machine.levels`.
+CENTRE, EARNED, SPREAD, EPSILON, TEMPERATURE = range(5)
+# Values of the status.
+RUNNING, FULL, START_FAILED, STEP_FAILED, STATE_FAILED, NO_ACTION, NOT_POSITIVE, NEVER_STARTS = range(8)
+SPARE_ROWS = 3  # at the head of the table, for views: two for the steps in turn, and one for planning
+
+
+class Machine(NamedTuple):
+    """The environment's memory, and the loop's own."""
+
+    ints: np.ndarray
+    reals: np.ndarray
+    cursor: np.ndarray
+    levels: np.ndarray
+
+
+class Table(NamedTuple):
+    """Arrays of (rows, actions) are empty where the learner has no use for them.
+
+    A forbidden action has q = -inf in a state's *view*. That is the state's own row if the row decides what is
+    allowed, and otherwise a masked copy of it in a spare row.
+    """
+
+    q: np.ndarray
+    visits: np.ndarray
+    first: np.ndarray  # double Q: half the difference of the two tables; Thompson: the spread, or Beta's first count
+    second: np.ndarray  # Beta's second count
+    payoffs: np.ndarray  # the mean payoff of each pair
+    untried: np.ndarray  # by row: how many actions may be untried, or -1 before the first visit
+    keys: np.ndarray  # (rows, words), if hashed
+    slots: np.ndarray  # the hash index
+    archive_ints: np.ndarray  # visited states to restart from
+    archive_reals: np.ndarray
+
+
+class Experience(NamedTuple):
+    """Dyna's model: each tried pair has a linked list of its outcomes."""
+
+    tried: np.ndarray
+    heads: np.ndarray  # (rows, actions); 0 ends a list
+    links: np.ndarray
+    rows: np.ndarray  # -1 for the end of the episode
+    counts: np.ndarray
+    masks: np.ndarray  # (outcomes, actions), where the row does not decide what is allowed
+
+
+class Settings(NamedTuple):
+    discount: float
+    payoff_scale: float
+    rate: float  # the step size is rate + boost / (visits + boost - 1), with one of the two 0
+    boost: float
+    centring: float  # the step size of the centre; 0 for none
+    epsilon_decay: float  # for each episode
+    epsilon_end: float
+    temperature_decay: float
+    temperature_end: float
+    untried_first: float  # the probability of taking an untried action where there is one
+    advice: float  # the probability of following the heuristic
+    revisits: float  # the probability that an episode starts at a visited state, with a random action
+    prior: float
+    floor: float
+    episode_length: int
+    planning_steps: int
+    state_ints: int  # the state takes this many slots of each bank, after the generator's
+    state_reals: int
+    key_slot: int
+
+
+class Design(NamedTuple):
+    """The choices that are compiled in."""
+
+    rule: str
+    choice: str
+    planning: str
+    heuristic: str  # none, payoff or policy
+    is_hashed: bool
+    row_decides_mask: bool

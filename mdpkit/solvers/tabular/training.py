@@ -1,0 +1,245 @@
+"""Runs the compiled loop in short stretches. Between them it moves the schedules, averages Q and hears Ctrl-C."""
+
+import math
+
+import numpy as np
+
+from mdpkit.errors import Unsuited, UsageError
+from mdpkit.ir.types import FiniteSet, Kind
+from mdpkit.problem import Problem, seed_for
+from mdpkit.runtime.encoding import Encoding, observed_features
+from mdpkit.runtime.policies import Rows, TablePolicy
+from mdpkit.solvers.base import Checkpoint, Run, Solution
+from mdpkit.solvers.interrupts import deferred_interrupt
+from mdpkit.solvers.tabular import budget
+from mdpkit.solvers.tabular import structures as at
+from mdpkit.solvers.tabular.environment import Environment
+from mdpkit.solvers.tabular.settings import TabularOptions
+from mdpkit.solvers.tabular.storage import DENSE_PAIRS, Storage
+from mdpkit.solvers.tabular.structures import Design, Settings
+
+_STRETCHES = 200
+_LONGEST_STRETCH = 1e8  # of work
+_PAIRS_AVERAGED = 3e8  # in all; a large table is averaged over fewer snapshots
+_LONGEST_EPISODE = 1000
+_FIRST_LEAK, _MOST_LEAK = 1e-3, 0.05
+
+
+def design_for(problem: Problem, options: TabularOptions, encoding: Encoding) -> Design:
+    if options.rule == "double-q" and (options.choice.startswith("thompson") or options.planning_steps):
+        raise UsageError("the rule `double-q` combines with neither Thompson sampling nor planning")
+    whole = {
+        feature.node.args[0].args[0] if problem.model.observations and not feature.node.axes else feature.node
+        for feature in encoding.features
+        if isinstance(feature.domain, FiniteSet) or feature.domain.kind is Kind.INT
+    }
+    return Design(
+        rule=options.rule,
+        choice=options.choice,
+        planning=options.planning_model if options.planning_steps else "none",
+        heuristic="none" if options.heuristic is None else "payoff" if options.heuristic == "payoff" else "policy",
+        is_hashed=encoding.size * problem.actions.count > DENSE_PAIRS,
+        row_decides_mask=all(leaf.role == "action" or leaf in whole for leaf in problem.model.allowed.inputs),
+    )
+
+
+class Training:
+    def __init__(self, problem: Problem, options: TabularOptions, run: Run) -> None:
+        self._problem, self._model, self._options, self._run = problem, problem.model, options, run
+        self._encoding = Encoding(self._model, observed_features(self._model))
+        self._design = design_for(problem, options, self._encoding)
+        self._environment = Environment(
+            problem, self._encoding, options.heuristic if self._design.heuristic == "policy" else None
+        )
+        self._cost = budget.step_cost(problem, self._design, options.planning_steps)
+        self._budget = run.steps or budget.default_steps(float(self._encoding.size) * problem.actions.count, self._cost)
+        self._settings = self._first_settings()
+        slots = (self._environment.state_ints, self._environment.state_reals) if self._settings.revisits else None
+        self._storage = Storage(
+            self._design, self._encoding, problem.actions.count, options.initial_value, options.memory * 1e9, slots
+        )
+        self._generator = np.random.default_rng(seed_for(run.seed, "learning"))
+        self._machine = self._environment.new_machine(int(self._generator.integers(1 << 63)))
+        self._machine.levels[[at.EPSILON, at.TEMPERATURE]] = options.epsilon_at(0), options.temperature_at(0, 1.0)
+        self._learn = self._environment.learner(self._design)
+        self._steps, self._sum, self._snapshots = 0, np.zeros((0, problem.actions.count)), np.zeros(0)
+
+    def _first_settings(self) -> Settings:
+        options, objective = self._options, self._model.objective
+        discount = objective.discount if options.discount is None else options.discount
+        sees_all = not self._model.observations
+        memory = 1 / (1 - discount) if discount < 1 else math.inf
+        length = objective.horizon or int(
+            min(max(memory, 20), _LONGEST_EPISODE) if sees_all else min(3 * memory, _LONGEST_EPISODE)
+        )
+        if options.is_tuned:
+            length = objective.horizon or _LONGEST_EPISODE
+        return Settings(
+            discount=discount,
+            payoff_scale=options.payoff_scale,
+            rate=options.learning_rate or 0.0,
+            boost=0.0 if options.is_tuned else options.rate_boost or min(max(memory, 10.0), 30.0),
+            centring=0.0,
+            epsilon_decay=options.epsilon_decay or 1.0,
+            epsilon_end=(options.epsilon_end or 0.0) if options.epsilon_decay else 0.0,
+            temperature_decay=options.temperature_decay or 1.0,
+            temperature_end=(options.temperature_end or 0.0) if options.temperature_decay else 0.0,
+            untried_first=0.0,
+            advice=0.0,
+            revisits=(0.5 if sees_all and not options.is_tuned else 0.0)
+            if options.revisits is None
+            else options.revisits,
+            prior=options.prior or (1.0 if options.choice == "thompson-beta" else 3.0),
+            floor=options.floor,
+            episode_length=options.episode_length or length,
+            planning_steps=options.planning_steps,
+            state_ints=self._environment.state_ints,
+            state_reals=self._environment.state_reals,
+            key_slot=self._environment.key_slot,
+        )
+
+    @property
+    def _is_centred(self) -> bool:
+        """Under `average` the centre is the gain, and the rule is its differential form."""
+        options, objective = self._options, self._model.objective
+        if self._settings.discount == 1 or (objective.criterion == "total" and options.discount is None):
+            return objective.criterion == "average"
+        is_plain = options.is_tuned or options.initial_value or options.choice == "thompson-beta"
+        return (
+            not (is_plain or self._model.terminals or objective.horizon) if options.centre is None else options.centre
+        )
+
+    def _schedule(self) -> None:
+        options, levels, done = self._options, self._machine.levels, self._steps / self._budget
+        if not options.epsilon_decay:
+            levels[at.EPSILON] = options.epsilon_at(done)
+        if options.choice == "boltzmann" and not (options.temperature_decay and self._steps):
+            levels[at.TEMPERATURE] = options.temperature_at(
+                done, self._spread() if options.temperature is None else 1.0
+            )
+        rows = max(1, self._machine.cursor[at.ROWS]) * self._problem.actions.count
+        rate = self._settings.rate or self._settings.boost / (self._steps / rows + self._settings.boost)
+        centring = 0.1 * rate / rows if self._is_centred else 0.0
+        self._settings = self._settings._replace(
+            centring=centring, untried_first=options.untried_at(self._steps), advice=options.advice_at(done)
+        )
+
+    def _spread(self) -> float:
+        rows = self._storage.used_rows(self._machine)
+        q, visits = self._storage.table.q[rows][:10_000], self._storage.table.visits[rows][:10_000]
+        shortfall = np.where(
+            visits > 0, np.where(visits > 0, q, -np.inf).max(axis=1, keepdims=True) - np.where(visits > 0, q, 0), 0
+        )
+        weights = (visits > 0) * visits.sum(axis=1, keepdims=True)
+        return float((shortfall * weights).sum() / max(1.0, weights.sum())) or 1.0
+
+    def _advance(self, steps: int, settings: Settings) -> None:
+        cursor, goal = self._machine.cursor, min(self._steps + steps, self._budget)
+        while self._steps < goal:
+            storage = self._storage
+            self._steps += self._learn(
+                storage.table, storage.experience, self._machine, settings, self._generator, goal - self._steps
+            )
+            if cursor[at.STATUS] == at.FULL:
+                storage.grow(self._machine)
+                cursor[at.STATUS] = at.RUNNING
+            elif cursor[at.STATUS] == at.NEVER_STARTS:
+                self._budget = goal = self._steps
+            elif cursor[at.STATUS] == at.NOT_POSITIVE:
+                message = "the Beta form of Thompson sampling needs Q > 0, but a Q has fallen to 0 or below"
+                advice = "make the payoffs positive, set `floor` above 0, or use `choice=thompson`"
+                raise Unsuited(message, self._model.objective.place, [advice])
+            elif cursor[at.STATUS] != at.RUNNING:
+                raise self._environment.error(self._machine)
+
+    def _break_ties_with_waiting(self, steps: int) -> None:
+        """Under `total`, a free loop ties with the way out of it. If the greedy policy is seen to wait for ever on a
+        payoff that it expects, a slight discount is brought in, and raised until it stops.
+        """
+        cursor, levels, settings = self._machine.cursor, self._machine.levels, self._settings
+        cursor[at.STALLED], cursor[at.ROW], usual = 0, -1, levels.copy()
+        levels[at.EPSILON] = levels[at.TEMPERATURE] = 0.0
+        self._advance(steps, settings._replace(advice=0.0, prior=settings.prior * (self._design.choice != "thompson")))
+        levels[[at.EPSILON, at.TEMPERATURE]] = usual[[at.EPSILON, at.TEMPERATURE]]
+        if cursor[at.STALLED]:
+            leak = min(_MOST_LEAK, max(_FIRST_LEAK, 1.1 * (1 - settings.discount)))
+            self._settings = settings._replace(discount=1 - leak)
+
+    def _values(self) -> np.ndarray:
+        """Q as it stands, without the centre."""
+        q, discount = self._storage.table.q[self._storage.used_rows(self._machine)], self._settings.discount
+        return q + self._machine.levels[at.CENTRE] / (1 - discount) if discount < 1 else q.copy()
+
+    def _add_snapshot(self) -> None:
+        values, rows = self._values(), self._storage.used_rows(self._machine)
+        missing = len(values) - len(self._sum)
+        self._sum, self._snapshots = np.pad(self._sum, [(0, missing), (0, 0)]), np.pad(self._snapshots, (0, missing))
+        table = self._storage.table
+        is_settled = table.untried[rows] == 0  # a value that was never updated would drag the mean
+        self._sum[is_settled] += values[is_settled]
+        self._snapshots += is_settled
+
+    def _learnt(self) -> np.ndarray:
+        values = self._values()
+        averaged = np.flatnonzero(self._snapshots)
+        values[averaged] = self._sum[averaged] / self._snapshots[averaged, None]
+        return values
+
+    def _policy(self, values: np.ndarray) -> TablePolicy:
+        """An untried action is taken only where no tried one is allowed."""
+        table, used = self._storage.table, self._storage.used_rows(self._machine)
+        values, rows = np.where(table.visits[used] > 0, values, -np.inf), Rows(self._encoding)
+        if self._design.is_hashed and len(values):
+            keys = self._encoding.keys_of(table.keys[used])
+            order = np.argsort(keys)
+            values, rows = values[order], Rows(self._encoding, keys[order])
+        elif self._design.is_hashed:
+            values, rows = np.zeros((1, values.shape[1])), Rows(self._encoding, self._encoding.keys_of(table.keys[:1]))
+        choices = (
+            values.argmax(axis=1).astype(np.min_scalar_type(values.shape[1]))
+            if self._design.row_decides_mask
+            else values
+        )
+        return TablePolicy(self._problem.actions, rows, choices[None])
+
+    def solve(self) -> Solution:
+        options, objective, checkpoints = self._options, self._model.objective, list[Checkpoint]()
+        stretch = int(max(1, min(self._budget / _STRETCHES, _LONGEST_STRETCH / self._cost)))
+        tail = (0.0 if options.is_tuned else 0.5) if options.average_tail is None else options.average_tail
+        may_wait = (
+            objective.criterion == "total"
+            and not objective.horizon
+            and options.discount is None
+            and not options.is_tuned
+        )
+        marks = sorted({self._budget * mark // options.checkpoints for mark in range(1, options.checkpoints + 1)} - {0})
+        last_snapshot = 0
+        self._run.progress("compiling", None)
+        self._learn(self._storage.table, self._storage.experience, self._machine, self._settings, self._generator, 0)
+        with deferred_interrupt() as interrupt:
+            while self._steps < self._budget and not interrupt.is_set():
+                self._schedule()
+                goal = min(self._steps + stretch, marks[0] if marks else self._budget)
+                if may_wait and goal - self._steps > 20 * self._settings.episode_length:
+                    self._break_ties_with_waiting(4 * self._settings.episode_length)
+                self._advance(goal - self._steps, self._settings)
+                is_due = self._steps - last_snapshot >= self._budget * self._storage.table.q.size / _PAIRS_AVERAGED
+                if self._steps > (1 - tail) * self._budget and is_due:
+                    self._add_snapshot()
+                    last_snapshot = self._steps
+                if marks and self._steps >= marks[0]:
+                    since = marks.pop(0) - (checkpoints[-1].steps if checkpoints else 0)
+                    checkpoints.append(
+                        Checkpoint(self._steps, self._policy(self._learnt()), self._machine.levels[at.EARNED] / since)
+                    )
+                    self._machine.levels[at.EARNED] = 0
+                self._run.progress("learning", self._steps / max(1, self._budget))
+        values = self._learnt()
+        return Solution(
+            self._policy(values),
+            self._steps,
+            int(self._machine.cursor[at.ROWS]),
+            checkpoints=tuple(checkpoints),
+            is_interrupted=interrupt.is_set(),
+            details={"q": values, "visits": self._storage.table.visits[self._storage.used_rows(self._machine)]},
+        )

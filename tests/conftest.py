@@ -1,0 +1,39 @@
+import json
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+# Set before mdpkit is imported, so that the tests leave the user's own cache alone.
+os.environ.setdefault("MDPKIT_CACHE", str(Path(__file__).parent.parent / ".pytest_cache" / "mdpkit"))
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def _refuse_constant(name):
+    raise ValueError(f"{name} is not strict JSON")
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out, parse_constant=_refuse_constant)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs the command line in this process."""
+    from mdpkit.cli.main import main
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["mdpkit", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return Outcome(ending.value.code or 0, *capsys.readouterr())
+
+    return run
