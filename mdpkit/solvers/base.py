@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
 from mdpkit.planning.optimum import Optimum
@@ -52,9 +52,14 @@ def option(
     return field(default=default, metadata={"help": help, "least": least, "most": most, "above": above})
 
 
+def redefault(options: Any, name: str, default: Any) -> Any:
+    """An option of a parent class, with another default."""
+    return field(default=default, metadata=next(known for known in fields(options) if known.name == name).metadata)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Solver(ABC):
-    """The first line of a subclass's docstring describes it to users. A solver never prints, and seeds nothing global."""
+    """The first line of a subclass's docstring describes it. A solver never prints, and seeds nothing global."""
 
     honours_constraints: ClassVar[bool] = False
 

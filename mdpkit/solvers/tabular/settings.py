@@ -44,6 +44,7 @@ class TabularOptions:
         None, "a policy of the model to follow early on, or `payoff` for the best mean payoff"
     )
 
+    steps: int | None = option(None, "the budget, where `--steps` gives none; auto scales with the model", least=1)
     episode_length: int | None = option(None, "steps after which an episode is cut off", least=1)
     revisits: float | None = option(None, "the share of episodes that start at a visited state", least=0, most=1)
     checkpoints: int = option(10, "points on the learning curve", least=0, most=1000)

@@ -52,7 +52,7 @@ class Training:
             problem, self._encoding, options.heuristic if self._design.heuristic == "policy" else None
         )
         self._cost = budget.step_cost(problem, self._design, options.planning_steps)
-        self._budget = run.steps or budget.default_steps(float(self._encoding.size) * problem.actions.count, self._cost)
+        self._budget = run.steps or options.steps or budget.default_steps(float(self._encoding.size) * problem.actions.count, self._cost)
         self._settings = self._first_settings()
         slots = (self._environment.state_ints, self._environment.state_reals) if self._settings.revisits else None
         self._storage = Storage(
