@@ -240,7 +240,9 @@ class _NumbaPrinter(GraphPrinter):
             for probability in parameters[1:]:
                 edges.append(self.assign(f"{edges[-1]} + {probability}"))
             scaled = self.assign(f"uniform(ints) * {edges.pop()}")
-            code = " + ".join(f"int64({scaled} >= {edge})" for edge in edges) or "0"
+            code = "0"
+            for edge in edges:  # one line each, since Python cannot compile a very long sum
+                code = self.assign(f"{code} + int64({scaled} >= {edge})")
         else:
             code = _SAMPLERS[node.distribution].format(*parameters)
         return Printed(self._recorded(node, self.assign(code)), self.flags(*node.parameters))

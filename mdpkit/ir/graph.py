@@ -39,8 +39,8 @@ def transform(
 def substitute(roots: Sequence[Node], values: Mapping[Any, Node]) -> list[Node]:
     """Replaces inputs or unbound indexes. A loop that changes gets new indexes, as its original may live on."""
     given = dict(values)
-    for node in reversed(operands_first(roots)):
-        if node.bound and any(leaf in given for leaf in node.inputs | node.indices):
+    for node in reversed(operands_first(roots, given.__contains__)):
+        if node.bound and node not in given and any(leaf in given for leaf in node.inputs | node.indices):
             given.update({index: Index(index.name, index.domain) for index in node.bound})
     return transform(roots, given=given)
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from mdpkit.errors import Missing, ModelError, suggestion
 from mdpkit.ir import build
-from mdpkit.ir.graph import substitute
+from mdpkit.ir.graph import operands_first, substitute
 from mdpkit.ir.model import TIME
 from mdpkit.ir.nodes import Array, Const, Element, Input, Named, Node
 from mdpkit.ir.types import Domain, FiniteSet, Interval, Kind, positions
@@ -196,13 +196,20 @@ class Resolver:
             self._refuse(f"only a state or a `let` has a next value, not the {declaration.keyword} `{name.name}`", name)
         return self._once(f"{name.name}'", declaration, lambda: self._in_next_state(name, self.value(declaration)))
 
+    def _is_varying_let(self, node: Node) -> bool:
+        return isinstance(node, Named) and node.role == "let" and node.name in self.declared and bool(node.inputs)
+
     def _in_next_state(self, name: tree.Name, formula: Named) -> Node:
         if read := first_read(formula, ("state", "time")):
             self._refuse(f"`{name.name}` reads {read}; only a `let` of the state alone has a next value", name)
-        nexts = {
+        nexts: dict[Node, Node] = {
             leaf: build.apply("+", leaf, 1) if leaf.role == "time" else self.next(self.declared[leaf.name])
             for leaf in sorted(formula.inputs, key=lambda leaf: leaf.name)
         }
+        # The lets beneath are primed once each, however many others read them.
+        for part in operands_first(formula.args, self._is_varying_let):
+            if self._is_varying_let(part):
+                nexts[part] = self._primed(replace(name, name=part.name), self.declared[part.name])
         return Named(substitute(formula.args, nexts)[0], f"{name.name}'", "let")
 
     def next(self, state: Declaration) -> Node:

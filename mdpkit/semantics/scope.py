@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
-from mdpkit.codegen.numpy_backend import Kernel
+from mdpkit.codegen.numpy_backend import Kernel, width_of
 from mdpkit.errors import ModelError, Place
 from mdpkit.ir.graph import operands_first
 from mdpkit.ir.interpreter import Fault, Interpreter
@@ -15,6 +15,9 @@ from mdpkit.ir.nodes import Const, Fails, Input, Named, Node
 from mdpkit.ir.types import FiniteSet, Kind
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Declaration, Syntax
+
+_INTERPRETED_ELEMENTS = 50  # a longer loop is faster compiled
+_REPLAYED_ELEMENTS = 100_000  # a longer one would take many seconds to word its error
 
 
 @dataclass(frozen=True)
@@ -103,10 +106,13 @@ class Scope(ABC):
             raise self.error(f"{what} must be a constant, but it reads {first_read(node)}", syntax)
         if isinstance(node, Const):
             return node.value
-        if not node.axes and any(part.bound for part in operands_first([node])):  # a long loop is slow to interpret
-            value, failed = Kernel([node, Fails(node)])({}, 1)
+        if width_of(operands_first([node])) > _INTERPRETED_ELEMENTS:
+            values, failed = (kernel := Kernel([node, Fails(node)]))({}, 1)
             if not failed.any():
-                return value.item()
+                return values.ravel().tolist() if node.axes else values.item()
+            if kernel.width > _REPLAYED_ELEMENTS:
+                causes = "a division by zero, a domain error, an index outside its set or an integer overflow"
+                raise self.error(f"this has no value: its loop meets {causes}", syntax)
         try:
             return Interpreter(symbols=self.names.symbol_names).evaluate(node)
         except Fault as fault:

@@ -72,6 +72,12 @@ def test_a_let_of_the_state_can_be_primed():
     assert (step["a"], step["b"], step["c"]) == (25, 23, 2)
 
 
+def test_a_primed_let_reads_other_lets_in_the_next_state():
+    text = "state q[i in 1..2]: int = i\nnext q[i] = 10 * q[i]\nlet each[i in 1..2] = q[i] + 1\nlet all = sum(each)\n"
+    step = first_step(text + "let share[i in 1..2] = each[i] / all\nmetric m = share'[1] + 100 * all + share[1]")
+    assert step["m"] == pytest.approx(11 / 32 + 500 + 2 / 5)
+
+
 def test_what_is_not_taken_has_no_effect_on_a_step():
     text = """
         state q: 0..1 = 0

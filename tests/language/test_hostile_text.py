@@ -80,10 +80,15 @@ def test_the_work_of_checking_is_linear_in_the_length():
         let a{n} = a{before} + a{before} + f{n}(s{n} == on{n})
         next s{n} ~ if a{n} > 0 then {{on{n}: 0.5, off{n}: 0.5}} else s{n}
         metric m{n} = a{n}
+        let b{n} = b{before} + time
+        metric primed{n} = b{n}'
         constraint m{n} <= 1 total
     """
     calls_to_check("")
-    short, long = (calls_to_check("param p0 = 0\nlet a0 = 0" + lines(block, count)) for count in (10, 100))
+    short, long = (
+        calls_to_check("param p0 = 0\nlet a0 = 0\nlet b0 = 0\nobjective total horizon 2" + lines(block, count))
+        for count in (10, 100)
+    )
     assert long < 11 * short
 
 
