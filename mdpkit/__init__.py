@@ -8,10 +8,22 @@ from mdpkit.errors import MdpkitError, ModelError, NotConverged, Unsuited, Usage
 if TYPE_CHECKING:
     from mdpkit.api import Model, load, loads
     from mdpkit.results import Result
+    from mdpkit.saved.runs import SavedRun
 
 # Imported on first use, so that `mdpkit --help` needs neither sympy nor numba.
-_HOMES = {"Model": "api", "load": "api", "loads": "api", "Result": "results"}
-__all__ = ["MdpkitError", "Model", "ModelError", "NotConverged", "Result", "Unsuited", "UsageError", "load", "loads"]
+_HOMES = {"Model": "api", "load": "api", "loads": "api", "Result": "results", "SavedRun": "saved.runs"}
+__all__ = [
+    "MdpkitError",
+    "Model",
+    "ModelError",
+    "NotConverged",
+    "Result",
+    "SavedRun",
+    "Unsuited",
+    "UsageError",
+    "load",
+    "loads",
+]
 
 
 def __getattr__(name: str) -> Any:

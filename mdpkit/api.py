@@ -12,11 +12,13 @@ from typing import Any
 from mdpkit import running, timing
 from mdpkit.bundled import model_path
 from mdpkit.errors import Source, Unsuited, UsageError
-from mdpkit.evaluation.baselines import named_policy
+from mdpkit.evaluation.baselines import named_policy, policy_names
 from mdpkit.evaluation.trace import trace_writer
 from mdpkit.problem import Problem
 from mdpkit.results import Result
 from mdpkit.runtime.policies import Policy
+from mdpkit.saved.runs import SavedRun, recorded, solver_settings
+from mdpkit.saved.tables import unplanned_share
 from mdpkit.semantics.assemble import build_model
 from mdpkit.semantics.sources import read_text
 from mdpkit.solvers.base import Progress, Run, Solver, no_progress
@@ -51,6 +53,11 @@ class Model:
         path = model_path(model)
         return cls(Source(str(path), read_text(path)), params, instance)
 
+    @classmethod
+    def from_run(cls, folder: str | os.PathLike[str]) -> Model:
+        """The model of a saved run, with the params and the instance that it had."""
+        return cls(*SavedRun.open(folder).model_parts())
+
     @property
     def name(self) -> str:
         return self.problem.model.name
@@ -71,12 +78,23 @@ class Model:
         steps: int | None = None,
         progress: Progress = no_progress,
         options: Mapping[str, Any] | None = None,
+        out: str | os.PathLike[str] | None = None,
         **more_options: Any,
     ) -> Result:
-        """`algo` is an algorithm, a preset of the model or a solver. The default is `exact`."""
+        """`algo` is an algorithm, a preset of the model or a solver. The default is `exact`. `out` saves the run."""
         _check_count("seed", seed, 0)
         _check_count("steps", steps, 1)
         run, options = Run(seed, steps, progress), {**(options or {}), **more_options}
+        if out is not None:
+            named = (
+                (type(algo).__name__, replace(algo, **options))
+                if isinstance(algo, Solver)
+                else find_solver(self.problem.model, algo or "exact", options)
+            )
+            settings = {"instance": self.instance, "seed": seed, "steps": steps, **solver_settings(*named)}
+            return recorded(
+                out, self.source, self.params, settings, lambda: self.solve(algo, seed, steps, progress, options)
+            )
         if isinstance(algo, Solver):
             return self._booked(running.solve(self.problem, type(algo).__name__, replace(algo, **options), run))
         try:
@@ -92,19 +110,42 @@ class Model:
 
     def simulate(
         self,
-        policy: str | Policy = "random",
+        policy: str | os.PathLike[str] | Policy = "random",
         /,
         seed: int = 0,
         envs: int | None = None,
         steps: int | None = None,
         trace: str | os.PathLike[str] | None = None,
         progress: Progress = no_progress,
+        out: str | os.PathLike[str] | None = None,
     ) -> Result:
-        """Runs `random`, `greedy`, a policy of the model or a policy object. `trace` is a CSV file for every step."""
+        """Runs `random`, `greedy`, a policy of the model, a saved run's folder or a policy object.
+
+        `trace` is a CSV file for every step, and `out` a folder to save the run in.
+        """
         _check_count("seed", seed, 0)
         _check_count("envs", envs, 1)
         _check_count("steps", steps, 1)
-        name, chosen = (policy, named_policy(self.problem, policy)) if isinstance(policy, str) else ("policy", policy)
+        name = "policy" if isinstance(policy, Policy) else str(policy)
+        if out is not None:
+            settings = {"instance": self.instance, "seed": seed, "steps": steps, "envs": envs, "policy": name}
+            return recorded(
+                out,
+                self.source,
+                self.params,
+                settings,
+                lambda: self.simulate(policy, seed, envs, steps, trace, progress),
+            )
+        chosen, extras = self._policy(policy)
         with ExitStack() as stack:
             watcher = stack.enter_context(trace_writer(self.problem.model, Path(trace))) if trace else None
-            return self._booked(running.simulate(self.problem, name, chosen, seed, envs, steps, progress, watcher))
+            result = running.simulate(self.problem, name, chosen, seed, envs, steps, progress, watcher)
+        return self._booked(replace(result, extras=result.extras | extras))
+
+    def _policy(self, policy: str | os.PathLike[str] | Policy) -> tuple[Policy, dict[str, Any]]:
+        if isinstance(policy, Policy):
+            return policy, {}
+        if policy in policy_names(self.problem) or not (os.path.exists(policy) or os.path.dirname(policy)):
+            return named_policy(self.problem, str(policy)), {}
+        saved = SavedRun.open(policy).policy_for(self.problem)
+        return saved, {"unplanned_share": unplanned_share(self.problem, saved)}

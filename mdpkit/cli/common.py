@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -43,6 +44,7 @@ InstanceFlag = Annotated[int, typer.Option(min=0, metavar="N", help="Which draw 
 StepsFlag = Annotated[
     int | None, typer.Option(parser=count, metavar="N", help="A learner's budget of environment steps.")
 ]
+OutFlag = Annotated[Path | None, typer.Option(metavar="DIR", help="Save everything in this folder.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 
 

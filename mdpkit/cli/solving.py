@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,6 +15,7 @@ from mdpkit.cli.common import (
     JsonFlag,
     ModelArgument,
     OptFlag,
+    OutFlag,
     SeedFlag,
     SetFlag,
     StepsFlag,
@@ -40,32 +42,39 @@ def solve(
     instance: InstanceFlag = 0,
     steps: StepsFlag = None,
     curve: Annotated[bool, typer.Option("--curve", help="Show the learning curve too.")] = False,
+    out: OutFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Solve or learn a model; show the value, the gap to the optimum, the terms and the policy."""
     options = assignments("--opt", opts)
     with progress_display() as progress:
         result = load_model(model, sets, instance).solve(
-            algo, seed=seed, steps=steps, progress=progress, options=options
+            algo, seed=seed, steps=steps, progress=progress, options=options, out=out
         )
     _report(result, as_json, curve)
 
 
 def simulate(
     model: ModelArgument,
-    policy: Annotated[str, typer.Option(metavar="NAME", help="random, greedy, or a policy of the model.")] = "random",
+    policy: Annotated[
+        str, typer.Option(metavar="NAME", help="random, greedy, a policy of the model, or a saved run.")
+    ] = "random",
     envs: Annotated[int | None, typer.Option(parser=count, metavar="N", help="Environments side by side.")] = None,
     steps: Annotated[int | None, typer.Option(parser=count, metavar="N", help="Steps of each environment.")] = None,
     trace: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Write every step to this file.")] = None,
     sets: SetFlag = None,
     seed: SeedFlag = 0,
     instance: InstanceFlag = 0,
+    out: OutFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a policy, and show its value and terms."""
     with progress_display() as progress:
         loaded = load_model(model, sets, instance)
-        result = loaded.simulate(policy, seed=seed, envs=envs, steps=steps, trace=trace, progress=progress)
+        result = loaded.simulate(policy, seed=seed, envs=envs, steps=steps, trace=trace, progress=progress, out=out)
+    if share := result.extras.get("unplanned_share"):
+        warning = f"{100 * share:.2g}% of steps are in states that the saved policy lacks"
+        print(f"warning: {warning}; there it takes the first allowed action", file=sys.stderr)
     _report(result, as_json, False)
 
 

@@ -1,0 +1,1 @@
+"""Saved runs: folders of JSON, text and plain arrays, which every later release can open."""

@@ -1,0 +1,55 @@
+"""The kinds of policy that can be saved.
+
+To add one, list it in `KINDS` with a module that has two functions:
+
+    pack(policy, problem) -> Packed
+    unpack(packed, problem) -> Policy      # raises `variables.Misfit` if the problem has other variables
+
+A kind's name and what it stores are part of the format: later releases must go on reading them.
+"""
+
+import importlib
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mdpkit.errors import MdpkitError, Unsuited
+from mdpkit.problem import Problem
+from mdpkit.runtime.policies import Policy
+from mdpkit.saved.storage import Damaged
+
+
+class PolicyKind(NamedTuple):
+    classes: tuple[str, ...]  # by name, so that nothing is imported until it is needed
+    module: str
+
+
+KINDS = {
+    "table": PolicyKind(("TablePolicy", "MixedTablePolicy"), "mdpkit.saved.tables"),
+    "named": PolicyKind(("UniformPolicy", "RejectionPolicy", "GreedyPolicy", "FormulaPolicy"), "mdpkit.saved.named"),
+}
+
+
+@dataclass(frozen=True)
+class Packed:
+    description: dict[str, Any]  # strict JSON; `pack` below adds the key `kind`
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # of numbers or bools
+
+
+def pack(policy: Policy, problem: Problem) -> Packed:
+    for ancestor in type(policy).__mro__:
+        for name, kind in KINDS.items():
+            if ancestor.__name__ in kind.classes:
+                packed = importlib.import_module(kind.module).pack(policy, problem)
+                return Packed({"kind": name, **packed.description}, packed.arrays)
+    raise Unsuited(f"a policy of the class `{type(policy).__name__}` cannot be saved")
+
+
+def unpack(packed: Packed, problem: Problem) -> Policy:
+    if (name := str(packed.description.get("kind"))) not in KINDS:
+        raise MdpkitError(f"this release cannot read a policy of the kind `{name}`; upgrade mdpkit")
+    try:
+        return importlib.import_module(KINDS[name].module).unpack(packed, problem)
+    except (LookupError, ValueError, TypeError) as cause:
+        raise Damaged("the saved policy is damaged: its arrays and its description disagree") from cause

@@ -1,0 +1,131 @@
+"""The files of a saved folder: a manifest in JSON, and arrays that never hold Python objects."""
+
+import json
+import platform
+import zipfile
+import zlib
+from collections.abc import Iterable, Mapping
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mdpkit.errors import MdpkitError, UsageError
+from mdpkit.files import replacing
+
+# Raise this when an older release would misread a new folder, and keep reading the older formats.
+FORMAT = 1
+MANIFESTS = {"run": "run.json", "study": "study.json", "reproduction": "reproduction.json"}
+_LIBRARIES = ("mdpkit", "numpy", "scipy", "numba", "sympy", "torch")
+
+
+class Damaged(MdpkitError):
+    """A saved folder is not as mdpkit wrote it."""
+
+
+@cache
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for library in _LIBRARIES:
+        try:
+            found[library] = metadata.version(library)
+        except metadata.PackageNotFoundError:
+            continue
+    return found
+
+
+def plain(value: Any) -> Any:
+    """A value as it reads back from JSON."""
+    return json.loads(_dumps(value))
+
+
+def _dumps(value: Any, indent: int | None = None) -> str:
+    def fallback(item: Any) -> Any:
+        return item.tolist() if isinstance(item, np.ndarray | np.generic) else str(item)
+
+    return json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False, default=fallback)
+
+
+def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
+    with replacing(path) as file:
+        file.write(_dumps(value, indent) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(path.read_text("utf-8"))
+    except OSError as problem:
+        raise Damaged(f"cannot read {path}: {problem.strerror}") from None
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise Damaged(f"{path} is damaged: it is not a JSON object")
+    return value
+
+
+def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    with replacing(path, "wb") as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.lib.format.write_array(entry, np.asarray(array), allow_pickle=False)
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with open(path, "rb") as file, np.load(file, allow_pickle=False) as archive:
+            return dict(archive)
+    except OSError as problem:
+        raise Damaged(f"cannot read {path}: {problem.strerror or problem}") from None
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
+        raise Damaged(f"{path} is damaged: it is not an archive of plain arrays") from None
+
+
+def kind_of(folder: Path) -> str | None:
+    """`run`, `study` or `reproduction`, if the folder holds one."""
+    return next((kind for kind, name in MANIFESTS.items() if (folder / name).is_file()), None)
+
+
+def write_manifest(folder: Path, kind: str, content: Mapping[str, Any]) -> None:
+    write_json(folder / MANIFESTS[kind], {"format": FORMAT, "kind": kind, "versions": versions(), **content})
+
+
+def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
+    if (held := kind_of(folder)) != kind:
+        raise UsageError(f"{folder} holds a {held}, not a {kind}" if held else f"there is no saved {kind} in {folder}")
+    manifest = read_json(path := folder / MANIFESTS[kind])
+    if not isinstance(manifest.get("format"), int) or not isinstance(manifest.get("request"), dict):
+        raise Damaged(f"{path} is damaged, or was not written by mdpkit")
+    if manifest["format"] > FORMAT:
+        message = f"{folder} has format {manifest['format']}, and this release reads up to {FORMAT}; upgrade mdpkit"
+        raise MdpkitError(message)
+    return manifest
+
+
+def vacant_or_same(folder: Path, kind: str, request: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any] | None:
+    """The manifest, if the folder holds this very request; None if `names` are free there. Else it is an error."""
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is a file; `--out` takes a folder")
+    if (held := kind_of(folder)) is None:
+        if taken := [name for name in names if (folder / name).exists()]:
+            raise MdpkitError(f"{folder / taken[0]} exists, and would be overwritten; give `--out` another folder")
+        return None
+    notes = []
+    if held == kind:
+        manifest, wanted = read_manifest(folder, kind), plain(request)
+        differing = [
+            key for key in {**wanted, **manifest["request"]} if wanted.get(key) != manifest["request"].get(key)
+        ]
+        if not differing:
+            return manifest
+        notes = [f"it differs in: {', '.join(differing)}"]
+    what = f"a different {kind}" if held == kind else f"a {held}"
+    raise MdpkitError(f"{folder} holds {what}, which is never overwritten; give `--out` another folder", None, notes)
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as problem:
+        raise MdpkitError(f"cannot write {folder}: {problem.strerror}") from None

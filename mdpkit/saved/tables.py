@@ -1,0 +1,124 @@
+"""Saves a table policy as a list of states, by their variables' values, with an entry for each."""
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.evaluation.rollout import rollout
+from mdpkit.ir.model import TIME
+from mdpkit.problem import Problem, seed_for
+from mdpkit.runtime import faults
+from mdpkit.runtime.batches import chunks, one_lane
+from mdpkit.runtime.encoding import Encoding, observed_features, state_features
+from mdpkit.runtime.policies import MixedTablePolicy, Policy, Rows, TablePolicy
+from mdpkit.saved import variables
+from mdpkit.saved.kinds import Packed
+from mdpkit.saved.variables import Match, Misfit
+
+_NO_CHOICE = -1
+_TRIAL_LANES, _TRIAL_STEPS = 256, 400
+
+
+def pack(policy: Policy, problem: Problem) -> Packed:
+    assert isinstance(policy, TablePolicy | MixedTablePolicy)
+    encoding, table = policy.rows.encoding, policy.table
+    if isinstance(policy, MixedTablePolicy):
+        entries, table = "probabilities", table[None]
+    else:
+        entries = "preferences" if table.ndim == 3 else "choices"
+    keys = np.arange(table.shape[1]) if policy.rows.keys is None else policy.rows.keys
+    states = {variable.name for variable in problem.model.variables}
+    sees = "state" if {feature.name for feature in encoding.features} - {TIME} == states else "observations"
+    if entries == "choices":
+        table = table.astype(np.min_scalar_type(-problem.actions.count))
+        if sees == "state":
+            _blank_forbidden(problem, encoding, keys, table)
+    actions, arrays = variables.pack_actions(problem)
+    description = {
+        "entries": entries,
+        "sees": sees,
+        "variables": [variables.describe(feature) for feature in encoding.features],
+        "actions": actions,
+    }
+    return Packed(description, {"table": table, **arrays, **_state_columns(encoding, keys)})
+
+
+def _blank_forbidden(problem: Problem, encoding: Encoding, keys: np.ndarray, table: np.ndarray) -> None:
+    """A state that was never visited holds an arbitrary number, which must not pass for a choice."""
+    for part in chunks(len(keys), problem.actions.count):
+        allowed, lanes = problem.actions.masks(encoding.decode(keys[part]))[0], np.arange(part.stop - part.start)
+        table[:, part] = np.where(allowed[table[:, part], lanes], table[:, part], _NO_CHOICE)
+
+
+def _state_columns(encoding: Encoding, keys: np.ndarray) -> dict[str, np.ndarray]:
+    """For each variable, (rows, elements) of positions in its list of values. An `int` gives the values themselves."""
+    words = np.ascontiguousarray(keys).view(np.int64).reshape(len(keys), encoding.word_count)
+    columns: dict[str, list[np.ndarray]] = {}
+    for digit in encoding.digits:
+        grid, word = digit.feature.grid, words[:, digit.word]
+        column = word if grid is None else (word // digit.stride % len(grid)).astype(np.min_scalar_type(len(grid)))
+        columns.setdefault(f"states/{digit.feature.name}", []).append(column)
+    return {name: np.stack(elements, axis=1) for name, elements in columns.items()}
+
+
+def unpack(packed: Packed, problem: Problem) -> Policy:
+    description, model, table = packed.description, problem.model, packed.arrays["table"]
+    reads_time = any(entry["name"] == TIME for entry in description["variables"])
+    sees_state = description["sees"] == "state"
+    features = state_features(model, reads_time) if sees_state else observed_features(model)
+    matches = variables.match_all(description["variables"], features, "states" if sees_state else "observations")
+    numbers = variables.action_numbers(problem, description["actions"], packed.arrays)
+    if len(table) > 1 and len(table) != model.objective.horizon:
+        message = f"it plans for a horizon of {len(table)}, but the objective is `{model.objective}`"
+        raise Misfit(message, model.objective.place)
+    encoding = Encoding(model, features)
+    keys = _keys(encoding, matches, packed, table.shape[1])
+    order = np.argsort(keys)
+    is_whole = encoding.is_one_word and len(keys) == encoding.size
+    rows, table = Rows(encoding, None if is_whole else keys[order]), table[:, order]
+    policy = _renumbered(problem, description["entries"], rows, table, numbers)
+    if description["entries"] != "preferences" and sees_state and model.requirements:
+        for moment in rollout(problem.simulator, policy, _TRIAL_LANES, _TRIAL_STEPS, seed_for(0, "rollout")):
+            _refuse_forbidden(problem, rows, table, numbers, moment.states)
+    return policy
+
+
+def _keys(encoding: Encoding, matches: list[Match], packed: Packed, count: int) -> np.ndarray:
+    words = np.zeros((count, encoding.word_count), np.int64)
+    digits = {(digit.feature.name, digit.element): digit for digit in encoding.digits}
+    for found in matches:
+        for element, column in zip(found.elements, packed.arrays[f"states/{found.feature.name}"].T, strict=True):
+            digit = digits[found.feature.name, element]
+            words[:, digit.word] += (column if found.positions is None else found.positions[column]) * digit.stride
+    return encoding.keys_of(words)
+
+
+def _renumbered(problem: Problem, entries: str, rows: Rows, table: np.ndarray, numbers: np.ndarray) -> Policy:
+    actions, is_kept = problem.actions, numbers >= 0
+    if entries == "choices":  # action 0 stands for none: it is either the first allowed, or gives way to that
+        lookup = np.append(np.maximum(numbers, 0), 0).astype(np.min_scalar_type(actions.count))
+        return TablePolicy(actions, rows, lookup[table])
+    spread = np.full(
+        (*table.shape[:2], actions.count), {"preferences": -np.inf, "probabilities": 0}[entries], table.dtype
+    )
+    spread[..., numbers[is_kept]] = table[..., is_kept]
+    return (
+        TablePolicy(actions, rows, spread) if entries == "preferences" else MixedTablePolicy(actions, rows, spread[0])
+    )
+
+
+def _refuse_forbidden(problem: Problem, rows: Rows, table: np.ndarray, numbers: np.ndarray, states: Batch) -> None:
+    at, is_known = rows.find(states)
+    entries = table[states[TIME] if len(table) > 1 else 0, at]
+    is_wanted = entries.T > 0 if table.ndim == 3 else np.arange(len(numbers))[:, None] == entries
+    is_allowed = problem.actions.allowed(states)[numbers] & (numbers >= 0)[:, None]
+    if (is_wrong := (is_wanted & ~is_allowed).any(axis=0) & is_known).any():
+        state = faults.show_values(problem.model.variables, one_lane(states, int(is_wrong.argmax())))
+        raise Misfit("it picks an action that is forbidden here", problem.model.requirements[0].place, [f"in {state}"])
+
+
+def unplanned_share(problem: Problem, policy: Policy) -> float:
+    """About what share of its steps a policy spends in states that its table lacks."""
+    if not isinstance(policy, TablePolicy | MixedTablePolicy) or policy.rows.keys is None:
+        return 0.0
+    trial = rollout(problem.simulator, policy, _TRIAL_LANES, _TRIAL_STEPS, seed_for(0, "rollout"))
+    return float(np.mean([1 - policy.rows.find(moment.states)[1].mean() for moment in trial] or [0.0]))
