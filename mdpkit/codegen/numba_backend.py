@@ -3,6 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from mdpkit.codegen.memory import Cell, Memory
 from mdpkit.codegen.placement import Block, place
 from mdpkit.codegen.primitives import to_primitives
@@ -82,6 +84,13 @@ class NumbaModule:
         if variable not in self.variables:
             self.variables[variable] = self.memory.reserve(variable.type.kind, variable.size)
         return self.variables[variable]
+
+    def outcome(self, ints: np.ndarray, reals: np.ndarray, label: str, element: tuple[int, ...]) -> Scalar:
+        """A draw's last value. One that cannot matter has been simplified away, and any value will do for it."""
+        if label not in self.draws:
+            return 0
+        cell, shape = self.draws[label]
+        return cell.view(ints, reals).reshape(shape)[element].item()
 
     def define(
         self,

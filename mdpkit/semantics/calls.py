@@ -74,7 +74,7 @@ def _why_not_callable(names: Names, name: str, local: Container[str]) -> str:
     if name in local or name in names.known():
         return f"`{name}` is not a function; an array's element is written {name}[…], and a product {name} * (…)"
     if name in names.distributions:
-        return f"`{name}` is a distribution, so it must follow `~`, as in `random x ~ {name}(…)`"
+        return f"`{name}` is a distribution, so it must stand alone after `~`, as in `random x ~ {name}(…)`"
     callable_names = [*function_names(), *names.distributions, *filter(names.function, names.known())]
     hint = f"; write {_ELSEWHERE[name]}" if name in _ELSEWHERE else suggestion(name, callable_names)
     return f"`{name}` is not a function{hint}"

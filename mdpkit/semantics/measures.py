@@ -19,7 +19,7 @@ _BASES = {
     **dict.fromkeys(["Hz", "bps"], (0, -1, 0)),
     **{"J": (1, 1, 0), "s": (0, 1, 0), "m": (0, 0, 1)},
 }
-_SECONDS_ADDED = {"": 0, "s": -1, "h": -1, "s^2": -2, "Hz": 1}
+_SECONDS_ADDED = {"": 0, "s": -1, "h": -1, "s^2": -2, "Hz": 1, "s/Hz": 0}
 _NAMES = {
     PURE: "a pure number",
     POWER: "a power",

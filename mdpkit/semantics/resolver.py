@@ -53,7 +53,9 @@ class Resolver:
         self.symbols, self.symbol_names = symbols.codes, tuple(symbols.codes)
         self.mixed_sets, self._families = symbols.mixed, symbols.families
         self.set_names = {name for name, declaration in self.declared.items() if declaration.keyword == "set"}
-        self.unnamed_terms = {entry.keyword for entry in declarations if entry.keyword in TERMS and not entry.name}
+        self.unnamed_terms = {
+            entry.keyword: entry for entry in declarations if entry.keyword in TERMS and not entry.name
+        }
         self.inlined: dict[Any, Value] = {}
         self.called: set[str] = set()
         self.scope = ExpressionScope(self, {})
@@ -101,13 +103,14 @@ class Resolver:
     def _refuse(self, message: str, syntax: tree.Syntax) -> Any:
         raise ModelError(message, syntax.place)
 
-    def _undeclared(self, name: tree.Name, in_report: bool) -> Node | None:
+    def _undeclared(self, name: tree.Name, in_report: bool) -> Value | None:
         if name.name in self.symbols and not name.primed:
             return Const(self.symbols[name.name], symbol=name.name)
         if name.name == "time" and (time := self.time()) is not None:
             return build.apply("+", time, 1) if name.primed else time
         if in_report and name.name in self.unnamed_terms:
-            return Input(name.name, "expectation", Interval())
+            mean = Input(name.name, "expectation", Interval(), self.value(self.unnamed_terms[name.name]).axes)
+            return ArrayView(name.name, mean) if mean.axes else mean
         return None
 
     def _once(self, title: str, declaration: Declaration, compute: Callable[[], T]) -> T:

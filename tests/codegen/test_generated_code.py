@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from importlib.resources import files
 
 import numpy as np
@@ -27,6 +28,8 @@ random h[i in Node] ~ Gamma(shape=1 + q[i], scale=1)
 random first ~ {i: 1 / n for i in Node}
 let sinr[i in Node] = h[i] / (noise + sum(g[i, j] * (q[j] > 0) for j in Node if j != i))
 next q[i in Node] = clip(q[i] - (sinr[i] > 1 or i == first) + arrival[i], 0, 4)
+random moot ~ Choice(0..3)
+reward always = moot < 9
 reward rate[i in Node] = log2(1 + sinr[i])
 objective average
 """
@@ -76,10 +79,7 @@ def test_a_numba_step_replays_in_the_interpreter(make):
         values = module.variables[variable].view(*memory).astype(variable.type.kind.dtype).tolist()
         return values if variable.axes else values[0]
 
-    def outcome(label, element):
-        cell, shape = module.draws[label]
-        return cell.view(*memory).reshape(shape)[element].item()
-
+    outcome = partial(module.outcome, *memory)
     for _ in range(60):
         for action in model.actions:
             module.variables[action].view(*memory)[:] = generator.choice(action.domain.values)

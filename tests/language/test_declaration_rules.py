@@ -40,6 +40,11 @@ def test_a_report_reads_expectations():
     assert read(model, "r", bits=3, joules=4) == 0.75
 
 
+def test_a_report_reads_an_unnamed_term_by_its_keyword():
+    model = model_of("reward[i in 1..2] = i\ncost = 1\nreport r = sum(reward) / cost")
+    assert read(model, "r", reward=[1, 2], cost=4) == 0.75
+
+
 def test_a_constraint_on_an_array_bounds_each_element():
     text = "param most[1..2] = [1, 2]\nmetric m[i in 1..2] = i\nconstraint m <= most total\nconstraint m >= 3 per step"
     found = [(rule.is_upper, rule.bounds, rule.per_step) for rule in model_of(text).constraints]

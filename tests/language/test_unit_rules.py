@@ -32,6 +32,7 @@ LITERALS = {
     "2 * -10 dB": 0.2,
     "-2 mW": -2e-3,
     "10 kbit/s": 1e4,
+    "2 bit/s/Hz": 2,
     "36 km/h": 10,
     "9.8 m/s^2": 9.8,
     "-174 dBm/Hz": 10**-20.4,
@@ -66,7 +67,14 @@ RIGHT = [
     *("-linear(snr)", "linear(snr) + linear(snr)", "from_dB(linear(snr))", "outage(snr)", "less(snr, snr)", "p - 1"),
     *("ber_fsk_noncoherent(snr)", "if q > 0 then P else T", "(if q > 0 then P else 0) + I", "min(b + P * T, 1 mJ)"),
     *("(10^3) * 1 mW", "1 / (2 mW)", "(5 m)^2", "2 W", "2 * W", "2mW", "P / 2 mW", "q * 2 / 5 ms", "L / T > 1 kbps"),
-    *("P * exp(-q) + I", "10 * exp(-q) + I", "d / 36 km/h > T", "sum(P * loss[i] for i in 1..2) + I", "q * L + 1 bit"),
+    *(
+        "P * exp(-q) + I",
+        "10 * exp(-q) + I",
+        "d / 36 km/h > T",
+        "sum(P * loss[i] for i in 1..2) + I",
+        "q * L + 1 bit",
+        "log2(1 + snr) > 2 bit/s/Hz",
+    ),
 ]
 WRONG = [
     *("P + T", "T > P", "P * T > P", "B + L", "d / T == 1 Hz", "I + N0", "I + N0 * snr", "P * w + N0", "T in {1 mW}"),
