@@ -162,13 +162,16 @@ class Index(Node):
 
 
 class Named(Node):
-    """A declared formula. It computes as its body and shows as its name; `role` is its keyword."""
+    """A declared formula. It computes as its body and shows as its name; `role` is its keyword.
+
+    `shown` are operands for display alone, such as the arguments of a def.
+    """
 
     name: str
     role: str
 
-    def __new__(cls, body: Node, name: str, role: str) -> Self:
-        return cls._make((body,), name=name, role=role)
+    def __new__(cls, body: Node, name: str, role: str, *shown: Node) -> Self:
+        return cls._make((body, *shown), name=name, role=role)
 
 
 class Apply(Node):
