@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from mdpkit import lint
 from mdpkit.errors import ModelWarning, Unsuited
 from mdpkit.evaluation.baselines import named_policy
 from mdpkit.evaluation.rollout import rollout
@@ -37,7 +38,7 @@ def check(problem: Problem) -> Report:
     model = problem.model
     for name in model.presets:
         preset_solver(model, name)
-    estimate, reachable, is_exhaustive = None, None, False
+    estimate, tables, reachable, is_exhaustive = None, None, None, False
     try:
         estimate = size.estimate(problem.tables)
         tables = problem.tables.preferred(0, _SEARCH_MEMORY)
@@ -57,7 +58,7 @@ def check(problem: Problem) -> Report:
         estimate.form if estimate else None,
         reachable is not None or (estimate is not None and estimate.bytes <= DEFAULT_MEMORY),
         is_exhaustive,
-        model.warnings,
+        (*model.warnings, *lint.value_warnings(model, tables if isinstance(tables, SparseTables) else None)),
     )
 
 

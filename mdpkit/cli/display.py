@@ -74,10 +74,8 @@ def show_result(result: Result, with_curve: bool) -> None:
             rules.add_row(rule.when, rule.action, *([] if rule.share is None else [f"{rule.share:.1%}"]))
         section(out, rules)
     if summary.agreement is not None:
-        out.print(
-            f"  These rules sum up a sample of the policy's steps; their first actions match {summary.agreement:.1%} of them.",
-            style="dim",
-        )
+        note = f"  These rules sum up a sample of steps. Their first actions match {summary.agreement:.1%} of them."
+        out.print(note, style="dim")
 
 
 def _headline(result: Result) -> list[tuple[str, str | Text]]:

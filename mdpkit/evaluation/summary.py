@@ -92,7 +92,7 @@ class _Tree:
         if not moments:
             return
         joined = {
-            name: np.concatenate([(m.states | m.actions)[name] for m in moments], axis=-1)
+            name: np.concatenate([{**m.states, **m.actions}[name] for m in moments], axis=-1)
             for name in {**moments[0].states, **moments[0].actions}
         }
         self._features = [row for variable in variables for row in np.atleast_2d(joined[variable.name])][

@@ -94,9 +94,9 @@ class _Programme:
             costs, rows, room = [-column.pairs @ rewards for column in self.columns], excess, self.room
             return optimize.linprog(costs, rows, room, is_policy[None], [1], options=_TIGHT)
         count = len(self.bounds)
-        costs = np.concatenate([np.zeros(len(is_policy)), np.ones(count)])
+        penalties = np.concatenate([np.zeros(len(is_policy)), np.ones(count)])
         rows, total = np.hstack([excess, -np.eye(count)]), np.append(is_policy, np.zeros(count))[None]
-        return optimize.linprog(costs, rows, np.zeros(count), total, [1], options=_TIGHT)
+        return optimize.linprog(penalties, rows, np.zeros(count), total, [1], options=_TIGHT)
 
     def make_feasible(self) -> None:
         self.add_best(np.zeros(len(self.process.owners)))

@@ -3,7 +3,7 @@
 from functools import partial
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from mdpkit.codegen.jit import cached
 from mdpkit.planning.plan import EPSILON
@@ -75,7 +75,7 @@ def sweep(
             for entry in range(uint64(pointers[pair]), uint64(pointers[pair + uint64(1)])):
                 mean += weights[entry] * values[uint64(targets[entry])]
             worth = rewards[pair] + discount * mean
-            choice = np.int64(pair) if worth > best else choice
+            choice = int64(pair) if worth > best else choice
             best = max(best, worth)
         policy[state] = choice
         out[state] = 0.0 if choice < 0 else (1 - pace) * values[state] + pace * best

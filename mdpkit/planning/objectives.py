@@ -69,7 +69,7 @@ def with_settling(process: Process, labels: np.ndarray, worth: np.ndarray) -> Se
 
 
 def resting(process: Process, is_free: np.ndarray) -> tuple[Settling, np.ndarray]:
-    """For `total`: the process with a way to rest wherever the free pairs can go on for ever, and a policy that does."""
+    """For `total`: the process with a way to rest wherever free pairs can go on for ever, and a policy that does."""
     labels, is_inner = end_components(process, is_free)
     settling = with_settling(process, labels, np.zeros(labels.max() + 1))
     is_hopeless = process.is_live & ~settling.process.is_live[:-1]

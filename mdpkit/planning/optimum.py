@@ -85,10 +85,10 @@ class _Search:
         backup.vectors[0][:] = 0
 
         def record(time: int, policy: np.ndarray) -> None:
-            is_sparse = isinstance(tables, SparseTables)
-            table[time] = (
-                self._table(tables, policy, backup.vectors[0]) if is_sparse else tables.tables.in_key_order(policy)
-            )
+            if isinstance(tables, SparseTables):
+                table[time] = self._table(tables, policy, backup.vectors[0])
+            else:
+                table[time] = tables.tables.in_key_order(policy)
 
         return backward(backup, self._objective.discount, horizon, self._control, record), table
 

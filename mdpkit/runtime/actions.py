@@ -57,7 +57,10 @@ class ActionSpace:
         if kept.any():
             self.columns, self.count = take(self.columns, kept), int(kept.sum())
         self._test = Kernel([model.allowed, Fails(model.allowed)])
-        self._read = [leaf for leaf in (*model.variables, model.time) if leaf in model.allowed.inputs]
+        self._read = [
+            leaf for leaf in (*model.variables, model.time) if leaf is not None and leaf in model.allowed.inputs
+        ]
+        self._sets = [leaf.domain for leaf in self._read if isinstance(leaf.domain, FiniteSet) and not leaf.axes]
 
     def values(self, numbers: np.ndarray) -> Batch:
         return {name: column.take(numbers, axis=-1) for name, column in self.columns.items()}
@@ -91,7 +94,9 @@ class ActionSpace:
         repeated = {name: np.repeat(np.array(value)[..., None], self.count, axis=-1) for name, value in state.items()}
         _, failed = self._test({**repeated, **self.columns}, self.count)
         if failed.any():
-            return faults.explain(self._model, [self._model.allowed], state | one_lane(self.columns, failed.argmax()))
+            return faults.explain(
+                self._model, [self._model.allowed], state | one_lane(self.columns, int(failed.argmax()))
+            )
         return faults.no_action(self._model, state, [one_lane(self.columns, n) for n in range(min(self.count, 200))])
 
     def _computed(self, states: Batch, lanes: int) -> tuple[np.ndarray, np.ndarray]:
@@ -114,9 +119,7 @@ class ActionSpace:
     @cached_property
     def _table(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The masks for every joint value of the states that the requirements read, if those are few."""
-        if any(leaf.axes or not isinstance(leaf.domain, FiniteSet) for leaf in self._read):
-            return None
-        if math.prod(len(leaf.domain) for leaf in self._read) * self.count > _MASK_TABLE_ENTRIES:
+        if len(self._sets) < len(self._read) or math.prod(map(len, self._sets)) * self.count > _MASK_TABLE_ENTRIES:
             return None
         return self._computed(*all_combinations(self._read))
 
@@ -127,7 +130,7 @@ class ActionSpace:
 
     def _rows(self, states: Batch) -> np.ndarray:
         rows = None
-        for leaf in self._read:
-            digits = leaf.domain.positions_of(states[leaf.name])
-            rows = digits if rows is None else rows * len(leaf.domain) + digits
+        for leaf, members in zip(self._read, self._sets, strict=True):
+            digits = members.positions_of(states[leaf.name])
+            rows = digits if rows is None else rows * len(members) + digits
         return np.zeros(lanes_of(states), np.int64) if rows is None else rows

@@ -7,9 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mdpkit import timing
-from mdpkit.ir.nodes import Const, Input, Node
+from mdpkit.ir.nodes import Node
 from mdpkit.ir.simplify import simplify
-from mdpkit.ir.types import Kind, Scalar
 from mdpkit.runtime.batches import distinct_rows
 from mdpkit.tables import cuts
 from mdpkit.tables.budget import TooLarge
@@ -18,7 +17,7 @@ from mdpkit.tables.outcomes import TooManyOutcomes
 from mdpkit.tables.row_program import RowProgram, build_program, padded
 from mdpkit.tables.scalar_model import ScalarModel
 from mdpkit.tables.summation import Summation
-from mdpkit.tables.unroll import element_input, scalar_batch, unroll
+from mdpkit.tables.unroll import action_constants, unroll
 
 FORBIDDEN = -1e300  # finite, so that a weight of 0 still gives 0
 _WIDE_ENOUGH = 48
@@ -45,10 +44,6 @@ class _Action:
     failures: list[Local]
 
 
-def _constant(action: Input, value: Scalar) -> Const:
-    return Const(value, symbol=action.domain.show(value) if action.type.kind is Kind.SYMBOL else "")
-
-
 class FactoredTables:
     """Arrays over the states are in the program's order: by row, then along it, with its padding."""
 
@@ -63,10 +58,9 @@ class FactoredTables:
         self.is_terminal, self.terminal_fails = (self._everywhere(part) != 0 for part in self._tables.mean(terminal))
 
     def _action(self, number: int, allowed: Node) -> _Action:
-        scalars, values = self.scalars, scalar_batch(self.scalars.actions.values(np.array([number])))
+        scalars = self.scalars
         with timing.phase("compile"):
-            leaves = [element_input(action, n) for action in scalars.model.actions for n in range(action.size)]
-            given = {leaf: _constant(leaf, values[leaf.name].item()) for leaf in leaves}
+            given = action_constants(scalars.model.actions, scalars.actions.values(np.array([number])))
             nexts, columns, guards = (
                 simplify(nodes, given) for nodes in (scalars.nexts, scalars.columns, scalars.guards)
             )
@@ -90,7 +84,7 @@ class FactoredTables:
         ranked = sorted(
             range(len(sizes)), key=lambda number: (-min(sizes[number], _WIDE_ENOUGH), tied([number]), -number)
         )
-        layouts = []
+        layouts: list[list[int]] = []
         for first in ranked[:_LAYOUTS_TRIED]:
             inner = [first]
             for number in ranked:
@@ -110,7 +104,9 @@ class FactoredTables:
                 offered = []
                 for action in self._actions:
                     read, table = self._by_rows(action.forbidden, inner)
-                    offered.append(np.flatnonzero(~table.all(axis=1)[self._variables.flat(read, digits, height)]))
+                    offered.append(
+                        np.flatnonzero((~table).any(axis=1).take(self._variables.flat(read, digits, height)))
+                    )
                 transitions = [self._tables.transitions(action.nexts, inner) for action in self._actions]
                 programs.append(build_program(self._variables, inner, transitions, offered))
             except (TooLarge, TooManyOutcomes):

@@ -81,8 +81,8 @@ class Outcomes:
 
     def select(self, rows: np.ndarray, weights: np.ndarray, owners: np.ndarray, count: int, averaged: bool) -> Outcomes:
         """Some outcomes, under new weights and owners, with equal ones added up."""
-        columns = [[column[rows] for column in part] for part in (self.values, self.failed)]
-        return merged(owners, count, weights, *columns, averaged=averaged)
+        values, failed = ([column[rows] for column in part] for part in (self.values, self.failed))
+        return merged(owners, count, weights, values, failed, averaged)
 
 
 def merged(

@@ -81,7 +81,9 @@ class Expander:
         parts = [*([certain] if certain else []), *(part for part in parts if digits[part[0]].draws)]
         return [(part, self._summation.law([digits[n] for n in part], batch, lanes)) for part in parts]
 
-    def _combined(self, laws: list[tuple[list[int], Outcomes]], lanes: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _combined(
+        self, laws: list[tuple[list[int], Outcomes]], lanes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The product of independent groups: each lane's count of successors, then their keys and probabilities."""
         totals = np.ones(len(lanes))
         for _, law in laws:
@@ -109,7 +111,8 @@ class Expander:
         is_early = states[TIME] < (self._model.objective.horizon or 1)
         allowed, is_stuck = self._actions.masks(states)
         in_error = is_early & (in_error | (is_stuck & ~has_ended))
-        return *np.nonzero((allowed & is_early & ~has_ended & ~in_error).T), in_error
+        owners, actions = np.nonzero((allowed & is_early & ~has_ended & ~in_error).T)
+        return owners, actions, in_error
 
     def _stepped(self, states: Batch, owners: np.ndarray, actions: np.ndarray) -> tuple[list, np.ndarray, np.ndarray]:
         batch, lanes = scalar_batch({**take(states, owners), **self._actions.values(actions)}), len(owners)

@@ -25,6 +25,15 @@ def scalar_batch(batch: Any) -> dict[str, Any]:
     return {name: values for name, values in batch.items() if values.ndim == 1} | rows
 
 
+def action_constants(actions: Sequence[Input], joint: Any) -> dict[Input, Node]:
+    """Each scalar action, or element of one, as the constant that it is in a batch of one lane."""
+    values, constants = scalar_batch(joint), dict[Input, Node]()
+    for leaf in (element_input(action, element) for action in actions for element in range(action.size)):
+        value = values[leaf.name].item()
+        constants[leaf] = Const(value, symbol=leaf.domain.show(value) if leaf.type.symbols else "")
+    return constants
+
+
 @timing.phase("compile")
 def unroll(roots: Sequence[Node]) -> list[list[Node]]:
     """Each root's elements, simplified. Loops that read neither an array variable nor a draw stay loops."""

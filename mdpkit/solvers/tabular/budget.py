@@ -13,6 +13,7 @@ _VISITS_TO_A_PAIR = 50_000
 _LEAST_WORK, _USUAL_WORK, _MOST_WORK = 0.7e9, 3e9, 40e9  # about a nanosecond each
 _USUAL_PAIRS = 20_000
 _CHOICE_COSTS = {"epsilon": 1.0, "boltzmann": 10.0, "thompson": 12.0, "thompson-beta": 60.0}  # for each action
+_MOST_PLANNING_STEPS = 30
 _OUTCOMES = 12  # of a pair, as a guess
 
 
@@ -25,7 +26,7 @@ def _cost(roots: list[nodes.Node]) -> float:
     return cost
 
 
-def step_cost(problem: Problem, design: Design, planning_steps: int) -> float:
+def _step_cost(problem: Problem, design: Design, planning_steps: int) -> float:
     model, actions = problem.model, problem.actions.count
     cost = 12 + _cost([*(state.next for state in model.states), model.payoff, model.terminal])
     cost += actions * (_CHOICE_COSTS[design.choice] + (0 if design.row_decides_mask else _cost([model.allowed]) / 2))
@@ -33,8 +34,20 @@ def step_cost(problem: Problem, design: Design, planning_steps: int) -> float:
     return cost + planning_steps * planning + (30 if design.is_hashed else 0)
 
 
-def default_steps(pairs: float, cost: float) -> int:
+def _default_steps(pairs: float, cost: float) -> int:
     """Enough to visit each pair many times, within an amount of work that grows slowly with the table."""
     most = min(_MOST_WORK, _USUAL_WORK * max(1.0, pairs / _USUAL_PAIRS) ** 0.4)
     steps = min(max(_VISITS_TO_A_PAIR * pairs, _LEAST_WORK / cost), most / cost)
     return max(1000, int(float(f"{steps:.2g}")))
+
+
+def plan_work(
+    problem: Problem, design: Design, rows: int, steps: int | None, planning_steps: int | None
+) -> tuple[int, int, float]:
+    """The steps, the planning steps and the cost of a step. Work that a small budget leaves over goes to planning."""
+    cost = _step_cost(problem, design, 1 if planning_steps is None else planning_steps)
+    usual = _default_steps(float(rows) * problem.actions.count, cost)
+    if planning_steps is None:
+        planning_steps = min(max(1, usual // (steps or usual)), _MOST_PLANNING_STEPS)
+        cost = _step_cost(problem, design, planning_steps)
+    return steps or usual, planning_steps, cost

@@ -1,6 +1,6 @@
 """A model compiled for one environment, fused with the learning loop."""
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from mdpkit.ir import build
 from mdpkit.ir.graph import substitute
 from mdpkit.ir.model import TIME
 from mdpkit.ir.nodes import FALSE, TRUE, Array, Const, Data, Element, Input, Node, Reduce
-from mdpkit.ir.types import Kind, Scalar, positions
+from mdpkit.ir.types import Kind, positions
 from mdpkit.problem import Problem
 from mdpkit.runtime import faults
 from mdpkit.runtime.batches import one_lane
@@ -47,7 +47,7 @@ class Environment:
         if model.time is not None:
             starts[model.time], nexts[model.time] = Const(0), build.apply("+", model.time, 1)
             has_ended = build.either(
-                build.apply(">=", model.time, Const(model.objective.horizon, tunable=True)), has_ended
+                build.apply(">=", model.time, Const(model.objective.horizon or 0, tunable=True)), has_ended
             )
         # The state comes first in memory, so that it can be saved and restored as a block; then the key.
         sizes = [(module.variable(variable).size, variable.type.kind is Kind.REAL) for variable in starts]
@@ -71,7 +71,7 @@ class Environment:
         for action in self._model.actions:
             column = self._problem.actions.columns[action.name]
             element, indices = build.each_element(action)
-            table = Data(column.T, (self._number.domain, *action.axes), action.type.symbols)
+            table = Data(column.T, (positions(self._problem.actions.count), *action.axes), action.type.symbols)
             value = Element(table, self._number, *element.args[1:])
             if not indices and column.dtype.kind == "i" and not action.type.symbols and (np.diff(column) == 1).all():
                 value = build.apply("+", self._number, int(column[0]))
@@ -111,13 +111,11 @@ class Environment:
         model, status = self._model, machine.cursor[structures.STATUS]
         state: dict[str, Any] = {TIME: 0}
         for variable in (*model.variables, *([] if model.time is None else [model.time])):
-            values = self._module.variable(variable).view(machine.ints, machine.reals).astype(variable.type.kind.dtype)
+            stored = self._module.variable(variable).view(machine.ints, machine.reals)
+            values: np.ndarray = stored.astype(variable.type.kind.dtype)
             state[variable.name] = values.tolist() if variable.axes else values.item()
 
-        def outcome(label: str, element: tuple[int, ...]) -> Scalar:
-            cell, shape = self._module.draws[label]
-            return cell.view(machine.ints, machine.reals).reshape(shape)[element].item()
-
+        outcome = partial(self._module.outcome, machine.ints, machine.reals)
         if status == structures.NO_ACTION:
             return self._problem.actions.error_in(state)
         if status == structures.START_FAILED:

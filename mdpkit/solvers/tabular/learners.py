@@ -41,7 +41,7 @@ class ExpectedSarsa(QLearning):
 class DynaQ(QLearning):
     """Q-learning that also plans on a model learnt from its steps."""
 
-    planning_steps: int = redefault(QLearning, "planning_steps", 2)
+    planning_steps: int | None = redefault(QLearning, "planning_steps", None)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numba import uint64
+from numba import int64, uint64
 
 from mdpkit.codegen.jit import cached, fused
 from mdpkit.solvers.tabular.structures import (
@@ -27,7 +27,7 @@ def _slot_of(keys: np.ndarray, slots: np.ndarray, words: np.ndarray, first: int)
     for word in range(keys.shape[1]):
         mixed = (mixed ^ uint64(words[uint64(first + word)])) * uint64(0x9E3779B97F4A7C15)
         mixed ^= mixed >> uint64(32)
-    slot = np.int64(mixed >> uint64(1)) & (len(slots) - 1)
+    slot = int64(mixed >> uint64(1)) & (len(slots) - 1)
     while slots[uint64(slot)]:
         is_same = True
         for word in range(keys.shape[1]):

@@ -85,6 +85,7 @@ def make_loop(
     """
     (choose, mean_of), worth = CHOICES[design.choice], worth or RULES[design.rule]
     is_double, plans, is_hashed = design.rule == "double-q", design.planning != "none", design.is_hashed
+    is_on_policy = design.rule.endswith("sarsa")
     update = double_update if is_double else single_update(worth, mean_of)
     lookup, act, note = make_lookup(design, key, allowed), _make_act(design, choose, is_advised), _make_note(design)
     remember, plan = make_remember(design), make_plan(design, update, worth, choose, mean_of)
@@ -93,13 +94,13 @@ def make_loop(
     def begin(table: Table, machine: Machine, settings: Settings, generator: Any) -> bool:
         """Puts the environment at the start of an episode, and says whether that is a visited state."""
         ints, cursor, levels = machine.ints, machine.cursor, machine.levels
+        if cursor[at.ARCHIVED] and levels[at.REVISITS_DUE] > 0:
+            restore(table, machine, settings, int64(uniform(ints) * cursor[at.ARCHIVED]))
+            return True
         if cursor[at.EPISODES]:
             levels[at.EPSILON] = max(levels[at.EPSILON] * settings.epsilon_decay, settings.epsilon_end)
             levels[at.TEMPERATURE] = max(levels[at.TEMPERATURE] * settings.temperature_decay, settings.temperature_end)
         cursor[at.EPISODES] += 1
-        if cursor[at.ARCHIVED] and uniform(ints) < settings.revisits:
-            restore(table, machine, settings, int64(uniform(ints) * cursor[at.ARCHIVED]))
-            return True
         if not start(ints, machine.reals, generator):
             cursor[at.STATUS] = at.START_FAILED
         return False
@@ -126,7 +127,9 @@ def make_loop(
                 break
             payoff, is_revisit = 0.0, False
             if row < 0:
+                levels[at.REVISITS_DUE] += (settings.revisits - cursor[at.IS_REVISIT]) * age
                 is_revisit, age, quiet, idle = begin(table, machine, settings, generator), 0, 0, idle + 1
+                cursor[at.IS_REVISIT] = is_revisit
                 if cursor[at.STATUS] != at.RUNNING or idle > _MOST_TERMINAL_STARTS:
                     cursor[at.STATUS] = cursor[at.STATUS] or at.NEVER_STARTS
                     break
@@ -170,9 +173,12 @@ def make_loop(
                     remember(table, experience, machine, row, action, next_row, next_view)
                     for _ in range(settings.planning_steps):
                         plan(table, experience, machine, settings, generator)
-                if age >= settings.episode_length and not has_ended:  # cut off, after bootstrapping as usual
-                    cursor[at.STALLED] += 2 * quiet > age and table.q[next_view, next_action] > 0
+                length = settings.revisit_length if cursor[at.IS_REVISIT] else settings.episode_length
+                if age >= length and not has_ended:  # cut off, after bootstrapping as usual
+                    cursor[at.STALLED] += 2 * quiet > settings.episode_length and table.q[next_view, next_action] > 0
                     next_row = -1
+                elif is_on_policy and not has_ended and uniform(ints) < settings.detours:
+                    next_action = random_action(table.q, next_view, ints)
             row, view, action = next_row, next_view, next_action
         cursor[at.ROW], cursor[at.VIEW], cursor[at.ACTION], cursor[at.AGE], cursor[at.QUIET] = (
             row,

@@ -19,12 +19,15 @@ from mdpkit.solvers.tabular.structures import (
     Table,
 )
 
+_HURRIED_RATE = 0.015  # any higher, and the maximum over noisy values would drift upward by itself
 _PLANNING_VIEW = SPARE_ROWS - 1
 
 
 @fused
 def step_size(settings: Settings, visits: float) -> float:
-    return settings.rate + settings.boost / (visits + settings.boost - 1) if settings.boost else settings.rate
+    if settings.rate:
+        return settings.rate
+    return max(settings.boost / (visits + settings.boost - 1), min(settings.hurry / visits, _HURRIED_RATE))
 
 
 @fused

@@ -9,17 +9,24 @@ from mdpkit.solvers.base import option
 Rule = Literal["q", "double-q", "sarsa", "expected-sarsa"]
 Choice = Literal["epsilon", "boltzmann", "thompson", "thompson-beta"]
 _EXPLORING_SHARE = 0.5  # of the run, over which ε and the temperature fall
+_LASTING = 0.2  # the share of random actions that remains, where they do not bias the values
+
+
+def _falling(first: float, last: float, done: float) -> float:
+    return last + (first - last) * max(0.0, 1 - done / _EXPLORING_SHARE) ** 2
 
 
 @dataclass(frozen=True, kw_only=True)
 class TabularOptions:
     rule: Rule = option("q", "the update rule")
     choice: Choice = option("epsilon", "how actions are chosen")
-    planning_steps: int = option(0, "Dyna updates after each real step", least=0, most=100_000)
+    planning_steps: int | None = option(
+        0, "Dyna updates for each step; auto: more on a small budget", least=0, most=100_000
+    )
     planning_model: Literal["counts", "last"] = option("counts", "what Dyna keeps of a pair's outcomes")
 
     learning_rate: float | None = option(None, "a constant step size; auto falls with a pair's visits", above=0, most=1)
-    rate_boost: float | None = option(None, "c in the falling step size c / (visits + c - 1)", least=1)
+    rate_boost: float | None = option(None, "c in the step size c / (visits + c - 1); auto adapts it", least=1)
     discount: float | None = option(None, "the discount to learn with; auto is the objective's", least=0, most=1)
     initial_value: float = option(0.0, "Q at the start")
     payoff_scale: float = option(1.0, "multiplies the payoff that is learnt from", above=0)
@@ -46,7 +53,9 @@ class TabularOptions:
 
     steps: int | None = option(None, "the budget, where `--steps` gives none; auto scales with the model", least=1)
     episode_length: int | None = option(None, "steps after which an episode is cut off", least=1)
-    revisits: float | None = option(None, "the share of episodes that start at a visited state", least=0, most=1)
+    revisits: float | None = option(None, "the share of steps in episodes from a visited state", least=0, most=1)
+    revisit_length: int = option(8, "steps after which such an episode is cut off", least=1)
+    detours: float | None = option(None, "SARSA: how often to start afresh in place, with a random action", 0, 1)
     checkpoints: int = option(10, "points on the learning curve", least=0, most=1000)
     memory: float = option(4.0, "gigabytes that the table may take", above=0)
 
@@ -55,21 +64,22 @@ class TabularOptions:
         """With a step size of the user's, the learner is the textbook's: the aids that go with ours are off."""
         return self.learning_rate is not None
 
+    @property
+    def takes_detours(self) -> bool:
+        """SARSA learns the value of its own exploration. So by default it explores by detours, and little by ε."""
+        is_left_to_us = self.epsilon is None and self.temperature is None and not self.is_tuned
+        return self.rule.endswith("sarsa") and is_left_to_us and not self.choice.startswith("thompson")
+
     def epsilon_at(self, done: float) -> float:
-        is_on_policy = self.rule.endswith("sarsa")
         if self.choice != "epsilon":
             return self.epsilon or 0.0
-        first = 1.0 if self.epsilon is None else self.epsilon
-        last = (
-            self.epsilon_end
-            if self.epsilon_end is not None
-            else self.epsilon
-            if self.epsilon is not None
-            else 0.0
-            if is_on_policy
-            else 0.2
-        )
-        return last + (first - last) * max(0.0, 1 - done / _EXPLORING_SHARE) ** 2
+        first, last = (0.1, 0.0) if self.takes_detours else (1.0, 0.0 if self.rule.endswith("sarsa") else _LASTING)
+        if self.epsilon is not None:
+            first = last = self.epsilon
+        return _falling(first, last if self.epsilon_end is None else self.epsilon_end, done)
+
+    def detours_at(self, done: float) -> float:
+        return _falling(1.0, _LASTING, done) * self.takes_detours if self.detours is None else self.detours
 
     def temperature_at(self, done: float, spread: float) -> float:
         """`spread` is the typical distance between a state's best value and its mean one."""

@@ -9,7 +9,6 @@ from mdpkit.solvers.tabular import structures
 from mdpkit.solvers.tabular.lookup import rehash
 from mdpkit.solvers.tabular.structures import SPARE_ROWS, Design, Experience, Machine, Table
 
-DENSE_PAIRS = 2_000_000  # past this, only the visited states get a row
 _FIRST_PAIRS = 1 << 16
 _ARCHIVED_VALUES = 1 << 23
 _COPIES = 3  # of q while it is averaged and turned into a policy

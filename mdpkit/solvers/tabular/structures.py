@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 # Slots of `Machine.cursor`: where the loop is, so that the next call goes on from there.
-ROW, VIEW, ACTION, AGE, ROWS, EPISODES, ARCHIVED, TRIED, OUTCOMES, STALLED, STATUS, QUIET = range(12)
+ROW, VIEW, ACTION, AGE, ROWS, EPISODES, ARCHIVED, TRIED, OUTCOMES, STALLED, STATUS, IS_REVISIT, QUIET = range(13)
 # Slots of `Machine.levels`.
-CENTRE, EARNED, SPREAD, EPSILON, TEMPERATURE = range(5)
+CENTRE, EARNED, SPREAD, REVISITS_DUE, EPSILON, TEMPERATURE = range(6)
 # Values of the status.
 RUNNING, FULL, START_FAILED, STEP_FAILED, STATE_FAILED, NO_ACTION, NOT_POSITIVE, NEVER_STARTS = range(8)
 SPARE_ROWS = 3  # at the head of the table, for views: two for the steps in turn, and one for planning
@@ -55,8 +55,9 @@ class Experience(NamedTuple):
 class Settings(NamedTuple):
     discount: float
     payoff_scale: float
-    rate: float  # the step size is rate + boost / (visits + boost - 1), with one of the two 0
+    rate: float  # if 0, the step size is boost / (visits + boost - 1)
     boost: float
+    hurry: float  # a larger boost, for pairs whose step size is already small
     centring: float  # the step size of the centre; 0 for none
     epsilon_decay: float  # for each episode
     epsilon_end: float
@@ -64,10 +65,12 @@ class Settings(NamedTuple):
     temperature_end: float
     untried_first: float  # the probability of taking an untried action where there is one
     advice: float  # the probability of following the heuristic
-    revisits: float  # the probability that an episode starts at a visited state, with a random action
+    revisits: float  # the share of steps in short episodes that start at a visited state, with a random action
+    detours: float  # the probability that SARSA starts afresh where it is, with a random action
     prior: float
     floor: float
     episode_length: int
+    revisit_length: int
     planning_steps: int
     state_ints: int  # the state takes this many slots of each bank, after the generator's
     state_reals: int

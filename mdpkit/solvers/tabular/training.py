@@ -5,54 +5,51 @@ import math
 import numpy as np
 
 from mdpkit.errors import Unsuited, UsageError
-from mdpkit.ir.types import FiniteSet, Kind
 from mdpkit.problem import Problem, seed_for
-from mdpkit.runtime.encoding import Encoding, observed_features
-from mdpkit.runtime.policies import Rows, TablePolicy
+from mdpkit.runtime.policies import TablePolicy
 from mdpkit.solvers.base import Checkpoint, Run, Solution
 from mdpkit.solvers.interrupts import deferred_interrupt
 from mdpkit.solvers.tabular import budget
 from mdpkit.solvers.tabular import structures as at
 from mdpkit.solvers.tabular.environment import Environment
+from mdpkit.solvers.tabular.layout import Layout
+from mdpkit.solvers.tabular.pace import Pace
 from mdpkit.solvers.tabular.settings import TabularOptions
-from mdpkit.solvers.tabular.storage import DENSE_PAIRS, Storage
+from mdpkit.solvers.tabular.storage import Storage
 from mdpkit.solvers.tabular.structures import Design, Settings
 
 _STRETCHES = 200
 _LONGEST_STRETCH = 1e8  # of work
 _PAIRS_AVERAGED = 3e8  # in all; a large table is averaged over fewer snapshots
+_CENTRE_PACE = 200
 _LONGEST_EPISODE = 1000
 _FIRST_LEAK, _MOST_LEAK = 1e-3, 0.05
 
 
-def design_for(problem: Problem, options: TabularOptions, encoding: Encoding) -> Design:
-    if options.rule == "double-q" and (options.choice.startswith("thompson") or options.planning_steps):
+def design_for(options: TabularOptions, layout: Layout) -> Design:
+    if options.rule == "double-q" and (options.choice.startswith("thompson") or options.planning_steps != 0):
         raise UsageError("the rule `double-q` combines with neither Thompson sampling nor planning")
-    whole = {
-        feature.node.args[0].args[0] if problem.model.observations and not feature.node.axes else feature.node
-        for feature in encoding.features
-        if isinstance(feature.domain, FiniteSet) or feature.domain.kind is Kind.INT
-    }
     return Design(
         rule=options.rule,
         choice=options.choice,
-        planning=options.planning_model if options.planning_steps else "none",
+        planning="none" if options.planning_steps == 0 else options.planning_model,
         heuristic="none" if options.heuristic is None else "payoff" if options.heuristic == "payoff" else "policy",
-        is_hashed=encoding.size * problem.actions.count > DENSE_PAIRS,
-        row_decides_mask=all(leaf.role == "action" or leaf in whole for leaf in problem.model.allowed.inputs),
+        is_hashed=layout.is_hashed,
+        row_decides_mask=layout.row_decides_mask,
     )
 
 
 class Training:
     def __init__(self, problem: Problem, options: TabularOptions, run: Run) -> None:
         self._problem, self._model, self._options, self._run = problem, problem.model, options, run
-        self._encoding = Encoding(self._model, observed_features(self._model))
-        self._design = design_for(problem, options, self._encoding)
+        self._layout = Layout(problem)
+        self._encoding, self._design = self._layout.encoding, design_for(options, self._layout)
         self._environment = Environment(
             problem, self._encoding, options.heuristic if self._design.heuristic == "policy" else None
         )
-        self._cost = budget.step_cost(problem, self._design, options.planning_steps)
-        self._budget = run.steps or options.steps or budget.default_steps(float(self._encoding.size) * problem.actions.count, self._cost)
+        self._budget, self._planning_steps, self._cost = budget.plan_work(
+            problem, self._design, self._layout.seen.size, run.steps or options.steps, options.planning_steps
+        )
         self._settings = self._first_settings()
         slots = (self._environment.state_ints, self._environment.state_reals) if self._settings.revisits else None
         self._storage = Storage(
@@ -69,16 +66,15 @@ class Training:
         discount = objective.discount if options.discount is None else options.discount
         sees_all = not self._model.observations
         memory = 1 / (1 - discount) if discount < 1 else math.inf
-        length = objective.horizon or int(
-            min(max(memory, 20), _LONGEST_EPISODE) if sees_all else min(3 * memory, _LONGEST_EPISODE)
-        )
-        if options.is_tuned:
-            length = objective.horizon or _LONGEST_EPISODE
+        usual = _LONGEST_EPISODE if options.is_tuned else int(min(max(2 * memory, 20), _LONGEST_EPISODE))
         return Settings(
             discount=discount,
             payoff_scale=options.payoff_scale,
             rate=options.learning_rate or 0.0,
-            boost=0.0 if options.is_tuned else options.rate_boost or min(max(memory, 10.0), 30.0),
+            boost=0.0
+            if options.is_tuned
+            else options.rate_boost or (1.0 if self._design.planning == "counts" else Pace.LEAST),
+            hurry=0.0,
             centring=0.0,
             epsilon_decay=options.epsilon_decay or 1.0,
             epsilon_end=(options.epsilon_end or 0.0) if options.epsilon_decay else 0.0,
@@ -89,10 +85,12 @@ class Training:
             revisits=(0.5 if sees_all and not options.is_tuned else 0.0)
             if options.revisits is None
             else options.revisits,
+            detours=0.0,
             prior=options.prior or (1.0 if options.choice == "thompson-beta" else 3.0),
             floor=options.floor,
-            episode_length=options.episode_length or length,
-            planning_steps=options.planning_steps,
+            episode_length=options.episode_length or objective.horizon or usual,
+            revisit_length=options.revisit_length,
+            planning_steps=self._planning_steps,
             state_ints=self._environment.state_ints,
             state_reals=self._environment.state_reals,
             key_slot=self._environment.key_slot,
@@ -117,11 +115,13 @@ class Training:
             levels[at.TEMPERATURE] = options.temperature_at(
                 done, self._spread() if options.temperature is None else 1.0
             )
-        rows = max(1, self._machine.cursor[at.ROWS]) * self._problem.actions.count
-        rate = self._settings.rate or self._settings.boost / (self._steps / rows + self._settings.boost)
-        centring = 0.1 * rate / rows if self._is_centred else 0.0
+        # A centre that lags makes every Q drift, and the most visited drift most. So it follows the recent steps.
+        centring = _CENTRE_PACE / (self._steps + 1000 * _CENTRE_PACE) if self._is_centred else 0.0
         self._settings = self._settings._replace(
-            centring=centring, untried_first=options.untried_at(self._steps), advice=options.advice_at(done)
+            centring=centring,
+            untried_first=options.untried_at(self._steps),
+            advice=options.advice_at(done),
+            detours=options.detours_at(done),
         )
 
     def _spread(self) -> float:
@@ -159,7 +159,12 @@ class Training:
         cursor, levels, settings = self._machine.cursor, self._machine.levels, self._settings
         cursor[at.STALLED], cursor[at.ROW], usual = 0, -1, levels.copy()
         levels[at.EPSILON] = levels[at.TEMPERATURE] = 0.0
-        self._advance(steps, settings._replace(advice=0.0, prior=settings.prior * (self._design.choice != "thompson")))
+        self._advance(
+            steps,
+            settings._replace(
+                advice=0.0, detours=0.0, revisits=0.0, prior=settings.prior * (self._design.choice != "thompson")
+            ),
+        )
         levels[[at.EPSILON, at.TEMPERATURE]] = usual[[at.EPSILON, at.TEMPERATURE]]
         if cursor[at.STALLED]:
             leak = min(_MOST_LEAK, max(_FIRST_LEAK, 1.1 * (1 - settings.discount)))
@@ -186,21 +191,8 @@ class Training:
         return values
 
     def _policy(self, values: np.ndarray) -> TablePolicy:
-        """An untried action is taken only where no tried one is allowed."""
         table, used = self._storage.table, self._storage.used_rows(self._machine)
-        values, rows = np.where(table.visits[used] > 0, values, -np.inf), Rows(self._encoding)
-        if self._design.is_hashed and len(values):
-            keys = self._encoding.keys_of(table.keys[used])
-            order = np.argsort(keys)
-            values, rows = values[order], Rows(self._encoding, keys[order])
-        elif self._design.is_hashed:
-            values, rows = np.zeros((1, values.shape[1])), Rows(self._encoding, self._encoding.keys_of(table.keys[:1]))
-        choices = (
-            values.argmax(axis=1).astype(np.min_scalar_type(values.shape[1]))
-            if self._design.row_decides_mask
-            else values
-        )
-        return TablePolicy(self._problem.actions, rows, choices[None])
+        return self._layout.policy(table.keys[used] if self._design.is_hashed else None, values, table.visits[used])
 
     def solve(self) -> Solution:
         options, objective, checkpoints = self._options, self._model.objective, list[Checkpoint]()
@@ -213,7 +205,7 @@ class Training:
             and not options.is_tuned
         )
         marks = sorted({self._budget * mark // options.checkpoints for mark in range(1, options.checkpoints + 1)} - {0})
-        last_snapshot = 0
+        last_snapshot, pace = 0, Pace() if self._settings.boost == Pace.LEAST and options.rate_boost is None else None
         self._run.progress("compiling", None)
         self._learn(self._storage.table, self._storage.experience, self._machine, self._settings, self._generator, 0)
         with deferred_interrupt() as interrupt:
@@ -223,6 +215,11 @@ class Training:
                 if may_wait and goal - self._steps > 20 * self._settings.episode_length:
                     self._break_ties_with_waiting(4 * self._settings.episode_length)
                 self._advance(goal - self._steps, self._settings)
+                if pace:
+                    table, used = self._storage.table, self._storage.used_rows(self._machine)
+                    may_rise = self._steps < self._budget / 2
+                    boost = pace.next_boost(table.q[used], table.visits[used], self._is_centred, may_rise)
+                    self._settings = self._settings._replace(hurry=boost)
                 is_due = self._steps - last_snapshot >= self._budget * self._storage.table.q.size / _PAIRS_AVERAGED
                 if self._steps > (1 - tail) * self._budget and is_due:
                     self._add_snapshot()

@@ -1,0 +1,94 @@
+"""Which row of a learner's table a state has, and the policy that a table of values gives.
+
+A bin can straddle the threshold of a `require`. A state just short of it then seems able to cross for free, and a
+learner waits there for ever. So while learning, such a bin is split by which side the real state is on.
+"""
+
+import numpy as np
+
+from mdpkit.ir import build
+from mdpkit.ir.graph import operands_first, unnamed
+from mdpkit.ir.nodes import Const, Fails, Fit, Node
+from mdpkit.ir.simplify import simplify
+from mdpkit.ir.types import Interval, Kind, positions
+from mdpkit.problem import Problem
+from mdpkit.runtime.encoding import Encoding, Feature, observed_features
+from mdpkit.runtime.policies import Rows, TablePolicy
+from mdpkit.tables.unroll import action_constants
+
+DENSE_PAIRS = 2_000_000  # past this, only the visited states get a row
+_MOST_THRESHOLDS = 10
+_MOST_ACTIONS = 256
+
+
+def _is_binned(leaf: Node) -> bool:
+    return isinstance(leaf.domain, Interval) and leaf.domain.kind is Kind.REAL and leaf.role == "state"
+
+
+def _thresholds(problem: Problem) -> list[Node] | None:
+    """The tests on binned states that decide what is allowed; None if they cannot be listed."""
+    model, found = problem.model, list[Node]()
+    if not any(map(_is_binned, model.allowed.inputs)):
+        return []
+    if model.observations or problem.actions.count > _MOST_ACTIONS or any(action.axes for action in model.actions):
+        return None
+    for number in range(problem.actions.count):
+        allowed = simplify([model.allowed], action_constants(model.actions, problem.actions.values(np.array([number]))))
+        for node in operands_first(allowed):
+            reads_real = any(part.type.kind is Kind.REAL and any(map(_is_binned, part.inputs)) for part in node.args)
+            if node.type.kind is not Kind.REAL and reads_real and node not in found:
+                found.append(node)
+    is_plain = all(node.type.kind is Kind.BOOL and not node.indices for node in found)
+    return found if is_plain and len(found) <= _MOST_THRESHOLDS else None
+
+
+def _seen_whole(feature: Feature) -> Node:
+    """The variable that a feature shows in full, or else the feature's own node."""
+    node = unnamed(feature.node)
+    return node.args[0] if isinstance(node, Fit) and not getattr(feature.domain, "bins", None) else node
+
+
+class Layout:
+    def __init__(self, problem: Problem) -> None:
+        model, self._actions = problem.model, problem.actions
+        self.seen = self.encoding = Encoding(model, observed_features(model))
+        thresholds, self._sides = _thresholds(problem), 1
+        if thresholds and self.seen.bits + len(thresholds) < 60:
+            bits = [build.both(build.apply("not", Fails(test)), test) for test in thresholds]
+            side = build.total([build.apply("*", bit, Const(1 << place)) for place, bit in enumerate(bits)])
+            self._sides = 1 << len(thresholds)
+            extra = Feature("(side)", side, positions(self._sides), model.requirements[0].place)
+            self.encoding = Encoding(model, [*self.seen.features, extra])
+        whole = set(map(_seen_whole, self.seen.features))
+        self.is_hashed = self.encoding.size * self._actions.count > DENSE_PAIRS
+        self.row_decides_mask = all(
+            leaf.role == "action" or (self._sides > 1 if _is_binned(leaf) else leaf in whole)
+            for leaf in model.allowed.inputs
+        )
+
+    def policy(self, words: np.ndarray | None, values: np.ndarray, visits: np.ndarray) -> TablePolicy:
+        """`words` are the rows' keys, if hashed. An untried action is taken only where no tried one is allowed."""
+        preferences, keys = np.where(visits > 0, values, -np.inf), None
+        if words is not None and len(words):
+            order = np.argsort(self.encoding.keys_of(words))
+            keys, preferences, values = self.encoding.keys_of(words)[order], preferences[order], values[order]
+        elif words is not None:
+            keys = self.encoding.keys_of(np.zeros((1, self.encoding.word_count), np.int64))
+            preferences = values = np.zeros((1, self._actions.count))
+        if self._sides > 1:
+            keys, preferences = self._joined(np.arange(len(values)) if keys is None else keys, preferences)
+        elif self.row_decides_mask:
+            preferences = preferences.argmax(axis=1).astype(np.min_scalar_type(self._actions.count))
+        return TablePolicy(self._actions, Rows(self.seen, keys), preferences[None])
+
+    def _joined(self, keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One ranking for each bin. Where its sides disagree on actions that both allow, the narrower side wins."""
+        cells, owners = np.unique(keys // self._sides, return_inverse=True)
+        ranking, is_tried = np.full((len(cells), values.shape[1]), -np.inf), np.isfinite(values)
+        widths = is_tried.sum(axis=1)
+        for width in np.unique(widths[widths > 0]):
+            rows = np.flatnonzero(widths == width)
+            shortfall = values[rows] - values[rows].max(axis=1, keepdims=True)
+            known = ranking[owners[rows]]
+            ranking[owners[rows]] = np.where(np.isfinite(known), known, np.where(shortfall == 0, width, shortfall))
+        return cells, ranking

@@ -1,0 +1,37 @@
+"""Adapts c in the step size c / (visits + c - 1), after Kesten's rule.
+
+News travels about c ln(visits) steps back along an episode, so a long episode needs a large c, and a large c is noisy.
+Values that move the same way twice running are still on their way; noise alone turns them back.
+"""
+
+import numpy as np
+
+_WATCHED_PAIRS = 50_000
+_STEADY_DRIFT = 0.3  # the cosine between two moves
+_RISE, _FALL = 1.3, 0.93
+
+
+class Pace:
+    LEAST, MOST = 15.0, 2000.0
+
+    def __init__(self) -> None:
+        self._boost, self._values, self._move = self.LEAST, np.zeros(0), np.zeros(0)
+
+    def next_boost(self, q: np.ndarray, visits: np.ndarray, is_centred: bool, may_rise: bool) -> float:
+        """Call it after each stretch of steps."""
+        watched = slice(None, None, max(1, 1 << int(np.log2(max(1, q.size // _WATCHED_PAIRS)))))
+        values = np.where(visits[watched] > 0, q[watched], -np.inf).max(axis=1)
+        values = np.where(np.isfinite(values), values, np.nan)
+        known = min(len(values), len(self._values))
+        move, before = values[:known] - self._values[:known], self._move
+        self._values, self._move = values, move
+        both = np.array([move[: len(before)], before[: len(move)]])
+        both = both[:, np.isfinite(both).all(axis=0)]
+        if both.shape[1] and is_centred:
+            both -= both.mean(axis=1, keepdims=True)
+        sizes = np.abs(both).max(axis=1, initial=0, keepdims=True)
+        if sizes.all():
+            first, second = both / sizes
+            is_drifting = first @ second > _STEADY_DRIFT * np.sqrt((first @ first) * (second @ second))
+            self._boost = min(max(self._boost * (_RISE if is_drifting and may_rise else _FALL), self.LEAST), self.MOST)
+        return self._boost
