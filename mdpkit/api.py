@@ -6,8 +6,9 @@ import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mdpkit import running, timing
 from mdpkit.bundled import model_path
@@ -23,6 +24,9 @@ from mdpkit.semantics.assemble import build_model
 from mdpkit.semantics.sources import read_text
 from mdpkit.solvers.base import Progress, Run, Solver, no_progress
 from mdpkit.solvers.registry import find_solver
+
+if TYPE_CHECKING:
+    from mdpkit.inspection.written import Written
 
 
 def load(model: str | os.PathLike[str], /, instance: int = 0, **params: Any) -> Model:
@@ -64,6 +68,63 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<mdpkit model {self.name}>"
+
+    def _repr_markdown_(self) -> str:
+        from mdpkit.inspection.notebook import model_markdown
+
+        return model_markdown(self.written)
+
+    @cached_property
+    def written(self) -> Written:
+        """The model with the calls and the param formulas that running it has no use for."""
+        from mdpkit.inspection.written import Written
+
+        return Written(self.source, self.problem.model, self.params, self.instance)
+
+    def formula(
+        self,
+        name: str = "reward",
+        /,
+        expand: bool = True,
+        at: Mapping[str, Any] | None = None,
+        diff: str | None = None,
+        expect: bool = False,
+        values: bool = False,
+    ) -> Any:
+        """A name or an expression of the model, as a sympy expression. The options are those of `mdpkit inspect`."""
+        from mdpkit.inspection.query import Query, Question
+
+        return Question(self.written, name, Query(expand, at or {}, diff, expect, values)).sympy_formula()
+
+    def export(
+        self, to: str, path: str | os.PathLike[str], policy: str | os.PathLike[str] | Policy | None = None
+    ) -> list[str]:
+        """Writes npz, mat, drn, latex, or a policy (the optimal one by default) as csv. Gives notes on the file."""
+        from mdpkit.interop import exports, policy_table
+
+        if (to := exports.format_named(to)) == "csv":
+            chosen = self._policy(policy)[0] if policy else self.solve().policy
+            policy_table.write_policy(self.problem, chosen, Path(path))
+            return []
+        if policy:
+            raise UsageError("only the format `csv` holds a policy")
+        if to == "latex":
+            return exports.write_latex(self.written, Path(path))
+        return exports.write_tables(self.problem, to, Path(path))
+
+    def to_gymnasium(
+        self,
+        num_envs: int | None = None,
+        max_steps: int | None = 1000,
+        observations: str = "vector",
+        rescale_actions: bool = False,
+    ) -> Any:
+        """A `gymnasium.Env`, or with `num_envs` a `VectorEnv`. `max_steps` truncates an episode that has no horizon."""
+        _check_count("num_envs", num_envs, 1)
+        _check_count("max_steps", max_steps, 1)
+        from mdpkit.interop.exports import environment
+
+        return environment(self.problem, num_envs, max_steps, observations, rescale_actions)
 
     def _booked(self, result: Result) -> Result:
         seconds = result.seconds | {"compile": result.seconds["compile"] + self._unbooked_seconds}

@@ -106,7 +106,7 @@ class Result:
     @cached_property
     def reports(self) -> dict[str, float]:
         """NaN where a report has no value, such as a ratio for a policy that never transmits."""
-        model, found = self.problem.model, {}
+        model, found = self.problem.model, dict[str, float]()
         means = {term.name: self.score.columns[model.columns_of(term.name)] for term in model.terms}
         interpreter = Interpreter(
             {term.name: means[term.name] if term.node.axes else means[term.name][0] for term in model.terms}
@@ -140,6 +140,11 @@ class Result:
     def curve(self) -> list[CurvePoint]:
         """A learner's greedy policy at each checkpoint. It is evaluated when first read."""
         return self.trace_curve()
+
+    def _repr_html_(self) -> str:
+        from mdpkit.inspection.notebook import result_html
+
+        return result_html(self)
 
     def as_json(self) -> dict[str, Any]:
         named = (

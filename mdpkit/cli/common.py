@@ -14,6 +14,7 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from mdpkit.cli import completion
 from mdpkit.errors import UsageError
 
 if TYPE_CHECKING:
@@ -34,8 +35,16 @@ def count(text: str) -> int:
         return int(float(text))
 
 
-ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="A .mdp file, or the name of a bundled model.")]
-SetFlag = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=EXPR", help="Change a param. Repeatable.")]
+ModelArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODEL", help="A .mdp file, or the name of a bundled model.", autocompletion=completion.models
+    ),
+]
+SetFlag = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=EXPR", help="Change a param. Repeatable.", autocompletion=completion.params),
+]
 OptFlag = Annotated[
     list[str] | None, typer.Option("--opt", metavar="NAME=VALUE", help="Set a solver's option. Repeatable.")
 ]

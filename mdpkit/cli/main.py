@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from mdpkit.cli import catalogue, checking, solving
+from mdpkit.cli import catalogue, checking, exporting, inspecting, solving, starting, studying
 from mdpkit.cli.common import INTERRUPTED
 from mdpkit.errors import MdpkitError
 
@@ -19,7 +19,18 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (solving.solve, solving.simulate, checking.check, catalogue.models, catalogue.algos):
+for command in (
+    solving.solve,
+    solving.simulate,
+    checking.check,
+    inspecting.inspect,
+    exporting.export,
+    starting.new,
+    catalogue.models,
+    catalogue.algos,
+):
+    app.command()(command)
+for command in (studying.compare, studying.sweep, studying.plot, studying.reproduce):
     app.command()(command)
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mdpkit.cli import completion
 from mdpkit.cli.common import (
     INTERRUPTED,
     InstanceFlag,
@@ -34,7 +35,10 @@ if TYPE_CHECKING:
 def solve(
     model: ModelArgument,
     algo: Annotated[
-        str | None, typer.Option(metavar="NAME", help="An algorithm or a preset; `exact` by default.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="An algorithm or a preset; `exact` by default.", autocompletion=completion.algorithms
+        ),
     ] = None,
     sets: SetFlag = None,
     opts: OptFlag = None,
@@ -57,7 +61,12 @@ def solve(
 def simulate(
     model: ModelArgument,
     policy: Annotated[
-        str, typer.Option(metavar="NAME", help="random, greedy, a policy of the model, or a saved run.")
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="random, greedy, a policy of the model, or a saved run.",
+            autocompletion=completion.policies,
+        ),
     ] = "random",
     envs: Annotated[int | None, typer.Option(parser=count, metavar="N", help="Environments side by side.")] = None,
     steps: Annotated[int | None, typer.Option(parser=count, metavar="N", help="Steps of each environment.")] = None,

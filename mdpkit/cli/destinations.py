@@ -1,0 +1,33 @@
+"""Where a command's file goes. None is overwritten unasked."""
+
+import itertools
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mdpkit.errors import UsageError
+
+ForceFlag = Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")]
+
+
+def file_name(text: str) -> str:
+    """A model's name is free text, and must not lead out of the folder."""
+    return re.sub(r"[^\w-]+", "_", text).strip("_-")[:60] or "model"
+
+
+def destination(out: Path | None, stem: str, suffixes: Sequence[str], force: bool, may_number: bool = False) -> Path:
+    """`out` is a file if it has one of the suffixes, and otherwise a folder."""
+    is_file = out is not None and out.suffix.lower() in suffixes and not os.path.isdir(out)
+    path = out if out and is_file else (out or Path()) / f"{file_name(stem)}{suffixes[0]}"
+    if os.path.lexists(path.parent) and not os.path.isdir(path.parent):
+        raise UsageError(f"{path.parent} is not a folder; --out takes a folder, or a name that ends in {suffixes[0]}")
+    if force or not os.path.lexists(path):
+        return path
+    if is_file or not may_number:
+        raise UsageError(f"{path} exists already; add --force to replace it, or choose another place")
+    numbered = (path.with_stem(f"{path.stem}_{number}") for number in itertools.count(2))
+    return next(path for path in numbered if not os.path.lexists(path))

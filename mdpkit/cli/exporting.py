@@ -1,0 +1,57 @@
+"""`export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mdpkit.cli import completion
+from mdpkit.cli.common import (
+    InstanceFlag,
+    JsonFlag,
+    ModelArgument,
+    SetFlag,
+    load_model,
+    print_json,
+    progress_display,
+)
+from mdpkit.cli.destinations import ForceFlag, destination
+
+
+def export(
+    model: ModelArgument,
+    to: Annotated[
+        str,
+        typer.Option(
+            metavar="FORMAT", help="npz, mat, drn (Storm), latex, or csv (a policy).", autocompletion=completion.formats
+        ),
+    ],
+    policy: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="For csv: a saved run, random, greedy or a policy of the model. The optimal one by default.",
+            autocompletion=completion.policies,
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A folder, or a file with the format's suffix.")
+    ] = None,
+    force: ForceFlag = False,
+    sets: SetFlag = None,
+    instance: InstanceFlag = 0,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a model's tables, its "system model" section in LaTeX, or a policy."""
+    from mdpkit.interop.exports import SUFFIXES, format_named
+
+    to = format_named(to)
+    with progress_display() as progress:
+        loaded = load_model(model, sets, instance)
+        path = destination(out, loaded.name + "_policy" * (to == "csv"), [SUFFIXES[to]], force)
+        progress("exporting", None)
+        notes = loaded.export(to, path, policy)
+    if as_json:
+        print_json({"model": loaded.name, "format": to, "path": str(path), "notes": notes})
+    else:
+        print(f"Wrote {path}", *notes, sep="\n")

@@ -1,0 +1,1 @@
+"""Shows a model as mathematics, and does calculus on it."""

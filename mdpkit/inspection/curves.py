@@ -1,0 +1,209 @@
+"""A formula's values along a range of one name, and their figure."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import IO, Any
+
+import numpy as np
+
+from mdpkit.errors import MdpkitError, ModelError, Source, UsageError
+from mdpkit.inspection.numeric import NeedsMore
+from mdpkit.inspection.query import Query, Question
+from mdpkit.inspection.text import Text, printable
+from mdpkit.inspection.written import Written
+from mdpkit.ir.graph import unnamed
+from mdpkit.ir.interpreter import element_names
+from mdpkit.ir.types import Domain, FiniteSet, Kind
+from mdpkit.semantics import sets, units
+from mdpkit.syntax import tree
+from mdpkit.syntax.parser import parse_expression
+
+_POINTS = 41
+_MOST_POINTS = 1000
+_MOST_CURVES = 12
+
+
+@dataclass(frozen=True)
+class Axis:
+    """`texts` are values as a user would write them. `places` are those values in `unit`, or None for symbols."""
+
+    name: str
+    texts: list[str]
+    places: list[float] | None
+    unit: str = ""
+
+
+@dataclass(frozen=True)
+class Curves:
+    name: str
+    axis: Axis
+    lines: dict[str, list[float]]  # by label; NaN where the formula has no value
+    is_mean: bool
+    diff: str | None
+    notes: tuple[str, ...]
+
+
+def axis_of(written: Written, request: str) -> Axis:
+    """From NAME=LOW..HIGH, with or without a step, or NAME=A,B,C, or the name alone of something with a type."""
+    name, _, text = (part.strip() for part in request.partition("="))
+    declaration = written.declaration(name)
+    if not declaration or declaration.keyword in ("set", "def"):
+        written.constant(name, 0)  # raises, with a suggestion, unless this is `time`
+    node = unnamed(written.node(declaration)) if declaration else written.find(name)
+    domain = written.names.domain(declaration) if declaration else node.domain
+    try:
+        axis = _parsed(written, name, text, node.type.kind, domain) if text else _whole(name, domain)
+    except ModelError as problem:
+        raise UsageError(problem.message, problem.place) from None
+    if not 0 < len(axis.texts) <= _MOST_POINTS:
+        raise UsageError(f"a plot takes from 1 to {_MOST_POINTS:,} points, and `{request}` has {len(axis.texts):,}")
+    return axis
+
+
+def _of_texts(name: str, texts: list[str]) -> Axis:
+    parts = [text.partition(" ") for text in texts]
+    try:
+        places = [float(digits) for digits, _, _ in parts]
+    except ValueError:
+        return Axis(name, texts, None)
+    unit = parts[-1][2] if parts else ""
+    return Axis(name, texts, places, unit) if all(part[2] == unit for part in parts) else Axis(name, texts, None)
+
+
+def _members(name: str, domain: FiniteSet, low: float = -math.inf, high: float = math.inf) -> Axis:
+    members: Sequence[Any] = domain.members
+    if isinstance(members, range) and domain.is_contiguous:
+        members = range(math.ceil(max(low, members[0])), math.floor(min(high, members[-1])) + 1)
+    elif math.isfinite(low):
+        members = [member for member in members if low - domain.noise <= member <= high + domain.noise]
+    if len(members) > 5 * _POINTS:
+        members = [members[round(at)] for at in np.linspace(0, len(members) - 1, 2 * _POINTS - 1)]
+    return _of_texts(name, [domain.show(member) for member in members])
+
+
+def _evenly(name: str, low: float, high: float, unit: str) -> Axis:
+    ends = [units.from_si(end, unit) if unit else end for end in (low, high)]
+    if not all(map(math.isfinite, ends)):
+        raise UsageError(f"a plot needs a range with two finite ends, as in {name}=0..10")
+    return _of_texts(name, [f"{value:.12g} {unit}".strip() for value in np.linspace(ends[0], ends[1], _POINTS)])
+
+
+def _whole(name: str, domain: Domain | None) -> Axis:
+    if isinstance(domain, FiniteSet):
+        return _members(name, domain)
+    return _evenly(name, *((domain.low, domain.high) if domain else (math.inf, math.inf)), "")
+
+
+def _parsed(written: Written, name: str, text: str, kind: Kind, domain: Domain | None) -> Axis:
+    call = parse_expression(Source("--plot", f"{name}({text})"))
+    if not isinstance(call, tree.Call):
+        raise UsageError(f"--plot takes {name}=LOW..HIGH or {name}=A,B,C, not `{text}`")
+    scope = written.scope
+    if len(call.arguments) != 1 or not isinstance(span := call.arguments[0], tree.Range):
+        return _of_texts(name, [_spaced(value) for value in call.arguments])
+    if span.step:
+        members = sets.finite_set(scope, span)
+        return _of_texts(name, [members.show(member) for member in members.members[: _MOST_POINTS + 1]])
+    ends = [(scope.number(end), end) for end in (span.low, span.high)]
+    low, high = (scope.constant(node, end, "the end of a range") for node, end in ends)
+    unit = next((unit for node, _ in reversed(ends) if (unit := sets.unit_of(node))), "")
+    if isinstance(domain, FiniteSet) and math.isfinite(low - high):
+        return _members(name, domain, low, high)
+    if kind is Kind.INT and isinstance(low, int) and isinstance(high, int) and low <= high:
+        return replace(_members(name, FiniteSet(kind, range(low, high + 1))), unit=unit)
+    return _evenly(name, low, high, unit)
+
+
+def _spaced(value: tree.Syntax) -> str:
+    return f"{value.digits} {value.unit}".strip() if isinstance(value, tree.Number) else value.place.text
+
+
+def curves(
+    written: Written, name: str, query: Query, requests: Sequence[str], progress: Callable[[str, float | None], None]
+) -> Curves:
+    """A second range gives a curve for each of its values. Draws that have no value are averaged over."""
+    if len(requests) > 2:
+        raise UsageError("--plot may be given twice: once for the axis, and once for a family of curves")
+    axis, *family = (axis_of(written, request) for request in requests)
+    settings = [{other.name: text} for other in family for text in other.texts] or [{}]
+
+    def question(setting: dict[str, str], text: str, is_checked: bool = False) -> Question:
+        return Question(written, name, replace(query, at={**query.at, **setting, axis.name: text}), is_checked)
+
+    last = question(settings[-1], axis.texts[-1], is_checked=True)
+    target, notes = last.written.find(name), []
+    if target.type.kind is Kind.SYMBOL:
+        raise UsageError(f"`{name}` is a symbol, and only a number can be plotted")
+    if len(settings) * target.size > _MOST_CURVES:
+        raise UsageError(f"this would draw more than {_MOST_CURVES} curves; name one element, or list fewer values")
+    if axis.name not in last.written.reads(target):
+        notes.append(f"{name} does not read {axis.name} directly.")
+    lines: dict[str, list[float]] = {}
+    failures: list[MdpkitError] = []
+    while not lines:
+        try:
+            for done, setting in enumerate(settings):
+                rows = []
+                for at, text in enumerate(axis.texts):
+                    progress("plotting", (done + at / len(axis.texts)) / len(settings))
+                    try:
+                        rows.append((last := question(setting, text)).estimate(is_rough=True).values)
+                    except ModelError as failure:
+                        failures.append(failure)
+                        rows.append([math.nan] * target.size)
+                labels = element_names(name, target.axes) if target.axes else [""]
+                for label, values in zip(labels, np.array(rows, float).T.tolist(), strict=True):
+                    lines[", ".join(filter(None, [label, *(f"{n} = {v}" for n, v in setting.items())]))] = values
+        except NeedsMore:
+            if query.expect:
+                raise UsageError(
+                    f"a plot needs a number at each point; give {', '.join(last.missing())} with --at"
+                ) from None
+            query, lines, failures = replace(query, expect=True), {}, []
+    if len(failures) == len(settings) * len(axis.texts):
+        raise failures[0]
+    notes += [f"{len(failures)} point(s) have no value: {failure.message}." for failure in failures[:1]]
+    return Curves(name, axis, lines, query.expect, query.diff, tuple(notes))
+
+
+def draw(written: Written, found: Curves, query: Query, file: IO[bytes], file_format: str, is_log: bool | None) -> None:
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        raise MdpkitError('a plot needs matplotlib; install it with `pip install "mdpkit[plot]"`') from None
+    text, axis = Text(written.names.declared), found.axis
+    figure = Figure(figsize=(6.4, 4.2), dpi=150, layout="constrained")
+    axes = figure.subplots()
+    places = axis.places or list(range(len(axis.texts)))
+    for label, values in found.lines.items():
+        marker = "o" if len(places) <= 25 else ""
+        axes.plot(places, values, marker=marker, markersize=4, linestyle="-" if axis.places else "", label=label)
+    if axis.places is None:
+        axes.set_xticks(places, axis.texts, parse_math=False)
+    sizes = [value for values in found.lines.values() for value in values if math.isfinite(value)]
+    if is_log is None:  # an error rate falls by decades; a rate that rises to its top reads better on a plain scale
+        is_falling = all(values[0] > values[-1] for values in found.lines.values())
+        is_log = is_falling and bool(sizes) and min(sizes) >= 0 and np.median(sizes) < max(sizes) / 20
+    if is_log and (positive := [size for size in sizes if size > 0]):
+        axes.set_yscale("log")
+        axes.set_ylim(max(min(positive), max(positive) * 1e-12) / 2, max(positive) * 2)
+
+    def titled(name: str, shown: str) -> str:
+        description = printable(getattr(written.declaration(name), "description", ""))
+        return f"{shown}: {description}" if 0 < len(description) < 45 else shown
+
+    height = text.name(found.name) if found.name.isidentifier() else found.name
+    height = f"E[{height}]" if found.is_mean else height
+    height = f"∂{height} / ∂{text.name(found.diff)}" if found.diff else titled(found.name, height)
+    unit = f" ({text.quantity('', axis.unit).strip()})" if axis.unit else ""
+    axes.set_xlabel(titled(axis.name, text.name(axis.name)) + unit, parse_math=False)
+    axes.set_ylabel(height, parse_math=False)
+    given = ", ".join(f"{name} = {value}" for name, value in query.at.items())
+    axes.set_title(printable(written.model.name + (f" at {given}" if given else "")), parse_math=False, fontsize=10)
+    axes.grid(alpha=0.3)
+    if len(found.lines) > 1:
+        axes.legend(axes.lines, list(found.lines))
+    figure.savefig(file, format=file_format)

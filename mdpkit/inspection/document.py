@@ -1,0 +1,89 @@
+"""A model as the "system model" section of a paper."""
+
+from dataclasses import replace
+
+from mdpkit.inspection.latex import Latex, escaped
+from mdpkit.inspection.notation import Statement
+from mdpkit.inspection.outline import sections
+from mdpkit.inspection.statements import TOO_LONG
+from mdpkit.inspection.written import Written
+
+_PREAMBLE = r"""\documentclass{article}
+\usepackage[margin=25mm]{geometry}
+\usepackage{amsmath, amssymb, array, graphicx, longtable}
+\begin{document}
+
+% To use this section in a paper, copy from here to the last line, and load the packages above.
+% \mdpfit shrinks a formula that is wider than the page.
+\providecommand{\mdpfit}[2][0.9]{{\sbox0{$\displaystyle #2$}%
+  \ifdim\wd0>#1\linewidth \resizebox{#1\linewidth}{!}{\usebox0}\else \usebox0\fi}}
+"""
+_OPENINGS = {
+    "State": "The state consists of",
+    "Start": "It starts from",
+    "Actions": "In each step the agent chooses",
+    "Requirements": "An action is allowed only if",
+    "Random variables": "After the choice, these are drawn afresh:",
+    "Transitions": "A prime marks a value in the next step.",
+    "Terminal states": "An episode ends in a state where any of these holds:",
+    "Observations": "A learner sees only",
+    "Payoff": "The payoff of a step is its rewards less its costs.",
+}
+_LONGEST = 6000  # characters; TeX cannot measure a box that is much wider
+_WIDE = 150
+
+
+def _math(latex: Latex, statement: Statement) -> str:
+    text = latex.statement(statement)
+    if len(text) > _LONGEST:
+        text = latex.statement(
+            replace(statement, sides=(*statement.sides[:-1][:1], TOO_LONG), signs=statement.signs[:1])
+        )
+    return text
+
+
+def _equation(latex: Latex, statement: Statement) -> str:
+    text = _math(latex, statement)
+    description = escaped(statement.description)
+    if len(statement.description) > 60:
+        return f"{description}:\n" + _equation(latex, replace(statement, description=""))
+    text += rf" \qquad \text{{({description})}}" if description else ""
+    return "\\begin{equation}\n  " + (rf"\mdpfit{{{text}}}" if len(text) > _WIDE else text) + "\n\\end{equation}"
+
+
+def _parameters(latex: Latex, statements: list[Statement]) -> str:
+    rows = []
+    for statement in statements:
+        symbol = latex.formula(statement.sides[0])
+        value = _math(latex, statement)[len(symbol) :].strip().removeprefix("= ")
+        cell = rf"\mdpfit[0.4]{{{value}}}" if len(value) > _WIDE // 3 else f"${value}$"
+        rows.append(rf"  ${symbol}$ & {cell} & {escaped(statement.description)} \\")
+    head = r"\begin{longtable}{l l >{\raggedright\arraybackslash}p{0.35\linewidth}}"
+    titles = r"  \hline Symbol & Value & Description \\ \hline \endhead"
+    return "\n".join(
+        [
+            r"{\renewcommand{\arraystretch}{1.25}",
+            head,
+            r"  \caption{Parameters} \\",
+            titles,
+            *rows,
+            r"  \hline",
+            r"\end{longtable}}",
+        ]
+    )
+
+
+def document(written: Written) -> str:
+    latex, model, found = Latex(written.names.declared), written.model, sections(written)
+    title = rf"\emph{{{escaped(model.name)}}}" + (
+        f": {escaped(model.description.rstrip('.'))}" if model.description else ""
+    )
+    parts = [_PREAMBLE, r"\section{System model}", f"The model {title}."]
+    for section in sorted(found, key=lambda section: section.title == "Parameters"):
+        if section.title == "Parameters":
+            parts += ["", _parameters(latex, section.statements)]
+            continue
+        opening = _OPENINGS.get(section.title, r"\mbox{}")
+        parts += ["", rf"\paragraph{{{escaped(section.title)}.}} {opening}"]
+        parts += [_equation(latex, statement) for statement in section.statements]
+    return "\n".join([*parts, "", r"\end{document}", ""])

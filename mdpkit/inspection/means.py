@@ -1,0 +1,138 @@
+"""Holds a closed-form mean to the numbers, and differentiates a mean with or without one."""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+import numpy as np
+import sympy
+
+from mdpkit.errors import MdpkitError, Unsuited
+from mdpkit.inspection.derivative import Derivative
+from mdpkit.inspection.effort import TooMuch, limited
+from mdpkit.inspection.notation import Formula
+from mdpkit.inspection.numeric import Estimate, NeedsMore, mean_of
+from mdpkit.inspection.operations import Operations
+from mdpkit.inspection.symbolic import Converter, Style
+from mdpkit.inspection.written import Written, name_of, pinned
+from mdpkit.ir.graph import unnamed
+from mdpkit.ir.nodes import Const, Data, Input, Named, Node
+from mdpkit.ir.types import FiniteSet, Kind
+from mdpkit.semantics import units
+
+POSITIVE = ({"positive": True}, {"nonnegative": True})
+_TRIALS = 3
+
+
+def _leaves(written: Written, node: Node) -> dict[str, Node]:
+    params = [name for name in sorted(written.reads(node)) if written.keyword(name) == "param"]
+    inputs = sorted(node.inputs, key=name_of)
+    return {name: unnamed(written.find(name)) for name in params} | {name_of(leaf): leaf for leaf in inputs}
+
+
+def _least(leaf: Node) -> float:
+    if not isinstance(leaf, Input):
+        return leaf.value if isinstance(leaf, Const) else leaf.values.min()
+    if not isinstance(leaf.domain, FiniteSet):
+        return leaf.domain.low
+    return leaf.type.low if leaf.type.kind is Kind.INT else min(leaf.domain.members)
+
+
+def signs(written: Written, node: Node) -> dict[str, dict[str, bool]]:
+    """What sympy may assume of each name: a variable keeps to its type, and a param to the sign that it has."""
+    least = {n: _least(leaf) for n, leaf in _leaves(written, node).items() if leaf.type.kind in (Kind.INT, Kind.REAL)}
+    return {name: POSITIVE[0] if x > 0 else POSITIVE[1] if x == 0 else {"real": True} for name, x in least.items()}
+
+
+def _some_value(variable: Input, generator: np.random.Generator) -> Node:
+    domain = variable.domain
+    if isinstance(domain, FiniteSet):
+        values = np.array([domain.member(at) for at in generator.integers(len(domain), size=variable.size)])
+    else:
+        low = domain.low if math.isfinite(domain.low) else min(domain.high, 2) - 4
+        values = generator.uniform(low, domain.high if math.isfinite(domain.high) else low + 4, variable.size)
+    values = values.astype(domain.kind.dtype)
+    if variable.axes:
+        return Data(values, variable.axes, variable.type.symbols)
+    return Const(values.item(), symbol=domain.show(values.item()) if domain.kind is Kind.SYMBOL else "")
+
+
+def verify(written: Written, node: Node, mean: Formula, indices: list[Formula]) -> None:
+    """sympy's integrals are sometimes wrong, so one counts only if quadrature agrees. Raises `TooMuch` if not."""
+    generator, leaves, agreed = np.random.default_rng(0), _leaves(written, node), 0
+    convert = Converter(written, Style(lambda _: True, Operations(stock=True), values=True))
+    first = [convert.constant(axis.member(0), axis.kind) for axis in node.axes]
+    for _ in range(4 * _TRIALS):
+        point = {name: _some_value(leaf, generator) for name, leaf in leaves.items() if isinstance(leaf, Input)}
+        known = {name: Named(point.get(name, leaf), name, "given") for name, leaf in leaves.items()}
+        with suppress(MdpkitError, NeedsMore, TypeError, ValueError, KeyError):
+            wanted = mean_of(written, pinned(node, point))
+            with limited():
+                found = mean.xreplace(dict(zip(indices, first, strict=True)))
+                found = found.xreplace({sympy.Symbol(n): convert(v) for n, v in known.items() if not v.axes})
+                elements = found.atoms(sympy.Indexed)
+                found = found.xreplace({e: convert.element(known[e.base.name], list(e.indices)) for e in elements})
+                value = float(found.evalf(30))
+            if math.isfinite(value):
+                if not math.isclose(value, wanted.values[0], rel_tol=1e-5, abs_tol=3 * wanted.error + 1e-13):
+                    raise TooMuch
+                agreed += value != 0  # a branch that is plainly 0 shows little
+        if agreed == _TRIALS or not point:
+            break
+    if not agreed and mean != 0:
+        raise TooMuch
+
+
+def differentiated(formula: Formula, variable: Formula) -> Formula:
+    elements = formula.atoms(sympy.Indexed)
+    if isinstance(variable, sympy.Indexed) and any(
+        element.base == variable.base and not all(index.is_number for index in element.indices) for element in elements
+    ):
+        raise TooMuch  # such an element may or may not be the variable
+    real = {leaf: sympy.Dummy(real=True) for leaf in elements | {variable}}
+    slope = formula.xreplace(real).diff(real[variable])
+    slope = slope.replace(
+        lambda part: isinstance(part, sympy.Subs | sympy.Derivative) and part.has(sympy.floor, sympy.ceiling),
+        lambda _: sympy.S.Zero,
+    )
+    if slope.has(sympy.Subs, sympy.Derivative, sympy.DiracDelta, sympy.re, sympy.im):
+        raise TooMuch
+    return slope.xreplace({dummy: leaf for leaf, dummy in real.items()})
+
+
+def slope_by_differences(written: Written, name: str, given: Mapping[str, Node], derivative: Derivative) -> Estimate:
+    """A mean moves with the place of a step and with the law of a draw, which no slope inside it would see."""
+    variable, is_param = derivative.name, written.keyword(derivative.name) == "param"
+    if not is_param and variable not in given:
+        raise NeedsMore
+    constant = unnamed(written.find(variable)) if is_param else given[variable]
+    if constant.axes or not (is_param or derivative.variable.type.kind is Kind.REAL):
+        raise Unsuited(f"without a closed form, a mean has a slope only in one param or one real, not in `{variable}`")
+
+    def mean(x: float) -> Estimate:
+        if not is_param:
+            return mean_of(written, pinned(written.find(name), {**given, variable: Const(x)}))
+        text = f"{units.from_si(x, constant.unit)!r} {constant.unit}" if constant.unit else f"linear({x!r})"
+        moved = written.with_params({variable: text})
+        return mean_of(moved, pinned(moved.find(name), given))
+
+    x, failures = float(constant.value), []
+    centre, h = mean_of(written, pinned(written.find(name), given)), 1e-3 * (abs(x) or 1)
+    for reach in (-1, 1), (1, 2), (-1, -2):  # one-sided at the end of a range
+        try:
+            coarse, fine = (_slope(mean, centre, x, width, reach) for width in (2 * h, h))
+        except MdpkitError as failure:
+            failures.append(failure)
+            continue
+        error = float(np.abs(fine - coarse).max()) / 3 + centre.error / h * (centre.method == "simulation")
+        return Estimate(((4 * fine - coarse) / 3).tolist(), error, "finite differences")
+    raise Unsuited(f"the model has no value on either side of this `{variable}`: {failures[0].message}")
+
+
+def _slope(
+    mean: Callable[[float], Estimate], centre: Estimate, x: float, h: float, reach: tuple[int, int]
+) -> np.ndarray:
+    """Of the parabola through three points."""
+    a, b = reach
+    near, far = (np.array(mean(x + steps * h).values) - np.array(centre.values) for steps in reach)
+    return (near * b * b - far * a * a) / (a * b * (b - a) * h)

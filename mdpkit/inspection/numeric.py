@@ -1,0 +1,117 @@
+"""Numbers for formulas, from the interpreter and the quadrature that the solvers use."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mdpkit.errors import ModelError, NotConverged, Unsuited
+from mdpkit.inspection.written import Written, bare
+from mdpkit.ir import build
+from mdpkit.ir.interpreter import Fault, Interpreter
+from mdpkit.ir.nodes import Array, Node
+from mdpkit.ir.types import Kind, Scalar
+from mdpkit.runtime.batches import chunks
+from mdpkit.runtime.simulator import Formulas
+from mdpkit.tables.summation import Summation
+from mdpkit.tables.unroll import unroll
+
+SAMPLES = 200_000
+_MOST_INTEGRALS = 3  # continuous draws that are integrated jointly; the work grows a hundredfold with each
+_MOST_DRAWS = 200
+_FINEST = 4
+_AIM, _SETTLED = 1e-8, 1e-2
+
+
+class NeedsMore(Exception):
+    """A formula reads something that has no value yet."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`values` has one entry for each element. `method` is exact, quadrature or simulation, as for a policy."""
+
+    values: Sequence[Scalar]
+    error: float = 0.0
+    method: str = "exact"
+
+
+def value_of(written: Written, node: Node) -> Estimate:
+    try:
+        value = Interpreter(symbols=written.names.symbol_names).evaluate(node)
+    except KeyError:
+        raise NeedsMore from None
+    except Fault as fault:
+        raise ModelError(fault.message, fault.place, ["at the values given"]) from None
+    return Estimate(value if node.axes else [value])
+
+
+def as_real(node: Node) -> Node:
+    element, indices = build.each_element(node)
+    return Array(build.as_kind(element, Kind.REAL), *indices) if indices else build.as_kind(node, Kind.REAL)
+
+
+def sampled(written: Written, nodes: Sequence[Node]) -> list[np.ndarray]:
+    """Seeded draws of formulas that read no state or action. One that fails raises the model's error."""
+    formulas, generator = Formulas(written.model, nodes), np.random.default_rng(0)
+    count = max(1000, min(SAMPLES, 100 * SAMPLES // formulas.width))
+    parts = [formulas({}, part.stop - part.start, generator) for part in chunks(count, formulas.width)]
+    return [np.concatenate(pieces, axis=-1) for pieces in zip(*parts, strict=True)]
+
+
+def is_summable(nodes: Sequence[Node]) -> bool:
+    return len(frozenset().union(*(node.draws for node in nodes))) <= _MOST_DRAWS
+
+
+def mean_of(written: Written, node: Node, is_rough: bool = False) -> Estimate:
+    """The expectation over the draws. A rough one takes the coarsest rule, and has no error estimate."""
+    node = as_real(bare(node))
+    try:
+        (elements,) = unroll([node])
+        if any(element.inputs for element in elements):
+            raise NeedsMore
+        if is_summable(elements):
+            return _summed(written, node, elements, is_rough)
+    except Unsuited:
+        if node.inputs:
+            raise NeedsMore from None
+    draws = np.atleast_2d(sampled(written, _without_inputs(node))[0])
+    error = 1.96 * float(draws.std(axis=1).max()) / draws.shape[1] ** 0.5
+    return Estimate(draws.mean(axis=1).tolist(), error, "simulation")
+
+
+def _without_inputs(node: Node) -> list[Node]:
+    """An input may be left in a branch that is never taken, and a kernel would still ask for it."""
+    if not node.inputs:
+        return [node]
+    (elements,) = unroll([node])
+    element, indices = build.each_element(node)
+    if not indices:
+        return elements
+    position = build.flat_position(element.args[1:], [len(axis) for axis in node.axes])
+    return [Array(build.select(position, elements if len(elements) > 1 else elements * 2), *indices)]
+
+
+def _summed(written: Written, node: Node, elements: list[Node], is_rough: bool) -> Estimate:
+    def at_level(level: int) -> tuple[np.ndarray, Summation]:
+        summation = Summation(level)
+        means, failed = zip(*(summation.expectation(element, {}, 1) for element in elements), strict=True)
+        if np.any(failed):
+            sampled(written, _without_inputs(node))
+            raise ModelError("this formula has no expectation: for some draws it is infinite, or has no value")
+        return np.concatenate(means), summation
+
+    means, summation = at_level(0)
+    method = "quadrature" if summation.is_integrated else "exact"
+    if is_rough or not (summation.is_integrated or summation.lost):
+        return Estimate(means.tolist(), 0.0, method)
+    depth = max(sum(draw.type.kind is Kind.REAL for draw in element.draws) for element in elements)
+    change = np.inf
+    for level in range(1, 2 if depth >= _MOST_INTEGRALS - 1 else _FINEST + 1):
+        coarse, means = means, at_level(level)[0]
+        if (change := float(np.abs(means - coarse).max())) <= _AIM * np.abs(means).max():
+            break
+    if change > _SETTLED * max(np.abs(means).max(), 1e-12 * summation.reach):
+        message = f"the expectation does not settle: it is {means[0]:.6g} ± {change:.2g}"
+        raise NotConverged(message, None, ["a formula such as 1 / h may have no finite mean"])
+    return Estimate(means.tolist(), change if summation.is_integrated else 0.0, method)

@@ -1,0 +1,93 @@
+"""Arranges a model's statements: all of them in sections, or those that a formula depends on in a tree."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from mdpkit.inspection.notation import Statement
+from mdpkit.inspection.statements import Statements, names_in
+from mdpkit.inspection.written import PAYOFF, Written
+from mdpkit.semantics import calls
+
+_MOST_BRANCHES = 150
+_DEEPEST = 12
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    statements: list[Statement]
+
+
+def sections(written: Written) -> list[Section]:
+    """The parameters come first."""
+    show = Statements(written)
+
+    def each(*keywords: str) -> list[Statement]:
+        return [show.of(declaration) for declaration in written.all(*keywords)]
+
+    terms = [term for term in written.all("reward", "cost") if term.name or term.keyword == "cost" or term.axes]
+    formulas = each("def", "let")
+    found = [
+        Section("Parameters", each("param")),
+        Section("Sets", each("set")),
+        Section("State", each("state")),
+        Section("Start", [show.start(state) for state in written.all("state")]),
+        Section("Actions", each("action")),
+        Section("Requirements", each("require")),
+        Section("Random variables", each("random")),
+        Section("Definitions", formulas),
+        Section("Transitions", each("next")),
+        Section("Terminal states", each("terminal")),
+        Section("Observations", each("observe")),
+        Section("Payoff", [*map(show.of, terms), show.payoff()]),
+        Section("Metrics", each("metric")),
+        Section("Reports, from expected values", each("report")),
+        Section("Objective", [show.objective()]),
+        Section("Constraints", [show.constraint(constraint) for constraint in written.all("constraint")]),
+        *(Section(f"Policy {policy.name}", show.policy(policy)) for policy in written.all("policy")),
+    ]
+    formulas[:0] = [show.of(function) for function in calls.library().values() if function in written.scope.calls_made]
+    return [section for section in found if section.statements]
+
+
+@dataclass(frozen=True)
+class Branch:
+    """`statement` is None for a name that the tree has explained already."""
+
+    name: str
+    keyword: str
+    statement: Statement | None
+    children: list[Branch] = field(default_factory=list)
+    is_cut: bool = False  # it has children that the tree has no room for
+
+
+def dependencies(written: Written, statements: list[Statement]) -> list[Branch]:
+    show, explained = Statements(written), {statement.name for statement in statements}
+
+    def branches(names: list[str], depth: int) -> list[Branch]:
+        known = [name for name in names if _keyword(written, name)]
+        fresh = [name for name in known if name not in explained]
+        explained.update(fresh)
+        found = []
+        for name in known:
+            keyword = _keyword(written, name)
+            if name not in fresh:
+                found.append(Branch(name, keyword, None))
+                continue
+            is_primed_formula = name.endswith("'") and keyword != "next"
+            about = show.about(name[:-1] if is_primed_formula else name)[0]
+            below = [] if keyword in ("state", "action") else names_in(about)
+            is_cut = bool(below) and (depth >= _DEEPEST or len(explained) > _MOST_BRANCHES)
+            found.append(Branch(name, keyword, about, [] if is_cut else branches(below, depth + 1), is_cut))
+        return found
+
+    own = {statement.name for statement in statements}
+    read = dict.fromkeys(name for statement in statements for name in names_in(statement))
+    return branches([name for name in read if name not in own], 0)
+
+
+def _keyword(written: Written, name: str) -> str:
+    if name.endswith("'"):
+        return "next" if name[:-1] in written.names.nexts else written.keyword(name[:-1]) and "in the next state"
+    return written.keyword(name) or ("radio library" if name in calls.library() and name != PAYOFF else "")

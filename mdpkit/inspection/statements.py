@@ -1,0 +1,262 @@
+"""Each declaration of a model as a line of mathematics."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import sympy
+from sympy.core.function import AppliedUndef
+
+from mdpkit.inspection.effort import TooMuch, limited
+from mdpkit.inspection.notation import Formula, Member, Quantity, Shown, Statement, cases, number
+from mdpkit.inspection.symbolic import Converter, Style
+from mdpkit.inspection.written import PAYOFF, Written, pinned
+from mdpkit.ir import nodes
+from mdpkit.ir.graph import unnamed
+from mdpkit.ir.nodes import Index, Node
+from mdpkit.semantics import arrays, calls, draws, sets, units
+from mdpkit.semantics.expressions import branches
+from mdpkit.semantics.references import index_names
+from mdpkit.semantics.scope import Scope
+from mdpkit.syntax import tree
+from mdpkit.syntax.tree import Declaration, Syntax
+
+TOO_LONG = Shown.of("words", "(too long to show)")
+_SHOWN_VALUES = 16
+_SHOWN_TEXT = 60
+
+
+def words(text: str) -> Formula:
+    text = " ".join(text.split())
+    return Shown.of("words", text if len(text) <= _SHOWN_TEXT else f"{text[: _SHOWN_TEXT - 1]}…")
+
+
+def subscripted(name: str, indices: list[Formula]) -> Formula:
+    return sympy.Indexed(sympy.IndexedBase(sympy.Symbol(name)), *indices) if indices else sympy.Symbol(name)
+
+
+class Statements:
+    """`given` has constants for some names."""
+
+    def __init__(self, written: Written, style: Style | None = None, given: Mapping[str, Node] | None = None) -> None:
+        self._written, self._given = written, given or {}
+        self._convert = Converter(written, style or Style())
+
+    def about(self, name: str) -> list[Statement]:
+        """What the model says of a name. A state has its type, its start and its next value."""
+        written = self._written
+        declaration = written.declaration(name) or calls.library().get(name)
+        if name == PAYOFF and written.keyword(name) in ("", "reward"):
+            return [self.payoff()]
+        if name.endswith("'") and name[:-1] in written.names.nexts:
+            return [self.of(written.names.nexts[name[:-1]])]
+        if declaration and declaration.keyword == "state":
+            return [self.of(declaration), self.start(declaration), self.of(written.names.nexts[name])]
+        if policy := next((policy for policy in written.all("policy") if policy.name == name), None):
+            return [self.of(declaration)] if declaration else self.policy(policy)
+        return [self.of(declaration)] if declaration else []
+
+    def of(self, declaration: Declaration) -> Statement:
+        name = (declaration.name or declaration.keyword) + "'" * (declaration.keyword == "next")
+        try:
+            with limited():
+                statement = self._statement(declaration, name)
+        except TooMuch:
+            statement = Statement(name, (sympy.Symbol(name), TOO_LONG), ("=",))
+        return replace(statement, description=declaration.description)
+
+    def payoff(self) -> Statement:
+        try:
+            with limited():
+                body = self._formula(self._written.payoff.args[0])
+        except TooMuch:
+            body = TOO_LONG
+        return Statement(PAYOFF, (sympy.Symbol(PAYOFF), body), ("=",))
+
+    def start(self, state: Declaration) -> Statement:
+        statement = self.of(replace(state, keyword="start", description=""))
+        return replace(statement, sides=(Shown.of("start", statement.sides[0]), *statement.sides[1:]))
+
+    def policy(self, policy: Declaration) -> list[Statement]:
+        return [self.of(choice) for choice in policy.parts if isinstance(choice, Declaration)]
+
+    def _formula(self, node: Node, where: Mapping[Index, Formula] | None = None) -> Formula:
+        return self._convert(pinned(node, self._given), where)
+
+    def _statement(self, declaration: Declaration, name: str) -> Statement:
+        written, keyword = self._written, declaration.keyword
+        if keyword in ("require", "terminal"):
+            assert declaration.value
+            return Statement(name, (self._formula(written.scope.condition(declaration.value)),))
+        if keyword == "set":
+            members = replace(written.node(declaration))  # a copy, so that it does not show as its own name
+            return Statement(name, (sympy.Symbol(name), self._convert.set_of(members, declaration.value)), ("=",))
+        if keyword == "def":
+            body = written.function(declaration)
+            assert declaration.value
+            left = Shown.of("call", name, *map(sympy.Symbol, declaration.words))
+            right = words(declaration.value.place.text) if body is None else self._formula(body)
+            return Statement(name, (left, right), ("=",))
+        owner = written.declaration(name.removesuffix("'")) or declaration
+        declaration, node = written.as_set(declaration), written.node(owner)
+        names = index_names(declaration, written.names.set_names) or [""] * len(node.axes)
+        indices = tuple(map(Index, names, node.axes))
+        taken = frozenset(part.name for part in declaration.walk() if isinstance(part, tree.Name)) - {*names}
+        where = self._convert.symbols_for(indices, {}, taken | {owner.name})
+        left = subscripted(name, list(where.values()))
+        ranges = tuple(
+            Shown.of("in", where[index], self._convert.set_of(index.domain, axis.over))
+            for index, axis in zip(indices, owner.axes, strict=True)
+        )
+        if keyword in ("state", "action"):
+            domain = self._convert.set_of(node.domain, declaration.type)
+            return Statement(name, (left, domain), ("in",), ranges=ranges)
+        scope = replace(written.scope, in_report=keyword == "report")
+        assert declaration.value
+        if declaration.drawn and not isinstance(declaration.value, tree.Listing):
+            law = self._law(scope.binding(**{i.name: i for i in indices if i.name}), declaration.value, where)
+            drawn = [self.value_of(node)] if keyword == "param" and not indices else []
+            return Statement(name, (left, *drawn, law), ("=", "~") if drawn else ("~",), ranges=ranges)
+        if keyword == "param":
+            return self._param(declaration, node, left, list(where.values()), ranges)
+        formula = pinned(arrays.formula_of(scope, declaration, name, node.axes).node, self._given)
+        right = self._convert.element(formula, list(where.values())) if indices else self._convert(formula)
+        return Statement(name, (left, right), ("=",), ranges=ranges)
+
+    def _param(
+        self, param: Declaration, node: Node, left: Formula, members: list[Formula], ranges: tuple[Formula, ...]
+    ) -> Statement:
+        assert param.value
+        name, value = param.name, self.value_of(node)
+        if isinstance(param.value, tree.Listing | tree.Number | tree.Unary) and not self._written.param_formula(name):
+            left = sympy.Symbol(name) if isinstance(param.value, tree.Listing) else left
+            is_same = members and not isinstance(param.value, tree.Listing)
+            return Statement(
+                name, (left, self._literal(param.value) if is_same else value), ("=",), ranges=ranges * bool(is_same)
+            )
+        if isinstance(param.value, tree.Call) and param.value.function == "load":
+            return Statement(name, (sympy.Symbol(name), words(param.value.place.text)), ("=",))
+        formula = arrays.formula_of(self._written.scope, param, name).node
+        if members:
+            return Statement(name, (left, self._convert.element(formula, members)), ("=",), ranges=ranges)
+        right = self._convert(formula)
+        sides = (
+            (left, right) if right == value or isinstance(right, Quantity) or right.is_Number else (left, right, value)
+        )
+        return Statement(name, sides, ("=",) * (len(sides) - 1))
+
+    def _literal(self, syntax: Syntax) -> Formula:
+        return self._convert(self._written.scope.scalar(syntax))
+
+    def value_of(self, param: Node) -> Formula:
+        """In the unit that it was written in."""
+        constant = unnamed(param)
+
+        def one(value: bool | int | float) -> Formula:
+            if constant.unit:
+                return Quantity(units.show(value, constant.unit))
+            return self._convert.constant(value, constant.type.kind)
+
+        if isinstance(constant, nodes.Const):
+            return one(constant.value)
+        if constant.size > _SHOWN_VALUES:
+            return words(f"a table of {' × '.join(str(len(axis)) for axis in constant.axes)} values")
+        parts = [one(value) for value in constant.values.tolist()]
+        for length in map(len, reversed(constant.axes)):
+            parts = [Shown.of("list", *parts[first : first + length]) for first in range(0, len(parts), length)]
+        return parts[0]
+
+    def _law(self, scope: Scope, syntax: Syntax, where: Mapping[Index, Formula]) -> Formula:
+        def show(part: Syntax, inner: Scope = scope) -> Formula:
+            return self._formula(inner.scalar(part), where)
+
+        match syntax:
+            case tree.Group():
+                return self._law(scope, syntax.inner, where)
+            case tree.Conditional() | tree.Match():
+                return self._chosen_law(scope, syntax, where)
+            case tree.Table():
+                return Shown.of("table", *[show(part) for e in syntax.entries for part in (e.value, e.probability)])
+            case tree.TableOver():
+                inner, indices, keep = sets.open_loop(scope, syntax.loop)
+                ranges = [
+                    Shown.of("in", sympy.Symbol(index.name), self._convert.set_of(index.domain, axis.over))
+                    for index, axis in zip(indices, syntax.loop.axes, strict=True)
+                ]
+                entry = [show(part, inner) for part in (syntax.entry.value, syntax.entry.probability)]
+                return Shown.of("table over", *entry, self._formula(keep, where), *ranges)
+            case tree.Call(function="Choice") if not scope.names.function("Choice"):
+                members = getattr(syntax.arguments[0], "value", syntax.arguments[0])
+                return Shown.of("law", "Choice", self._options(scope, members, where))
+            case tree.Call() if syntax.function in draws.FORMS and not scope.names.function(syntax.function):
+                parts = [
+                    Shown.of("named", part.name, show(part.value)) if isinstance(part, tree.Keyword) else show(part)
+                    for part in syntax.arguments
+                ]
+                return Shown.of("law", syntax.function, *parts)
+        return show(syntax)
+
+    def _options(self, scope: Scope, syntax: Syntax, where: Mapping[Index, Formula]) -> Formula:
+        if ends := sets.varying_ends(scope, syntax):
+            return Shown.of("range", *[self._formula(end, where) for end in ends])
+        if isinstance(syntax, tree.Members):
+            return Shown.of("members", *[self._formula(scope.scalar(item), where) for item in syntax.items])
+        return self._convert.set_of(sets.finite_set(scope, syntax), syntax)
+
+    def _chosen_law(self, scope: Scope, syntax: Syntax, where: Mapping[Index, Formula]) -> Formula:
+        """The front end lowers the tests, around a numbered place for each distribution."""
+        laws: list[Formula] = []
+
+        def place(branch: Syntax) -> Node:
+            laws.append(self._law(scope, branch, where))
+            return nodes.Const(len(laws) - 1)
+
+        assert isinstance(syntax, tree.Conditional | tree.Match)
+        chosen = self._formula(branches(scope, syntax, place), where)
+        if not isinstance(chosen, sympy.Piecewise):
+            return laws[int(chosen)]
+        pairs = [(laws[int(at)], test) for at, test in chosen.args]
+        return cases(pairs[:-1], pairs[-1][0])
+
+    def objective(self) -> Statement:
+        goal, t = self._written.model.objective, sympy.Symbol("t")
+        term = subscripted(PAYOFF, [t])
+        if goal.criterion == "discounted":
+            term = sympy.Mul(sympy.Pow(number(goal.discount), t, evaluate=False), term, evaluate=False)
+        last = sympy.oo if goal.horizon is None else number(goal.horizon - 1)
+        if goal.criterion == "average":
+            last = sympy.Add(sympy.Symbol("n"), -1, evaluate=False)
+        total = Shown.of(
+            "mean", Shown.of("over", "sum", term, sympy.true, Shown.of("in", t, Shown.of("range", 0, last)))
+        )
+        return Statement(
+            "objective", (Shown.of("maximise", Shown.of("long run", total) if goal.criterion == "average" else total),)
+        )
+
+    def constraint(self, declaration: Declaration) -> Statement:
+        name, sign, ending = declaration.words
+        assert declaration.value
+        bound = self._written.scope.value(declaration.value)
+        right = self._convert(bound) if isinstance(bound, Node) else words(declaration.value.place.text)
+        what = "total" if ending == "total" else "mean per step"
+        return Statement(name, (Shown.of("law", what, sympy.Symbol(name)), right), (sign,), declaration.description)
+
+
+def names_in(statement: Statement) -> list[str]:
+    """The declared names that a statement reads, in the order in which they appear."""
+    left = statement.sides[0] if len(statement.sides) > 1 else sympy.true
+    is_def = isinstance(left, Shown) and left.kind == "call"
+    found, local = [], {part.name for part in left.parts[1:]} if is_def else set()
+    pending = [*reversed(statement.ranges), *reversed(statement.sides[len(statement.sides) > 1 :])]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, Shown) and part.kind in ("call", "in"):
+            found.append(part.parts[0].name)
+            local |= {part.parts[0].name} if part.kind == "in" else set()
+        elif isinstance(part, sympy.Sum | sympy.Product):
+            local |= {index.name for index in part.variables}
+        elif isinstance(part, sympy.Symbol | AppliedUndef) and not isinstance(part, Member | Quantity):
+            found.append(part.name)
+        pending += reversed(part.args)
+    return [name for name in dict.fromkeys(found) if name not in local]

@@ -1,0 +1,334 @@
+"""Decides how a formula is laid out: its order, its fractions and its brackets. A subclass supplies the marks."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import sympy
+from sympy.core.function import AppliedUndef
+from sympy.core.relational import Relational
+from sympy.core.symbol import Str
+from sympy.printing.pretty.pretty_symbology import greek_unicode
+
+from mdpkit import limits
+from mdpkit.inspection.notation import Formula, Member, Quantity, Shown, Statement
+
+IMPLIES, OR, AND, RELATION, SUM, PRODUCT, POWER, ATOM = range(8)
+GREEK = {**greek_unicode, "lambda": "λ", "Lambda": "Λ", "sigma": "σ"}
+_LOGIC = {
+    sympy.And: ("and", AND),
+    sympy.Or: ("or", OR),
+    sympy.Implies: ("implies", IMPLIES),
+    sympy.Equivalent: ("iff", IMPLIES),
+    sympy.Xor: ("xor", IMPLIES),
+}
+_FENCES = {sympy.Abs: "abs", sympy.floor: "floor", sympy.ceiling: "ceil"}
+_FUNCTION_NAMES = {"log": "ln", "sign": "sgn", "Min": "min", "Max": "max", "Heaviside": "step", "qfunc": "Q"}
+_FUNCTION_NAMES |= {"asin": "arcsin", "acos": "arccos", "atan": "arctan", "gamma": "Gamma", "beta": "B"}
+_WITH_SUBSCRIPT = {"log2": ("log", "2"), "log10": ("log", "10"), "j0": ("J", "0"), "j1": ("J", "1")}
+
+
+class Piece(NamedTuple):
+    text: str
+    level: int = ATOM  # how tightly it binds
+
+
+class Spelling(NamedTuple):
+    base: str
+    subscript: str = ""
+
+
+def _spelling(name: str) -> Spelling:
+    parts = re.fullmatch(r"([^\W\d_]+)(?:_([^\W_]+)|([0-9]+))?", name)
+    if not parts or not (len(parts[1]) == 1 or parts[1] in GREEK):
+        return Spelling(name)
+    return Spelling(GREEK.get(parts[1], parts[1]), parts[2] or parts[3] or "")
+
+
+@lru_cache(maxsize=8)
+def _clashing(names: tuple[str, ...]) -> set[str]:
+    looks = Counter(map(_spelling, names))
+    return {name for name in names if looks[_spelling(name)] > 1}
+
+
+def _digits(size: float) -> str:
+    short = f"{size:.6g}"
+    return short if float(short) == size else f"{size:.12g}"
+
+
+def _is_negative(term: Formula) -> bool:
+    return sum(bool(part.is_Number and part.is_extended_negative) for part in sympy.Mul.make_args(term)) % 2 == 1
+
+
+class Typesetter(ABC):
+    """Of `names`, any two that would look alike, such as `N0` and `N_0`, keep their own spelling."""
+
+    def __init__(self, names: Collection[str] = ()) -> None:
+        self._clashing = _clashing(tuple(names))
+
+    def formula(self, formula: Formula) -> str:
+        with limits.deep_recursion():
+            return self._piece(formula).text
+
+    def statement(self, statement: Statement) -> str:
+        parts = [self.formula(statement.sides[0])]
+        for sign, side in zip(statement.signs, statement.sides[1:], strict=True):
+            parts += [self.sign(sign), self.formula(side)]
+        if statement.ranges:
+            parts += [self.sign("for"), self._listed(statement.ranges)]
+        return self.beside(*parts)
+
+    def spelling(self, name: str) -> Spelling:
+        return Spelling(name) if name in self._clashing else _spelling(name)
+
+    def _at(self, formula: Formula, level: int) -> str:
+        piece = self._piece(formula)
+        return piece.text if piece.level >= level else self.fenced("(", piece.text)
+
+    def _joined(self, sign: str, texts: Sequence[str]) -> str:
+        return self.beside(*[part for text in texts for part in (self.sign(sign), text)][1:])
+
+    def _listed(self, formulas: Sequence[Formula]) -> str:
+        return self._joined(",", [self._piece(formula).text for formula in formulas])
+
+    def _call(self, head: str, arguments: Sequence[Formula]) -> Piece:
+        return Piece(self.beside(head, self.fenced("(", self._listed(arguments))))
+
+    def _piece(self, formula: Formula) -> Piece:
+        formula = sympy.Integer(formula) if isinstance(formula, int) else formula
+        match formula:
+            case Shown():
+                return self._shown(formula.kind, *formula.parts)
+            case Member():
+                return Piece(self.word(formula.name))
+            case Quantity():
+                digits, _, unit = formula.name.partition(" ")
+                return Piece(self.quantity(self._decimal(digits.lstrip("-"), digits[0] == "-").text, unit), PRODUCT - 1)
+            case sympy.Symbol():
+                return Piece(self.name(formula.name))
+            case sympy.Indexed():
+                return Piece(self.name(formula.base.name, self._listed(formula.indices)))
+            case Str():
+                return Piece(self.word(formula.name))
+            case sympy.Add():
+                return self._sum(formula.args)
+            case sympy.Mul() | sympy.Rational() if not formula.is_Integer:
+                return self._product(sympy.Mul.make_args(formula))
+            case sympy.Pow():
+                return self._product([formula]) if _is_inverse(formula) else self._power(*formula.args)
+            case sympy.Piecewise() if [value for value, _ in formula.args] == [1, 0]:
+                return self._shown("indicator", formula.args[0][1])
+            case sympy.Sum() | sympy.Product():
+                ranges = [Shown.of("in", index, Shown.of("range", *ends)) for index, *ends in formula.limits]
+                operation = "sum" if isinstance(formula, sympy.Sum) else "prod"
+                return self._reduction(operation, formula.function, sympy.true, *ranges)
+            case AppliedUndef():
+                return self._call(self.name(formula.name), formula.args)
+            case sympy.Piecewise():
+                rows = [
+                    (self._piece(v).text, None if c is sympy.true else self._piece(c).text) for v, c in formula.args
+                ]
+                return self.cases(rows)
+            case Relational():
+                return self._relation(formula)
+            case sympy.Not():
+                return Piece(self.beside(self.sign("not"), self._at(formula.args[0], SUM)), RELATION)
+        return self._compound(formula) if formula.args else self._atom(formula)
+
+    def _atom(self, formula: Formula) -> Piece:
+        if formula.is_Integer or formula.is_Float:
+            digits = str(abs(formula)) if formula.is_Integer else _digits(abs(float(formula)))
+            return self._decimal(digits, bool(formula < 0))
+        signs = {sympy.pi: "pi", sympy.oo: "inf", sympy.E: "e"}
+        if formula in signs or formula is -sympy.oo:
+            text = self.sign(signs.get(formula, "inf"))
+            return Piece(text) if formula in signs else Piece(self.sign("neg") + text, SUM)
+        return Piece(self.word("undefined" if formula in (sympy.nan, sympy.zoo) else str(formula).lower()))
+
+    def _decimal(self, digits: str, is_negative: bool) -> Piece:
+        digits, _, exponent = digits.partition("e")
+        piece = Piece(digits)
+        if exponent:
+            power = self.power("10", str(int(exponent)))
+            piece = Piece(power, POWER) if digits == "1" else Piece(digits + self.sign("times") + power, PRODUCT)
+        return Piece(self.sign("neg") + piece.text, SUM) if is_negative else piece
+
+    def _relation(self, test: Formula) -> Piece:
+        if isinstance(test.lhs, Shown) and test.lhs.kind == "holds":
+            held = self._piece(test.lhs.parts[0])
+            negated = self.beside(self.sign("not"), self._at(test.lhs.parts[0], SUM))
+            return held if isinstance(test, sympy.Eq) else Piece(negated, RELATION)
+        return Piece(self._joined(test.rel_op, [self._at(side, SUM) for side in test.args]), RELATION)
+
+    def _compound(self, formula: Formula) -> Piece:
+        kind, name = type(formula), type(formula).__name__
+        if kind in _LOGIC:
+            sign, level = _LOGIC[kind]
+            return Piece(
+                self._joined(sign, [self._at(part, AND if level == IMPLIES else RELATION) for part in formula.args]),
+                level,
+            )
+        if kind in _FENCES:
+            return Piece(self.fenced(_FENCES[kind], self._piece(formula.args[0]).text))
+        if kind is sympy.Mod:
+            return Piece(self._joined("mod", [self._at(part, POWER) for part in formula.args]), RELATION)
+        return self._call(self.function(_FUNCTION_NAMES.get(name, name)), formula.args)
+
+    def _sum(self, terms: Sequence[Formula]) -> Piece:
+        first = next((at for at, term in enumerate(terms) if not _is_negative(term)), 0)
+        parts = [self._at(terms[first], SUM)]
+        for term in (*terms[:first], *terms[first + 1 :]):
+            if _is_negative(term):
+                piece = self._product(sympy.Mul.make_args(term), is_signed=False)
+                parts += [self.sign("-"), piece.text if piece.level > SUM else self.fenced("(", piece.text)]
+            else:
+                parts += [self.sign("+"), self._at(term, SUM)]
+        return Piece(self.beside(*parts), SUM)
+
+    def _product(self, factors: Sequence[Formula], is_signed: bool = True) -> Piece:
+        top, bottom, is_negative = [], [], False
+        for factor in factors:
+            if factor.is_Number and factor.is_extended_negative:
+                factor, is_negative = -factor, not is_negative
+            if factor.is_Rational:
+                top += [sympy.Integer(factor.p)] * (factor.p != 1)
+                bottom += [sympy.Integer(factor.q)] * (factor.q != 1)
+            elif _is_inverse(factor):
+                bottom.append(factor.base if factor.exp == -1 else sympy.Pow(factor.base, -factor.exp, evaluate=False))
+            else:
+                top.append(factor)
+        piece = self._factors(top)
+        if bottom:
+            piece = Piece(self.fraction(piece, self._factors(bottom)), PRODUCT)
+        if not (is_negative and is_signed):
+            return piece
+        return Piece(
+            self.beside(self.sign("neg"), piece.text if piece.level > SUM else self.fenced("(", piece.text)), SUM
+        )
+
+    def _factors(self, factors: Sequence[Formula]) -> Piece:
+        if len(factors) < 2:
+            return self._piece(factors[0]) if factors else Piece("1")
+        pieces = [
+            self._piece(f).text if isinstance(f, Quantity) and f.name[0] != "-" else self._at(f, PRODUCT)
+            for f in factors
+        ]
+        return Piece(self._joined("*", pieces), PRODUCT)
+
+    def _power(self, base: Formula, exponent: Formula) -> Piece:
+        if exponent == sympy.S.Half:
+            return Piece(self.root(self._piece(base)), POWER)
+        return Piece(self.power(self._at(base, ATOM), self._piece(exponent).text), POWER)
+
+    def _shown(self, kind: str, *parts: Formula) -> Piece:
+        match kind:
+            case "call":
+                return self._call(self.name(parts[0].name), parts[1:])
+            case "law":
+                return self._call(self.word(parts[0].name), parts[1:])
+            case "named" | "in":
+                return Piece(
+                    self._joined("=" if kind == "named" else "in", [self._piece(p).text for p in parts]), RELATION
+                )
+            case "words":
+                return Piece(self.prose(parts[0].name))
+            case "holds":
+                return self._piece(parts[0])
+            case "indicator" | "mean":
+                return Piece(self.beside(self.sign(kind), self.fenced("[", self._piece(parts[0]).text)))
+            case "list" | "interval" | "members":
+                return Piece(self.fenced("{" if kind == "members" else "[", self._listed(parts)))
+            case "range":
+                texts = [self._piece(part).text for part in parts]
+                return Piece(self.fenced("{", self._joined(",", [*texts[:-1], self.sign("dots"), texts[-1]])))
+            case "set":
+                return Piece(self.sign(parts[0].name))
+            case "table" | "table over":
+                return self._table(parts, kind == "table over")
+            case "over":
+                return self._reduction(parts[0].name, *parts[1:])
+            case "start":
+                return Piece(self.started(self._piece(parts[0]).text))
+            case "slope":
+                top, bottom = (Piece(self.beside(self.sign("partial"), self._at(part, POWER))) for part in parts)
+                return Piece(self.fraction(top, bottom), PRODUCT)
+            case "maximise" | "long run":
+                return Piece(self.beside(self.sign(kind), self._piece(parts[0]).text), PRODUCT)
+            case "qfuncinv":
+                return self._call(self.power(self.function("Q"), "-1"), parts)
+        return self._call(self.function(*_WITH_SUBSCRIPT.get(kind, [_FUNCTION_NAMES.get(kind, kind)])), parts)
+
+    def _table(self, parts: Sequence[Formula], has_loop: bool) -> Piece:
+        entries = parts[:2] if has_loop else parts
+        texts = [self._at(part, RELATION) for part in entries]
+        rows = [self._joined("with", texts[first : first + 2]) for first in range(0, len(texts), 2)]
+        if has_loop:
+            conditions = [*parts[3:], *([] if parts[2] is sympy.true else [parts[2]])]
+            rows = [self._joined("for", [rows[0], self._listed(conditions)])]
+        return Piece(self.fenced("{", self._joined(",", rows)))
+
+    def _reduction(self, operation: str, body: Formula, keep: Formula, *ranges: Formula) -> Piece:
+        under, over, members = [self._piece(part).text for part in ranges], "", ranges[0].parts[1]
+        is_run = isinstance(members, Shown) and members.kind == "range" and len(members.parts) == 2
+        if is_run and len(ranges) == 1 and operation in ("sum", "prod"):
+            under = [self._joined("=", [self._piece(part).text for part in (ranges[0].parts[0], members.parts[0])])]
+            over = self._piece(members.parts[1]).text
+        under += [] if keep is sympy.true else [self._piece(keep).text]
+        term = self._at(body, RELATION if operation in ("any", "all") else PRODUCT)
+        return Piece(
+            self.beside(self.big(operation, under, over), term), IMPLIES if operation in ("any", "all") else SUM
+        )
+
+    @abstractmethod
+    def beside(self, *parts: str) -> str: ...
+
+    @abstractmethod
+    def sign(self, name: str) -> str: ...
+
+    @abstractmethod
+    def name(self, name: str, index: str = "") -> str:
+        """A declared name, which may be primed."""
+
+    @abstractmethod
+    def word(self, text: str) -> str:
+        """A symbol of the model, or a distribution."""
+
+    @abstractmethod
+    def prose(self, text: str) -> str: ...
+
+    @abstractmethod
+    def function(self, name: str, subscript: str = "") -> str: ...
+
+    @abstractmethod
+    def quantity(self, digits: str, unit: str) -> str: ...
+
+    @abstractmethod
+    def fenced(self, fence: str, text: str) -> str: ...
+
+    @abstractmethod
+    def fraction(self, top: Piece, bottom: Piece) -> str: ...
+
+    @abstractmethod
+    def power(self, base: str, exponent: str) -> str: ...
+
+    @abstractmethod
+    def root(self, piece: Piece) -> str: ...
+
+    @abstractmethod
+    def started(self, text: str) -> str:
+        """A state's value at the start."""
+
+    @abstractmethod
+    def cases(self, rows: Sequence[tuple[str, str | None]]) -> Piece: ...
+
+    @abstractmethod
+    def big(self, operation: str, under: Sequence[str], over: str) -> str: ...
+
+
+def _is_inverse(factor: Formula) -> bool:
+    return bool(factor.is_Pow and factor.exp.is_Number and factor.exp.is_negative)

@@ -1,0 +1,98 @@
+"""A model's reachable states as plain tables, in which every state has an action."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.errors import Unsuited
+from mdpkit.evaluation.trace import cells_of, names_of
+from mdpkit.ir.model import TIME
+from mdpkit.ir.nodes import Input
+from mdpkit.ir.types import Kind
+from mdpkit.problem import Problem
+from mdpkit.tables.budget import DEFAULT_MEMORY, TooLarge
+from mdpkit.tables.sparse import SparseTables
+
+
+def tables_of(problem: Problem, with_time: bool) -> SparseTables:
+    try:
+        tables = problem.tables.sparse(0, DEFAULT_MEMORY, with_time)
+    except TooLarge as refusal:
+        raise TooLarge(f"this model is too large to export: {refusal.message}") from None
+    if tables.summation.is_integrated:
+        with suppress(Unsuited):  # the coarser rule will do where the finer one does not fit
+            return problem.tables.sparse(1, DEFAULT_MEMORY, with_time)
+    return tables
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Some variables in each of several lanes, in the model's names."""
+
+    problem: Problem
+    variables: tuple[Input, ...]
+    batch: Batch
+    lanes: int
+
+    @cached_property
+    def names(self) -> list[str]:
+        own = names_of(self.variables)
+        return ["time" + "_" * ("time" in own) if name == TIME else name for name in own]
+
+    @cached_property
+    def cells(self) -> list[list[object]]:
+        return cells_of(self.problem.model, self.variables, self.batch)
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """Such as `q=3, mode=sleep`."""
+        rows = zip(*self.cells, strict=True) if self.cells else [()] * self.lanes
+        return [", ".join(f"{name}={cell}" for name, cell in zip(self.names, row, strict=True)) for row in rows]
+
+    @property
+    def values(self) -> np.ndarray:
+        """As (lanes, variables), with each symbol's position in its set."""
+        own = [(variable, self.batch[variable.name]) for variable in self.variables]
+        rows = [v.domain.positions_of(values) if v.type.kind is Kind.SYMBOL else values for v, values in own]
+        return np.vstack([np.zeros((0, self.lanes)), *rows]).T
+
+
+def states_of(problem: Problem, tables: SparseTables, rows: np.ndarray) -> Listing:
+    model = problem.model
+    time = (model.time,) if tables.scalars.with_time and model.time is not None else ()
+    return Listing(problem, (*time, *model.variables), tables.scalars.encoding.decode(tables.keys[rows]), len(rows))
+
+
+class Explicit:
+    """A row is a pair of a state and an allowed action. A terminal state has one, action 0, which stays and pays 0."""
+
+    def __init__(self, problem: Problem, with_time: bool = False) -> None:
+        tables = tables_of(problem, with_time)
+        self.model, process = problem.model, tables.process
+        self.start, self.is_terminal, self.has_time = process.start, ~process.is_live, tables.scalars.with_time
+        self.method = "quadrature" if tables.summation.is_integrated else "exact"
+        self.states = states_of(problem, tables, np.arange(tables.size))
+        self.actions = Listing(problem, self.model.actions, problem.actions.columns, problem.actions.count)
+        ends = np.flatnonzero(self.is_terminal)
+        loops = sparse.csr_array((np.ones(len(ends)), ends, np.arange(len(ends) + 1)), (len(ends), tables.size))
+        order = np.argsort(owners := np.concatenate([process.owners, ends]), kind="stable")
+
+        def padded(values: np.ndarray) -> np.ndarray:
+            return np.concatenate([values, np.zeros((len(ends), *values.shape[1:]), values.dtype)])[order]
+
+        self.pair_states, self.pair_actions = owners[order], padded(tables.actions).astype(np.int64)
+        self.rewards, self.terms = padded(process.rewards), padded(tables.columns)
+        self.transitions = sparse.vstack([process.transitions, loops], format="csr")[order]
+        self.transitions.sum_duplicates()
+
+    @property
+    def caveats(self) -> list[str]:
+        found = ["Real variables are on the grid that `bins` gives."] if self.model.has_real_state else []
+        found += ["Continuous draws are integrated by quadrature."] if self.method == "quadrature" else []
+        return found + (["The constraints are not in the file, but their terms are."] if self.model.constraints else [])

@@ -1,0 +1,53 @@
+"""The forms that a model can be handed over in."""
+
+from pathlib import Path
+from typing import Any
+
+from mdpkit.errors import MdpkitError, UsageError, suggestion
+from mdpkit.files import replacing
+from mdpkit.inspection.document import document
+from mdpkit.inspection.written import Written
+from mdpkit.interop import formats
+from mdpkit.interop.explicit import Explicit
+from mdpkit.problem import Problem
+
+SUFFIXES = {"npz": ".npz", "mat": ".mat", "drn": ".drn", "latex": ".tex", "csv": ".csv"}
+
+
+def format_named(name: str) -> str:
+    name = {"tex": "latex"}.get(name.lower(), name.lower())
+    if name not in SUFFIXES:
+        raise UsageError(
+            f"there is no format `{name}`{suggestion(name, SUFFIXES) or '; there are ' + ', '.join(SUFFIXES)}"
+        )
+    return name
+
+
+def write_tables(problem: Problem, to: str, path: Path) -> list[str]:
+    """Gives what a reader of the file should know."""
+    objective = problem.model.objective
+    # Storm takes a discount or a bound on the steps. For both, the time goes into the state.
+    tables = Explicit(problem, with_time=to == "drn" and objective.discount < 1)
+    {"npz": formats.write_npz, "mat": formats.write_mat, "drn": formats.write_drn}[to](tables, path)
+    sizes = len(tables.start), len(tables.rewards), tables.transitions.nnz
+    notes = ["{:,} states, {:,} pairs of a state and an action, {:,} transitions.".format(*sizes), *tables.caveats]
+    return notes + ([f"The objective in Storm: {formats.storm_property(tables)}"] if to == "drn" else [])
+
+
+def write_latex(written: Written, path: Path) -> list[str]:
+    text = document(written)
+    with replacing(path) as file:
+        file.write(text)
+    return ["Letters that pdflatex has no font for are written as code points."] if r"\textless U+" in text else []
+
+
+def environment(problem: Problem, lanes: int | None, max_steps: int | None, observations: str, rescale: bool) -> Any:
+    try:
+        from gymnasium.vector import AutoresetMode  # noqa: F401
+    except ImportError:
+        raise MdpkitError('this needs Gymnasium 1.1 or later; install it with `pip install "mdpkit[gym]"`') from None
+    from mdpkit.interop.environments import Environment, VectorEnvironment
+
+    if lanes is None:
+        return Environment(problem, max_steps, observations, rescale)
+    return VectorEnvironment(problem, lanes, max_steps, observations, rescale)

@@ -1,0 +1,69 @@
+"""A policy as a CSV file: a row for each state that can be reached and each action that it takes there."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.errors import Unsuited
+from mdpkit.files import replacing
+from mdpkit.interop.explicit import Listing, states_of
+from mdpkit.ir.model import TIME
+from mdpkit.problem import Problem
+from mdpkit.runtime.batches import chunks, lanes_of, take
+from mdpkit.runtime.policies import FormulaPolicy, ListedPolicy, Policy
+from mdpkit.tables import cuts
+from mdpkit.tables.budget import DEFAULT_MEMORY
+from mdpkit.tables.summation import Summation
+from mdpkit.tables.unroll import scalar_batch, unroll
+
+Rows = tuple[np.ndarray, Batch, np.ndarray]  # each row's lane, action and probability
+
+
+def _listed_rows(policy: ListedPolicy, states: Batch) -> Rows:
+    chances = policy.chances(states, policy.actions.allowed(states)).T
+    lanes, numbers = np.nonzero(chances)
+    return lanes, policy.actions.values(numbers), chances[lanes, numbers]
+
+
+def _formula_rows(problem: Problem, policy: FormulaPolicy, states: Batch) -> Rows:
+    choices = problem.model.baselines[policy.name].choices
+    nodes = [node for part in unroll([choices[action.name] for action in problem.model.actions]) for node in part]
+    if any(node.type.kind.dtype is np.float64 and cuts.continuous_draws(node) for node in nodes):
+        raise Unsuited(f"policy `{policy.name}` draws a real action, so it has no table")
+    law = Summation(1).law(nodes, scalar_batch(states), lanes_of(states))
+    lanes, rows = law.spread()
+    columns = iter(law.values)
+    actions = {
+        action.name: np.stack([next(columns)[rows] for _ in range(action.size)]) for action in problem.model.actions
+    }
+    return lanes, actions, law.weights[rows]
+
+
+def write_policy(problem: Problem, policy: Policy, path: Path) -> None:
+    model = problem.model
+    if isinstance(policy, FormulaPolicy):
+        # Its own chain, since it need not be right in a state that it never reaches.
+        reads_time = any(
+            leaf.name == TIME for node in model.baselines[policy.name].choices.values() for leaf in node.inputs
+        )
+        tables = Problem(policy.chain).tables.sparse(0, DEFAULT_MEMORY, reads_time)
+    elif isinstance(policy, ListedPolicy):
+        tables = problem.tables.sparse(0, DEFAULT_MEMORY, policy.reads_time)
+    else:
+        raise Unsuited("this policy has no table: it remembers the past, or its actions cannot be listed")
+    states = states_of(problem, tables, np.flatnonzero(tables.process.is_live))
+    names = [*states.names, *Listing(problem, model.actions, {}, 0).names]
+    with replacing(path) as file:
+        writer = csv.writer(file)
+        writer.writerow([*names, "probability" + "_" * ("probability" in names)])
+        for part in chunks(states.lanes, 4 * policy.actions.count if isinstance(policy, ListedPolicy) else 64):
+            own = take(states.batch, part)
+            lanes, actions, chances = (
+                _listed_rows(policy, own) if isinstance(policy, ListedPolicy) else _formula_rows(problem, policy, own)
+            )
+            cells = Listing(
+                problem, (*states.variables, *model.actions), take(own, lanes) | dict(actions), len(lanes)
+            ).cells
+            writer.writerows(zip(*cells, chances.tolist(), strict=True))
