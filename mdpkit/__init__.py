@@ -9,20 +9,32 @@ if TYPE_CHECKING:
     from mdpkit.api import Model, load, loads
     from mdpkit.results import Result
     from mdpkit.saved.runs import SavedRun
+    from mdpkit.studies.design import Contender
+    from mdpkit.studies.interface import compare, plot, sweep
+    from mdpkit.studies.outcome import StudyResult
+    from mdpkit.studies.reproduction import reproduce
 
 # Imported on first use, so that `mdpkit --help` needs neither sympy nor numba.
 _HOMES = {"Model": "api", "load": "api", "loads": "api", "Result": "results", "SavedRun": "saved.runs"}
+_HOMES |= {"Contender": "studies.design", "StudyResult": "studies.outcome", "reproduce": "studies.reproduction"}
+_HOMES |= dict.fromkeys(("compare", "plot", "sweep"), "studies.interface")
 __all__ = [
+    "Contender",
     "MdpkitError",
     "Model",
     "ModelError",
     "NotConverged",
     "Result",
     "SavedRun",
+    "StudyResult",
     "Unsuited",
     "UsageError",
+    "compare",
     "load",
     "loads",
+    "plot",
+    "reproduce",
+    "sweep",
 ]
 
 

@@ -44,7 +44,7 @@ def yardstick(problem: Problem) -> Optimum | None:
     return _YARDSTICKS[problem]
 
 
-def solve(problem: Problem, name: str, solver: Solver, run: Run) -> Result:
+def solve(problem: Problem, name: str, solver: Solver, run: Run, effort: Effort = FULL) -> Result:
     if problem.model.constraints and not solver.honours_constraints:
         message = f"`{name}` cannot honour a `constraint`; use `--algo lp` or `--algo exact`"
         raise Unsuited(message, problem.model.constraints[0].place)
@@ -52,9 +52,8 @@ def solve(problem: Problem, name: str, solver: Solver, run: Run) -> Result:
         with timing.phase("run"):
             solution = solver.solve(problem, run)
         with timing.phase("evaluate"):
-            result = scored(
-                problem, name, solution, run, memory=getattr(solver, "memory", 0) * 1e9 if solution.optimum else 0
-            )
+            memory = getattr(solver, "memory", 0) * 1e9 if solution.optimum else 0
+            result = scored(problem, name, solution, run, effort, memory)
     return replace(result, seconds=dict(watch.seconds))
 
 
@@ -142,7 +141,7 @@ def simulate(
             for moment in rollout(problem.simulator, policy, lanes, length, seed_for(seed, "rollout")):
                 for total, values in zip(sums, moment.step.terms, strict=True):
                     total += values.sum(axis=-1)
-                taken, episodes = taken + 1, episodes + np.count_nonzero(moment.ended)
+                taken, episodes = taken + 1, episodes + int(np.count_nonzero(moment.ended))
                 if watcher:
                     watcher(moment)
                 if interrupt.is_set():

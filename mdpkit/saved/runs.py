@@ -77,4 +77,7 @@ class SavedRun:
 
     def policy_for(self, problem: Problem) -> Policy:
         """The problem may have other params, or be another model, if its variables are the same."""
-        return kinds.unpack(kinds.Packed(self._policy, storage.read_arrays(self.folder / POLICY)), problem)
+        return kinds.unpack(self.packed_policy(), problem)
+
+    def packed_policy(self) -> kinds.Packed:
+        return kinds.Packed(self._policy, storage.read_arrays(self.folder / POLICY))

@@ -1,0 +1,138 @@
+"""A study or a reproduction, for a person to read."""
+
+import math
+import sys
+from collections import Counter, defaultdict
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from mdpkit.cli.common import console
+from mdpkit.cli.display import facts, heading, number, section, table
+from mdpkit.figures.tables import with_interval
+from mdpkit.studies.outcome import Failure, Row, StudyResult
+from mdpkit.studies.reproduction import Reproduction
+from mdpkit.studies.study_charts import optimum_at, optimum_label
+
+_COLOURS = {"reproduced": "green", "not reproduced": "red", "inconclusive": "yellow"}
+_SHOWN_TERMS, _SHOWN_FAILURES, _SIDE_BY_SIDE = 5, 5, 5
+
+
+def _value(row: Row) -> str:
+    if not row.runs:
+        return "failed"
+    notes = [f"{row.failed} failed"] * bool(row.failed) + ["breaks a constraint"] * row.breaks_constraint
+    return with_interval(row.value, row.error) + "".join(f" ({note})" for note in notes)
+
+
+def _gap(row: Row) -> str:
+    return "none" if math.isnan(row.gap) else f"{100 * row.gap:.3g}%"
+
+
+def _comparison(study: StudyResult) -> Table:
+    ranked = [row for row in study.rows if math.isfinite(row.value)]
+    best = max(ranked, key=lambda row: (not row.breaks_constraint, row.value)).algo if ranked[1:] else None
+    shown = table("", "value", "gap", *([f"minus {best}"] if best else []), "seconds", right=(1, 2, 3, 4))
+    for row in study.rows:
+        change = study.difference(0, row.algo, best or row.algo)
+        paired = ["" if row.algo == best else with_interval(change.value, change.error)] if best else []
+        shown.add_row(row.algo, _value(row), _gap(row), *paired, number(study.mean(0, row.algo, "seconds")[0], 2))
+    return shown
+
+
+def _terms(study: StudyResult) -> list[Table]:
+    names = list({name: None for row in study.rows for name in (*row.terms, *row.reports)})
+    tables = []
+    for first in range(0, len(names), _SHOWN_TERMS):
+        own = names[first : first + _SHOWN_TERMS]
+        tables.append(table("", *own, right=tuple(range(1, len(own) + 1))))
+        for row in study.rows:
+            groups = [f"{'reports' if name in row.reports else 'terms'}.{name}" for name in own]
+            tables[-1].add_row(row.algo, *(with_interval(*study.mean(0, row.algo, name), digits=4) for name in groups))
+    return tables
+
+
+def _sweep(study: StudyResult) -> Table:
+    names, count = [axis.name for axis in study.axes], len(study.algos)
+    if count > _SIDE_BY_SIDE:
+        shown = table(*names, "", "value", "gap", right=(len(names) + 1, len(names) + 2))
+        for row in study.rows:
+            place = [text if row.algo == study.algos[0] else "" for text in row.labels.values()]
+            shown.add_row(*place, row.algo, _value(row), _gap(row))
+        return shown
+    last = [optimum_label(study.optimum_kind)] if study.optimum_kind else []
+    shown = table(*names, *study.algos, *last, right=tuple(range(len(names), len(names) + count + 1)))
+    for point in range(len(study.points)):
+        optimum = [number(optimum_at(study, [point], study.algos))] if last else []
+        shown.add_row(*study.labels(point).values(), *map(_value, study.rows[point * count :][:count]), *optimum)
+    return shown
+
+
+def _basis(study: StudyResult) -> str:
+    seeds, instances = study.request["seeds"], study.request["instances"]
+    if instances > 1:
+        return f"95%, over {instances} instances with {seeds} seed{'s' * (seeds > 1)} each"
+    return f"95%, over {seeds} seeds" if seeds > 1 else "none for a learner, since there is one seed"
+
+
+def _show_numbers(out: Console, study: StudyResult) -> None:
+    for shown in [_sweep(study)] if study.axes else [_comparison(study), *_terms(study)]:
+        section(out, shown)
+
+
+def show_study(study: StudyResult) -> None:
+    out, request = console(), study.request
+    heading(out, study.about["name"], study.about["description"])
+    rows: list[tuple[str, str | Text]] = [("objective", study.about["objective"])]
+    for label, given in (("set", request["params"]), ("trained with", request["train"])):
+        rows += [(label, ", ".join(f"{name} = {text}" for name, text in given.items()))] if given else []
+    rows.append(("intervals", _basis(study)))
+    if not study.axes and study.optimum_kind:
+        rows.append((optimum_label(study.optimum_kind), number(optimum_at(study, [0], study.algos))))
+    section(out, facts(rows))
+    _show_numbers(out, study)
+    if study.folder:
+        out.print(f"\n  Tables and figures are in {study.folder}", soft_wrap=True)
+
+
+def show_reproduction(result: Reproduction) -> None:
+    out = console()
+    heading(out, result.name, result.title)
+    for name, study in result.experiments.items():
+        out.print()
+        heading(out, f"  {name}", f"{result.titles[name]} (intervals: {_basis(study)})".strip())
+        _show_numbers(out, study)
+    if result.claims:
+        shown = table("claim", "the paper", "measured", "verdict")
+        shown.columns[3].no_wrap, shown.leading = True, 1
+        for own in result.claims:
+            measured = Text.assemble(own.measured, (f"\nneeds {own.criterion}" if own.estimates else "", "dim"))
+            shown.add_row(own.claim, own.paper, measured, Text(own.verdict, _COLOURS[own.verdict]))
+        section(out, shown)
+    counts = Counter(own.verdict for own in result.claims)
+    out.print("\n  " + ", ".join(f"{counts[word]} {word}" for word in _COLOURS) + ".", style="bold")
+    if result.is_quick:
+        out.print("  This was a quick run, on cut-down settings. Only a full run tests the paper.")
+    out.print(f"  Tables and figures are in {result.folder}", soft_wrap=True)
+
+
+def report_trouble(study: StudyResult) -> bool:
+    """Says which runs failed, or have no value, and returns whether there were any."""
+    by_message = defaultdict[str, list[Failure]](list)
+    for failure in study.failures:
+        by_message[failure.message].append(failure)
+    for message, (first, *others) in list(by_message.items())[:_SHOWN_FAILURES]:
+        where = [first.algo, *(f"{name} = {text}" for name, text in first.labels.items()), f"seed {first.seed}"]
+        where += [f"instance {first.instance}"] * (study.request["instances"] > 1)
+        more = f", and {len(others):,} more" if others else ""
+        print(f"{message}\n  in the run of {', '.join(where)}{more}", file=sys.stderr)
+    if study.failures:
+        print(f"{len(study.failures):,} of {len(study.cells):,} runs failed", file=sys.stderr)
+    for algo in dict.fromkeys(row.algo for row in study.rows if row.runs and math.isnan(row.value)):
+        print(f"warning: a policy of `{algo}` may go on for ever, so it has no finite total", file=sys.stderr)
+    for algo in dict.fromkeys(cell.algo for cell in study.cells if (study.record(cell) or {}).get("unplanned_share")):
+        print(
+            f"warning: `{algo}` meets states that its table lacks, and takes the first allowed action", file=sys.stderr
+        )
+    return bool(study.failures)

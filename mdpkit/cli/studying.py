@@ -1,0 +1,223 @@
+"""`compare`, `sweep`, `plot` and `reproduce`."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from mdpkit.cli.common import (
+    INTERRUPTED,
+    JsonFlag,
+    ModelArgument,
+    OutFlag,
+    SetFlag,
+    StepsFlag,
+    assignments,
+    count,
+    load_model,
+    print_json,
+    progress_display,
+)
+from mdpkit.errors import UsageError
+
+if TYPE_CHECKING:
+    from mdpkit.solvers.base import Progress
+
+
+def _text(metavar: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help)
+
+
+AlgosFlag = Annotated[list[str], _text("A,B,…", "Algorithms, presets, policies and saved runs.", "--algo")]
+OptionsFlag = Annotated[
+    list[str] | None, _text("NAME=VALUE", "An option, for all that have it, or as ALGO.NAME. Repeatable.", "--opt")
+]
+TrainFlag = Annotated[list[str] | None, _text("NAME=EXPR", "A param's value while policies are made. Repeatable.")]
+SeedsFlag = Annotated[int, typer.Option(min=1, metavar="N", help="Runs on each instance.")]
+InstancesFlag = Annotated[int, typer.Option(min=1, metavar="N", help="Draws of the random params.")]
+FirstSeedFlag = Annotated[int, typer.Option(min=0, metavar="N", help="The first seed.")]
+FirstInstanceFlag = Annotated[int, typer.Option(min=0, metavar="N", help="The first instance.")]
+EvalStepsFlag = Annotated[
+    int | None, typer.Option(parser=count, metavar="N", help="About the most steps simulated to score one policy.")
+]
+CurvesFlag = Annotated[bool | None, typer.Option(help="Keep learning curves. A saved `compare` does by default.")]
+PoliciesFlag = Annotated[bool | None, typer.Option(help="Keep each first run's policy. A saved `compare` does.")]
+StackFlag = Annotated[bool, typer.Option("--stack", help="Train a deep learner's seeds as one stacked network.")]
+WorkersFlag = Annotated[int | None, typer.Option(min=1, metavar="N", help="Processes; one for each core by default.")]
+ClusterFlag = Annotated[str | None, _text("ADDRESS", "Run on the workers of this Dask scheduler.")]
+
+
+@contextmanager
+def _working(is_saved: bool) -> Iterator[Progress]:
+    """Shows progress, and says each warning once, in a line of its own."""
+    with warnings.catch_warnings(record=True) as caught:
+        try:
+            with progress_display() as progress:
+                yield progress
+        except KeyboardInterrupt:
+            hint = "the same command finishes what is missing" if is_saved else "`--out DIR` keeps the finished runs"
+            print(f"interrupted; {hint}", file=sys.stderr)
+            raise typer.Exit(INTERRUPTED) from None
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        print(f"warning: {message}", file=sys.stderr)
+
+
+def _study(over: list[str], flags: dict[str, Any]) -> None:
+    """`flags` are the arguments of `compare` or `sweep`."""
+    axes = assignments("--over", over)
+    if len(axes) < len(over):
+        raise UsageError("`--over` names one thing twice; list all its values at once, as in L=128,256")
+    named = (
+        "seeds",
+        "instances",
+        "seed",
+        "steps",
+        "eval_steps",
+        "curves",
+        "policies",
+        "stack",
+        "workers",
+        "cluster",
+        "out",
+    )
+    settings = {name: flags[name] for name in named if flags[name] is not None}
+    settings |= {"options": assignments("--opt", flags["opts"]), "train": assignments("--train", flags["train"])}
+    with _working(flags["out"] is not None) as progress:
+        from mdpkit.studies import interface
+
+        model, algos = load_model(flags["model"], flags["sets"], flags["instance"]), ",".join(flags["algos"])
+        if axes:
+            study = interface.sweep(model, axes, algos, progress=progress, **settings)
+        else:
+            study = interface.compare(model, algos, progress=progress, **settings)
+    from mdpkit.cli import study_display
+
+    if flags["as_json"]:
+        print_json(study.as_json() | {"files": list(map(str, study.files))})
+    else:
+        study_display.show_study(study)
+    if study_display.report_trouble(study):
+        raise typer.Exit(1)
+
+
+def compare(
+    model: ModelArgument,
+    algos: AlgosFlag,
+    seeds: SeedsFlag = 5,
+    instances: InstancesFlag = 1,
+    sets: SetFlag = None,
+    opts: OptionsFlag = None,
+    train: TrainFlag = None,
+    seed: FirstSeedFlag = 0,
+    instance: FirstInstanceFlag = 0,
+    steps: StepsFlag = None,
+    eval_steps: EvalStepsFlag = None,
+    curves: CurvesFlag = None,
+    policies: PoliciesFlag = None,
+    stack: StackFlag = False,
+    workers: WorkersFlag = None,
+    cluster: ClusterFlag = None,
+    out: OutFlag = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run solvers and policies over seeds and instances; show intervals and paired differences."""
+    _study([], locals())
+
+
+def sweep(
+    model: ModelArgument,
+    over: Annotated[
+        list[str], _text("NAME=VALUES", "A param, an option or `steps`: `0.1..0.9 step 0.1` or `1,2,5`. Repeatable.")
+    ],
+    algos: AlgosFlag = ["exact"],  # noqa: B006 - typer copies it
+    seeds: SeedsFlag = 5,
+    instances: InstancesFlag = 1,
+    sets: SetFlag = None,
+    opts: OptionsFlag = None,
+    train: TrainFlag = None,
+    seed: FirstSeedFlag = 0,
+    instance: FirstInstanceFlag = 0,
+    steps: StepsFlag = None,
+    eval_steps: EvalStepsFlag = None,
+    curves: CurvesFlag = None,
+    policies: PoliciesFlag = None,
+    stack: StackFlag = False,
+    workers: WorkersFlag = None,
+    cluster: ClusterFlag = None,
+    out: OutFlag = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Compare solvers and policies over a grid of params or options."""
+    _study(over, locals())
+
+
+def plot(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A folder that `--out` or `reproduce` made.")],
+    kind: Annotated[
+        str | None, _text("NAME", "sweep, compare, curves, policy, distribution, trajectory or path.")
+    ] = None,
+    of: Annotated[str, _text("NAME,…", "What to draw: a measure, an action, or quantities of the model.")] = "",
+    x: Annotated[str | None, _text("NAME", "What runs across.", "--x")] = None,
+    y: Annotated[str | None, _text("NAME", "What runs up, in a policy map or a path.", "--y")] = None,
+    algos: Annotated[str, _text("A,B,…", "Only these of a study's algorithms.", "--algo")] = "",
+    at: Annotated[
+        list[str] | None, _text("NAME=VALUES", "Pick a study's points, or hold a map's other states.")
+    ] = None,
+    circles: Annotated[str, _text("X,Y,RADIUS", "Quantities that give circles to draw under a path.")] = "",
+    together: Annotated[bool, typer.Option("--together", help="Draw a trajectory's quantities in one panel.")] = False,
+    steps: Annotated[int | None, typer.Option(parser=count, metavar="N", help="Steps to run a policy for.")] = None,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Seeds those steps.")] = 0,
+    title: Annotated[str | None, _text("TEXT", "The figure's title.")] = None,
+    x_label: Annotated[str | None, _text("TEXT", "The label across.")] = None,
+    y_label: Annotated[str | None, _text("TEXT", "The label up.")] = None,
+    wide: Annotated[bool, typer.Option("--wide", help="Two columns wide.")] = False,
+    name: Annotated[str, _text("TEXT", "The files' name.")] = "",
+    out: Annotated[Path | None, _text("DIR", "Where the figures go; RUN/figures by default.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Draw a saved run or study, as PDF and PNG, with the numbers as CSV."""
+    details = {key: value for key, value in locals().items() if key not in ("run", "as_json")}
+    details |= {"at": assignments("--at", at), "algos": algos or ()}
+    with _working(is_saved=True):
+        from mdpkit.studies import interface
+
+        paths = interface.plot(run, **details)
+    if as_json:
+        figures, data = (
+            [str(path) for path in paths if (path.suffix == ".csv") is is_data] for is_data in (False, True)
+        )
+        print_json({"figures": figures, "data": data})
+    else:
+        print(*paths, sep="\n")
+
+
+def reproduce(
+    paper: Annotated[str, typer.Argument(metavar="PAPER", help="A study file, or the name of a bundled paper.")],
+    quick: Annotated[bool, typer.Option("--quick", help="Fewer points, seeds and steps: a trial, not a test.")] = False,
+    workers: WorkersFlag = None,
+    cluster: ClusterFlag = None,
+    out: Annotated[Path | None, _text("DIR", "Where everything goes; results/PAPER by default.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a paper's experiments, draw its figures, and give a verdict on each claim."""
+    with _working(is_saved=True) as progress:
+        from mdpkit.studies import reproduction
+
+        result = reproduction.reproduce(paper, quick, out=out, workers=workers, cluster=cluster, progress=progress)
+    from mdpkit.cli import study_display
+
+    if as_json:
+        print_json(result.as_json())
+    else:
+        study_display.show_reproduction(result)
+    has_failed = [study_display.report_trouble(study) for study in result.experiments.values()]
+    for reason in result.undrawn:
+        print(f"error: {reason}", file=sys.stderr)
+    if any(has_failed) or result.undrawn:
+        raise typer.Exit(1)

@@ -1,0 +1,112 @@
+"""Charts of what policies do when they run: distributions, trajectories and paths. All meet the same draws."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mdpkit.errors import Unsuited, UsageError
+from mdpkit.evaluation.rollout import Moment, rollout
+from mdpkit.figures.charts import Lines, Panels, Paths, Series
+from mdpkit.figures.quantities import Quantity
+from mdpkit.ir.interpreter import element_names
+from mdpkit.problem import Problem, seed_for
+from mdpkit.runtime.policies import Policy
+
+_LANES, _SAMPLED_STEPS, _MOST_SAMPLES = 64, 1000, 4_000_000
+_TRACED_STEPS, _PATH_STEPS = 100, 1000
+_CURVE_POINTS = 200
+_USUAL_PANELS, _MOST_PANELS = 6, 12
+
+
+class Subject(NamedTuple):
+    label: str
+    problem: Problem
+    policy: Policy
+
+    def moments(self, lanes: int, steps: int, seed: int) -> Iterator[Moment]:
+        is_empty = True
+        for moment in rollout(self.problem.simulator, self.policy, lanes, steps, seed_for(seed, "display")):
+            is_empty = False
+            yield moment
+        if is_empty:
+            raise Unsuited("every start is terminal, so there is no step to draw")
+
+    def episode(self, steps: int, seed: int) -> list[Moment]:
+        moments = []
+        for moment in self.moments(1, steps, seed):
+            moments.append(moment)
+            if moment.ended[0]:
+                break
+        return moments
+
+    def quantity(self, name: str) -> Quantity:
+        return Quantity.named(self.problem.model, name)
+
+
+def distribution(subjects: Sequence[Subject], name: str | None, steps: int | None, seed: int) -> Lines:
+    """The share of steps on which a quantity is at most x. An array's elements are pooled."""
+    terms = sorted(subjects[0].problem.model.terms, key=lambda term: term.keyword != "metric")
+    if name is None and not terms:
+        raise Unsuited("the model has no term; name a quantity with `--of`")
+    series = []
+    for subject in subjects:
+        quantity, steps = subject.quantity(name or terms[0].name), steps or _SAMPLED_STEPS
+        lanes = max(1, min(_LANES, _MOST_SAMPLES // (steps * quantity.definition.node.size)))
+        values = np.sort(np.hstack([quantity.read(moment) for moment in subject.moments(lanes, steps, seed)]), None)
+        x = np.unique(values)
+        if len(x) > _CURVE_POINTS:
+            x = np.unique(np.quantile(values, np.linspace(0, 1, _CURVE_POINTS), method="inverted_cdf"))
+        shares = np.searchsorted(values, x, side="right") / len(values)
+        series.append(Series(subject.label, [x[0].item(), *x.tolist()], [0.0, *shares.tolist()]))
+    y_label = "share of steps at or below"
+    return Lines(series=series, style="steps", ticks=quantity.ticks, x_label=quantity.label, y_label=y_label)
+
+
+def _usual_names(subject: Subject) -> list[str]:
+    model = subject.problem.model
+    scalars = [variable.name for variable in (*model.variables, *model.actions) if not variable.axes]
+    terms = [term.name for term in model.terms if not term.node.axes]
+    elements = [name for variable in model.variables for name in element_names(variable.name, variable.axes)[:3]]
+    return list(dict.fromkeys([*scalars, *terms[:1], *elements]))[:_USUAL_PANELS]
+
+
+def trajectory(
+    subjects: Sequence[Subject], names: Sequence[str], steps: int | None, seed: int, together: bool = False
+) -> Panels:
+    """One episode. Each quantity has a panel of its own, unless they are wanted `together`."""
+    panels: dict[str, list[Series]] = {}
+    for subject in subjects:
+        moments = subject.episode(steps or _TRACED_STEPS, seed)
+        for quantity in map(subject.quantity, names or _usual_names(subjects[0])):
+            labels = (
+                element_names(quantity.name, quantity.definition.node.axes) if quantity.is_array else [quantity.label]
+            )
+            for label, values in zip(labels, np.hstack([quantity.read(moment) for moment in moments]), strict=True):
+                own = subject.label if not together else label if len(subjects) == 1 else f"{subject.label}, {label}"
+                series = Series(own, range(len(values)), values.tolist(), ticks=quantity.ticks)
+                panels.setdefault("" if together else label, []).append(series)
+    if not 0 < len(panels) <= _MOST_PANELS:
+        raise Unsuited(f"a trajectory shows 1 to {_MOST_PANELS} quantities, not {len(panels)}; name some with `--of`")
+    return Panels(panels=list(panels.items()), x_label="step")
+
+
+def paths(
+    subjects: Sequence[Subject], x: str | None, y: str | None, circles: Sequence[str], steps: int | None, seed: int
+) -> Paths:
+    """Two scalars trace a path over one episode. Two arrays are a path in themselves, drawn as at its last step."""
+    if not (x and y):
+        raise UsageError("a path needs `--x` and `--y`")
+    series = []
+    for subject in subjects:
+        moments, across, up = subject.episode(steps or _PATH_STEPS, seed), subject.quantity(x), subject.quantity(y)
+        shown = moments[-1:] if across.is_array else moments
+        xs, ys = (np.hstack([quantity.read(moment) for moment in shown]).ravel().tolist() for quantity in (across, up))
+        if len(xs) != len(ys):
+            raise UsageError(f"`{x}` and `{y}` must have the same size")
+        series.append(Series(subject.label, xs, ys))
+    parts = [subject.quantity(name).read(moments[-1]).ravel() for name in circles]
+    if parts and (len(parts) != 3 or len({len(part) for part in parts} - {1}) > 1):
+        raise UsageError("`--circles` takes three quantities of one size: the centres' x and y, and the radii")
+    rings = list(zip(*(part.tolist() for part in np.broadcast_arrays(*parts)), strict=True))
+    return Paths(series=series, circles=rings, x_label=across.label, y_label=up.label)

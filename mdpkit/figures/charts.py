@@ -1,0 +1,106 @@
+"""The kinds of figure, as plain data. Each can list its numbers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from mdpkit.figures.tables import Table
+
+
+@dataclass(frozen=True)
+class Series:
+    label: str
+    x: Sequence[float]
+    y: Sequence[float]
+    error: Sequence[float] | None = None  # half-widths of 95% intervals
+    is_reference: bool = False  # such as the optimum
+    ticks: Sequence[str] = ()  # the names of y = 0, 1, …, for a variable of symbols
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chart(ABC):
+    x_label: str = ""
+    y_label: str = ""
+    title: str = ""
+
+    @abstractmethod
+    def table(self) -> Table: ...
+
+
+def _named(values: Sequence[float], names: Sequence[str]) -> Sequence[float | str]:
+    return [names[int(value)] for value in values] if names else values
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lines(Chart):
+    series: Sequence[Series]
+    style: Literal["markers", "bands", "steps"] = "markers"
+    ticks: Sequence[str] = ()  # the names of x = 0, 1, …, where x is no number
+
+    def table(self) -> Table:
+        has_errors = any(own.error is not None for own in self.series)
+        rows = [
+            (own.label, *cells[: 2 + has_errors])
+            for own in self.series
+            for cells in zip(_named(own.x, self.ticks), own.y, own.error or [np.nan] * len(own.x), strict=True)
+        ]
+        return Table(["series", self.x_label, self.y_label, "error"][: 3 + has_errors], rows)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dots(Chart):
+    """One value with its interval for each name. A reference is a line across them."""
+
+    entries: Sequence[tuple[str, float, float]]
+    reference: tuple[str, float] | None = None
+
+    def table(self) -> Table:
+        reference = [(*self.reference, np.nan)] if self.reference else []
+        return Table(["series", self.x_label, "error"], [*self.entries, *reference])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Panels(Chart):
+    """Quantities over time. Each panel has a label and its series."""
+
+    panels: Sequence[tuple[str, Sequence[Series]]]
+
+    def table(self) -> Table:
+        rows = [
+            (label, own.label, x, y)
+            for label, series in self.panels
+            for own in series
+            for x, y in zip(own.x, _named(own.y, own.ticks), strict=True)
+        ]
+        return Table(["quantity", "series", self.x_label, "value"], rows)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Paths(Chart):
+    series: Sequence[Series]
+    circles: Sequence[tuple[float, float, float]] = ()
+
+    def table(self) -> Table:
+        rows = [(own.label, x, y, np.nan) for own in self.series for x, y in zip(own.x, own.y, strict=True)]
+        return Table(["series", self.x_label, self.y_label, "radius"], rows + [("circle", *c) for c in self.circles])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActionMap(Chart):
+    """`cells` is (y, x) of positions in `actions`, or -1 where the policy has nothing to decide."""
+
+    x_values: Sequence[float | str]
+    y_values: Sequence[float | str]
+    actions: Sequence[str]
+    cells: np.ndarray
+    action_label: str
+
+    def table(self) -> Table:
+        rows = [
+            (self.x_values[x], self.y_values[y], self.actions[cell] if cell >= 0 else "")
+            for (y, x), cell in np.ndenumerate(self.cells)
+        ]
+        return Table([self.x_label, self.y_label, self.action_label], rows)

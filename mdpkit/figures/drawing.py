@@ -1,0 +1,203 @@
+"""Draws each kind of chart. No two series differ by colour alone, so that a figure can be read in grey."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle, Patch, PathPatch
+from matplotlib.path import Path
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullLocator
+
+from mdpkit.figures.charts import ActionMap, Chart, Dots, Lines, Panels, Paths, Series
+
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#AA4499", "#B8860B", "#333333", "#56B4E9")
+_MARKERS = "os^DvPX<"
+_DASHES = ("-", (0, (4, 1.5)), (0, (5, 1.2, 1, 1.2)), (0, (2, 1)), (0, (7, 2)), (0, (4, 1, 1, 1, 1, 1)))
+_REFERENCE: dict[str, Any] = {"color": "black", "linestyle": (0, (1, 1.3)), "linewidth": 1.1}
+_FILLS = [("#E3E3E3", ""), ("#9ECAE1", "////"), ("#0B4F8A", ""), ("#FDD49E", "...."), ("#D55E00", "\\" * 4)]
+_FILLS += [("#A1D99B", "xxxx"), ("#969696", ""), ("#DADAEB", "||||")]
+_LETTERS_TO_AN_INCH = 16
+_LEGEND_ROW_INCHES = 0.15
+_MOST_MARKERS = 12
+
+
+def _style(number: int) -> dict[str, Any]:
+    return {"color": _COLOURS[number % len(_COLOURS)], "linestyle": _DASHES[number % len(_DASHES)]}
+
+
+def _marker(number: int, points: int) -> dict[str, Any]:
+    every = math.ceil(points / _MOST_MARKERS)
+    spacing = {"markevery": (number % every, every)} if every > 1 else {}
+    return {"marker": _MARKERS[number % len(_MARKERS)], "markerfacecolor": "white", **spacing}
+
+
+def _wrapped(text: str, inches: float) -> str:
+    return textwrap.fill(text, int(inches * _LETTERS_TO_AN_INCH))
+
+
+def _finish(figure: Figure, axes: Axes, chart: Chart, handles: Sequence[Any] = (), labels: Sequence[str] = ()) -> None:
+    width = figure.get_figwidth()
+    axes.set_xlabel(_wrapped(chart.x_label, width - 0.5))
+    if chart.y_label:
+        axes.set_ylabel(_wrapped(chart.y_label, 2.0))
+    figure.axes[0].set_title(_wrapped(chart.title, width - 0.5))
+    if any(labels):
+        labels = [_wrapped(label, width - 0.3) for label in labels]
+        columns = max(1, min(len(labels), int(width * 1.2 * _LETTERS_TO_AN_INCH / (max(map(len, labels)) + 9))))
+        rows = math.ceil(len(labels) / columns)
+        figure.legend(handles, labels, loc="outside upper center", ncols=math.ceil(len(labels) / rows))
+        figure.set_figheight(figure.get_figheight() + _LEGEND_ROW_INCHES * rows)
+
+
+def _finite(errors: Sequence[float]) -> np.ndarray:
+    return np.where(np.isfinite(errors), errors, np.nan)
+
+
+def _is_whole(values: Sequence[float]) -> bool:
+    return all(float(value).is_integer() for value in values)
+
+
+def _number_axis(axes: Axes, values: Sequence[float]) -> None:
+    """Logarithmic for values that grow by about the same factor."""
+    distinct = np.unique(values)
+    if 3 <= len(distinct) <= 30 and distinct[0] > 0 and distinct[-1] >= 16 * distinct[0]:
+        factors = np.diff(np.log(distinct))
+        if factors.max() < 2.5 * factors.min():
+            axes.set_xscale("log")
+            axes.set_xticks(distinct[:: math.ceil(len(distinct) / 6)])
+            axes.xaxis.set_minor_locator(NullLocator())
+            axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    if axes.get_xscale() == "linear" and _is_whole(values):
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    if _is_whole(values) and distinct.max(initial=0) >= 1e4:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+@singledispatch
+def draw(chart: Chart, figure: Figure) -> None:
+    raise TypeError(chart)
+
+
+@draw.register
+def _lines(chart: Lines, figure: Figure) -> None:
+    axes, handles = figure.subplots(), []
+    for number, series in enumerate(sorted(chart.series, key=lambda own: own.is_reference)):
+        handles.append((_line(axes, chart, series, number), series.label))
+    if chart.ticks:
+        axes.set_xticks(range(len(chart.ticks)), chart.ticks)
+        if sum(map(len, chart.ticks)) > 12 * figure.get_figwidth():
+            axes.set_xticks(range(len(chart.ticks)), chart.ticks, rotation=30, ha="right")
+        axes.set_xlim(-0.5, len(chart.ticks) - 0.5)
+    else:
+        _number_axis(axes, [x for series in chart.series for x in series.x])
+    _finish(figure, axes, chart, *zip(*handles, strict=True))
+
+
+def _line(axes: Axes, chart: Lines, series: Series, number: int) -> Any:
+    x, y = np.array(series.x, float), np.array(series.y, float)
+    if series.is_reference:
+        style = _REFERENCE | (_marker(number, len(x)) if sum(own.is_reference for own in chart.series) > 1 else {})
+        if chart.ticks or len(x) == 1:
+            style |= {"linestyle": "", "marker": "_", "markersize": 24}
+        return axes.plot(x, y, **style)[0]
+    style = _style(number) | _marker(number, len(x))
+    if chart.ticks:  # nothing lies between two names, so no line joins them
+        count = sum(not own.is_reference for own in chart.series)
+        x, style = x + 0.5 * (number - (count - 1) / 2) / count, _style(number) | _marker(number, 1) | {"linestyle": ""}
+    (line,) = axes.plot(x, y, drawstyle="steps-post" if chart.style == "steps" else "default", **style)
+    if series.error is not None and (chart.style == "bands" or len(x) > 2 * _MOST_MARKERS) and not chart.ticks:
+        error = _finite(series.error)
+        axes.fill_between(x, y - error, y + error, color=style["color"], alpha=0.18, linewidth=0)
+    elif series.error is not None:
+        axes.errorbar(x, y, _finite(series.error), fmt="none", color=style["color"], elinewidth=0.7, capsize=1.8)
+    return line
+
+
+@draw.register
+def _dots(chart: Dots, figure: Figure) -> None:
+    figure.set_figheight(0.8 + 0.24 * len(chart.entries))
+    axes, (names, values, errors) = figure.subplots(), zip(*chart.entries, strict=True)
+    axes.errorbar(values, range(len(names)), xerr=_finite(errors), fmt="o", color=_COLOURS[0], capsize=2)
+    axes.set_yticks(range(len(names)), [_wrapped(name, figure.get_figwidth() / 2) for name in names])
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    if chart.reference:
+        _finish(figure, axes, chart, [axes.axvline(chart.reference[1], **_REFERENCE)], [chart.reference[0]])
+    else:
+        _finish(figure, axes, chart)
+
+
+@draw.register
+def _panels(chart: Panels, figure: Figure) -> None:
+    figure.set_figheight(max(2.0, 0.5 + 0.7 * len(chart.panels)))
+    column, handles = figure.subplots(len(chart.panels), sharex=True, squeeze=False)[:, 0], {}
+    for axes, (label, series) in zip(column, chart.panels, strict=True):
+        for number, own in enumerate(series):
+            (handles[own.label],) = axes.plot(own.x, own.y, drawstyle="steps-post", linewidth=0.9, **_style(number))
+        axes.set_ylabel(_wrapped(label, figure.get_figheight() / len(column) + 0.1))
+        if ticks := series[0].ticks:
+            axes.set_yticks(range(len(ticks)), ticks, fontsize=6)
+            axes.set_ylim(-0.4, len(ticks) - 0.6)
+        elif _is_whole([y for own in series for y in own.y]):
+            axes.yaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+    figure.align_ylabels(column)
+    _number_axis(column[-1], chart.panels[0][1][0].x)
+    _finish(figure, column[-1], chart, list(handles.values()), list(handles) if len(handles) > 1 else [])
+
+
+@draw.register
+def _paths(chart: Paths, figure: Figure) -> None:
+    figure.set_figheight(min(figure.get_figwidth(), 4.5) - 0.3)
+    axes, handles = figure.subplots(), []
+    for x, y, radius in chart.circles:
+        axes.add_patch(Circle((x, y), radius, facecolor="#E6E6E6", edgecolor="#999999", linewidth=0.5, alpha=0.8))
+    for number, series in enumerate(chart.series):
+        handles += axes.plot(series.x, series.y, **_style(number), **_marker(number, max(1, len(series.x) // 4)))
+        axes.plot(series.x[:1], series.y[:1], marker=_MARKERS[number % len(_MARKERS)], **_style(number), markersize=5)
+    if chart.circles:
+        axes.set_aspect("equal", adjustable="datalim")
+    _finish(figure, axes, chart, handles, [series.label for series in chart.series])
+
+
+def _cell_ticks(axis: Axis, values: Sequence[float | str]) -> None:
+    is_text = any(isinstance(value, str) for value in values)
+    most = 12 if is_text else 7
+    step = next(n for n in (1, 2, 4, 5, 10, 20, 25, 50, math.ceil(len(values) / 5)) if len(values) <= n * most)
+    at = range(0, len(values), step)
+    size = 1 if is_text else max(abs(float(value)) for value in values)
+    shown = EngFormatter(sep="") if not 1e-2 <= size < 1e4 else "{:g}".format
+    axis.set_ticks(at, [str(values[n]) if is_text else shown(float(f"{values[n]:.4g}")) for n in at])
+
+
+def _cells(is_own: np.ndarray) -> Path:
+    """One outline for all, so that the hatching runs on from cell to cell."""
+    corners = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
+    return Path.make_compound_path_from_polys(np.argwhere(is_own.T)[:, None] + corners)
+
+
+@draw.register
+def _action_map(chart: ActionMap, figure: Figure) -> None:
+    axes, handles = figure.subplots(), []
+    height, width = chart.cells.shape
+    if height == 1:
+        figure.set_figheight(1.2 if len(chart.actions) <= len(_FILLS) else 2.0)
+    if len(chart.actions) <= len(_FILLS):
+        for number, (colour, hatch) in enumerate(_FILLS[: len(chart.actions)]):
+            style: dict[str, Any] = {"facecolor": colour, "hatch": hatch, "edgecolor": "#444444"}
+            axes.add_artist(PathPatch(_cells(chart.cells == number), linewidth=0, **style))
+            handles.append(Patch(linewidth=0.4, **style))
+    else:
+        cells = np.ma.masked_less(chart.cells, 0)
+        image = axes.imshow(cells, "viridis", origin="lower", aspect="auto", interpolation="nearest")
+        _cell_ticks(figure.colorbar(image, label=chart.action_label).ax.yaxis, chart.actions)
+    _cell_ticks(axes.xaxis, chart.x_values)
+    _cell_ticks(axes.yaxis, chart.y_values)
+    axes.set(xlim=(-0.5, width - 0.5), ylim=(-0.5, height - 0.5))
+    axes.grid(False)
+    _finish(figure, axes, chart, handles, chart.actions if handles else ())

@@ -1,0 +1,62 @@
+"""Saves a chart as PDF and PNG, with its numbers as CSV."""
+
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+from mdpkit.figures.charts import Chart
+from mdpkit.figures.tables import write_csv
+from mdpkit.files import replacing
+
+_COLUMN_INCHES, _PAGE_INCHES, _HEIGHT_INCHES = 3.5, 7.16, 2.3
+_STYLE: dict[str, Any] = {
+    **{"font.size": 8, "axes.titlesize": 8, "legend.fontsize": 7, "xtick.labelsize": 7, "ytick.labelsize": 7},
+    **{"lines.linewidth": 1.1, "lines.markersize": 3.6, "lines.markeredgewidth": 0.8, "hatch.linewidth": 0.4},
+    **{"axes.grid": True, "grid.color": "#DDDDDD", "grid.linewidth": 0.4, "axes.axisbelow": True},
+    **{"axes.linewidth": 0.6, "axes.formatter.useoffset": False, "axes.formatter.limits": (-4, 5)},
+    **{"legend.frameon": False, "legend.handlelength": 2.8, "legend.columnspacing": 1.2, "legend.borderaxespad": 0},
+    "text.parse_math": False,  # a `$` in a label is a `$`
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+}
+
+
+class MissingFont(UserWarning):
+    """No installed font has some letter of a figure."""
+
+
+def file_name(text: str) -> str:
+    return re.sub(r"[^\w.=+-]+", "_", text).strip("_.")[:80] or "figure"
+
+
+def save(chart: Chart, folder: Path, name: str, is_wide: bool = False) -> list[Path]:
+    """One column wide, or two."""
+    import matplotlib.style
+    from matplotlib.figure import Figure
+    from matplotlib.text import Text
+
+    from mdpkit.figures import drawing, fonts
+
+    def drawn() -> Figure:
+        figure = Figure((_PAGE_INCHES if is_wide else _COLUMN_INCHES, _HEIGHT_INCHES), layout="constrained")
+        drawing.draw(chart, figure)
+        return figure
+
+    paths = [folder / f"{name}.{ending}" for ending in ("pdf", "png", "csv")]
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = drawn()
+        letters = "".join(text.get_text() for text in figure.findobj(Text))
+        families, missing = fonts.families_for(frozenset("".join(letters.split())))
+        if len(families) > 1:
+            matplotlib.rcParams["font.family"] = families
+            figure = drawn()
+        with replacing(paths[0], "wb") as file:
+            figure.savefig(file, format="pdf", metadata={"CreationDate": None})
+        with replacing(paths[1], "wb") as file:
+            figure.savefig(file, format="png", dpi=300)
+    write_csv(paths[2], chart.table())
+    if missing:
+        shown = "".join(sorted(missing))[:20]
+        warnings.warn(f"no installed font has `{shown}`; install one, such as Noto Sans CJK", MissingFont, stacklevel=2)
+    return paths

@@ -1,0 +1,181 @@
+"""A policy's action over two state variables, with the others held fixed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.errors import Unsuited, UsageError, suggestion
+from mdpkit.evaluation.trace import names_of
+from mdpkit.figures.behaviour import Subject
+from mdpkit.figures.charts import ActionMap, Chart, Lines, Series
+from mdpkit.figures.quantities import label_of
+from mdpkit.ir.model import TIME, Model
+from mdpkit.ir.nodes import Input
+from mdpkit.ir.types import Domain, FiniteSet, Kind, Scalar, listed
+from mdpkit.runtime.batches import take
+from mdpkit.runtime.memory import RememberingPolicy
+from mdpkit.runtime.policies import ListedPolicy
+
+_LANES, _STEPS = 64, 300
+_MOST_POINTS, _REAL_POINTS = 200, 60  # along one axis
+_MOST_JOINT_ACTIONS = 8  # past this, a map shows one part of the action
+_DRAWS = 25
+
+
+@dataclass(frozen=True)
+class _Coordinate:
+    name: str
+    key: str  # in a batch
+    element: int | None
+    domain: Domain
+    description: str = ""
+
+    def of(self, batch: Batch) -> np.ndarray:
+        return batch[self.key] if self.element is None else batch[self.key][self.element]
+
+
+class _Decisions(NamedTuple):
+    cells: np.ndarray  # each state's position in `names`, or -1
+    names: list[str]
+    label: str
+    amounts: list[float]  # for each name, if the action is one number
+
+
+def _coordinates(model: Model, variables: tuple[Input, ...]) -> dict[str, _Coordinate]:
+    return {
+        name: _Coordinate(name, own.name, at if own.axes else None, own.domain, model.definitions[own.name].description)
+        for own in variables
+        for at, name in enumerate(names_of([own]))
+    }
+
+
+def _named(name: str, known: Mapping[str, _Coordinate], what: str) -> _Coordinate:
+    plain = {"".join(own.split()): coordinate for own, coordinate in known.items()}
+    if "".join(name.split()) not in plain:
+        raise UsageError(
+            f"`{name}` is not {what}{suggestion(name, known) or '; there are ' + ', '.join(list(known)[:8])}"
+        )
+    return plain["".join(name.split())]
+
+
+def _points(coordinate: _Coordinate, visited: np.ndarray) -> np.ndarray:
+    if (grid := listed(coordinate.domain)) is not None:
+        points = grid.members_at(np.arange(0, len(grid), -(-len(grid) // _MOST_POINTS)))
+        return points if grid.kind is Kind.SYMBOL else np.sort(points)
+    low, high = (getattr(coordinate.domain, end) for end in ("low", "high"))
+    low, high = low if np.isfinite(low) else visited.min(), high if np.isfinite(high) else visited.max()
+    return np.unique(np.linspace(low, high, _REAL_POINTS).astype(visited.dtype))
+
+
+def _shown(coordinate: _Coordinate, points: np.ndarray) -> list[float | str]:
+    domain = coordinate.domain
+    is_text = isinstance(domain, FiniteSet) and (domain.labels or domain.kind is Kind.BOOL)
+    return [domain.show(point) for point in points.tolist()] if is_text else points.tolist()
+
+
+def _held_value(coordinate: _Coordinate, given: Scalar | str, model: Model) -> Scalar:
+    domain, is_symbol = coordinate.domain, coordinate.domain.kind is Kind.SYMBOL
+    value = model.symbols.index(given) if isinstance(given, str) and given in model.symbols else given
+    if not isinstance(value, str) and is_symbol == isinstance(given, str):
+        if isinstance(domain, FiniteSet) and (position := domain.position(value)) is not None:
+            return domain.member(position)
+        if (
+            not isinstance(domain, FiniteSet)
+            and domain.low <= value <= domain.high
+            and domain.kind.cast(value) == value
+        ):
+            return value
+    raise UsageError(f"`{coordinate.name}` takes {domain}, not {given}")
+
+
+def _typical(coordinate: _Coordinate, visited: np.ndarray) -> Scalar:
+    if coordinate.key == TIME:
+        return 0
+    if coordinate.domain.kind is Kind.REAL and not isinstance(coordinate.domain, FiniteSet):
+        return np.quantile(visited, 0.5, method="inverted_cdf").item()
+    values, counts = np.unique(visited, return_counts=True)
+    return values[counts.argmax()].item()
+
+
+def policy_map(
+    subject: Subject, x: str | None, y: str | None, action: str | None, at: Mapping[str, Scalar | str], seed: int
+) -> Chart:
+    """A state variable that `at` does not hold is held where the policy is most often found."""
+    model = subject.problem.model
+    if isinstance(subject.policy, RememberingPolicy) or not model.actions or not model.variables:
+        raise Unsuited("a map needs states, actions, and a policy that has no memory")
+    known = _coordinates(model, model.variables)
+    if model.time is not None:
+        known.setdefault("time", _Coordinate("time", TIME, None, model.time.domain))
+    held = {(own := _named(name, known, "a state variable")): _held_value(own, at[name], model) for name in at}
+    moments = list(subject.moments(_LANES, _STEPS, seed))
+    visited = {key: np.hstack([moment.states[key] for moment in moments]) for key in moments[0].states}
+    given = [_named(name, known, "a state variable") for name in (x, y) if name]
+    free = sorted(known.values(), key=lambda own: (own.key == TIME, -min(len(listed(own.domain) or range(99)), 8)))
+    axes = list(dict.fromkeys([*given, *(own for own in free if own not in held)]))[:2]
+    if not axes:
+        raise UsageError("`--at` holds every state variable, so none is left for the map")
+    axes = axes[::-1] if y and not x else axes
+    held = {own: held.get(own, _typical(own, own.of(visited))) for own in known.values() if own not in axes}
+    points = [_points(own, own.of(visited)) for own in axes]
+    mesh = np.meshgrid(*points)
+    states = take(visited, np.zeros(mesh[0].size, np.int64))
+    for own, values in [*held.items(), *zip(axes, (grid.ravel() for grid in mesh), strict=True)]:
+        own.of(states)[:] = values
+    cells, names, label, amounts = _decisions(subject, states, action, seed)
+    fixed = [f"{own.name} = {own.domain.show(value)}" for own, value in held.items()]
+    title = "at " + ", ".join(fixed[:6] + ["…"] * (len(fixed) > 6)) if fixed else ""
+    x_label = label_of(axes[0].name, axes[0].description)
+    if amounts and not axes[1:] and axes[0].domain.kind in (Kind.INT, Kind.REAL):  # one number of another is a line
+        line = Series(subject.label, points[0].tolist(), np.append(amounts, np.nan)[cells].tolist())
+        return Lines(series=[line], style="steps", x_label=x_label, y_label=label, title=title)
+    return ActionMap(
+        x_values=_shown(axes[0], points[0]),
+        y_values=_shown(axes[1], points[1]) if axes[1:] else [""],
+        actions=names,
+        cells=cells.reshape(-1, len(points[0])),
+        action_label=label,
+        x_label=x_label,
+        y_label=label_of(axes[1].name, axes[1].description) if axes[1:] else "",
+        title=title,
+    )
+
+
+def _likeliest(subject: Subject, states: Batch, parts: list[_Coordinate], seed: int) -> np.ndarray:
+    """As (parts, lanes)."""
+    policy, generator = subject.policy, np.random.default_rng(seed)
+    if isinstance(policy, ListedPolicy):
+        tries = [policy.actions.values(policy.chances(states, policy.actions.allowed(states)).argmax(axis=0))]
+    else:
+        tries = [policy.act(states, generator) for _ in range(_DRAWS)]
+    drawn = np.array([[part.of(actions) for part in parts] for actions in tries], float)
+    votes = np.array([(drawn == one).all(axis=1).sum(axis=0) for one in drawn])
+    return drawn[votes.argmax(axis=0), :, np.arange(drawn.shape[-1])].T
+
+
+def _decisions(subject: Subject, states: Batch, action: str | None, seed: int) -> _Decisions:
+    problem, known = subject.problem, _coordinates(subject.problem.model, subject.problem.model.actions)
+    parts = [_named(action, known, "an action")] if action else list(known.values())[:3]
+    is_live = ~problem.simulator.has_ended(states)
+    if isinstance(subject.policy, ListedPolicy):
+        is_live &= ~problem.actions.masks(states)[1]
+    if not is_live.any():
+        raise Unsuited("the policy has nothing to decide in these states; hold the others elsewhere with `--at`")
+    chosen = _likeliest(subject, take(states, is_live), parts, seed)
+    if np.unique(chosen, axis=1).shape[1] > _MOST_JOINT_ACTIONS:
+        parts, chosen = parts[:1], chosen[:1]
+    distinct, numbers = np.unique(chosen, axis=1, return_inverse=True)
+    cells = np.full(len(is_live), -1)
+    cells[is_live] = numbers.ravel()
+
+    def name(values: list[float]) -> str:
+        shown = [part.domain.show(part.domain.kind.cast(value)) for part, value in zip(parts, values, strict=True)]
+        is_bare = [part.domain.kind is Kind.SYMBOL or distinct.shape[1] > _MOST_JOINT_ACTIONS for part in parts]
+        return ", ".join(s if bare else f"{p.name} = {s}" for p, s, bare in zip(parts, shown, is_bare, strict=True))
+
+    is_number = len(parts) == 1 and parts[0].domain.kind in (Kind.INT, Kind.REAL)
+    names, label = [name(values) for values in distinct.T.tolist()], ", ".join(part.name for part in parts)
+    return _Decisions(cells, names, label, distinct[0].tolist() if is_number else [])

@@ -1,0 +1,85 @@
+"""Writes tables as CSV and as LaTeX. A user's text stays text in both."""
+
+import csv
+import itertools
+import math
+import unicodedata
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mdpkit.files import replacing
+from mdpkit.inspection.latex import escaped
+
+
+class Table(NamedTuple):
+    headings: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+
+
+class Uncertain(NamedTuple):
+    value: float
+    error: float
+
+
+def _csv_cell(cell: Any) -> Any:
+    if isinstance(cell, str):  # a spreadsheet would run these as formulas
+        return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    return "" if isinstance(cell, float) and not math.isfinite(cell) else cell
+
+
+def write_csv(path: Path, table: Table) -> None:
+    with replacing(path) as file:
+        csv.writer(file).writerows([_csv_cell(cell) for cell in row] for row in [table.headings, *table.rows])
+
+
+def rounded(value: float, error: float, digits: int = 6) -> tuple[str, str]:
+    """Both to the error's second digit. An error that is unknown or tiny is left out, and the value has `digits`."""
+    if not math.isfinite(value):
+        return "none", ""
+    if not 1e-6 * abs(value) < error < math.inf:
+        return f"{value + 0.0:.{digits}g}", ""
+    places = 1 - math.floor(math.log10(error))
+    if places <= 7 and max(abs(value), error) < 1e7:
+        return f"{round(value, places) + 0.0:.{max(places, 0)}f}", f"{round(error, places):.{max(places, 0)}f}"
+    decimals = math.floor(math.log10(abs(value))) + places if abs(value) > error else 1
+    return f"{value:.{decimals}e}", f"{error:.1e}"
+
+
+def with_interval(value: float, error: float, digits: int = 6) -> str:
+    return " ± ".join(filter(None, rounded(value, error, digits)))
+
+
+def _latex_text(text: str) -> str:
+    """Chinese shows as itself in a document that is set up for it, and still compiles in one that is not."""
+    pieces = []
+    for is_wide, letters in itertools.groupby(text, lambda letter: unicodedata.east_asian_width(letter) in "WF"):
+        run = "".join(letters)
+        pieces.append(rf"\ifdefined\CJKfamily {run}\else {escaped(run)}\fi{{}}" if is_wide else escaped(run))
+    return "".join(pieces)
+
+
+def _latex_number(text: str) -> str:
+    digits, _, exponent = text.partition("e")
+    return rf"{digits} \times 10^{{{int(exponent)}}}" if exponent else digits
+
+
+def _latex_cell(cell: Any) -> str:
+    if isinstance(cell, str | bool):
+        return _latex_text(str(cell))
+    value, error = cell if isinstance(cell, Uncertain) else (cell, 0.0)
+    if not math.isfinite(value):
+        return "--"
+    return "$" + r" \pm ".join(map(_latex_number, filter(None, rounded(value, error)))) + "$"
+
+
+def write_latex(path: Path, table: Table) -> None:
+    """A `tabular` to `\\input`, which needs no package."""
+
+    def lines(rows: Iterable[Sequence[Any]]) -> list[str]:
+        return [" & ".join(map(_latex_cell, row)) + r" \\" for row in rows]
+
+    columns = "".join("l" if isinstance(cell, str) else "r" for cell in (table.rows or [table.headings])[0])
+    body = [r"\hline", *lines([table.headings]), r"\hline", *lines(table.rows), r"\hline"]
+    with replacing(path) as file:
+        file.write("\n".join([rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}", ""]))

@@ -1,0 +1,258 @@
+"""Judges a paper's claims by a study's results.
+
+A claim comes down to estimates that must each lie within bounds. It is reproduced if every 95% interval does, and not
+reproduced if one lies wholly outside. That one is first widened by Bonferroni's rule, since among many estimates some
+would stray by chance. Anything else is inconclusive.
+"""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mdpkit.errors import UsageError, suggestion
+from mdpkit.figures.tables import with_interval
+from mdpkit.studies import estimates
+from mdpkit.studies.estimates import Estimate
+from mdpkit.studies.outcome import StudyResult
+
+TESTS = ("level", "gain", "difference", "rises", "falls")
+_TIE = 1e-7  # relative; a smaller difference is rounding, and neither side wins
+_MOST_SHOWN = 4
+Choice = Mapping[str, Any]  # values for some axes, and perhaps an `algo` and a `measure`
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim:
+    claim: str
+    paper: str  # what the paper reports
+    experiment: str = ""
+    test: str = "level"
+    measure: str = "value"
+    of: Mapping[str, Any] = field(default_factory=dict)
+    against: Mapping[str, Any] | Sequence[Mapping[str, Any]] = ()  # each is `of` with some changes
+    along: str = ""
+    each: str | Sequence[str] = ()  # axes at each of whose values it must hold; over the others, runs are averaged
+    about: float | None = None
+    tolerance: float = 0.5  # relative to `about`
+    at_least: float | None = None
+    at_most: float | None = None
+    above: float | None = None
+    below: float | None = None
+    untested: str = ""  # why no experiment can settle it
+
+    def __post_init__(self) -> None:
+        if self.test not in TESTS:
+            raise UsageError(
+                f"there is no test `{self.test}`{suggestion(self.test, TESTS) or '; use ' + ', '.join(TESTS)}"
+            )
+        is_trend, is_bounded = self.test in ("rises", "falls"), self.bounds(0.0) != (-math.inf, math.inf)
+        if not self.untested and (bool(self.against), bool(self.along), is_bounded) != (
+            self.test in ("gain", "difference"),
+            is_trend,
+            not is_trend,
+        ):
+            needs = "`along`" if is_trend else "a bound" if self.test == "level" else "`against` and a bound"
+            raise UsageError(
+                f"the test `{self.test}` takes just {needs}; bounds are about, above, below, at_least, at_most"
+            )
+
+    def bounds(self, tie: float) -> tuple[float, float]:
+        lows, highs = [-math.inf], [math.inf]
+        if self.about is not None:
+            lows.append(self.about - self.tolerance * abs(self.about))
+            highs.append(self.about + self.tolerance * abs(self.about))
+        lows += [bound + shift for bound, shift in ((self.above, tie), (self.at_least, -tie)) if bound is not None]
+        highs += [bound + shift for bound, shift in ((self.below, -tie), (self.at_most, tie)) if bound is not None]
+        return max(lows), min(highs)
+
+    @property
+    def criterion(self) -> str:
+        if self.untested or self.along:
+            return self.untested or f"{self.measure} {self.test} along {self.along}"
+        low, high = (f"{100 * bound:.4g}%" if self.test == "gain" else f"{bound:.4g}" for bound in self.bounds(0.0))
+        what = self.measure if self.test == "level" else f"{self.test} in {self.measure}"
+        if "inf" not in low + high:
+            return f"{what} from {low} to {high}"
+        if "inf" in high:
+            return f"{what} {'at least' if self.above is None else 'above'} {low}"
+        return f"{what} {'at most' if self.below is None else 'below'} {high}"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    claim: str
+    paper: str
+    measured: str
+    verdict: str  # reproduced, not reproduced or inconclusive
+    criterion: str
+    experiment: str
+    estimates: list[dict[str, Any]]  # each with `where`, `value` and `error`
+
+
+class _Check(NamedTuple):
+    where: str
+    estimate: Estimate
+    low: float
+    high: float
+    only_refutes: bool = False  # as one step of a trend does
+
+
+class _Absent(Exception):
+    """The study lacks some runs that the claim reads."""
+
+
+class _Sample(NamedTuple):
+    runs: np.ndarray  # as (instances, seeds)
+    is_certain: bool
+
+
+def _estimate(estimate: Estimate, *samples: _Sample) -> Estimate:
+    return Estimate(estimate.value, 0.0, 1) if all(sample.is_certain for sample in samples) else estimate
+
+
+class _Judge:
+    def __init__(self, claim: Claim, study: StudyResult) -> None:
+        self._claim, self._study = claim, study
+        self._against = [claim.against] if isinstance(claim.against, Mapping) else claim.against
+
+    def _points(self, choice: Choice) -> list[int]:
+        return self._study.points_where({name: at for name, at in choice.items() if name not in ("algo", "measure")})
+
+    def _algo(self, choice: Choice) -> str:
+        if "algo" not in choice and self._study.algos[1:]:
+            raise UsageError(f"`of` must name an `algo`, among {', '.join(self._study.algos)}")
+        self._study.check_algo(algo := str(choice.get("algo", self._study.algos[0])))
+        return algo
+
+    def _values_along(self, name: str, choice: Choice) -> list[str]:
+        self._study.points_where({name: []})
+        return list(dict.fromkeys(self._study.labels(point)[name] for point in self._points(choice)))
+
+    def _cases(self) -> Iterator[tuple[str, Choice]]:
+        claim = self._claim
+        each = [claim.each] if isinstance(claim.each, str) else claim.each
+        pattern = re.escape(claim.measure).replace(r"\[\*\]", r"\[.*\]")
+        measures = [name for name in self._study.measure_names if re.fullmatch(pattern, name)] or [claim.measure]
+        for measure, *texts in itertools.product(measures, *(self._values_along(name, claim.of) for name in each)):
+            fixed = dict(zip(each, texts, strict=True))
+            where = [f"{name} = {text}" for name, text in fixed.items()] + [measure] * (measure != claim.measure)
+            yield ", ".join(where), {"measure": measure, **claim.of, **{name: [text] for name, text in fixed.items()}}
+
+    def check_names(self) -> None:
+        """Before any run is made."""
+        for choice in ({**self._claim.of, **other} for other in [{}, *self._against]):
+            self._algo(choice)
+            for name, given in choice.items():
+                for one in given if isinstance(given, list) else [given]:
+                    if not self._points({name: one}):
+                        raise UsageError(f"the experiment has no point at {name} = {one}")
+        list(self._cases())
+        if self._claim.along and len(self._values_along(self._claim.along, self._claim.of)) < 2:
+            raise UsageError(f"a trend needs two values of `{self._claim.along}`")
+
+    def _sample(self, choice: Choice) -> _Sample:
+        study, points, algo = self._study, self._points(choice), self._algo(choice)
+        study.check_measure(choice["measure"])
+        if not points:
+            raise _Absent("its points were not run")
+        if any(len(study.records(point, algo)) < study.samples(point, algo).size for point in points):
+            raise _Absent("some of its runs failed")
+        runs = np.mean([study.samples(point, algo, choice["measure"]) for point in points], axis=0)
+        if np.isnan(runs).any():
+            raise _Absent(f"its runs have no `{choice['measure']}`")
+        return _Sample(runs, all(study.is_certain(point, algo) for point in points) and choice["measure"] != "seconds")
+
+    def _change(self, where: str, own: _Sample, base: _Sample) -> _Check:
+        if self._claim.test == "gain":
+            return _Check(where, _estimate(estimates.gain(own.runs, base.runs), own, base), *self._claim.bounds(_TIE))
+        estimate = _estimate(estimates.mean(own.runs - base.runs), own, base)
+        return _Check(where, estimate, *self._claim.bounds(_tie(own, base)))
+
+    def _trend(self, where: str, choice: Choice) -> Iterator[_Check]:
+        """The last value must beat the first, and no step may go the wrong way."""
+        name, texts = self._claim.along, self._values_along(self._claim.along, choice)
+        if len(texts) < 2:
+            raise _Absent("its points were not run")
+        samples = [self._sample({**choice, name: [text]}) for text in texts]
+        for number, (first, last) in enumerate(
+            [(0, -1), *itertools.pairwise(range(len(texts)))][: 1 if len(texts) == 2 else None]
+        ):
+            pair = samples[last], samples[first]
+            margin = -_tie(*pair) if number else _tie(*pair)
+            bounds = (margin, math.inf) if self._claim.test == "rises" else (-math.inf, -margin)
+            estimate = _estimate(estimates.mean(pair[0].runs - pair[1].runs), *pair)
+            yield _Check(
+                _joined(where, f"{name} from {texts[first]} to {texts[last]}"), estimate, *bounds, bool(number)
+            )
+
+    def checks(self) -> list[_Check]:
+        found: list[_Check] = []
+        for where, choice in self._cases():
+            if self._claim.along:
+                found += self._trend(where, choice)
+                continue
+            own = self._sample(choice)
+            if self._claim.test == "level":
+                found.append(_Check(where, _estimate(estimates.mean(own.runs), own), *self._claim.bounds(_tie(own))))
+            for other in self._against:
+                names = [str(at) if name in ("algo", "measure") else f"{name} = {at}" for name, at in other.items()]
+                label = _joined(where, f"against {', '.join(names)}" if self._against[1:] else "")
+                found.append(self._change(label, own, self._sample({**choice, **other})))
+        if not found:
+            raise _Absent("its points were not run")
+        return found
+
+
+def _joined(*parts: str) -> str:
+    return ", ".join(filter(None, parts))
+
+
+def _tie(*samples: _Sample) -> float:
+    return _TIE * max(float(np.abs(sample.runs).max()) for sample in samples) or _TIE
+
+
+def _room(check: _Check, level: float = 0.95) -> tuple[float, float]:
+    """How far the interval lies inside the bounds, and how far outside; each is negative if it does not."""
+    value, error = check.estimate.value, check.estimate.half_width(level)
+    return min(value - error - check.low, check.high - value - error), max(
+        check.low - value - error, value - error - check.high
+    )
+
+
+def _shown(check: _Check, is_gain: bool) -> str:
+    scale, sign = (100, "%") if is_gain else (1, "")
+    text = with_interval(scale * check.estimate.value, scale * check.estimate.half_width(), digits=4) + sign
+    return f"{text} ({check.where})" if check.where else text
+
+
+def check_names(claim: Claim, study: StudyResult) -> None:
+    _Judge(claim, study).check_names()
+
+
+def judge(claim: Claim, study: StudyResult | None) -> Verdict:
+    def verdict(word: str, measured: str, checks: Sequence[_Check] = ()) -> Verdict:
+        listed = [
+            {"where": own.where, "value": own.estimate.value, "error": own.estimate.half_width()} for own in checks
+        ]
+        return Verdict(claim.claim, claim.paper, measured, word, claim.criterion, claim.experiment, listed)
+
+    try:
+        if claim.untested or study is None:
+            raise _Absent(claim.untested)
+        checks = _Judge(claim, study).checks()
+    except _Absent as reason:
+        return verdict("inconclusive", f"not measured: {reason}")
+    broken = [check for check in checks if _room(check, 1 - 0.05 / len(checks))[1] > 0]
+    main = [check for check in checks if not check.only_refutes]
+    word = "not reproduced" if broken else "reproduced" if all(_room(own)[0] >= 0 for own in main) else "inconclusive"
+    shown = main + [check for check in broken if check.only_refutes][:1]
+    if len(shown) <= _MOST_SHOWN:
+        return verdict(word, "; ".join(_shown(check, claim.test == "gain") for check in shown), checks)
+    ranked = sorted(shown, key=lambda check: check.estimate.value)
+    low, high = (_shown(check, claim.test == "gain") for check in (ranked[0], ranked[-1]))
+    return verdict(word, f"{len(shown)} cases, from {low} to {high}", checks)

@@ -1,0 +1,261 @@
+"""Checks what a user asks of a study, and lays it out as tasks."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import math
+import os
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, NamedTuple
+
+from mdpkit.api import Model
+from mdpkit.errors import UsageError, suggestion
+from mdpkit.evaluation.baselines import policy_names
+from mdpkit.saved import storage
+from mdpkit.saved.bundle import gather
+from mdpkit.saved.kinds import Packed
+from mdpkit.saved.runs import POLICY, SavedRun
+from mdpkit.semantics.overrides import as_text, parse_overrides
+from mdpkit.semantics.sources import read_model
+from mdpkit.solvers import registry
+from mdpkit.solvers.exact import ExactSolver
+from mdpkit.studies.tasks import Cargo, Role, Task
+from mdpkit.studies.values import Axis, Value, axis_of, option_text, split_list
+
+MOST_RUNS = 1_000_000
+_LARGEST_STACK = 8
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A solver, a preset, a policy or a saved run, with settings of its own."""
+
+    algo: str
+    label: str = ""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    params: Mapping[str, Any] = field(default_factory=dict)
+    train: Mapping[str, Any] = field(default_factory=dict)
+    steps: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.label or self.algo
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    seeds: int = 5
+    instances: int = 1
+    seed: int = 0  # the first
+    steps: int | None = None  # of each learner
+    eval_steps: int | None = None  # about the most that scoring one policy may simulate
+    options: Mapping[str, Any] = field(default_factory=dict)  # NAME for all that have it, or ALGO.NAME
+    train: Mapping[str, Any] = field(default_factory=dict)  # params that differ while policies are made
+    curves: bool = False
+    policies: bool = False  # keep the first run's, for each point and algorithm
+    stack: bool = False  # train a deep learner's seeds as one network
+
+    def __post_init__(self) -> None:
+        for name, least in {"seeds": 1, "instances": 1, "seed": 0, "steps": 1, "eval_steps": 1}.items():
+            value = getattr(self, name)
+            if not (type(value) is int and least <= value < 1 << 60) and not (value is None and "steps" in name):
+                raise UsageError(f"`{name}` must be a whole number, at least {least}, not {value}")
+
+
+class Cell(NamedTuple):
+    """One run's place in a study, and where its result is kept."""
+
+    point: int
+    algo: str
+    instance: int
+    seed: int
+    key: str
+    member: int  # among its task's seeds
+
+
+@dataclass(frozen=True)
+class _Entrant:
+    contender: Contender
+    role: Role
+    algo: str
+    option_names: frozenset[str] = frozenset()
+    can_stack: bool = False
+
+
+def _texts(values: Mapping[str, Any]) -> dict[str, str]:
+    return {unicodedata.normalize("NFC", name): option_text(value) for name, value in values.items()}
+
+
+class Design:
+    def __init__(
+        self, model: Model, algos: str | Sequence[str | Contender], over: Mapping[str, Any], settings: Settings
+    ) -> None:
+        self.model, self.settings, self._policies = model, settings, dict[str, Packed]()
+        self._declared = {entry.name: entry for entry in read_model(model.source).declarations if entry.name}
+        self._params = {name: entry.description for name, entry in self._declared.items() if entry.keyword == "param"}
+        self.axes = tuple(axis_of(unicodedata.normalize("NFC", name), values) for name, values in over.items())
+        listed = split_list(algos) if isinstance(algos, str) else algos
+        self._entrants = [self._entrant(own if isinstance(own, Contender) else Contender(str(own))) for own in listed]
+        self.algos = [entrant.contender.name for entrant in self._entrants]
+        self._check()
+        given = [model.params, settings.train, *(e.contender.params for e in self._entrants)]
+        given += [entrant.contender.train for entrant in self._entrants]
+        swept = [value.text for axis in self.axes for value in axis.values]
+        self.bundle = gather(model.source, [*swept, *(value for params in given for value in params.values())])
+        self.cargo = Cargo(storage.versions().get("mdpkit"), {self.bundle.fingerprint: self.bundle}, self._policies)
+        self.tasks, self.cells = dict[str, Task](), list[Cell]()
+        for number, point in enumerate(itertools.product(*(axis.values for axis in self.axes))):
+            self._lay_out(number, dict(zip((axis.name for axis in self.axes), point, strict=True)))
+
+    def _entrant(self, contender: Contender) -> _Entrant:
+        name, model = contender.algo, self.model.problem.model
+        policies = policy_names(self.model.problem)
+        if name in policies and name not in model.presets:
+            return _Entrant(contender, "policy", name)
+        if os.path.dirname(name) or (
+            os.path.isdir(name) and not (name in model.presets or registry.algorithm_named(name))
+        ):
+            run = SavedRun.open(name)
+            packed = run.packed_policy()
+            text = repr(packed.description).encode()
+            self._policies[key := hashlib.sha256(text + (run.folder / POLICY).read_bytes()).hexdigest()] = packed
+            return _Entrant(contender, "saved", key)
+        try:
+            shown, solver = registry.find_solver(model, name, {})
+        except UsageError:
+            hint = suggestion(name, [*registry.SOLVERS, *registry.ALIASES, *model.presets, *policies])
+            known = (
+                f"; `mdpkit algos` lists the algorithms, and the model adds {', '.join([*model.presets, *policies])}"
+            )
+            raise UsageError(f"there is no algorithm, preset or policy `{name}`{hint or known}") from None
+        role: Role = "exact" if isinstance(solver, ExactSolver) else "learner"
+        names = frozenset(option.name for option in fields(solver))
+        return _Entrant(contender, role, shown, names, hasattr(solver, "solve_stacked"))
+
+    def _check(self) -> None:
+        if not self.algos:
+            raise UsageError("name at least one algorithm or policy")
+        if twice := [name for name in self.algos if self.algos.count(name) > 1]:
+            raise UsageError(f"`{twice[0]}` is named twice")
+        runs = math.prod(len(axis.values) for axis in self.axes) * len(self.algos)
+        if (runs := runs * self.settings.seeds * self.settings.instances) > MOST_RUNS:
+            raise UsageError(f"this study has {runs:,} runs, and the limit is {MOST_RUNS:,}")
+        parse_overrides(self.settings.train, self._declared)
+        for entrant in self._entrants:
+            contender = entrant.contender
+            parse_overrides({**contender.params, **contender.train}, self._declared)
+            if entrant.option_names:
+                registry.find_solver(self.model.problem.model, entrant.algo, _texts(contender.options))
+            elif contender.options:
+                raise UsageError(f"`{contender.algo}` is a policy, and has no options")
+        for name, value in _texts(self.settings.options).items():
+            self._check_option(name, [value], "option")
+        for axis in self.axes:
+            self._check_axis(axis)
+
+    def _check_axis(self, axis: Axis) -> None:
+        if axis.name in _texts(self.model.params) or axis.name in self.settings.options:
+            raise UsageError(f"`{axis.name}` is both set and swept")
+        if axis.name in self._params:
+            for value in axis.values:
+                parse_overrides({axis.name: value.text}, self._declared)
+        elif axis.name != "steps":
+            self._check_option(axis.name, [value.text for value in axis.values], "param or option")
+        elif wrong := [v.text for v in axis.values if not v.is_number or float(v.plain) < 1 or float(v.plain) % 1]:
+            raise UsageError(f"`steps` must be a whole number, at least 1, not {wrong[0]}")
+        elif all(entrant.role != "learner" for entrant in self._entrants):
+            raise UsageError("`steps` is a learner's budget, and there is no learner here")
+
+    def _check_option(self, written: str, values: Sequence[str], what: str) -> None:
+        takers = [(entrant, name) for entrant in self._entrants if (name := self._option_of(entrant, written))]
+        if not takers:
+            known = {name for entrant in self._entrants for name in entrant.option_names}
+            hint = suggestion(written.rpartition(".")[2], [*known, *(self._params if "param" in what else ())])
+            raise UsageError(f"there is no {what} `{written}` for {', '.join(self.algos)}{hint}")
+        for (entrant, name), value in itertools.product(takers, values):
+            registry.find_solver(self.model.problem.model, entrant.algo, {name: value})
+
+    @staticmethod
+    def _option_of(entrant: _Entrant, written: str) -> str | None:
+        owner, _, name = written.rpartition(".")
+        is_meant = owner in ("", "opt", entrant.contender.name) or registry.algorithm_named(owner) == entrant.algo
+        return name.replace("-", "_") if is_meant and name.replace("-", "_") in entrant.option_names else None
+
+    def _lay_out(self, number: int, point: Mapping[str, Value]) -> None:
+        settings = self.settings
+        for entrant, nth in itertools.product(self._entrants, range(settings.instances)):
+            shared, instance = self._shared_parts(entrant, point), self.model.instance + nth
+            # Each instance has seeds of its own, so that instances are independent samples.
+            first = settings.seed + nth * settings.seeds
+            for seeds in _groups(first, settings.seeds, _LARGEST_STACK if settings.stack and entrant.can_stack else 1):
+                with_policy = settings.policies and seeds[0] == settings.seed
+                task = Task(**shared, instance=instance, seeds=seeds, with_policy=with_policy)
+                self.tasks[task.key] = task
+                name = entrant.contender.name
+                self.cells += [Cell(number, name, instance, seed, task.key, seed - seeds[0]) for seed in seeds]
+
+    def _shared_parts(self, entrant: _Entrant, point: Mapping[str, Value]) -> dict[str, Any]:
+        contender, settings, learns = entrant.contender, self.settings, entrant.role == "learner"
+        swept = {name: value.text for name, value in point.items() if name in self._params}
+        params = _texts(self.model.params) | swept | _texts(contender.params)
+        others = {name: value.text for name, value in point.items() if name not in swept}
+        steps = int(point["steps"].plain) if others.pop("steps", None) else contender.steps or settings.steps
+        general = sorted(_texts(settings.options).items(), key=lambda pair: "." in pair[0])
+        written = [*general, *_texts(contender.options).items(), *others.items()]
+        options = {name: text for given, text in written if (name := self._option_of(entrant, given))}
+        train = _texts({**settings.train, **contender.train}) if entrant.option_names else {}
+        return {
+            "model": self.bundle.fingerprint,
+            "params": tuple(sorted(params.items())),
+            "role": entrant.role,
+            "algo": entrant.algo,
+            "options": tuple(sorted(options.items())),
+            "steps": steps if learns else None,
+            "train": tuple(sorted(train.items())),
+            "eval_steps": settings.eval_steps,
+            "with_curve": settings.curves and learns and not train,
+        }
+
+    @property
+    def request(self) -> dict[str, Any]:
+        """All that the numbers depend on."""
+        contenders = [
+            {
+                **asdict(entrant.contender),
+                **{part: _texts(getattr(entrant.contender, part)) for part in ("options", "params", "train")},
+                "label": entrant.contender.name,
+                "role": entrant.role,
+                **({"sha256": entrant.algo} if entrant.role == "saved" else {}),
+            }
+            for entrant in self._entrants
+        ]
+        return storage.plain(
+            {
+                "release": self.cargo.release,
+                "model": self.bundle.as_json(),
+                "params": {name: as_text(value) for name, value in self.model.params.items()},
+                "instance": self.model.instance,
+                "over": [asdict(axis) for axis in self.axes],
+                "algos": contenders,
+                **asdict(self.settings),
+                "options": _texts(self.settings.options),
+                "train": _texts(self.settings.train),
+            }
+        )
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        model = self.model.problem.model
+        about = {"name": model.name, "description": model.description, "objective": str(model.objective)}
+        return {
+            "request": self.request,
+            "about": about | {"params": self._params},
+            "runs": [cell._asdict() for cell in self.cells],
+        }
+
+
+def _groups(first: int, count: int, size: int) -> Iterator[tuple[int, ...]]:
+    return (tuple(range(start, min(start + size, first + count))) for start in range(first, first + count, size))

@@ -1,0 +1,60 @@
+"""The numbers that can be read from one run's results, by name."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+Record = Mapping[str, Any]  # a run, as `--json` prints it
+_SETTLED_WITHIN = 0.05
+_OF_THE_MODEL = ("terms", "reports", "elements")
+
+
+def _settling_steps(record: Record) -> float | None:
+    """The first checkpoint from which the value stays near its last one, relative to that one's size."""
+    curve, steps = record["curve"], None
+    for point in reversed(curve):
+        if None in (point["value"], last := curve[-1]["value"]) or abs(point["value"] - last) > _SETTLED_WITHIN * abs(
+            last
+        ):
+            break
+        steps = point["steps"]
+    return steps
+
+
+_BUILT_IN: dict[str, Callable[[Record], Any]] = {
+    "value": lambda record: record["value"],
+    "error": lambda record: record["error"],
+    "gap": lambda record: record["gap"],
+    "optimum": lambda record: record["optimum"],
+    "steps": lambda record: record["steps"],
+    "seconds": lambda record: record.get("processor_seconds", record["seconds"]["run"]),
+    "first_value": lambda record: record["curve"][0]["value"] if record["curve"] else None,
+    "last_earned": lambda record: record["curve"][-1]["earned"] if record["curve"] else None,
+    "settling_steps": _settling_steps,
+}
+
+
+def read(record: Record, name: str) -> float:
+    """A built-in measure, a term, a report, an element, or a dotted path into the record. NaN where there is none."""
+    found: Any = record
+    if name in _BUILT_IN:
+        found = _BUILT_IN[name](record)
+    elif group := next((group for group in _OF_THE_MODEL if name in record[group]), None):
+        found = record[group][name]
+    else:
+        for part in re.split(r"\.(?![^\[]*\])", name):
+            found = found.get(part) if isinstance(found, dict) else None
+    return float(found) if isinstance(found, int | float) else math.nan
+
+
+def names(record: Record) -> list[str]:
+    return [*_BUILT_IN, *(name for group in _OF_THE_MODEL for name in record[group]), *_paths(record)]
+
+
+def _paths(node: Record) -> Iterator[str]:
+    for name, item in node.items():
+        if isinstance(item, dict):
+            yield from (f"{name}.{path}" for path in _paths(item))
+        elif item is None or isinstance(item, int | float):
+            yield name

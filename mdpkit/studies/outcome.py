@@ -1,0 +1,247 @@
+"""What a study gives: every run, and their means with intervals."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import tempfile
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mdpkit.api import Model
+from mdpkit.errors import MdpkitError, UsageError, suggestion
+from mdpkit.results import strict
+from mdpkit.runtime.policies import Policy
+from mdpkit.saved import kinds, storage
+from mdpkit.saved.bundle import Bundle
+from mdpkit.saved.runs import MODEL
+from mdpkit.studies import estimates, measures
+from mdpkit.studies.design import Cell
+from mdpkit.studies.measures import Record
+from mdpkit.studies.store import Store
+from mdpkit.studies.tasks import Done
+from mdpkit.studies.values import Axis, Value, values_of
+
+_NOT_RUN = "error: this run has not been made yet; the study's command finishes it"
+
+
+@dataclass(frozen=True)
+class Row:
+    """One algorithm at one point. NaN stands for a number that there is none of."""
+
+    params: dict[str, Any]  # numbers are in SI units
+    labels: dict[str, str]  # the same, as they were written
+    algo: str
+    value: float
+    error: float  # the half-width of a 95% interval; infinite for one run of a learner
+    gap: float
+    optimum: float
+    terms: dict[str, float]
+    term_errors: dict[str, float]
+    reports: dict[str, float]
+    runs: int
+    failed: int
+    values: list[float]  # of each run
+    breaks_constraint: bool
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`algo` minus `against`, run by run."""
+
+    params: dict[str, Any]
+    algo: str
+    against: str
+    value: float
+    error: float
+
+
+@dataclass(frozen=True)
+class Failure:
+    labels: dict[str, str]
+    algo: str
+    instance: int
+    seed: int
+    message: str
+
+
+class StudyResult:
+    def __init__(
+        self, manifest: Mapping[str, Any], done: Mapping[str, Done], bundle: Bundle, folder: Path | None = None
+    ) -> None:
+        self.request, self.about, self.folder = manifest["request"], manifest["about"], folder
+        self._done, self._bundle, self.cells = done, bundle, [Cell(**cell) for cell in manifest["runs"]]
+        self.axes = [Axis(axis["name"], tuple(Value(**v) for v in axis["values"])) for axis in self.request["over"]]
+        self.points: list[tuple[Value, ...]] = list(itertools.product(*(axis.values for axis in self.axes)))
+        self.contenders: dict[str, dict[str, Any]] = {entry["label"]: entry for entry in self.request["algos"]}
+        self.algos, self._shape = list(self.contenders), (self.request["instances"], self.request["seeds"])
+        self._cells = defaultdict[tuple[int, str], list[Cell]](list)
+        for cell in self.cells:
+            self._cells[cell.point, cell.algo].append(cell)
+        self.files: list[Path] = []  # the tables and figures that were just written
+
+    @classmethod
+    def open(cls, folder: str | os.PathLike[str]) -> StudyResult:
+        manifest, store = storage.read_manifest(folder := Path(folder), "study"), Store(Path(folder))
+        try:
+            done = {key: own for key in {cell["key"] for cell in manifest["runs"]} if (own := store.read(key))}
+            return cls(manifest, done, Bundle.read(folder / MODEL, manifest["request"]["model"]), folder)
+        except (LookupError, TypeError, AttributeError):
+            raise storage.Damaged(f"{folder / storage.MANIFESTS['study']} is damaged") from None
+
+    def __repr__(self) -> str:
+        return f"<mdpkit study of {self.about['name']}: {len(self.points)} points, {', '.join(self.algos)}>"
+
+    def record(self, cell: Cell) -> Record | None:
+        done = self._done.get(cell.key)
+        return done.results[cell.member] if done and done.results else None
+
+    def records(self, point: int, algo: str) -> list[Record]:
+        return [record for cell in self._cells[point, algo] if (record := self.record(cell))]
+
+    def by_instance(self, point: int, algo: str) -> list[list[Record]]:
+        groups = itertools.groupby(self._cells[point, algo], lambda cell: cell.instance)
+        return [[record for cell in cells if (record := self.record(cell))] for _, cells in groups]
+
+    def params(self, point: int) -> dict[str, Any]:
+        return {axis.name: value.plain for axis, value in zip(self.axes, self.points[point], strict=True)}
+
+    def labels(self, point: int) -> dict[str, str]:
+        return {axis.name: value.text for axis, value in zip(self.axes, self.points[point], strict=True)}
+
+    @cached_property
+    def measure_names(self) -> list[str]:
+        firsts = [own[0] for pair in self._cells if (own := self.records(*pair))]
+        return list(dict.fromkeys(name for record in firsts for name in measures.names(record)))
+
+    def check_measure(self, name: str) -> None:
+        if self.measure_names and name not in self.measure_names:
+            hint = suggestion(name, self.measure_names) or "; use `value`, `gap`, `seconds`, a term or a report"
+            raise UsageError(f"there is no measure `{name}`{hint}")
+
+    def samples(self, point: int, algo: str, measure: str = "value") -> np.ndarray:
+        """As (instances, seeds), with NaN for a run that failed. If a run lacks the measure, all are NaN."""
+        records = [self.record(cell) for cell in self._cells[point, algo]]
+        values = np.array([measures.read(record, measure) if record else math.nan for record in records])
+        # Leaving out just the runs with no finite value would flatter the rest.
+        is_whole = np.isnan(values).sum() == records.count(None)
+        return (values if is_whole else np.full(len(values), math.nan)).reshape(self._shape)
+
+    def is_certain(self, point: int, algo: str) -> bool:
+        """Whether another seed would give the very same numbers."""
+        is_simulated = any(record["method"] == "simulation" for record in self.records(point, algo))
+        return self.contenders[algo]["role"] != "learner" and not is_simulated and self._shape[0] == 1
+
+    def mean(self, point: int, algo: str, measure: str = "value") -> tuple[float, float]:
+        """With the half-width of its 95% interval."""
+        estimate, records = estimates.mean(self.samples(point, algo, measure)), self.records(point, algo)
+        error = 0.0 if self.is_certain(point, algo) else estimate.half_width()
+        if measure != "value" or not records:
+            return estimate.value, error
+        if self._shape == (1, 1) and self.contenders[algo]["role"] != "learner":
+            return estimate.value, measures.read(records[0], "error")
+        return estimate.value, error + self._bound(point, algo)
+
+    def _bound(self, point: int, algo: str) -> float:
+        """The numerical error. A simulation's own noise is in the spread of the runs already."""
+        return max((r["error"] or 0.0 for r in self.records(point, algo) if r["method"] != "simulation"), default=0.0)
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return [self._row(point, algo) for point in range(len(self.points)) for algo in self.algos]
+
+    def _row(self, point: int, algo: str) -> Row:
+        records = self.records(point, algo)
+        terms, reports = (
+            {name: self.mean(point, algo, f"{group}.{name}") for name in (records[0][group] if records else ())}
+            for group in ("terms", "reports")
+        )
+        return Row(
+            self.params(point),
+            self.labels(point),
+            algo,
+            *self.mean(point, algo),
+            gap=self.mean(point, algo, "gap")[0],
+            optimum=self.mean(point, algo, "optimum")[0],
+            terms={name: value for name, (value, _) in terms.items()},
+            term_errors={name: error for name, (_, error) in terms.items()},
+            reports={name: value for name, (value, _) in reports.items()},
+            runs=len(records),
+            failed=math.prod(self._shape) - len(records),
+            values=[measures.read(record, "value") for record in records],
+            breaks_constraint=any(not bound["holds"] for record in records for bound in record["constraints"]),
+        )
+
+    def difference(self, point: int, algo: str, against: str) -> Difference:
+        estimate = estimates.mean(self.samples(point, algo) - self.samples(point, against))
+        spread = 0.0 if self.is_certain(point, algo) and self.is_certain(point, against) else estimate.half_width()
+        error = spread + self._bound(point, algo) + self._bound(point, against)
+        return Difference(self.params(point), algo, against, estimate.value, error)
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        pairs = list(itertools.combinations(self.algos, 2))
+        return [self.difference(point, *pair) for point in range(len(self.points)) for pair in pairs]
+
+    @cached_property
+    def failures(self) -> list[Failure]:
+        def message(cell: Cell) -> str:
+            return (self._done[cell.key].failure if cell.key in self._done else None) or _NOT_RUN
+
+        failed = [cell for cell in self.cells if not self.record(cell)]
+        return [Failure(self.labels(cell.point), cell.algo, cell.instance, cell.seed, message(cell)) for cell in failed]
+
+    @cached_property
+    def optimum_kind(self) -> str | None:
+        return next((kind for cell in self.cells if (kind := (self.record(cell) or {}).get("optimum_kind"))), None)
+
+    def as_json(self) -> dict[str, Any]:
+        """It holds no times, so the same study always gives the same."""
+        return strict(
+            {
+                "model": self.about["name"],
+                "set": self.request["params"],
+                **{name: self.request[name] for name in ("train", "seeds", "instances")},
+                "optimum_kind": self.optimum_kind,
+                **{name: list(map(asdict, getattr(self, name))) for name in ("rows", "differences", "failures")},
+            }
+        )
+
+    def points_where(self, wanted: Mapping[str, Any]) -> list[int]:
+        """`wanted` gives some axes a value, a list or a range."""
+        names, chosen = [axis.name for axis in self.axes], list(range(len(self.points)))
+        for name, given in wanted.items():
+            if name not in names:
+                raise UsageError(f"this study does not run over `{name}`{suggestion(name, names)}")
+            values, at = values_of(name, given), names.index(name)
+            chosen = [point for point in chosen if any(map(self.points[point][at].equals, values))]
+        return chosen
+
+    def check_algo(self, algo: str) -> None:
+        if algo not in self.algos:
+            raise UsageError(f"this study has no `{algo}`; it has {', '.join(self.algos)}")
+
+    def policy(self, algo: str, point: int = 0) -> tuple[Model, Policy]:
+        """The model at a point, and the policy of an algorithm's first run there."""
+        self.check_algo(algo)
+        cell = self._cells[point, algo][0]
+        if not self.record(cell):
+            raise MdpkitError(f"the first run of `{algo}` failed, so there is no policy")
+        packed = self._done[cell.key].policy or (Store(self.folder).policy(cell.key) if self.folder else None)
+        if packed is None:
+            raise UsageError("this study kept no policies; run it with `--policies`")
+        swept = {name: text for name, text in self.labels(point).items() if name in self.about["params"]}
+        params, bundle = self.request["params"] | swept | self.contenders[algo]["params"], self._bundle
+        with tempfile.TemporaryDirectory(prefix="mdpkit-") as scratch:
+            root = self.folder / MODEL if self.folder else Path(scratch)
+            if not self.folder:
+                bundle.write(root)
+            model = Model(bundle.source_at(root), bundle.params_at(root, params), cell.instance)
+        return model, kinds.unpack(packed, model.problem)

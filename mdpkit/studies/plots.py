@@ -1,0 +1,147 @@
+"""Draws the figures that are asked of a saved run or a study."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from mdpkit.api import Model
+from mdpkit.errors import MdpkitError, Unsuited, UsageError, suggestion
+from mdpkit.figures import behaviour, output
+from mdpkit.figures.behaviour import Subject
+from mdpkit.figures.policy_map import policy_map
+from mdpkit.saved.runs import SavedRun
+from mdpkit.studies import study_charts
+from mdpkit.studies.outcome import StudyResult
+from mdpkit.studies.study_charts import Charts
+from mdpkit.studies.values import split_list, values_of
+
+KINDS = ("sweep", "compare", "curves", "policy", "distribution", "trajectory", "path")
+NEEDS_POLICIES = KINDS[3:]
+_MOST_FIGURES = 24
+
+
+@dataclass(frozen=True, kw_only=True)
+class FigureRequest:
+    kind: str | None = None  # None for each kind that suits
+    name: str = ""  # of the files; the default follows from the rest
+    of: str = ""  # a measure, an action, or quantities with commas between
+    x: str | None = None
+    y: str | None = None
+    algos: str | Sequence[str] = ()
+    at: Mapping[str, Any] = field(default_factory=dict)  # picks a study's points, and holds a map's other states
+    circles: str = ""
+    together: bool = False
+    steps: int | None = None
+    seed: int = 0
+    title: str | None = None
+    x_label: str | None = None
+    y_label: str | None = None
+    wide: bool = False
+
+    def __post_init__(self) -> None:
+        if self.kind is not None and self.kind not in KINDS:
+            hint = suggestion(self.kind, KINDS) or f"; there are {', '.join(KINDS)}"
+            raise UsageError(f"there is no kind of figure `{self.kind}`{hint}")
+        if self.seed < 0 or (self.steps is not None and self.steps < 1):
+            raise UsageError("a figure's `seed` must be at least 0, and its `steps` at least 1")
+
+    @property
+    def algo_names(self) -> list[str]:
+        return split_list(self.algos) if isinstance(self.algos, str) else list(self.algos)
+
+
+def draw(source: SavedRun | StudyResult, request: FigureRequest, folder: Path) -> list[Path]:
+    """Without a kind, the usual figures that suit; or, if something is named to draw, the first kind that shows it."""
+    if request.kind:
+        return _saved(_charts(source, request), request, folder)
+    if isinstance(source, StudyResult):
+        kinds = ["sweep" if source.axes else "compare", *([] if request.of or request.x else ["curves"])]
+    elif request.x or request.y or request.at or request.of:
+        kinds = ["policy" if request.x or request.y or request.at else "distribution"]
+    else:
+        kinds = ["curves", "policy", "distribution", "trajectory"]
+    paths = []
+    for kind in kinds:
+        own = replace(request, kind=kind, name=f"{request.name}_{kind}" if request.name and kinds[1:] else request.name)
+        try:
+            paths += _saved(_charts(source, own), own, folder)
+        except Unsuited:
+            if not paths and kind == kinds[-1]:
+                raise
+    return paths
+
+
+def _saved(charts: Charts, request: FigureRequest, folder: Path) -> list[Path]:
+    if len(charts) > _MOST_FIGURES:
+        raise Unsuited(f"that would be {len(charts):,} figures; pick some points with `--at NAME=VALUES`")
+    labels = {name: text for name in ("title", "x_label", "y_label") if (text := getattr(request, name)) is not None}
+    at = [f"{name}={value}" for name, value in request.at.items()]
+    parts = [request.kind, request.of, request.x, request.y, *request.algo_names, *at]
+    paths, stem = list[Path](), request.name or "_".join(filter(None, parts))
+    for number, (label, chart) in enumerate(charts.items(), 1):
+        name = output.file_name(f"{stem}_{label.replace(' ', '')}")
+        name += f"_{number}" * any(path.stem.lower() == name.lower() for path in paths)
+        paths += output.save(replace(chart, **labels), folder, name, request.wide)
+    return paths
+
+
+def _charts(source: SavedRun | StudyResult, request: FigureRequest) -> Charts:
+    measure = request.of or "value"
+    if isinstance(source, SavedRun):
+        if request.kind == "curves":
+            return study_charts.run_curve(source.result, measure)
+        if request.kind not in NEEDS_POLICIES:
+            raise UsageError(f"`{request.kind}` draws a study, and {source.folder} holds one run")
+        problem = Model(*source.model_parts()).problem
+        return _of_policies([Subject(source.result["algo"], problem, source.policy_for(problem))], request, request.at)
+    axes, algos = [axis.name for axis in source.axes], request.algo_names or source.algos
+    held = {name: value for name, value in request.at.items() if name not in axes and request.kind == "policy"}
+    if not (points := source.points_where({name: at for name, at in request.at.items() if name not in held})):
+        raise UsageError(f"the study has no point at {', '.join(f'{name}={at}' for name, at in request.at.items())}")
+    for algo in algos:
+        source.check_algo(algo)
+    if not any(source.records(point, algo) for point in points for algo in algos):
+        raise MdpkitError("no run has finished, so there is nothing to draw")
+    if request.kind in NEEDS_POLICIES:
+        return _of_policies(_subjects(source, points, algos), request, held)
+    if request.kind == "curves":
+        return study_charts.learning_curves(source, points, algos, measure)
+    source.check_measure(measure)
+    if request.kind == "sweep":
+        return study_charts.sweep_lines(source, points, algos, measure, request.x)
+    return study_charts.comparison(source, points, algos, measure)
+
+
+def _subjects(study: StudyResult, points: Sequence[int], algos: Sequence[str]) -> list[Subject]:
+    if len(points) * len(algos) > _MOST_FIGURES:
+        raise Unsuited(f"that would be {len(points) * len(algos):,} policies; pick some with `--algo` and `--at`")
+    subjects = []
+    for point in points:
+        for algo in algos:
+            (model, policy), where = study.policy(algo, point), study_charts.describe_point(study, point, points)
+            subjects.append(Subject(f"{algo}, {where}" if where else algo, model.problem, policy))
+    return subjects
+
+
+def _of_policies(subjects: Sequence[Subject], request: FigureRequest, at: Mapping[str, Any]) -> Charts:
+    if at and request.kind != "policy":
+        raise UsageError("`--at` holds a state only in a policy map")
+    x, y, names, steps, seed = request.x, request.y, split_list(request.of), request.steps, request.seed
+    held = {name: values[0].plain for name in at if len(values := values_of(name, at[name])) == 1}
+    if len(held) < len(at):
+        raise UsageError("`--at` holds a state variable at one value")
+    makers: dict[str | None, Callable[[], Charts]] = {
+        "policy": lambda: {
+            own.label if subjects[1:] else "": policy_map(own, x, y, request.of or None, held, seed) for own in subjects
+        },
+        "distribution": lambda: {
+            name if names[1:] else "": behaviour.distribution(subjects, name or None, steps, seed)
+            for name in names or [""]
+        },
+        "trajectory": lambda: {"": behaviour.trajectory(subjects, names, steps, seed, request.together)},
+        "path": lambda: {"": behaviour.paths(subjects, x, y, split_list(request.circles), steps, seed)},
+    }
+    return makers[request.kind]()

@@ -1,0 +1,157 @@
+"""Where tasks run: in this process, in processes of this machine, or on a Dask cluster."""
+
+import logging
+import os
+import signal
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import loky
+
+from mdpkit.errors import MdpkitError, UsageError
+from mdpkit.studies import worker
+from mdpkit.studies.tasks import Cargo, Done, Task
+
+_ONE_THREAD = dict.fromkeys(("MDPKIT_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# loky would take a model's tables for a leak, and restart the worker.
+_ENVIRONMENT = {**_ONE_THREAD, "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
+_CONNECTION_SECONDS = 10
+_RECOUNT_SECONDS = 1.0
+
+
+class Pool(ABC):
+    deaths: tuple[type[BaseException], ...] = ()  # what a future raises if its worker died
+
+    @abstractmethod
+    def size(self) -> int:
+        """How many batches can run at once, just now."""
+
+    @abstractmethod
+    def submit(self, slot: int, tasks: Sequence[Task]) -> Future[list[Done]]: ...
+
+    @abstractmethod
+    def close(self, is_urgent: bool) -> None: ...
+
+
+class ThisProcess(Pool):
+    def __init__(self, cargo: Cargo) -> None:
+        self._worker = worker.Worker(cargo)
+
+    def size(self) -> int:
+        return 1
+
+    def submit(self, slot: int, tasks: Sequence[Task]) -> Future[list[Done]]:
+        future: Future[list[Done]] = Future()
+        future.set_result(self._worker.do_some(tasks))
+        return future
+
+    def close(self, is_urgent: bool) -> None:
+        self._worker.close()
+
+
+def _start_worker(cargo: Cargo) -> None:
+    def leave_with(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends the workers
+    threading.Thread(target=leave_with, args=[os.getppid()], daemon=True).start()
+    worker.settle(cargo)
+
+
+class Processes(Pool):
+    """One executor for each process, so that a process that dies takes only its own batch with it."""
+
+    deaths = (loky.BrokenProcessPool,)
+
+    def __init__(self, cargo: Cargo, count: int) -> None:
+        self._cargo, self._executors = cargo, dict[int, Any]()
+        self._count = count
+
+    def size(self) -> int:
+        return self._count
+
+    def submit(self, slot: int, tasks: Sequence[Task]) -> Future[list[Done]]:
+        if slot in self._executors:
+            try:
+                return self._executors[slot].submit(worker.do_some, tasks)
+            except loky.BrokenProcessPool:
+                self._executors[slot].shutdown(kill_workers=True)
+        self._executors[slot] = loky.ProcessPoolExecutor(
+            1, initializer=_start_worker, initargs=(self._cargo,), env=_ENVIRONMENT
+        )
+        return self._executors[slot].submit(worker.do_some, tasks)
+
+    def close(self, is_urgent: bool) -> None:
+        closers = [threading.Thread(target=own.shutdown, args=(True, is_urgent)) for own in self._executors.values()]
+        for closer in closers:
+            closer.start()
+        for closer in closers:
+            closer.join()
+
+
+def _same(cargo: Cargo) -> Cargo:
+    return cargo
+
+
+class Cluster(Pool):
+    """`cluster` is a scheduler's address, or a Dask cluster or client."""
+
+    def __init__(self, cargo: Cargo, cluster: Any) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise MdpkitError("`--cluster` needs Dask; install it with `pip install 'mdpkit[cluster]'`") from None
+        self.deaths, self._owns_client = (distributed.KilledWorker,), not isinstance(cluster, distributed.Client)
+        try:
+            self._client = (
+                distributed.Client(cluster, timeout=_CONNECTION_SECONDS, set_as_default=False)
+                if self._owns_client
+                else cluster
+            )
+        except (ValueError, TypeError) as problem:
+            raise UsageError(
+                f"`{cluster}` is not the address of a scheduler, such as tcp://HOST:8786: {problem}"
+            ) from None
+        except OSError:
+            raise MdpkitError(f"no Dask scheduler answers at {cluster}") from None
+        logging.getLogger("distributed.client").setLevel(logging.ERROR)
+        # As a task's result, and not scattered, so that the scheduler can make it again when a worker is lost.
+        self._cargo = self._client.submit(_same, cargo, pure=False)
+        self._executor = self._client.get_executor(pure=False)
+        self._count, self._counted = 0, -_RECOUNT_SECONDS
+
+    def size(self) -> int:
+        if time.monotonic() - self._counted >= _RECOUNT_SECONDS:
+            try:
+                self._count, self._counted = len(self._client.nthreads()), time.monotonic()
+            except Exception as problem:  # Dask has no one class for a lost connection
+                raise MdpkitError(f"the scheduler no longer answers: {problem}") from None
+        return self._count
+
+    def submit(self, slot: int, tasks: Sequence[Task]) -> Future[list[Done]]:
+        return self._executor.submit(worker.do_some, tuple(tasks), self._cargo)
+
+    def close(self, is_urgent: bool) -> None:
+        self._cargo.release()
+        if self._owns_client:
+            self._client.close()
+
+
+def check_workers(workers: int | None, cluster: Any) -> None:
+    if workers is not None and (type(workers) is not int or workers < 1):
+        raise UsageError(f"`workers` must be a whole number, at least 1, not {workers}")
+    if workers is not None and cluster is not None:
+        raise UsageError("a cluster has workers of its own; give `--workers` or `--cluster`, not both")
+
+
+def open_pool(cargo: Cargo, tasks: int, workers: int | None, cluster: Any) -> Pool:
+    if cluster is not None:
+        return Cluster(cargo, cluster)
+    count = min(workers or loky.cpu_count(), tasks)
+    return Processes(cargo, count) if count > 1 else ThisProcess(cargo)

@@ -1,0 +1,65 @@
+"""Runs studies: finds what their folders already hold, and has a pool do the rest."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mdpkit.solvers.base import Progress
+from mdpkit.studies.design import Design
+from mdpkit.studies.dispatch import Dispatch
+from mdpkit.studies.outcome import StudyResult
+from mdpkit.studies.pools import check_workers, open_pool
+from mdpkit.studies.store import Store
+from mdpkit.studies.tasks import Cargo, Done, Task
+
+
+def run_studies(
+    studies: Sequence[tuple[Design, Path | None]], workers: int | None, cluster: Any, progress: Progress
+) -> list[StudyResult]:
+    """A task that several studies share is done once. One that failed before is tried again."""
+    check_workers(workers, cluster)
+    manifests = [design.manifest for design, _ in studies]
+    stores = [Store(folder) if folder else None for _, folder in studies]
+    for store, manifest in zip(stores, manifests, strict=True):
+        if store:
+            store.check(manifest)
+    done, wanting, tasks = dict[str, Done](), defaultdict[str, list[Store]](list), dict[str, Task]()
+    for (design, _), store, manifest in zip(studies, stores, manifests, strict=True):
+        if store:
+            store.claim(manifest, design.bundle)
+        for key, task in design.tasks.items():
+            if store and (held := store.read(key)) and not held.failure:
+                done[key] = held
+            else:
+                tasks[key] = task
+                wanting[key] += [store] if store else []
+
+    def keep(finished: Done) -> None:
+        for store in wanting[finished.key]:
+            store.write(finished)
+        done[finished.key] = replace(finished, policy=None) if all(stores) else finished
+
+    if tasks:
+        pool, is_urgent = (
+            open_pool(_joined([design.cargo for design, _ in studies]), len(tasks), workers, cluster),
+            True,
+        )
+        try:
+            Dispatch(tasks.values(), pool, progress).run(keep)
+            is_urgent = False
+        finally:
+            pool.close(is_urgent)
+    return [
+        StudyResult(manifest, done, design.bundle, folder)
+        for (design, folder), manifest in zip(studies, manifests, strict=True)
+    ]
+
+
+def _joined(cargoes: Sequence[Cargo]) -> Cargo:
+    return Cargo(
+        cargoes[0].release,
+        {key: bundle for cargo in cargoes for key, bundle in cargo.bundles.items()},
+        {key: policy for cargo in cargoes for key, policy in cargo.policies.items()},
+    )

@@ -1,0 +1,52 @@
+"""A study's folder. Each task's results are a file of their own, so whatever was finished survives a kill."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mdpkit.saved import storage
+from mdpkit.saved.bundle import Bundle
+from mdpkit.saved.kinds import Packed
+from mdpkit.saved.runs import MODEL
+from mdpkit.studies.tasks import Done
+
+RUNS, FIGURES = "runs", "figures"
+_OWN_NAMES = (MODEL, RUNS, FIGURES, "results.json", "results.csv", "results.tex", "runs.csv", "seconds.csv")
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def check(self, manifest: Mapping[str, Any]) -> bool:
+        """Whether the study has been started here. A folder that holds anything else is an error."""
+        return storage.vacant_or_same(self.folder, "study", manifest["request"], _OWN_NAMES) is not None
+
+    def claim(self, manifest: Mapping[str, Any], bundle: Bundle) -> None:
+        if not self.check(manifest):
+            storage.write_manifest(self.folder, "study", manifest)
+        bundle.write(self.folder / MODEL)
+
+    def _path(self, key: str, suffix: str) -> Path:
+        return self.folder / RUNS / (Path(key).name + suffix)
+
+    def write(self, done: Done) -> None:
+        if done.policy:  # first, since the JSON file says that the task is whole
+            storage.write_arrays(self._path(done.key, ".npz"), done.policy.arrays)
+        policy = done.policy.description if done.policy else None
+        content = {"results": done.results, "policy": policy, "failure": done.failure}
+        storage.write_json(self._path(done.key, ".json"), content, indent=None)
+
+    def read(self, key: str) -> Done | None:
+        """None for a task that is missing or damaged. Its policy stays on disk until `policy` is called."""
+        try:
+            content = storage.read_json(self._path(key, ".json"))
+            if content["policy"] and not self._path(key, ".npz").is_file():
+                return None
+            return Done(key, content["results"], failure=content["failure"])
+        except (storage.Damaged, KeyError):
+            return None
+
+    def policy(self, key: str) -> Packed | None:
+        description = storage.read_json(self._path(key, ".json"))["policy"]
+        return Packed(description, storage.read_arrays(self._path(key, ".npz"))) if description else None

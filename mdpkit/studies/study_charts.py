@@ -1,0 +1,164 @@
+"""Charts of a study's numbers: sweep lines, a comparison, and learning curves."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from mdpkit.errors import Unsuited, UsageError, suggestion
+from mdpkit.figures.charts import Chart, Dots, Lines, Series
+from mdpkit.figures.quantities import label_of
+from mdpkit.studies import estimates, measures
+from mdpkit.studies.measures import Record
+from mdpkit.studies.outcome import StudyResult
+
+_MOST_SERIES = 7  # past this, each point of the other axes gets a figure of its own
+_CURVES = {"value": "value of the greedy policy", "gap": "gap", "earned": "payoff per step, while learning"}
+_LABELS = {
+    "seconds": "seconds of solving or learning",
+    "gap": "gap to the optimum",
+    "settling_steps": "steps to settle",
+}
+Charts = Mapping[str, Chart]  # by what sets each apart from the others
+
+
+def optimum_label(kind: str | None) -> str:
+    return "optimum" if kind in (None, "true") else f"optimum ({kind})"
+
+
+def _measure_label(study: StudyResult, measure: str) -> str:
+    return f"value ({study.about['objective']})" if measure == "value" else _LABELS.get(measure, measure)
+
+
+def describe_point(study: StudyResult, point: int, among: Sequence[int], skipped: int | None = None) -> str:
+    """By the axes along which the points differ."""
+    return ", ".join(
+        f"{axis.name} = {study.points[point][at].text}"
+        for at, axis in enumerate(study.axes)
+        if at != skipped and any(study.points[other][at] != study.points[point][at] for other in among)
+    )
+
+
+def _joined(*parts: str) -> str:
+    return ", ".join(filter(None, parts))
+
+
+def optimum_at(study: StudyResult, points: Sequence[int], algos: Sequence[str]) -> float:
+    """NaN unless there is one that holds for all of them."""
+    found = [study.mean(point, algo, "optimum")[0] for point in points for algo in algos if study.records(point, algo)]
+    return found[0] if found and all(math.isclose(own, found[0], rel_tol=1e-3) for own in found) else math.nan
+
+
+def sweep_lines(study: StudyResult, points: Sequence[int], algos: Sequence[str], measure: str, x: str | None) -> Charts:
+    names = [axis.name for axis in study.axes]
+    if not names:
+        raise Unsuited("this study runs over nothing; draw it with `--kind compare`")
+    if x and x not in names:
+        raise UsageError(f"this study does not run over `{x}`{suggestion(x, names)}")
+    at = names.index(x) if x else max(range(len(names)), key=lambda n: len({study.points[p][n] for p in points}))
+    axis, lines = study.axes[at], defaultdict[str, list[int]](list)
+    for point in sorted(points, key=lambda own: float(study.points[own][at].plain) if axis.is_numeric else 0):
+        lines[describe_point(study, point, points, at)].append(point)
+    values = list(dict.fromkeys(study.points[point][at] for point in points))
+    is_split = len(lines) * len(algos) > _MOST_SERIES and len(algos) > 1
+
+    def chart(shown: Mapping[str, list[int]], title: str) -> Lines:
+        series = []
+        for label, own in shown.items():
+            xs = [axis.shown(v) if axis.is_numeric else values.index(v) for v in (study.points[p][at] for p in own)]
+            for algo in algos:
+                means, errors = zip(*(study.mean(point, algo, measure) for point in own), strict=True)
+                series.append(Series(_joined(algo if algos[1:] or not label else "", label), xs, means, errors))
+            optima = [optimum_at(study, [point], algos) for point in own]
+            if measure == "value" and np.isfinite(optima).any():
+                series.append(Series(_joined(optimum_label(study.optimum_kind), label), xs, optima, is_reference=True))
+        return Lines(
+            series=_one_optimum(series, study),
+            ticks=[] if axis.is_numeric else [value.text for value in values],
+            x_label=label_of(axis.name, study.about["params"].get(axis.name, "")) + axis.heading[len(axis.name) :],
+            y_label=_measure_label(study, measure),
+            title=title,
+        )
+
+    return {label: chart({"": own}, label) for label, own in lines.items()} if is_split else {"": chart(lines, "")}
+
+
+def _one_optimum(series: list[Series], study: StudyResult) -> list[Series]:
+    """Lines over a solver's option all have the same."""
+    optima = [own for own in series if own.is_reference]
+    if not optima[1:] or any(own.y != optima[0].y for own in optima):
+        return series
+    only = Series(optimum_label(study.optimum_kind), optima[0].x, optima[0].y, is_reference=True)
+    return [*(own for own in series if not own.is_reference), only]
+
+
+def comparison(study: StudyResult, points: Sequence[int], algos: Sequence[str], measure: str) -> Charts:
+    charts = {}
+    for point in points:
+        optimum, title = optimum_at(study, [point], algos), describe_point(study, point, points)
+        charts[title] = Dots(
+            entries=[(algo, *study.mean(point, algo, measure)) for algo in algos],
+            reference=(optimum_label(study.optimum_kind), optimum)
+            if measure == "value" and optimum == optimum
+            else None,
+            x_label=_measure_label(study, measure),
+            title=title,
+        )
+    return charts
+
+
+def curve_series(label: str, runs: Sequence[Sequence[Record]], measure: str) -> Series:
+    """`runs` holds the runs of each instance."""
+    if measure not in _CURVES:
+        raise UsageError(f"a learning curve shows {', '.join(_CURVES)}, not `{measure}`")
+    every = [record for own in runs for record in own]
+    steps, means, errors = [], [], []
+    for at in range(min(len(record["curve"]) for record in every)):
+        samples = np.full((len(runs), max(map(len, runs))), math.nan)
+        for row, own in zip(samples, runs, strict=True):
+            row[: len(own)] = [record["curve"][at][measure] for record in own]
+        estimate, is_whole = estimates.mean(samples), np.isfinite(samples).sum() == len(every)
+        steps.append(round(np.mean([record["curve"][at]["steps"] for record in every])))
+        means.append(estimate.value if is_whole else math.nan)
+        errors.append(estimate.half_width())
+    return Series(label, steps, means, errors)
+
+
+def curve_chart(series: Sequence[Series], measure: str, references: Mapping[str, float], title: str = "") -> Lines:
+    ends = [min(own.x[0] for own in series), max(own.x[-1] for own in series)]
+    levels = [Series(label, ends, [level] * 2, is_reference=True) for label, level in references.items()]
+    shown = [level for level in levels if measure == "value" and math.isfinite(level.y[0])]
+    return Lines(series=[*series, *shown], style="bands", x_label="steps", y_label=_CURVES[measure], title=title)
+
+
+def run_curve(result: Record, measure: str) -> Charts:
+    if not result["curve"]:
+        raise Unsuited("this run has no learning curve")
+    references = {optimum_label(result["optimum_kind"]): measures.read(result, "optimum")}
+    return {"": curve_chart([curve_series(result["algo"], [[result]], measure)], measure, references)}
+
+
+def learning_curves(study: StudyResult, points: Sequence[int], algos: Sequence[str], measure: str) -> Charts:
+    learners = [algo for algo in algos if any(own["curve"] for point in points for own in study.records(point, algo))]
+    if not learners:
+        raise Unsuited("this study has no learning curves; they need a learner, and `--curves`")
+
+    def chart(shown: Sequence[int], title: str) -> Lines:
+        series = [
+            curve_series(
+                _joined(algo if learners[1:] or not shown[1:] else "", describe_point(study, point, shown)),
+                runs,
+                measure,
+            )
+            for point in shown
+            for algo in learners
+            if any(runs := study.by_instance(point, algo))
+        ]
+        references = {optimum_label(study.optimum_kind): optimum_at(study, shown, learners)}
+        return curve_chart(series, measure, references, title)
+
+    points = [point for point in points if any(study.records(point, algo) for algo in learners)]
+    if len(points) * len(learners) <= _MOST_SERIES:
+        return {"": chart(points, "")}
+    return {(title := describe_point(study, point, points)): chart([point], title) for point in points}

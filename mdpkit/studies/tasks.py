@@ -1,0 +1,57 @@
+"""What a worker is sent: tasks, and the files that they need. A task's numbers follow from the task alone."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from mdpkit.saved.bundle import Bundle
+from mdpkit.saved.kinds import Packed
+
+Pairs = tuple[tuple[str, str], ...]
+Role = Literal["learner", "exact", "policy", "saved"]
+
+
+@dataclass(frozen=True)
+class Task:
+    model: str  # a bundle's fingerprint
+    params: Pairs
+    instance: int
+    role: Role
+    algo: str  # a name, or a saved policy's fingerprint
+    seeds: tuple[int, ...]  # several only for a stack of networks
+    options: Pairs = ()
+    steps: int | None = None
+    train: Pairs = ()  # params that differ while the policy is made
+    eval_steps: int | None = None
+    with_curve: bool = False
+    with_policy: bool = False
+
+    @cached_property
+    def key(self) -> str:
+        named = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return hashlib.sha256(json.dumps(named).encode()).hexdigest()[:24]
+
+    @property
+    def setting(self) -> tuple[str, Pairs, int]:
+        """Tasks with the same setting share a compiled model and its tables."""
+        return self.model, self.params, self.instance
+
+
+@dataclass(frozen=True)
+class Cargo:
+    """Everything that tasks name by fingerprint, so that workers need no shared folder."""
+
+    release: str | None
+    bundles: dict[str, Bundle] = field(default_factory=dict)
+    policies: dict[str, Packed] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Done:
+    key: str
+    results: list[dict[str, Any]]  # one for each seed, as `--json` prints it; none after a failure
+    seconds: float = 0.0  # without compiling, which the next such task is spared
+    policy: Packed | None = None  # of the first seed
+    failure: str | None = None

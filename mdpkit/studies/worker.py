@@ -1,0 +1,205 @@
+"""Does tasks. It remembers compiled models and repeated work, but only where that cannot change a number."""
+
+import os
+import tempfile
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mdpkit import running, timing
+from mdpkit.api import Model
+from mdpkit.errors import MdpkitError, Source
+from mdpkit.evaluation.baselines import named_policy
+from mdpkit.evaluation.evaluator import FULL, evaluate
+from mdpkit.evaluation.sampled import Effort
+from mdpkit.problem import Problem
+from mdpkit.results import Result
+from mdpkit.runtime.policies import Policy
+from mdpkit.saved import kinds, storage
+from mdpkit.saved.tables import unplanned_share
+from mdpkit.solvers.base import Run, Solution, Solver
+from mdpkit.solvers.registry import find_solver
+from mdpkit.studies.tasks import Cargo, Done, Pairs, Task
+
+T = TypeVar("T")
+BATCH_SECONDS = 0.25  # a worker reports back after this long, so that little is lost with it
+
+
+class _Recent:
+    def __init__(self, size: int) -> None:
+        self._size, self._items = size, OrderedDict[Hashable, Any]()
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._items:
+            if len(self._items) == self._size:  # first, since an item may hold gigabytes
+                self._items.popitem(last=False)
+            self._items[key] = make()
+        self._items.move_to_end(key)
+        return self._items[key]
+
+
+class Worker:
+    def __init__(self, cargo: Cargo) -> None:
+        self.cargo, self._roots = cargo, dict[str, Path]()
+        self._problems, self._repeated, self._trained = _Recent(2), _Recent(1), _Recent(64)
+
+    @cached_property
+    def _scratch(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(prefix="mdpkit-", ignore_cleanup_errors=True)
+
+    def close(self) -> None:
+        if self._roots:
+            self._scratch.cleanup()
+
+    def do_some(self, tasks: Sequence[Task]) -> list[Done]:
+        """At least the first."""
+        deadline, done = time.perf_counter() + BATCH_SECONDS, list[Done]()
+        while len(done) < len(tasks) and (not done or time.perf_counter() < deadline):
+            done.append(self._do(tasks[len(done)]))
+        return done
+
+    def _do(self, task: Task) -> Done:
+        started = time.perf_counter()
+        try:
+            if (release := storage.versions().get("mdpkit")) != self.cargo.release:
+                raise MdpkitError(f"a worker has mdpkit {release}, but the study was started by {self.cargo.release}")
+            results = self._results(task)
+            if any(result.is_interrupted for result in results):
+                raise KeyboardInterrupt
+            shown = [(result if task.with_curve else replace(result, trace_curve=list)).as_json() for result in results]
+            policy = kinds.pack(results[0].policy, results[0].problem) if task.with_policy else None
+            seconds = time.perf_counter() - started
+            compiling = sum(result.seconds["compile"] for result in results)
+            return Done(task.key, storage.plain(shown), seconds - compiling if compiling < seconds else seconds, policy)
+        except MdpkitError as error:
+            failure = str(error)
+        except MemoryError:
+            failure = "error: the machine ran out of memory"
+        except Exception as error:  # whatever went wrong, the other runs are still wanted
+            failure = f"error: {type(error).__name__}: {error}"
+        for fingerprint, root in self._roots.items():
+            failure = failure.replace(str(root), self.cargo.bundles[fingerprint].origin)
+        return Done(task.key, [], time.perf_counter() - started, failure=failure)
+
+    def _build(self, fingerprint: str, params: Pairs, instance: int) -> Problem:
+        bundle = self.cargo.bundles[fingerprint]
+        if len(bundle.files) == 1:
+            source = Source(str(Path(bundle.origin, bundle.main)), bundle.files[bundle.main].decode())
+            return Model(source, dict(params), instance).problem
+        if fingerprint not in self._roots:
+            bundle.write(root := Path(self._scratch.name, fingerprint[:16]))
+            self._roots[fingerprint] = root
+        root = self._roots[fingerprint]
+        return Model(bundle.source_at(root), bundle.params_at(root, dict(params)), instance).problem
+
+    def _problem(self, task: Task) -> Problem:
+        shared = self._problems.get(task.setting, lambda: self._build(*task.setting))
+        # An exact solver may build larger tables than the evaluator would, and a later task must not find them.
+        return Problem(shared.model) if task.role == "exact" and not task.train else shared
+
+    def _results(self, task: Task) -> list[Result]:
+        if task.role == "learner":
+            return self._fresh(task)
+        seed, unseeded = task.seeds[0], replace(task, seeds=(), with_policy=False)
+        first = self._repeated.get(unseeded, lambda: self._fresh(task)[0])
+        if first.method != "simulation" or first.seed == seed:
+            return [replace(first, seed=seed)]
+        return [replace(first, seed=seed, score=evaluate(first.problem, first.policy, seed, _effort(task), None))]
+
+    def _fresh(self, task: Task) -> list[Result]:
+        problem = self._problem(task)
+        if task.role == "policy":
+            return [_scored(problem, task, named_policy(problem, task.algo), task.seeds[0])]
+        if task.role == "saved":
+            return [_carried_over(problem, task, self.cargo.policies[task.algo], task.seeds[0])]
+        if not task.train:
+            return _solved(problem, task)
+        params = tuple(sorted((dict(task.params) | dict(task.train)).items()))
+        training = replace(task, params=params, train=(), with_policy=False)
+        made = self._trained.get(training, lambda: self._packed(training))
+        return [
+            replace(result := _carried_over(problem, task, packed, seed), **kept, extras=result.extras | extras)
+            for seed, (packed, kept, extras) in zip(task.seeds, made, strict=True)
+        ]
+
+    def _packed(self, task: Task) -> list[tuple[kinds.Packed, dict[str, Any], dict[str, Any]]]:
+        results = _solved(self._problem(task), task)
+        if any(result.is_interrupted for result in results):
+            raise KeyboardInterrupt
+        return [
+            (
+                kinds.pack(r.policy, r.problem),
+                {"steps": r.steps, "seconds": r.seconds},
+                {"options": r.extras["options"]},
+            )
+            for r in results
+        ]
+
+
+def _effort(task: Task) -> Effort:
+    return replace(FULL, steps=task.eval_steps) if task.eval_steps else FULL
+
+
+def _solved(problem: Problem, task: Task) -> list[Result]:
+    name, solver = find_solver(problem.model, task.algo, dict(task.options))
+    run, clock, processor = Run(task.seeds[0], task.steps), time.perf_counter(), time.thread_time()
+    if len(task.seeds) == 1:
+        results = [running.solve(problem, name, solver, run, _effort(task))]
+    else:
+        results = _stacked(problem, task, solver, run)
+    # Other work on the machine stretches the clock, so a time that is compared is scaled to the processor's.
+    share = min(1.0, (time.thread_time() - processor) / (time.perf_counter() - clock))
+    return [
+        replace(r, extras=r.extras | {"options": asdict(solver), "processor_seconds": share * r.seconds["run"]})
+        for r in results
+    ]
+
+
+def _stacked(problem: Problem, task: Task, solver: Solver, run: Run) -> list[Result]:
+    with timing.stopwatch() as watch:
+        with timing.phase("run"):
+            solutions = solver.solve_stacked(problem, run, len(task.seeds))  # type: ignore[attr-defined]
+        with timing.phase("evaluate"):
+            results = [
+                running.scored(problem, task.algo, solution, replace(run, seed=seed), _effort(task))
+                for seed, solution in zip(task.seeds, solutions, strict=True)
+            ]
+    seconds = {phase: total / len(results) for phase, total in watch.seconds.items()}
+    return [replace(result, seconds=seconds) for result in results]
+
+
+def _scored(problem: Problem, task: Task, policy: Policy, seed: int) -> Result:
+    with timing.stopwatch() as watch, timing.phase("evaluate"):
+        result = running.scored(problem, task.algo, Solution(policy), Run(seed), _effort(task))
+    return replace(result, seconds=dict(watch.seconds), extras=result.extras | {"processor_seconds": 0.0})
+
+
+def _carried_over(problem: Problem, task: Task, packed: kinds.Packed, seed: int) -> Result:
+    result = _scored(problem, task, kinds.unpack(packed, problem), seed)
+    return replace(result, extras=result.extras | {"unplanned_share": unplanned_share(problem, result.policy)})
+
+
+_resident: list[Worker] = []
+_ONE_AT_A_TIME = threading.Lock()  # the compilers and the caches are not made for threads
+
+
+def settle(cargo: Cargo) -> None:
+    """Makes this process a worker."""
+    os.environ["MDPKIT_THREADS"] = "1"
+    if not _resident or _resident[0].cargo is not cargo:
+        if _resident:
+            _resident.pop().close()
+        _resident.append(Worker(cargo))
+
+
+def do_some(tasks: Sequence[Task], cargo: Cargo | None = None) -> list[Done]:
+    """What a worker process runs. A cargo settles it first."""
+    with _ONE_AT_A_TIME:
+        if cargo:
+            settle(cargo)
+        return _resident[0].do_some(tasks)
