@@ -124,13 +124,14 @@ def _without_level_loops(process: Process, is_level: np.ndarray) -> tuple[Proces
 
 def _worst_sum(gaps: Process, policy: np.ndarray, discount: float) -> float:
     """The largest expected sum of gaps that any policy can collect, checked as a bound; inf if that check fails."""
-    worst = float(gaps.rewards.max(initial=0.0))
-    for margin in (1e-6 * worst, worst):  # room for the error of this solve itself
-        try:
-            sums = improve(replace(gaps, rewards=gaps.rewards + margin), policy, discount, Control()).values
-        except Unbounded:
-            break
-        excess, slack = advantages(gaps, sums, discount)
-        if (excess + slack <= 0).all():
-            return float(gaps.start @ sums)
+    try:
+        rough = improve(gaps, policy, discount, Control())
+        # Room for the error of this solve itself: first in step with each state's own sum, and failing that, ample.
+        for margin in (1e-9 * np.abs(rough.values[gaps.owners]), gaps.rewards.max(initial=0.0)):
+            sums = improve(replace(gaps, rewards=gaps.rewards + margin), rough.policy, discount, Control()).values
+            excess, slack = advantages(gaps, sums, discount)
+            if (excess + slack <= 0).all():
+                return float(gaps.start @ sums)
+    except Unbounded:
+        pass
     return np.inf

@@ -20,6 +20,8 @@ from mdpkit.runtime.policies import ListedPolicy, MixedTablePolicy, TablePolicy
 from mdpkit.tables.budget import TooLarge
 from mdpkit.tables.sparse import SparseTables
 
+_FOR_A_TIGHTER_BOUND = 3e8  # bytes, where the bound is already small beside the payoffs
+
 
 @dataclass(frozen=True, kw_only=True)
 class Optimum(Computed):
@@ -59,9 +61,10 @@ class _Search:
         if isinstance(tables, SparseTables) and not by_steps:
             return self._finished(tables, *self._on_graph(tables))
         plan, table = self._by_steps(tables) if by_steps else self._by_sweeps(tables, gives_up=method == "quick")
-        if plan.halted in ("", "slow") and not plan.meets(self._control.tolerance):
+        if plan.halted in ("", "slow") and plan.error > self._control.tolerance * abs(plan.value):
+            spare = min(memory, _FOR_A_TIGHTER_BOUND) if plan.meets(self._control.tolerance) else memory
             try:  # the graph of the states copes with several closed classes, slow mixing and values of mixed size
-                graph = store.sparse(level, memory, with_time=True)
+                graph = store.sparse(level, spare, with_time=True)
                 return self._finished(graph, *self._on_graph(graph))
             except TooLarge:
                 if plan.halted and method == "quick":

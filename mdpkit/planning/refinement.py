@@ -40,7 +40,8 @@ def _tail_error(found: Computed, objective: Objective) -> float:
     """A draw that was left out could have changed one payoff, and led to any other state."""
     steps = 1 / (1 - objective.discount) if objective.discount < 1 else objective.horizon or _LONGEST_PROVABLE
     steps = 1 if objective.criterion == "average" else steps
-    return found.summation.lost * steps * 2 * (found.summation.reach + found.payoff_size + found.largest_value)
+    size = found.summation.reach + found.payoff_size + found.largest_value
+    return found.summation.lost * steps * 2 * (size or 1.0)  # with no payoff seen, there may be one further out
 
 
 def refined(compute: Callable[[int], C], objective: Objective) -> C:
@@ -62,10 +63,10 @@ def refined(compute: Callable[[int], C], objective: Objective) -> C:
     if change > (_STEPPED if found.summation.has_steps else _SMOOTH) * _scale(found):
         message = f"the integral over the continuous draws does not settle: it is {found.value:.6g} ± {change:.2g}"
         raise NotConverged(message, objective.place, ["a payoff such as 1 / h may have no finite mean"])
-    if tail > 1e-9 * max(abs(found.value), found.payoff_size):
+    if tail > 1e-9 * max(abs(found.value), found.payoff_size, 1e-200):
         message = "a payoff grows too fast in the tail of a Poisson or Geometric draw for its mean to be bounded"
         raise NotConverged(message, objective.place)
-    return replace(found, error=found.error + change + tail)
+    return replace(found, value=float(found.value), error=float(found.error + change + tail))
 
 
 def _scale(found: Computed) -> float:

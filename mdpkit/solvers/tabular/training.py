@@ -21,6 +21,7 @@ from mdpkit.solvers.tabular.structures import Design, Settings
 _STRETCHES = 200
 _LONGEST_STRETCH = 1e8  # of work
 _PAIRS_AVERAGED = 3e8  # in all; a large table is averaged over fewer snapshots
+_TIED = 1e-11
 _CENTRE_PACE = 200
 _LONGEST_EPISODE = 1000
 _FIRST_LEAK, _MOST_LEAK = 1e-3, 0.05
@@ -192,6 +193,10 @@ class Training:
 
     def _policy(self, values: np.ndarray) -> TablePolicy:
         table, used = self._storage.table, self._storage.used_rows(self._machine)
+        if self._snapshots.any():  # where the averages tie, keep to the action that the learner has been taking
+            taken = np.arange(len(values)), table.q[used].argmax(axis=1)
+            values = values.copy()
+            values[taken] += _TIED * np.abs(values[taken])
         return self._layout.policy(table.keys[used] if self._design.is_hashed else None, values, table.visits[used])
 
     def solve(self) -> Solution:
@@ -231,12 +236,15 @@ class Training:
                     )
                     self._machine.levels[at.EARNED] = 0
                 self._run.progress("learning", self._steps / max(1, self._budget))
-        values = self._learnt()
+        values, table, used = self._learnt(), self._storage.table, self._storage.used_rows(self._machine)
+        details = {"q": values, "visits": table.visits[used]}
+        if self._design.choice == "thompson-beta":
+            details |= {"good": table.first[used], "bad": table.second[used]}
         return Solution(
             self._policy(values),
             self._steps,
             int(self._machine.cursor[at.ROWS]),
             checkpoints=tuple(checkpoints),
             is_interrupted=interrupt.is_set(),
-            details={"q": values, "visits": self._storage.table.visits[self._storage.used_rows(self._machine)]},
+            details=details,
         )

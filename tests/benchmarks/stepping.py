@@ -1,0 +1,30 @@
+"""Simulator steps and learner updates a second on eh_link with n=49, beside hand-written code."""
+
+from harness import fastest, mdpkit, peer, run_seconds, show
+
+LEARNERS = ["qlearning", "sarsa", "expected-sarsa", "double-q", "haql", "dyna-q", "dyna-sarsa", "de-sarsa"]
+
+
+def rate(*arguments):
+    result = fastest(3, lambda: mdpkit(*arguments, "--set", "n=49"), run_seconds)
+    return result["steps"] / run_seconds(result) / 1e6
+
+
+def peer_rate(script):
+    return max(peer(script, 49)["per_second"] for _ in range(3)) / 1e6
+
+
+def main():
+    theirs, ours = peer_rate("sim_numpy.py"), rate("simulate", "eh_link", "--envs", 4096, "--steps", 10_000)
+    rows = [("simulator, 4,096 environments", ours, theirs, ours / theirs)]
+    theirs = peer_rate("qlearn_numba.py")
+    for learner in LEARNERS:
+        plans = learner.startswith(("dyna", "de-"))
+        options = ["--opt", "checkpoints=0", *(["--opt", "planning_steps=1"] if plans else [])]
+        ours = rate("solve", "eh_link", "--algo", learner, "--steps", 5e6 if plans else 3e7, *options)
+        rows.append((learner + ", 1 planning step" * plans, ours, theirs, ours / theirs))
+    show("Million steps a second", ["", "mdpkit", "hand-written", "ratio"], rows)
+
+
+if __name__ == "__main__":
+    main()

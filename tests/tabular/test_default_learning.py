@@ -1,0 +1,42 @@
+"""With no options, the learners come close to known optima. Each model meets two of them, to bound compile time."""
+
+import pytest
+from known_values import CASES, load_case, name_of
+
+import mdpkit
+
+LEARNERS = ["qlearning", "de-sarsa", "sarsa", "expected-sarsa"]
+LEARNABLE = [case for case in CASES if case.get("learn")]
+RUNS = [(case, LEARNERS[(2 * number + turn) % 4]) for number, case in enumerate(LEARNABLE) for turn in (0, 1)]
+
+
+@pytest.mark.parametrize(("case", "algo"), RUNS, ids=[f"{name_of(case)} {algo}" for case, algo in RUNS])
+def test_within_two_percent(case, algo):
+    result = load_case(case).solve(algo, seed=3)
+    assert result.method == "exact"
+    assert -1e-7 <= (case["value"] - result.value) / abs(case["value"]) <= 0.02
+
+
+def test_sarsa_on_the_backscatter_model():
+    assert mdpkit.load("hybrid_backscatter").solve("sarsa", seed=5).value == pytest.approx(0.1619, rel=0.03)
+
+
+def test_q_learning_finds_bold_play():
+    assert mdpkit.load("gambler").solve("qlearning").value == pytest.approx(0.16, rel=0.02)
+
+
+def test_the_last_outcome_model_misjudges_the_lottery_that_counts_get_right():
+    lottery = mdpkit.load("lottery")
+    last = {
+        round(lottery.solve("de-sarsa", seed=seed, steps=3000, planning_model="last", learning_rate=0.7).value, 6)
+        for seed in range(12)
+    }
+    assert -2.2 in last
+    assert all(lottery.solve("de-sarsa", seed=seed, steps=3000).value == pytest.approx(-1) for seed in range(12))
+
+
+def test_the_frequency_hopping_presets_run_and_are_measured_against_the_optimum():
+    model = mdpkit.load("frequency_hopping", mix=3)
+    assert (model.problem.actions.count, len(model.problem.model.presets)) == (512, 6)
+    result, aimless = model.solve("paper_sarsa_epsilon", steps=300_000), model.simulate("random", steps=1)
+    assert result.optimum > result.value > 1.5 * aimless.value
