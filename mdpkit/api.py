@@ -6,9 +6,9 @@ import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mdpkit import running, timing
 from mdpkit.bundled import model_path
@@ -20,6 +20,7 @@ from mdpkit.results import Result
 from mdpkit.runtime.policies import Policy
 from mdpkit.saved.runs import SavedRun, recorded, solver_settings
 from mdpkit.saved.tables import unplanned_share
+from mdpkit.seeds import MOST_SEEDS, SeedResults, solve_seeds
 from mdpkit.semantics.assemble import build_model
 from mdpkit.semantics.sources import read_text
 from mdpkit.solvers.base import Progress, Run, Solver, no_progress
@@ -44,12 +45,24 @@ def _check_count(name: str, value: int | None, least: int) -> None:
         raise UsageError(f"`{name}` must be a whole number, at least {least}, not {value}")
 
 
+class _Origin(NamedTuple):
+    source: Source
+    params: Mapping[str, Any]
+    instance: int
+
+    def with_params(self, changes: Mapping[str, Any]) -> Problem:
+        return Model(self.source, {**self.params, **changes}, self.instance).problem
+
+    def saved_policy(self, folder: str, problem: Problem) -> Policy:
+        return SavedRun.open(folder).policy_for(problem)
+
+
 class Model:
     def __init__(self, source: Source, params: Mapping[str, Any], instance: int = 0) -> None:
         _check_count("instance", instance, 0)
         self.source, self.params, self.instance = source, dict(params), instance
         with timing.stopwatch() as watch, timing.phase("compile"):
-            self.problem = Problem(build_model(source, params, instance))
+            self.problem = Problem(build_model(source, params, instance), _Origin(source, self.params, instance))
         self._unbooked_seconds = watch.seconds["compile"]
 
     @classmethod
@@ -168,6 +181,41 @@ class Model:
             raise Unsuited(
                 refusal.message, refusal.place, [*refusal.notes, "no `--algo` was given, and the default is `exact`"]
             ) from None
+
+    def solve_seeds(
+        self,
+        algo: str | Solver | None,
+        seeds: int,
+        /,
+        seed: int = 0,
+        steps: int | None = None,
+        progress: Progress = no_progress,
+        options: Mapping[str, Any] | None = None,
+        out: str | os.PathLike[str] | None = None,
+        **more_options: Any,
+    ) -> SeedResults:
+        """As `solve`, for `seeds` seeds from `seed` up, each with the whole budget. `out` gets a folder for each."""
+        _check_count("seed", seed, 0)
+        _check_count("steps", steps, 1)
+        if not (isinstance(seeds, int) and 1 <= seeds <= MOST_SEEDS):
+            raise UsageError(f"`seeds` must be a whole number from 1 to {MOST_SEEDS}, not {seeds}")
+        options = {**(options or {}), **more_options}
+        name, solver = (
+            (type(algo).__name__, replace(algo, **options))
+            if isinstance(algo, Solver)
+            else find_solver(self.problem.model, algo or "exact", options)
+        )
+
+        @cache
+        def results() -> list[Result]:
+            return list(map(self._booked, solve_seeds(self.problem, name, solver, Run(seed, steps, progress), seeds)))
+
+        settings = {"instance": self.instance, "steps": steps, "seeds": [seed, seeds], **solver_settings(name, solver)}
+        for number in range(seeds if out is not None else 0):
+            if number == 0 or number < len(results()):  # the first folder is checked before the work
+                folder, own = Path(out or "", f"seed-{seed + number}"), settings | {"seed": seed + number}
+                recorded(folder, self.source, self.params, own, partial(lambda at: results()[at], number))
+        return SeedResults(tuple(results()))
 
     def simulate(
         self,

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from mdpkit.cli.common import console
 from mdpkit.evaluation.summary import summarise
+from mdpkit.ir.types import show_number
 from mdpkit.results import Result
 
 _METHODS = {
@@ -65,8 +66,10 @@ def show_result(result: Result, with_curve: bool) -> None:
         section(out, _terms(result))
     if result.constraints:
         section(out, _constraints(result))
+    if result.extras.get("best"):
+        section(out, best_state(result))
     if with_curve and result.curve:
-        section(out, _curve(result))
+        section(out, curve_table(result))
     summary = summarise(result.problem, result.policy, result.seed)
     if summary.rules:
         rules = table("when", "the policy takes", *([] if summary.agreement is None else ["of steps"]), right=(2,))
@@ -146,7 +149,23 @@ def _constraints(result: Result) -> Table:
     return shown
 
 
-def _curve(result: Result) -> Table:
+def best_state(result: Result) -> Table:
+    best = result.extras["best"]
+    state = ", ".join(f"{name} = {_shown_value(value)}" for name, value in best["state"].items())
+    terms = ", ".join(f"{name} {number(value)}" for name, value in best["terms"].items())
+    found = f"seed {result.seed}, within {best['steps']:,} steps"
+    return facts(
+        [("best state visited", state), ("its payoff", f"{number(best['payoff'])}  ({terms})"), ("found", found)]
+    )
+
+
+def _shown_value(value: list | str | float) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_shown_value, value))}]"
+    return value if isinstance(value, str) else show_number(value, 6)
+
+
+def curve_table(result: Result) -> Table:
     shown = table("steps", "greedy policy's value", "gap", "earned per step", right=(0, 1, 2, 3))
     for point in result.curve:
         gap = "none" if point.gap is None else f"{100 * point.gap:.3g}%"

@@ -30,6 +30,7 @@ from mdpkit.errors import NotConverged
 
 if TYPE_CHECKING:
     from mdpkit.results import Result
+    from mdpkit.seeds import SeedResults
 
 
 def solve(
@@ -43,6 +44,10 @@ def solve(
     sets: SetFlag = None,
     opts: OptFlag = None,
     seed: SeedFlag = 0,
+    seeds: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Run N seeds from --seed up; a deep learner stacks them.")
+    ] = None,
+    device: Annotated[str | None, typer.Option(metavar="NAME", help="cpu or cuda, for a deep learner.")] = None,
     instance: InstanceFlag = 0,
     steps: StepsFlag = None,
     curve: Annotated[bool, typer.Option("--curve", help="Show the learning curve too.")] = False,
@@ -50,7 +55,11 @@ def solve(
     as_json: JsonFlag = False,
 ) -> None:
     """Solve or learn a model; show the value, the gap to the optimum, the terms and the policy."""
-    options = assignments("--opt", opts)
+    options = assignments("--opt", opts) | ({"device": device} if device else {})
+    if seeds:
+        with progress_display() as progress:
+            results = load_model(model, sets, instance).solve_seeds(algo, seeds, seed, steps, progress, options, out)
+        return _report_seeds(results, as_json, curve)
     with progress_display() as progress:
         result = load_model(model, sets, instance).solve(
             algo, seed=seed, steps=steps, progress=progress, options=options, out=out
@@ -94,6 +103,21 @@ def _report(result: Result, as_json: bool, with_curve: bool) -> None:
         print_json(result.as_json())
     else:
         show_result(result, with_curve)
+    _exit_if_unfinished(result)
+
+
+def _report_seeds(results: SeedResults, as_json: bool, with_curve: bool) -> None:
+    from mdpkit.cli.seed_display import show_seeds
+
+    if as_json:
+        print_json(results.as_json())
+    else:
+        show_seeds(results, with_curve)
+    for result in reversed(results.runs):
+        _exit_if_unfinished(result)
+
+
+def _exit_if_unfinished(result: Result) -> None:
     if result.is_interrupted:
         raise typer.Exit(INTERRUPTED)
     if not math.isfinite(result.value):

@@ -7,6 +7,7 @@ import numpy as np
 
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.runtime.batches import lanes_of, take
+from mdpkit.runtime.memory import simulator_for
 from mdpkit.runtime.policies import Policy
 from mdpkit.runtime.simulator import Simulator, Step
 
@@ -47,6 +48,7 @@ def rollout(
     simulator: Simulator, policy: Policy, lanes: int, steps: int, seed: np.random.SeedSequence
 ) -> Iterator[Moment]:
     world, choices = np.random.default_rng(seed).spawn(2)
+    simulator = simulator_for(policy, simulator)
     states = live_starts(simulator, lanes, world)
     for _ in range(steps):
         if states is None:

@@ -11,6 +11,7 @@ from scipy.special import stdtrit
 
 from mdpkit.evaluation.score import Score
 from mdpkit.runtime.batches import ELEMENTS_AT_ONCE, take
+from mdpkit.runtime.memory import simulator_for
 from mdpkit.runtime.policies import Policy
 from mdpkit.runtime.simulator import Simulator
 
@@ -40,7 +41,7 @@ def half_width(samples: np.ndarray) -> np.ndarray:
 
 
 def score_by_simulation(simulator: Simulator, policy: Policy, seed: np.random.SeedSequence, effort: Effort) -> Score:
-    sampler = _Sampler(simulator, policy, seed, effort)
+    sampler = _Sampler(simulator_for(policy, simulator), policy, seed, effort)
     return sampler.average() if simulator.model.objective.criterion == "average" else sampler.episodes()
 
 

@@ -28,6 +28,7 @@ class PolicyKind(NamedTuple):
 KINDS = {
     "table": PolicyKind(("TablePolicy", "MixedTablePolicy"), "mdpkit.saved.tables"),
     "named": PolicyKind(("UniformPolicy", "RejectionPolicy", "GreedyPolicy", "FormulaPolicy"), "mdpkit.saved.named"),
+    "network": PolicyKind(("NetworkPolicy", "RecurrentPolicy"), "mdpkit.saved.networks"),
 }
 
 

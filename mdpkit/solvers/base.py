@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 from mdpkit.planning.optimum import Optimum
 from mdpkit.problem import Problem
@@ -66,3 +66,10 @@ class Solver(ABC):
     @abstractmethod
     def solve(self, problem: Problem, run: Run) -> Solution:
         """Raises `Unsuited` for a model that it cannot handle. After Ctrl-C it returns its policy so far."""
+
+
+@runtime_checkable
+class Stacking(Protocol):
+    """A solver that trains several seeds at once, counting up from the run's."""
+
+    def solve_stacked(self, problem: Problem, run: Run, seeds: int) -> list[Solution]: ...

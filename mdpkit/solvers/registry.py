@@ -24,6 +24,10 @@ SOLVERS = {
     "dyna-sarsa": "tabular.learners:DynaSarsa",
     "expected-sarsa-dyna-ts": "tabular.learners:ExpectedSarsaDynaThompson",
     "haql": "tabular.learners:HeuristicQLearning",
+    "dqn": "deep.learners:DQN",
+    "ddqn": "deep.learners:DoubleDQN",
+    "transfer-dqn": "deep.learners:TransferDQN",
+    "drqn": "deep.learners:RecurrentDQN",
 }
 ALIASES = {
     "value-iteration": "vi",
@@ -31,6 +35,7 @@ ALIASES = {
     "modified-policy-iteration": "mpi",
     "linear-programming": "lp",
     "double-q-learning": "double-q",
+    "double-dqn": "ddqn",
     "de-sarsa": "expected-sarsa-dyna-ts",
 }
 

@@ -1,0 +1,42 @@
+"""The results of several seeds, for a person to read."""
+
+from rich.text import Text
+
+from mdpkit.cli.common import console
+from mdpkit.cli.display import best_state, curve_table, facts, heading, number, section, table, with_error
+from mdpkit.seeds import SeedResults
+
+
+def _percent(gap: float | None) -> str:
+    return "none" if gap is None else f"{100 * gap:.3g}%"
+
+
+def show_seeds(results: SeedResults, with_curve: bool) -> None:
+    out, runs, first = console(), results.runs, results.runs[0]
+    model, note = first.problem.model, " (interrupted: these are the policies so far)" * results.is_interrupted
+    heading(out, model.name, model.description)
+    value = Text.assemble((with_error(results.value, results.error), "bold"), "  (mean of the seeds, 95% interval)")
+    rows: list[tuple[str, str | Text]] = [
+        ("run", f"{first.algo}, seeds {first.seed} to {runs[-1].seed}{note}"),
+        ("objective", str(model.objective)),
+        ("value", value),
+    ]
+    if first.optimum is not None:
+        kind = "" if first.optimum_kind == "true" else f"  ({first.optimum_kind})"
+        rows += [("optimum", number(first.optimum) + kind), ("gap", _percent(results.gap))]
+    rows.append(("seconds", ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in results.seconds.items())))
+    section(out, facts(rows))
+
+    names = list(results.terms)
+    shown = table("seed", "value", "gap", "steps", *names, right=tuple(range(4 + len(names))))
+    for run in runs:
+        own = with_error(run.value, run.error) if run.method == "simulation" else number(run.value)
+        shown.add_row(str(run.seed), own, _percent(run.gap), f"{run.steps:,}", *map(number, run.terms.values()))
+    shown.add_row("mean", number(results.value), _percent(results.gap), "", *map(number, results.terms.values()))
+    section(out, shown)
+    if searches := [run for run in runs if run.extras.get("best")]:
+        section(out, best_state(max(searches, key=lambda run: run.extras["best"]["payoff"])))
+    for run in runs if with_curve else ():
+        if run.curve:
+            section(out, facts([("seed", str(run.seed))]))
+            section(out, curve_table(run))

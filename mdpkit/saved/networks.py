@@ -1,0 +1,93 @@
+"""Saves a deep learner's policy: its weights, its inputs and actions by name, and its last samples."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from mdpkit.ir.types import FiniteSet, Interval
+from mdpkit.problem import Problem
+from mdpkit.runtime.encoding import Feature, observed_features
+from mdpkit.runtime.policies import Policy
+from mdpkit.saved import variables
+from mdpkit.saved.kinds import Packed
+from mdpkit.solvers.deep.inputs import Inputs, Scaling, one_hot_values
+from mdpkit.solvers.deep.policy import NetworkPolicy, QFunction, RecurrentPolicy, Shape
+from mdpkit.solvers.deep.replay import Samples
+
+
+def _as_input(feature: Feature, one_hot: int) -> Feature:
+    """A number that is only scaled may range over other values in another model."""
+    return (
+        feature if one_hot_values(feature.domain, one_hot) else replace(feature, domain=Interval(feature.domain.kind))
+    )
+
+
+def pack(policy: NetworkPolicy | RecurrentPolicy, problem: Problem) -> Packed:
+    q, (actions, arrays) = policy.q, variables.pack_actions(problem)
+    arrays |= {f"network/{name}": array for name, array in q.arrays.items()}
+    if isinstance(policy, NetworkPolicy) and policy.samples:
+        arrays |= {f"samples/{name}": field[0] for name, field in policy.samples._asdict().items()}
+    inputs = [variables.describe(_as_input(feature, q.inputs.one_hot)) for feature in q.inputs.features]
+    return Packed({"shape": asdict(q.shape), "one_hot": q.inputs.one_hot, "inputs": inputs, "actions": actions}, arrays)
+
+
+def _inputs(problem: Problem, saved: list[dict[str, Any]], one_hot: int) -> Inputs:
+    """The model's features, with their values too in the saved order."""
+    own = {feature.name: feature for feature in observed_features(problem.model)}
+    features = []
+    for found in variables.match_all(saved, [_as_input(feature, one_hot) for feature in own.values()], "inputs"):
+        feature = own[found.feature.name]
+        if (found.elements != np.arange(len(found.elements))).any():
+            raise variables.Misfit(f"the elements of `{feature.name}` are in another order", feature.place)
+        if found.positions is not None and isinstance(domain := feature.domain, FiniteSet):
+            labels = tuple(domain.labels[position] for position in found.positions) if domain.labels else ()
+            feature = replace(
+                feature, domain=FiniteSet(domain.kind, tuple(map(domain.member, found.positions)), labels)
+            )
+        features.append(feature)
+    return Inputs(problem.model, features, one_hot)
+
+
+def _part(packed: Packed, prefix: str) -> dict[str, np.ndarray]:
+    return {name.removeprefix(prefix): array for name, array in packed.arrays.items() if name.startswith(prefix)}
+
+
+def _check(is_whole: bool) -> None:
+    if not is_whole:
+        raise ValueError("the arrays do not fit the description")
+
+
+def _samples(fields: dict[str, np.ndarray], inputs: Inputs, numbers: np.ndarray) -> Samples:
+    saved, order = Samples(**fields), np.argsort(numbers)
+    count = len(saved.actions)
+    _check(all(len(field) == count and np.isfinite(field).all() for field in saved) and count > 0)
+    _check(all(field.ndim == 1 for field in (saved.actions, saved.payoffs, saved.goes_on, saved.carries)))
+    for readings in (saved.readings, saved.next_readings):
+        positions = readings[:, inputs.number_count :]
+        _check(readings.shape == (count, inputs.reading_size) and readings.dtype == np.float32)
+        _check(bool(((positions >= 0) & (positions < inputs.value_counts)).all()))
+    allowed, following = (own[:, order] if own.shape[1] else own for own in (saved.allowed, saved.next_allowed))
+    renumbered = saved._replace(actions=numbers[saved.actions], allowed=allowed, next_allowed=following)
+    return Samples(*(field[None] for field in renumbered))
+
+
+def unpack(packed: Packed, problem: Problem) -> Policy:
+    description, arrays = packed.description, _part(packed, "network/")
+    inputs = _inputs(problem, description["inputs"], description["one_hot"])
+    numbers = variables.action_numbers(problem, description["actions"], packed.arrays)
+    if sorted(numbers) != list(range(problem.actions.count)):
+        raise variables.Misfit("the model's requirements leave other joint actions than the network has outputs for")
+    shape = Shape(**description["shape"] | {"hidden": tuple(description["shape"]["hidden"])})
+    sizes: dict[str, tuple[int, ...]] = {"offset": (), "scale": (), **shape.layers}
+    sizes |= {f"{name}_bias": (1, columns) for name, (_, columns) in shape.layers.items()}
+    sizes |= dict.fromkeys(Scaling._fields, (1, inputs.number_count))
+    _check((shape.inputs, shape.actions) == (inputs.size, len(numbers)))
+    _check(all(arrays[name].shape == size and np.isfinite(arrays[name]).all() for name, size in sizes.items()))
+    q = QFunction(
+        inputs, shape, arrays | {name: arrays[name][:, np.argsort(numbers)] for name in ("head", "head_bias")}
+    )
+    if shape.lstm:
+        return RecurrentPolicy(problem, q)
+    fields = _part(packed, "samples/")
+    return NetworkPolicy(problem, q, _samples(fields, inputs, numbers) if fields else None)

@@ -1,0 +1,96 @@
+"""Runs one solver under several seeds, and sums up their results."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mdpkit import running, timing
+from mdpkit.evaluation.sampled import half_width
+from mdpkit.problem import Problem
+from mdpkit.results import Result, gap_between, strict
+from mdpkit.solvers.base import Run, Solver, Stacking
+
+MOST_SEEDS = 1000
+
+
+@dataclass(frozen=True)
+class SeedResults:
+    runs: tuple[Result, ...]
+
+    @property
+    def value(self) -> float:
+        return sum(run.value for run in self.runs) / len(self.runs)
+
+    @property
+    def error(self) -> float:
+        """The half-width of a 95% interval over the seeds. It is never less than their evaluations leave."""
+        own = sum(run.error for run in self.runs) / len(self.runs)
+        if len(self.runs) == 1 or not math.isfinite(self.value):
+            return own
+        own /= math.sqrt(len(self.runs)) if self.runs[0].method == "simulation" else 1
+        return max(own, float(half_width(np.array([run.value for run in self.runs]))))
+
+    @property
+    def gap(self) -> float | None:
+        gaps, first = [run.gap for run in self.runs], self.runs[0]
+        return (
+            None
+            if None in gaps
+            else gap_between(self.value, 0, first.optimum, first.optimum_error)
+            if any(gaps)
+            else 0.0
+        )
+
+    @property
+    def terms(self) -> dict[str, float]:
+        return {name: sum(run.terms[name] for run in self.runs) / len(self.runs) for name in self.runs[0].terms}
+
+    @property
+    def is_interrupted(self) -> bool:
+        return any(run.is_interrupted for run in self.runs)
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        return {phase: sum(run.seconds[phase] for run in self.runs) for phase in self.runs[0].seconds}
+
+    def as_json(self) -> dict[str, Any]:
+        runs = [run.as_json() for run in self.runs]
+        return strict(
+            {
+                **{
+                    key: runs[0][key]
+                    for key in ("model", "algo", "seed", "method", "optimum", "optimum_kind", "states")
+                },
+                **{key: getattr(self, key) for key in ("value", "error", "gap", "terms", "seconds")},
+                "steps": sum(run.steps for run in self.runs),
+                "interrupted": self.is_interrupted,
+                "runs": runs,
+            }
+        )
+
+
+def solve_seeds(problem: Problem, name: str, solver: Solver, run: Run, seeds: int) -> list[Result]:
+    """The seeds count up from the run's. After Ctrl-C, those that have not begun are left out."""
+    if isinstance(solver, Stacking) and not problem.model.constraints:
+        return _stacked(problem, name, solver, run, seeds)
+    results: list[Result] = []
+    for seed in range(run.seed, run.seed + seeds):
+        results.append(running.solve(problem, name, solver, replace(run, seed=seed)))
+        if results[-1].is_interrupted:
+            break
+    return results
+
+
+def _stacked(problem: Problem, name: str, solver: Stacking, run: Run, seeds: int) -> list[Result]:
+    results: list[Result] = []
+    with timing.stopwatch() as watch:
+        with timing.phase("run"):
+            solutions = solver.solve_stacked(problem, run, seeds)
+        with timing.phase("evaluate"):
+            for seed, solution in enumerate(solutions, run.seed):
+                is_hurried = solution.is_interrupted or (bool(results) and results[-1].is_interrupted)
+                own = replace(solution, is_interrupted=is_hurried)
+                results.append(running.scored(problem, name, own, replace(run, seed=seed)))
+    return [replace(result, seconds={key: spent / seeds for key, spent in watch.seconds.items()}) for result in results]

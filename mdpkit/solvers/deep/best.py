@@ -1,0 +1,39 @@
+"""The best state that each seed has visited: the one that its best-paid step led to."""
+
+from typing import Any
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.ir.graph import operands_first
+from mdpkit.ir.model import Model
+from mdpkit.ir.nodes import Draw
+from mdpkit.ir.types import Kind
+
+
+def is_a_search(model: Model) -> bool:
+    """Where no step is random, a good state is a finding and not luck."""
+    return bool(model.payoff.inputs) and not any(isinstance(node, Draw) for node in operands_first(model.step_outputs))
+
+
+class BestStates:
+    def __init__(self, model: Model, members: int) -> None:
+        self._model, self._payoffs, self._steps = model, np.full(members, -np.inf), 0
+        self.found: list[dict[str, Any]] = [{} for _ in range(members)]
+
+    def note(self, states: Batch, columns: np.ndarray, payoffs: np.ndarray) -> None:
+        model, lanes = self._model, payoffs.shape[1]
+        self._steps += lanes
+        for member in np.flatnonzero(payoffs.max(axis=1) > self._payoffs):
+            self._payoffs[member], lane = payoffs[member].max(), member * lanes + payoffs[member].argmax()
+            state = {}
+            for variable in model.variables:
+                values = states[variable.name][..., lane]
+                is_symbol = variable.type.kind is Kind.SYMBOL
+                state[variable.name] = (np.array(model.symbols)[values] if is_symbol else values).tolist()
+            self.found[member] = {
+                "payoff": float(self._payoffs[member]),
+                "state": state,
+                "terms": {term.name: float(columns[model.columns_of(term.name), lane].sum()) for term in model.terms},
+                "steps": self._steps,
+            }

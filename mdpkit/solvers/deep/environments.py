@@ -1,0 +1,60 @@
+"""The environments that a stack of learners acts in, stepped as one batch."""
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.errors import Unsuited
+from mdpkit.evaluation.rollout import live_starts, restarted
+from mdpkit.problem import Problem
+from mdpkit.solvers.deep.best import BestStates
+from mdpkit.solvers.deep.inputs import Inputs
+from mdpkit.solvers.deep.replay import Samples
+
+
+class Environments:
+    """`readings` and `allowed` describe the present states, as (members, lanes, …)."""
+
+    def __init__(
+        self, problem: Problem, inputs: Inputs, members: int, lanes: int, length: int, generator: np.random.Generator
+    ) -> None:
+        self._problem, self._inputs, self._generator, self._length = problem, inputs, generator, length
+        self._shape, self._signs = (members, lanes), problem.model.column_signs
+        self._has_masks = bool(problem.model.requirements)
+        self._may_be_cut = length < (problem.model.objective.horizon or np.inf)
+        # The first episodes are of unequal length, so that the lanes do not all start afresh together.
+        self._ages = np.tile(np.arange(lanes) * length // lanes, members)
+        self.best: BestStates | None = None
+        self._enter(live_starts(problem.simulator, members * lanes, generator))
+
+    def _enter(self, states: Batch | None) -> None:
+        if states is None:
+            place = self._problem.model.terminals[0].place
+            raise Unsuited("nearly every start is terminal, so there is nothing to learn from", place)
+        self._states = states
+        self.readings = self._inputs.read(states).reshape(*self._shape, self._inputs.reading_size)
+        if self._has_masks:
+            self.allowed = np.ascontiguousarray(self._problem.actions.allowed(states).T).reshape(*self._shape, -1)
+        else:
+            self.allowed = np.zeros((*self._shape, 0), bool)
+
+    def step(self, actions: np.ndarray, memory: np.ndarray) -> Samples:
+        """`actions` are numbers, as (members, lanes). `memory` is only passed on into the samples."""
+        simulator, generator, shape = self._problem.simulator, self._generator, self._shape
+        readings, allowed = self.readings, self.allowed
+        step = simulator.step(self._states, self._problem.actions.values(actions.ravel()), generator)
+        columns = step.columns
+        payoffs, ended = (self._signs @ columns).reshape(shape), simulator.has_ended(step.states)
+        if self.best:
+            self.best.note(step.states, columns, payoffs)
+        # A terminal state is never read, since its observations may have no value. Its successor's stand in, unused.
+        self._enter(restarted(simulator, step.states, ended, generator))
+        following, is_last = (self.readings, self.allowed), ended
+        if self._may_be_cut:
+            self._ages += 1
+            is_cut = (self._ages >= self._length) & ~ended
+            if is_cut.any():
+                self._enter(restarted(simulator, self._states, is_cut, generator))
+            is_last = ended | is_cut
+            self._ages[is_last] = 0
+        goes_on, carries = ((~flags).astype(np.float32).reshape(shape) for flags in (ended, is_last))
+        return Samples(readings, allowed, actions, payoffs, *following, goes_on, carries, memory)

@@ -1,0 +1,151 @@
+"""Trains one network for each seed on a model, all as one stack."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from mdpkit.errors import Unsuited, UsageError
+from mdpkit.problem import Problem, seed_for
+from mdpkit.runtime.actions import ActionSpace
+from mdpkit.solvers.base import Checkpoint, Run, Solution
+from mdpkit.solvers.deep.best import BestStates, is_a_search
+from mdpkit.solvers.deep.environments import Environments
+from mdpkit.solvers.deep.inputs import Inputs, Scaling
+from mdpkit.solvers.deep.loop import Loop
+from mdpkit.solvers.deep.network import Stack
+from mdpkit.solvers.deep.policy import NetworkPolicy, RecurrentPolicy, Shape, greedy_policy
+from mdpkit.solvers.deep.replay import Samples
+from mdpkit.solvers.deep.settings import SNAPSHOTS, Plan
+from mdpkit.solvers.deep.trial import best_of
+from mdpkit.solvers.deep.updates import QLearner
+from mdpkit.solvers.interrupts import deferred_interrupt
+
+_SAMPLES_PASSED_ON, _BYTES_PASSED_ON = 20_000, 1e7  # with a policy, for a later transfer
+_SAMPLES_FOR_SCALING = 20_000
+
+
+def device_named(name: str) -> torch.device:
+    if not (match := re.fullmatch(r"cpu|cuda(?::(\d{1,2}))?", name.lower())):
+        raise UsageError(f"the device must be `cpu`, `cuda` or `cuda:N`, not `{name}`")
+    if match[0] != "cpu" and int(match[1] or 0) >= torch.cuda.device_count():
+        raise Unsuited(f"torch finds no CUDA device `{name}` here; use `--device cpu`")
+    return torch.device("cpu") if match[0] == "cpu" else torch.device("cuda", int(match[1] or 0))
+
+
+@contextmanager
+def torch_settings(threads: int) -> Iterator[None]:
+    usual = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(usual)
+
+
+def shared_outputs(actions: ActionSpace) -> np.ndarray:
+    """One for all actions, and one for each value of each part, so that a sample teaches the actions like its own."""
+    parts = [row for column in actions.columns.values() for row in np.atleast_2d(column)]
+    groups = [part == value for part in parts for value in np.unique(part)]
+    return np.array([np.ones(actions.count), *(own for own in groups if 1 < own.sum() < actions.count)], np.float32)
+
+
+class Training:
+    def __init__(self, problem: Problem, inputs: Inputs, shape: Shape, plan: Plan, run: Run, seeds: int) -> None:
+        model, options = problem.model, plan.options
+        self._problem, self._plan, self._run, self._seeds = problem, plan, run, seeds
+        self.inputs, self.shape, self.device = inputs, shape, device_named(options.device)
+        masks = 2 * self.shape.actions * bool(model.requirements)
+        self._sample_bytes = 8 * self.inputs.reading_size + masks + 8 * shape.lstm + 24
+        self._check_memory()
+        self._is_centred = not model.terminals and model.objective.horizon is None
+        self._generators = [np.random.default_rng(seed_for(run.seed + n, "learning")) for n in range(seeds)]
+        world, choices = self._generators[0].spawn(2)
+        self._environments = Environments(problem, self.inputs, seeds, plan.envs, plan.episode_length, world)
+        if is_a_search(model) if options.report_best is None else options.report_best:
+            self._environments.best = BestStates(model, seeds)
+        self.loop = Loop(self._environments, plan, shape.actions, shape.lstm, self._is_centred, choices)
+        self._curves: list[list[Checkpoint]] = [[] for _ in range(seeds)]
+        self._snapshots: list[tuple[int, list[NetworkPolicy | RecurrentPolicy]]] = []
+
+    def _check_memory(self) -> None:
+        plan, layers, weights = self._plan, self.shape.layers.values(), self.shape.weights
+        values = max(plan.batch, plan.envs, plan.sequence, 512) * sum(map(sum, layers))
+        needed = self._seeds * (plan.replay * self._sample_bytes + 28 * weights + 12 * values) / 1e9
+        if needed > plan.options.memory:
+            message = f"training would take about {needed:.3g} GB, and the option `memory` is {plan.options.memory:g}"
+            sizes = f"there are {self.shape.inputs:,} inputs and {self.shape.actions:,} actions"
+            raise Unsuited(
+                message, None, [f"{sizes}; lower `replay`, `hidden`, `batch` or the seeds, or raise `memory`"]
+            )
+
+    def new_learner(self, scaling: Scaling) -> QLearner:
+        sharing = shared_outputs(self._problem.actions) if self._plan.is_dueling else None
+        network = Stack(self.shape, self._seeds, self.device, sharing)
+        network.randomise(self._generators)
+        self.loop.learner = QLearner(network, self.inputs, scaling, self._plan, self._is_centred)
+        return self.loop.learner
+
+    def _policies(self) -> list[NetworkPolicy | RecurrentPolicy]:
+        assert self.loop.learner
+        return [greedy_policy(self._problem, self.loop.learner.q_function(member)) for member in range(self._seeds)]
+
+    def solve(self, activity: str = "learning") -> list[Solution]:
+        plan, loop, count = self._plan, self.loop, self._plan.options.checkpoints
+        marks = [plan.steps * mark // count for mark in range(1, count + 1)]
+        shots = [int(plan.steps * share) for share in SNAPSHOTS[:-1] if plan.trial_lanes]
+        with torch_settings(plan.options.threads), deferred_interrupt() as interrupt:
+            if loop.learner is None:
+                for _ in loop.run_to(plan.warmup):
+                    if interrupt.is_set():
+                        break
+                self.new_learner(self.inputs.scaling_for(loop.replay.latest(_SAMPLES_FOR_SCALING).readings))
+            for number, _ in enumerate(loop.run_to(plan.steps)):
+                if marks and loop.steps >= marks[0]:
+                    marks = [mark for mark in marks if mark > loop.steps]
+                    self._add_checkpoint()
+                if shots and loop.steps >= shots[0]:
+                    shots.pop(0)
+                    self._snapshots.append((loop.steps, self._policies()))
+                if number % 32 == 0:
+                    self._run.progress(activity, loop.steps / plan.steps)
+                if interrupt.is_set():
+                    break
+            self._snapshots.append((loop.steps, self._policies()))
+            solutions = [self._solution(member, not interrupt.is_set()) for member in range(self._seeds)]
+        return [replace(solution, is_interrupted=interrupt.is_set()) for solution in solutions]
+
+    def _add_checkpoint(self) -> None:
+        loop = self.loop
+        for curve, policy, earned in zip(self._curves, self._policies(), loop.earned, strict=True):
+            curve.append(Checkpoint(loop.steps, policy, earned / (loop.steps - (curve[-1].steps if curve else 0))))
+        loop.earned[:] = 0
+
+    def _solution(self, member: int, may_try: bool) -> Solution:
+        plan, loop, best = self._plan, self.loop, self._environments.best
+        policies, chosen, trial_steps = [policies[member] for _, policies in self._snapshots], -1, 0
+        if may_try and len(policies) > 1:
+            self._run.progress("trying the last snapshots", member / self._seeds)
+            seed = int(self._generators[member].integers(1 << 63))
+            chosen, trial_steps = best_of(self._problem, policies, plan.trial_lanes, plan.episode_length, seed)
+        policy = policies[chosen]
+        if isinstance(policy, NetworkPolicy):
+            latest = loop.replay.latest(max(1, min(_SAMPLES_PASSED_ON, int(_BYTES_PASSED_ON / self._sample_bytes))))
+            policy.samples = Samples(*(field[member : member + 1].copy() for field in latest))
+        assert loop.learner
+        record = {
+            "updates": loop.learner.updates,
+            "policy_from": self._snapshots[chosen][0],
+            "trial_steps": trial_steps,
+        }
+        return Solution(
+            policy,
+            loop.steps + trial_steps,
+            checkpoints=tuple(self._curves[member]),
+            details={"q": policy.q},
+            extras={"training": record} | ({"best": best.found[member]} if best else {}),
+        )

@@ -1,0 +1,140 @@
+"""Starts online learning from an offline network: a saved one, or one trained first under other params."""
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mdpkit.errors import Unsuited, UsageError
+from mdpkit.problem import Origin, Problem
+from mdpkit.solvers.base import Run, Solution
+from mdpkit.solvers.deep.imitation import Imitation
+from mdpkit.solvers.deep.inputs import Scaling
+from mdpkit.solvers.deep.policy import NetworkPolicy
+from mdpkit.solvers.deep.replay import Samples
+from mdpkit.solvers.deep.settings import DeepOptions, TransferOptions, default_steps, network_for, plan_for
+from mdpkit.solvers.deep.training import Training
+
+_FIRST_EPSILON = 0.2  # with the offline weights, whose policy is already worth following
+_IMITATING_SHARE = 0.3  # of the updates, at most: the offline policy is made for another task
+
+
+def _origin(problem: Problem) -> Origin:
+    if problem.origin is None:
+        raise UsageError("a transfer needs a model that `mdpkit.load` or `mdpkit.loads` has read")
+    return problem.origin
+
+
+def parse_params(text: str) -> dict[str, str]:
+    parts = [
+        re.fullmatch(r"\s*(\w+)\s*=(?!=)\s*(\S.*?)\s*", part) for part in re.split(r"[,;](?=\s*\w+\s*=(?!=))", text)
+    ]
+    if not all(parts):
+        raise UsageError(f"the option `source_params` takes NAME=VALUE, with commas between, not `{text}`")
+    return {part[1]: part[2] for part in parts if part}
+
+
+def _saved_teacher(problem: Problem, options: TransferOptions, folder: str) -> NetworkPolicy:
+    teacher = _origin(problem).saved_policy(folder, problem)
+    if not isinstance(teacher, NetworkPolicy):
+        raise Unsuited(f"the run in {folder} has no network to start from; use one of `dqn`, `ddqn` or `transfer-dqn`")
+    q, usual = teacher.q, DeepOptions()
+    layers = {"hidden": q.shape.hidden, "convolution": q.shape.convolution} if options.weights else {}
+    for name, value in {"one_hot": q.inputs.one_hot, **layers}.items():
+        if getattr(options, name) not in (value, getattr(usual, name)):
+            shown = list(value) if isinstance(value, tuple) else value
+            raise UsageError(f"the network in {folder} has `{name}` = {shown}; give the same, or leave it out")
+    return teacher
+
+
+def _train_offline(problem: Problem, options: TransferOptions, run: Run, seeds: int) -> list[Solution]:
+    """The policies that it returns are made for `problem`."""
+    source = _origin(problem).with_params(parse_params(options.source_params)) if options.source_params else problem
+    (inputs, shape), (own_inputs, own_shape) = network_for(source, options), network_for(problem, options)
+    if (inputs.layout, shape) != (own_inputs.layout, own_shape):
+        message = "under `source_params` the model has other inputs or actions, so its network does not fit this one"
+        raise Unsuited(message, None, ["where only a number's range differs, `one_hot=0` lets them share a network"])
+    plan = plan_for(replace(options, checkpoints=0, report_best=False), source.model.objective, shape, run.steps)
+    solutions = []
+    for solution in Training(source, inputs, shape, plan, run, seeds).solve("learning offline"):
+        policy = solution.policy
+        assert isinstance(policy, NetworkPolicy)
+        moved = NetworkPolicy(problem, replace(policy.q, inputs=own_inputs), policy.samples)
+        solutions.append(replace(solution, policy=moved))
+    return solutions
+
+
+def _samples_of(problem: Problem, teachers: Sequence[NetworkPolicy]) -> Samples:
+    if not all(teacher.samples for teacher in teachers):
+        raise Unsuited("the saved run holds no samples; set the option `samples` to false")
+    samples = Samples(*map(np.concatenate, zip(*(own for t in teachers if (own := t.samples)), strict=True)))
+    width = problem.actions.count * bool(problem.model.requirements)
+    if samples.allowed.shape[2] == width:
+        return samples
+    every = np.ones((*samples.actions.shape, width), bool)  # only one of the two models has requirements
+    return samples._replace(allowed=every, next_allowed=every)
+
+
+def _train_online(
+    problem: Problem, options: TransferOptions, run: Run, teachers: Sequence[NetworkPolicy]
+) -> tuple[list[Solution], list[int]]:
+    """The solutions, and the updates in which each imitated."""
+    qs = [teacher.q for teacher in teachers]
+    shape = (
+        qs[0].shape if options.weights else replace(qs[0].shape, hidden=options.hidden, convolution=options.convolution)
+    )
+    plan = plan_for(options, problem.model.objective, shape, run.steps)
+    if options.weights and options.epsilon is None:
+        plan = replace(plan, first_epsilon=_FIRST_EPSILON)
+    if samples := _samples_of(problem, teachers) if options.samples else None:
+        plan = replace(plan, warmup=options.warmup or 0, replay=options.replay or plan.replay + samples.length)
+    training = Training(problem, qs[0].inputs, shape, plan, run, len(qs))
+    learner = training.new_learner(Scaling(*map(np.concatenate, zip(*(q.scaling for q in qs), strict=True))))
+    if options.weights:
+        for member, q in enumerate(qs):
+            learner.start_from(member, q)
+    if samples:
+        training.loop.keep(samples)
+    if not options.imitation:
+        return training.solve(), [0] * len(qs)
+    most = int(_IMITATING_SHARE * plan.steps / plan.train_every)
+    learner.extra_loss = imitation = Imitation(qs, learner.network, options.imitation_weight, options.temperature, most)
+    return training.solve(), imitation.updates.tolist()
+
+
+def transfer(problem: Problem, options: TransferOptions, run: Run, seeds: int) -> list[Solution]:
+    """The budget covers the offline training too. The learning curve counts online steps only."""
+    if options.source and options.source_params:
+        raise UsageError("give the option `source` or `source_params`, not both")
+    inputs, shape = network_for(problem, options)
+    budget = run.steps or default_steps(options, problem.model.objective, shape)
+    offline_steps = 0 if options.source else max(1, int(options.offline_share * budget))
+    if offline_steps >= budget:
+        raise UsageError("one step is too few to share between offline and online learning")
+    online, spent, started = replace(run, steps=budget - offline_steps), [0] * seeds, time.perf_counter()
+    teachers = [_saved_teacher(problem, options, options.source)] * seeds if options.source else []
+    is_cold = not (options.weights or options.samples or options.imitation)
+    if not (teachers or is_cold):
+        offline = _train_offline(problem, options, replace(run, steps=offline_steps), seeds)
+        if offline[0].is_interrupted:
+            return offline
+        teachers = [own.policy for own in offline if isinstance(own.policy, NetworkPolicy)]
+        spent = [own.steps for own in offline]
+    offline_seconds = (time.perf_counter() - started) / seeds
+    if is_cold:
+        plan = plan_for(options, problem.model.objective, shape, online.steps)
+        solutions, imitated = Training(problem, inputs, shape, plan, online, seeds).solve(), [0] * seeds
+    else:
+        solutions, imitated = _train_online(problem, options, online, teachers)
+    results = []
+    for own, steps, updates in zip(solutions, spent, imitated, strict=True):
+        record = {
+            "offline_steps": steps,
+            "online_steps": own.steps,
+            "offline_seconds": offline_seconds,
+            "imitation_updates": updates,
+        }
+        results.append(replace(own, steps=own.steps + steps, extras=own.extras | {"transfer": record}))
+    return results

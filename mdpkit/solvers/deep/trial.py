@@ -1,0 +1,34 @@
+"""Picks the policy to return from a run's last snapshots. A deep learner's last policy is often not its best."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mdpkit.evaluation.rollout import rollout
+from mdpkit.problem import Problem
+from mdpkit.runtime.policies import Policy
+
+_STANDARD_ERRORS = 2.0
+
+
+def _returns(problem: Problem, policy: Policy, lanes: int, length: int, seed: int) -> tuple[np.ndarray, int]:
+    """The payoff of each lane's first episode, and the steps that it took to find them."""
+    objective, signs = problem.model.objective, problem.model.column_signs
+    skipped = length // 4 if objective.criterion == "average" else 0  # the start does not count in the long run
+    returns, weights, steps = np.zeros(lanes), np.ones(lanes), 0
+    for time, moment in enumerate(rollout(problem.simulator, policy, lanes, length, np.random.SeedSequence(seed))):
+        if time >= skipped:
+            returns += weights * (signs @ moment.step.columns)
+        weights *= objective.discount * ~moment.ended
+        steps += lanes
+        if not weights.any():
+            break
+    return returns, steps
+
+
+def best_of(problem: Problem, policies: Sequence[Policy], lanes: int, length: int, seed: int) -> tuple[int, int]:
+    """The number of the last policy, unless another clearly beats it on the same draws; and the steps used."""
+    returns, steps = zip(*(_returns(problem, policy, lanes, length, seed) for policy in policies), strict=True)
+    leads = np.array(returns) - returns[-1]
+    sure_leads = leads.mean(axis=1) - _STANDARD_ERRORS * leads.std(axis=1, ddof=1) / np.sqrt(lanes)
+    return len(policies) - 1 - int(sure_leads[::-1].argmax()), sum(steps)
