@@ -1,0 +1,76 @@
+"""What a sweep gains from a second worker, and what it spends on overhead.
+
+    python tests/benchmarks/studies.py [--tiny]
+
+Run it on a quiet machine with at least two cores. It exits 1 if a target is missed; `--tiny` only tries it out.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import mdpkit
+
+LEAST_SPEED_UP, MOST_OVERHEAD = 1.7, 0.2
+MODEL, ALGO = "forest", "qlearning"
+
+
+def fires(points):
+    return [round((point + 1) / (2 * points), 6) for point in range(points)]
+
+
+def sweep(points, seeds, steps, workers):
+    """The seconds of the whole command, from its start to its last figure, and its rows."""
+    over = ",".join(map(str, fires(points)))
+    with tempfile.TemporaryDirectory() as folder:
+        flags = {
+            "over": f"fire={over}",
+            "algo": ALGO,
+            "seeds": seeds,
+            "steps": steps,
+            "workers": workers,
+            "out": folder,
+        }
+        command = [sys.executable, "-m", "mdpkit", "sweep", MODEL, "--json", *(f"--{k}={v}" for k, v in flags.items())]
+        started = time.perf_counter()
+        done = subprocess.run(command, capture_output=True, check=True)
+        return time.perf_counter() - started, json.loads(done.stdout)["rows"]
+
+
+def bare_loop(points, seeds, steps):
+    """The same runs in a warm process, with nothing saved."""
+    started, values = time.perf_counter(), []
+    for fire in fires(points):
+        model = mdpkit.load(MODEL, fire=fire)
+        values.append([model.solve(ALGO, seed=seed, steps=steps).value for seed in range(seeds)])
+    return time.perf_counter() - started, values
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tiny", action="store_true")
+    is_tiny = parser.parse_args().tiny
+    long, small = ((2, 2, 10_000),) * 2 if is_tiny else ((12, 5, 60_000_000), (100, 10, 1_000_000))
+    bare_loop(1, 1, 1000)  # fills the cache of compiled code
+
+    (one, rows), (two, other_rows) = sweep(*long, workers=1), sweep(*long, workers=2)
+    print(f"{long[0] * long[1]} runs of {long[2]:,} steps: {one:.1f} s on one worker, {two:.1f} s on two")
+    print(f"  speed-up {one / two:.2f} (target {LEAST_SPEED_UP}); the same numbers: {rows == other_rows}")
+
+    (bare, values), (alone, small_rows), (shared, _) = bare_loop(*small), sweep(*small, 1), sweep(*small, 2)
+    runs, overheads = small[0] * small[1], (1 - bare / alone, 1 - bare / 2 / shared)
+    print(f"{runs:,} runs of {1000 * bare / runs:.0f} ms: {bare:.1f} s in a bare loop")
+    print(f"  overhead {overheads[0]:.1%} on one worker, {overheads[1]:.1%} on two (target {MOST_OVERHEAD:.0%})")
+
+    is_same = rows == other_rows and values == [row["values"] for row in small_rows]
+    return is_same and (is_tiny or (one / two >= LEAST_SPEED_UP and max(overheads) < MOST_OVERHEAD))
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
