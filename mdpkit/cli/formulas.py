@@ -130,12 +130,15 @@ class Display:
 
     def _answer_json(self, written: Written, answer: Answer) -> dict[str, Any]:
         entries = [self._entry(statement) for statement in answer.statements]
-        entry = {"text": "\n".join(e["text"] for e in entries), "latex": r", \quad ".join(e["latex"] for e in entries)}
+        entry: dict[str, Any] = {
+            "text": "\n".join(e["text"] for e in entries),
+            "latex": r", \quad ".join(e["latex"] for e in entries),
+        }
         entry |= {"reads": [branch.name for branch in dependencies(written, answer.statements)], "notes": answer.notes}
         if estimate := answer.estimate:
             node = written.find(answer.name)
             is_symbol = node.type.kind is Kind.SYMBOL
-            values = [written.names.symbol_names[v] if is_symbol else v for v in estimate.values]
+            values = [written.names.symbol_names[int(v)] if is_symbol else v for v in estimate.values]
             entry |= {"value": values if node.axes else values[0], "error": estimate.error, "method": estimate.method}
         return entry
 

@@ -90,7 +90,7 @@ class Expectation:
 
 def _integral(integrand: Formula, span: tuple[Formula, ...], constants: dict[sympy.Dummy, Formula]) -> Formula:
     """Each bulky constant is one symbol meanwhile, which is the difference between a second and a minute."""
-    y, symbols = span[0], {}
+    y, symbols = span[0], dict[Formula, sympy.Dummy]()
 
     def gathered(product: Formula) -> Formula:
         constant, rest = product.as_independent(y, as_Add=False)
@@ -172,7 +172,7 @@ def _by_moments(draw: StandardDraw, polynomial: sympy.Poly) -> Formula:
 
 
 def _moment(draw: StandardDraw, n: int) -> Formula:
-    a, b = (*draw.parameters, None, None)[:2]
+    a, b = (*draw.parameters, sympy.nan, sympy.nan)[:2]
     falling = {  # E[x (x - 1) … (x - k + 1)]
         "poisson": lambda k: a**k,
         "binomial": lambda k: sympy.ff(a, k) * b**k,
@@ -200,7 +200,7 @@ def _moment(draw: StandardDraw, n: int) -> Formula:
 
 def _density(draw: StandardDraw, y: sympy.Dummy) -> tuple[Formula, Formula, Formula] | None:
     """With the ends of the range."""
-    a, b = (*draw.parameters, None, None)[:2]
+    a, b = (*draw.parameters, sympy.nan, sympy.nan)[:2]
     match draw.distribution:
         case "uniform":
             return sympy.S.One, 0, 1

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from mdpkit.errors import MdpkitError, ModelError, Source, UsageError
+from mdpkit.errors import MdpkitError, ModelError, NotConverged, Source, UsageError
 from mdpkit.inspection.numeric import NeedsMore
 from mdpkit.inspection.query import Query, Question
 from mdpkit.inspection.text import Text, printable
@@ -151,7 +151,7 @@ def curves(
                     progress("plotting", (done + at / len(axis.texts)) / len(settings))
                     try:
                         rows.append((last := question(setting, text)).estimate(is_rough=True).values)
-                    except ModelError as failure:
+                    except (ModelError, NotConverged) as failure:
                         failures.append(failure)
                         rows.append([math.nan] * target.size)
                 labels = element_names(name, target.axes) if target.axes else [""]
@@ -170,10 +170,8 @@ def curves(
 
 
 def draw(written: Written, found: Curves, query: Query, file: IO[bytes], file_format: str, is_log: bool | None) -> None:
-    try:
-        from matplotlib.figure import Figure
-    except ImportError:
-        raise MdpkitError('a plot needs matplotlib; install it with `pip install "mdpkit[plot]"`') from None
+    from matplotlib.figure import Figure
+
     text, axis = Text(written.names.declared), found.axis
     figure = Figure(figsize=(6.4, 4.2), dpi=150, layout="constrained")
     axes = figure.subplots()
@@ -186,7 +184,7 @@ def draw(written: Written, found: Curves, query: Query, file: IO[bytes], file_fo
     sizes = [value for values in found.lines.values() for value in values if math.isfinite(value)]
     if is_log is None:  # an error rate falls by decades; a rate that rises to its top reads better on a plain scale
         is_falling = all(values[0] > values[-1] for values in found.lines.values())
-        is_log = is_falling and bool(sizes) and min(sizes) >= 0 and np.median(sizes) < max(sizes) / 20
+        is_log = is_falling and bool(sizes) and min(sizes) >= 0 and float(np.median(sizes)) < max(sizes) / 20
     if is_log and (positive := [size for size in sizes if size > 0]):
         axes.set_yscale("log")
         axes.set_ylim(max(min(positive), max(positive) * 1e-12) / 2, max(positive) * 2)

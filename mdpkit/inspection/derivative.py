@@ -101,13 +101,13 @@ def _renewed(node: Node) -> tuple[list[Node], list[Index]]:
 class Derivative:
     """In one number: a name, or an element of an array. Draws are held fixed.
 
-    `met_steps` says afterwards whether a step or a draw that depends on the variable was taken as flat.
+    `met_steps` says afterwards whether a step that depends on the variable was taken as flat.
     """
 
     def __init__(self, written: Written, variable: str) -> None:
         self._written, self.name = written, variable.partition("[")[0].strip()
         self._known: dict[Node, Node] = {}
-        self.met_steps = self.met_draws = False
+        self.met_steps = False
         declaration = written.declaration(self.name.removesuffix("'"))
         if not declaration or declaration.keyword in ("set", "def"):
             hint = suggestion(self.name, written.names.declared)
@@ -137,7 +137,6 @@ class Derivative:
             return self._unit(node) if node.axes else ONE
         match node:
             case Named() if self._written.is_drawn(node):
-                self.met_draws = True
                 return ZERO
             case Named(role="param"):
                 formula = self._written.param_formula(node.name)

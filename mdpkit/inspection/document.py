@@ -18,6 +18,10 @@ _PREAMBLE = r"""\documentclass{article}
 \providecommand{\mdpfit}[2][0.9]{{\sbox0{$\displaystyle #2$}%
   \ifdim\wd0>#1\linewidth \resizebox{#1\linewidth}{!}{\usebox0}\else \usebox0\fi}}
 """
+_TABLE_HEAD = r"""{\renewcommand{\arraystretch}{1.25}
+\begin{longtable}{p{0.16\linewidth} p{0.3\linewidth} >{\raggedright\arraybackslash}p{0.44\linewidth}}
+  \caption{Parameters} \\
+  \hline Symbol & Value & Description \\ \hline \endhead"""
 _OPENINGS = {
     "State": "The state consists of",
     "Start": "It starts from",
@@ -51,26 +55,22 @@ def _equation(latex: Latex, statement: Statement) -> str:
     return "\\begin{equation}\n  " + (rf"\mdpfit{{{text}}}" if len(text) > _WIDE else text) + "\n\\end{equation}"
 
 
-def _parameters(latex: Latex, statements: list[Statement]) -> str:
-    rows = []
+def _parameters(latex: Latex, statements: list[Statement]) -> list[str]:
+    """A table, after an equation for each param whose formula is too long for it."""
+    rows, long = [], []
     for statement in statements:
         symbol = latex.formula(statement.sides[0])
         value = _math(latex, statement)[len(symbol) :].strip().removeprefix("= ")
-        cell = rf"\mdpfit[0.4]{{{value}}}" if len(value) > _WIDE // 3 else f"${value}$"
-        rows.append(rf"  ${symbol}$ & {cell} & {escaped(statement.description)} \\")
-    head = r"\begin{longtable}{l l >{\raggedright\arraybackslash}p{0.35\linewidth}}"
-    titles = r"  \hline Symbol & Value & Description \\ \hline \endhead"
-    return "\n".join(
-        [
-            r"{\renewcommand{\arraystretch}{1.25}",
-            head,
-            r"  \caption{Parameters} \\",
-            titles,
-            *rows,
-            r"  \hline",
-            r"\end{longtable}}",
-        ]
-    )
+        if len(value) > _WIDE:
+            long.append(_equation(latex, statement))
+        else:
+            rows.append(rf"  {_cell(symbol)} & {_cell(value)} & {escaped(statement.description)} \\")
+    table = [_TABLE_HEAD, *rows, r"  \hline", r"\end{longtable}}"] if rows else []
+    return [*([r"\paragraph{Derived parameters.} \mbox{}", *long, ""] if long else []), *table]
+
+
+def _cell(value: str) -> str:
+    return rf"\mdpfit[1]{{{value}}}" if len(value) > 24 else f"${value}$"
 
 
 def document(written: Written) -> str:
@@ -81,7 +81,7 @@ def document(written: Written) -> str:
     parts = [_PREAMBLE, r"\section{System model}", f"The model {title}."]
     for section in sorted(found, key=lambda section: section.title == "Parameters"):
         if section.title == "Parameters":
-            parts += ["", _parameters(latex, section.statements)]
+            parts += ["", *_parameters(latex, section.statements)]
             continue
         opening = _OPENINGS.get(section.title, r"\mbox{}")
         parts += ["", rf"\paragraph{{{escaped(section.title)}.}} {opening}"]

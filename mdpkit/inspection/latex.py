@@ -1,5 +1,6 @@
 """Formulas in LaTeX. They need amsmath and amssymb, and no other package."""
 
+import re
 import unicodedata
 from collections.abc import Collection, Sequence
 
@@ -56,7 +57,7 @@ def _letter(letter: str) -> str:
         return _ESCAPES.get(letter) or rf"\ensuremath{{{_MATH[letter]}}}"
     if not letter.isprintable():
         return " "
-    base, *marks = unicodedata.normalize("NFD", letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
     if base.isascii() and all(mark in _ACCENTS for mark in marks):
         for mark in marks:
             base = f"\\{_ACCENTS[mark]}{{{base}}}"
@@ -89,7 +90,7 @@ class Latex(Typesetter):
             if letter in _MATH or letter == "_":
                 found.append(f"{{{_MATH[letter]}}}" if letter in _MATH else r"\_")
             elif letter in _MATH_ACCENTS and found:
-                found[-1] = f"{_MATH_ACCENTS[letter]}{{{found[-1]}}}"
+                found[-1] = f"{_MATH_ACCENTS[letter]}{{{found[-1]}}}{{}}"
             elif letter.isascii():
                 found.append(r"\ " if letter == " " else letter)
             else:
@@ -101,6 +102,8 @@ class Latex(Typesetter):
 
     def name(self, name: str, index: str = "") -> str:
         base, subscript = self.spelling(name.removesuffix("'"))
+        if (parts := re.fullmatch(r"([^\W\d_]{2,})_([^\W_])", base)) and parts[1] not in GREEK:
+            base, subscript = parts.groups()
         lowered = ", ".join(filter(None, [subscript and self._short(GREEK.get(subscript, subscript)), index]))
         return self._short(base) + "'" * name.endswith("'") + (f"_{{{lowered}}}" if lowered else "")
 

@@ -91,3 +91,43 @@ def ordered_sum(terms: Sequence[Formula]) -> Formula:
 def ordered_product(factors: Sequence[Formula]) -> Formula:
     flat = [part for factor in factors for part in sympy.Mul.make_args(factor) if part != 1]
     return sympy.S.Zero if any(part == 0 for part in flat) else sympy.Mul(*flat, evaluate=False)
+
+
+def over(kind: type, term: Formula, ends: Sequence[tuple[Formula, ...]]) -> Formula:
+    """A Sum or a Product, whose own constructors would multiply out every Piecewise in the term."""
+    built = sympy.Expr.__new__(kind, term, *[sympy.Tuple(*limit) for limit in ends])
+    built.is_commutative = True
+    return built
+
+
+class _Both(sympy.And):
+    args = property(lambda self: self._args)
+
+
+class _Either(sympy.Or):
+    args = property(lambda self: self._args)
+
+
+def _junction(kind: Any, deciding: Formula, tests: Sequence[Formula]) -> Formula:
+    """sympy's own would sort the tests, which loses the author's order and walks each of them in full."""
+    flat = [part for test in tests for part in (test.args if isinstance(test, kind) else [test])]
+    kept = list(dict.fromkeys(test for test in flat if test is not ~deciding))
+    if any(test is deciding for test in kept):
+        return deciding
+    if len(kept) < 2:
+        return kept[0] if kept else ~deciding
+    built = sympy.Basic.__new__(kind, *kept)
+    built._argset = frozenset(kept)
+    return built
+
+
+def both(*tests: Formula) -> Formula:
+    return _junction(_Both, sympy.false, tests)
+
+
+def either(*tests: Formula) -> Formula:
+    return _junction(_Either, sympy.true, tests)
+
+
+def negated(test: Formula) -> Formula:
+    return test.negated if isinstance(test, sympy.core.relational.Relational) else sympy.Not(test)

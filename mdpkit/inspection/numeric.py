@@ -17,7 +17,6 @@ from mdpkit.tables.summation import Summation
 from mdpkit.tables.unroll import unroll
 
 SAMPLES = 200_000
-_MOST_INTEGRALS = 3  # continuous draws that are integrated jointly; the work grows a hundredfold with each
 _MOST_DRAWS = 200
 _FINEST = 4
 _AIM, _SETTLED = 1e-8, 1e-2
@@ -54,7 +53,7 @@ def as_real(node: Node) -> Node:
 def sampled(written: Written, nodes: Sequence[Node]) -> list[np.ndarray]:
     """Seeded draws of formulas that read no state or action. One that fails raises the model's error."""
     formulas, generator = Formulas(written.model, nodes), np.random.default_rng(0)
-    count = max(1000, min(SAMPLES, 100 * SAMPLES // formulas.width))
+    count = max(1000, min(SAMPLES, 30 * SAMPLES // formulas.width))
     parts = [formulas({}, part.stop - part.start, generator) for part in chunks(count, formulas.width)]
     return [np.concatenate(pieces, axis=-1) for pieces in zip(*parts, strict=True)]
 
@@ -64,7 +63,7 @@ def is_summable(nodes: Sequence[Node]) -> bool:
 
 
 def mean_of(written: Written, node: Node, is_rough: bool = False) -> Estimate:
-    """The expectation over the draws. A rough one takes the coarsest rule, and has no error estimate."""
+    """The expectation over the draws. A rough one over several integrals takes the coarsest rule alone."""
     node = as_real(bare(node))
     try:
         (elements,) = unroll([node])
@@ -103,11 +102,11 @@ def _summed(written: Written, node: Node, elements: list[Node], is_rough: bool) 
 
     means, summation = at_level(0)
     method = "quadrature" if summation.is_integrated else "exact"
-    if is_rough or not (summation.is_integrated or summation.lost):
-        return Estimate(means.tolist(), 0.0, method)
     depth = max(sum(draw.type.kind is Kind.REAL for draw in element.draws) for element in elements)
+    if (is_rough and depth > 1) or not (summation.is_integrated or summation.lost):
+        return Estimate(means.tolist(), 0.0, method)
     change = np.inf
-    for level in range(1, 2 if depth >= _MOST_INTEGRALS - 1 else _FINEST + 1):
+    for level in range(1, 2 if depth > 1 else _FINEST + 1):  # each joint integral multiplies the work a hundredfold
         coarse, means = means, at_level(level)[0]
         if (change := float(np.abs(means - coarse).max())) <= _AIM * np.abs(means).max():
             break

@@ -6,7 +6,16 @@ from fractions import Fraction
 
 import sympy
 
-from mdpkit.inspection.notation import Formula, Member, Shown, cases, number, ordered_product, ordered_sum
+from mdpkit.inspection.notation import (
+    Formula,
+    Member,
+    Shown,
+    cases,
+    negated,
+    number,
+    ordered_product,
+    ordered_sum,
+)
 from mdpkit.ir.arithmetic import COMPARISONS, Undefined, compute
 from mdpkit.ir.types import Kind
 
@@ -24,7 +33,7 @@ _SPELT_OUT: dict[str, Callable[..., Formula]] = {
     "j0": lambda x: sympy.besselj(0, x),
     "j1": lambda x: sympy.besselj(1, x),
     "qfunc": lambda x: sympy.erfc(x / sympy.sqrt(2)) / 2,
-    "qfuncinv": lambda p: sympy.sqrt(2) * sympy.erfcinv(2 * p),
+    "qfuncinv": lambda p: sympy.sqrt(2) * sympy.erfinv(1 - 2 * p),
     "to_dB": lambda x: 10 * sympy.log(x) / sympy.log(10),
     "to_dBm": lambda x: 10 * sympy.log(x) / sympy.log(10) + 30,
     "from_dB": lambda x: 10 ** (x / 10),
@@ -81,7 +90,7 @@ class Operations:
         if operation in ("as_real", "as_int"):
             return self.indicator(operands[0])
         if operation == "not":
-            return sympy.Not(operands[0])
+            return negated(operands[0])
         return sympy.Equivalent(*operands) if operation == "==" else sympy.Xor(*operands)
 
     def indicator(self, test: Formula) -> Formula:

@@ -30,7 +30,7 @@ from mdpkit.ir.simplify import simplify
 from mdpkit.ir.types import Kind, Scalar
 from mdpkit.semantics.assemble import build_model
 
-_LARGEST_FOR_SYMPY = 50_000
+_LARGEST_FOR_SYMPY = 1_000_000
 _CALLS_FOR_A_MEAN = 1_500_000
 _SHOWN_VALUES = 24
 
@@ -116,8 +116,9 @@ class Question:
         touched = frozenset(query.at)
 
         def opens(node: Named) -> bool:
-            is_derived = query.values and node.role == "param"
-            return expand or is_derived or not touched.isdisjoint(written.reads(node))
+            if node.role == "param" and node.axes:  # a table reads better by its name, unless it is differentiated
+                return bool(query.expect and self._derivative and self._derivative.name in written.reads(node))
+            return expand or not touched.isdisjoint(written.reads(node))
 
         largest = _LARGEST_FOR_SYMPY if operations.stock else LARGEST_FORMULA
         return Style(opens, operations, query.values, touched, largest=largest)
@@ -151,6 +152,9 @@ class Question:
         if not (self.query.expand or self._derivative):
             with suppress(TooMuch):
                 return self._mean(is_open=False)
+        drawn = self.written.drawn_under(self._derivative.name, self._target) if self._derivative else []
+        if any(self.written.keyword(name) == "param" for name in drawn):
+            raise TooMuch  # a random param has a value, but no formula to differentiate
         mean = self._mean(is_open=True)
         if not self._derivative:
             return mean
@@ -236,7 +240,7 @@ class Question:
             with suppress(UsageError):
                 if not (isinstance(self._target, Named) and written.is_drawn(self._target)):
                     return []
-        style = self._style(Operations(in_order=not self.query.at), self.query.expand)
+        style = self._style(Operations(in_order=True), self.query.expand)
         return Statements(written, style, self._given).about(self.name)
 
     def _right(self) -> Formula:
@@ -244,8 +248,8 @@ class Question:
             right = self._written_out(self._node)
             if self._derivative and self._derivative.met_steps:
                 self._notes.append("Steps (rounding, conditions) count as flat, so this holds between their jumps.")
-            if self._derivative and self._derivative.met_draws:
-                self._notes.append("Draws are held fixed. With --expect, their distributions move too.")
+            if self._derivative and (drawn := self.written.drawn_under(self._derivative.name, self._target)):
+                self._notes.append(f"What is drawn is held fixed: {', '.join(drawn)}. With --expect, it moves too.")
             return right
         try:
             return Sizes().checked(self._closed_form())
@@ -265,7 +269,7 @@ class Question:
     def _shown(self, estimate: Estimate) -> Formula:
         kind, symbols = self._node.type.kind, self.written.names.symbol_names
         values = [
-            Member(symbols[value]) if kind is Kind.SYMBOL else number(_rounded(value, estimate.error))
+            Member(symbols[int(value)]) if kind is Kind.SYMBOL else number(_rounded(value, estimate.error))
             for value in estimate.values[:_SHOWN_VALUES]
         ]
         if not self._node.axes:

@@ -128,15 +128,12 @@ class Statements:
         self, param: Declaration, node: Node, left: Formula, members: list[Formula], ranges: tuple[Formula, ...]
     ) -> Statement:
         assert param.value
-        name, value = param.name, self.value_of(node)
-        if isinstance(param.value, tree.Listing | tree.Number | tree.Unary) and not self._written.param_formula(name):
-            left = sympy.Symbol(name) if isinstance(param.value, tree.Listing) else left
-            is_same = members and not isinstance(param.value, tree.Listing)
-            return Statement(
-                name, (left, self._literal(param.value) if is_same else value), ("=",), ranges=ranges * bool(is_same)
-            )
+        name, value, derived = param.name, self.value_of(node), self._written.param_formula(param.name)
         if isinstance(param.value, tree.Call) and param.value.function == "load":
             return Statement(name, (sympy.Symbol(name), words(param.value.place.text)), ("=",))
+        if isinstance(param.value, tree.Listing):
+            listed = [self._listing(param.value)] if derived is not None and node.size <= _SHOWN_VALUES else []
+            return Statement(name, (sympy.Symbol(name), *listed, value), ("=",) * (1 + len(listed)))
         formula = arrays.formula_of(self._written.scope, param, name).node
         if members:
             return Statement(name, (left, self._convert.element(formula, members)), ("=",), ranges=ranges)
@@ -146,7 +143,9 @@ class Statements:
         )
         return Statement(name, sides, ("=",) * (len(sides) - 1))
 
-    def _literal(self, syntax: Syntax) -> Formula:
+    def _listing(self, syntax: Syntax) -> Formula:
+        if isinstance(syntax, tree.Listing):
+            return Shown.of("list", *map(self._listing, syntax.items))
         return self._convert(self._written.scope.scalar(syntax))
 
     def value_of(self, param: Node) -> Formula:

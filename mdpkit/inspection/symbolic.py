@@ -12,7 +12,7 @@ import sympy
 
 from mdpkit.errors import ModelError
 from mdpkit.inspection.effort import LARGEST_FORMULA, Sizes, TooMuch
-from mdpkit.inspection.notation import Formula, Member, Quantity, Shown, cases, number
+from mdpkit.inspection.notation import Formula, Member, Quantity, Shown, both, cases, either, negated, number, over
 from mdpkit.inspection.operations import Operations
 from mdpkit.inspection.written import Written, name_of
 from mdpkit.ir import nodes
@@ -93,7 +93,7 @@ class Converter:
             case nodes.Fails(args=(nodes.Locate() as located,)):  # this is how `in` is lowered
                 value = self.as_number(located.args[0], where)
                 tests = [self._equal(value, member, located.domain) for member in self._all(located.domain)]
-                return sympy.Not(sympy.Or(*tests))
+                return negated(either(*tests))
             case nodes.Check(args=(nodes.Apply(operation="clip") as clipped, _, chance)) if clipped.args[0] is chance:
                 return self(chance, where)  # a probability, which is clipped only to shed rounding noise
             case nodes.Draw():
@@ -101,7 +101,7 @@ class Converter:
         return self(node.args[0], where)
 
     def constant(self, value: Scalar, kind: Kind) -> Formula:
-        return Member(self._written.names.symbol_names[value]) if kind is Kind.SYMBOL else number(kind.cast(value))
+        return Member(self._written.names.symbol_names[int(value)]) if kind is Kind.SYMBOL else number(kind.cast(value))
 
     def _body(self, node: Named) -> Node | None:
         """What a name gives way to, if it does."""
@@ -109,7 +109,8 @@ class Converter:
         if node.role == "given" or (node.role == "param" and (style.values or node.name in style.numbered)):
             return node.args[0]
         if node.role == "param":
-            return self._written.param_formula(node.name) if style.opens(node) else None
+            is_open = style.opens(node) and not self._written.is_drawn(node)
+            return self._written.param_formula(node.name) if is_open else None
         if self._written.is_drawn(node):
             return node.args[0] if style.to_draws else None
         return node.args[0] if node.role != "argument" and style.opens(node) else None
@@ -141,10 +142,10 @@ class Converter:
         if kind is not Kind.BOOL:
             return cases([(then, test)], otherwise)
         if then is sympy.true or otherwise is sympy.false:
-            return sympy.Or(test, otherwise) if then is sympy.true else sympy.And(test, then)
+            return either(test, otherwise) if then is sympy.true else both(test, then)
         if node is not None and node.args[2] is TRUE:
             return sympy.Implies(test, then)
-        return sympy.Or(sympy.And(test, then), sympy.And(sympy.Not(test), otherwise))
+        return either(both(test, then), both(negated(test), otherwise))
 
     def _all(self, domain: FiniteSet) -> list[Formula]:
         if len(domain) > self._style.largest:
@@ -221,9 +222,9 @@ class Converter:
                 for member, axis, position, known in zip(members, data.axes, place, at, strict=True)
                 if known is None
             ]
-            options.append((self.constant(values[place].item(), kind), sympy.And(*tests)))
+            options.append((self.constant(values[place].item(), kind), both(*tests)))
         if kind is Kind.BOOL:
-            return sympy.Or(*[test for value, test in options if value])
+            return either(*[test for value, test in options if value])
         return cases(options[:-1], options[-1][0])
 
     def _each(self, node: Node, where: Where) -> Iterator[Where]:
@@ -266,7 +267,7 @@ class Converter:
             return self._ops.truth(loop) if node.type.kind is Kind.BOOL else loop
         term = cases([(self(body, inner), self(keep, inner))], number(int(node.operation == "prod")))
         ends = [(symbol, index.domain.members[0], index.domain.members[-1]) for index, symbol in symbols.items()]
-        return (sympy.Sum if node.operation == "sum" else sympy.Product)(term, *ends)
+        return over(sympy.Sum if node.operation == "sum" else sympy.Product, term, ends)
 
     def _reads_given_array(self, node: Node) -> bool:
         declared = self._written.names.declared
@@ -281,9 +282,9 @@ class Converter:
         ]
         parts = [(keep, self(node.args[0], inner)) for keep, inner in kept]
         if operation == "any":
-            return sympy.Or(*[sympy.And(keep, value) for keep, value in parts])
+            return either(*[both(keep, value) for keep, value in parts])
         if operation == "all":
-            return sympy.And(*[sympy.Implies(keep, value) for keep, value in parts])
+            return both(*[sympy.Implies(keep, value) for keep, value in parts])
         step = {"sum": "+", "prod": "*"}.get(operation, operation[-3:])
         neutral = {"+": sympy.S.Zero, "*": sympy.S.One, "min": sympy.oo, "max": -sympy.oo}[step]
         values = [cases([(value, keep)], neutral) for keep, value in parts] or [neutral]
@@ -296,7 +297,7 @@ class Converter:
         found = kept[-1][1][node.bound[0]]
         for at in reversed(range(len(kept) - 1)):
             beats = [ops.apply("<=" if step == "min" else ">=", kind, values[at], later) for later in values[at + 1 :]]
-            found = self._choice(node.type.kind, sympy.And(kept[at][0], *beats), kept[at][1][node.bound[0]], found)
+            found = self._choice(node.type.kind, both(kept[at][0], *beats), kept[at][1][node.bound[0]], found)
         return found
 
     def _draw(self, node: nodes.Draw, where: Where) -> Formula:

@@ -13,6 +13,7 @@ import sympy
 from sympy.core.function import AppliedUndef
 from sympy.core.relational import Relational
 from sympy.core.symbol import Str
+from sympy.logic.boolalg import Boolean
 from sympy.printing.pretty.pretty_symbology import greek_unicode
 
 from mdpkit import limits
@@ -47,7 +48,7 @@ def _spelling(name: str) -> Spelling:
     parts = re.fullmatch(r"([^\W\d_]+)(?:_([^\W_]+)|([0-9]+))?", name)
     if not parts or not (len(parts[1]) == 1 or parts[1] in GREEK):
         return Spelling(name)
-    return Spelling(GREEK.get(parts[1], parts[1]), parts[2] or parts[3] or "")
+    return Spelling(GREEK.get(parts[1]) or parts[1], parts[2] or parts[3] or "")
 
 
 @lru_cache(maxsize=8)
@@ -78,7 +79,8 @@ class Typesetter(ABC):
     def statement(self, statement: Statement) -> str:
         parts = [self.formula(statement.sides[0])]
         for sign, side in zip(statement.signs, statement.sides[1:], strict=True):
-            parts += [self.sign(sign), self.formula(side)]
+            is_test = isinstance(side, Boolean) and side.args and not (isinstance(side, Relational) and _is_held(side))
+            parts += [self.sign(sign), self.fenced("(", self.formula(side)) if is_test else self.formula(side)]
         if statement.ranges:
             parts += [self.sign("for"), self._listed(statement.ranges)]
         return self.beside(*parts)
@@ -159,7 +161,7 @@ class Typesetter(ABC):
         return Piece(self.sign("neg") + piece.text, SUM) if is_negative else piece
 
     def _relation(self, test: Formula) -> Piece:
-        if isinstance(test.lhs, Shown) and test.lhs.kind == "holds":
+        if _is_held(test):
             held = self._piece(test.lhs.parts[0])
             negated = self.beside(self.sign("not"), self._at(test.lhs.parts[0], SUM))
             return held if isinstance(test, sympy.Eq) else Piece(negated, RELATION)
@@ -167,8 +169,8 @@ class Typesetter(ABC):
 
     def _compound(self, formula: Formula) -> Piece:
         kind, name = type(formula), type(formula).__name__
-        if kind in _LOGIC:
-            sign, level = _LOGIC[kind]
+        if logic := next((entry for base, entry in _LOGIC.items() if isinstance(formula, base)), None):
+            sign, level = logic
             return Piece(
                 self._joined(sign, [self._at(part, AND if level == IMPLIES else RELATION) for part in formula.args]),
                 level,
@@ -332,3 +334,7 @@ class Typesetter(ABC):
 
 def _is_inverse(factor: Formula) -> bool:
     return bool(factor.is_Pow and factor.exp.is_Number and factor.exp.is_negative)
+
+
+def _is_held(test: Formula) -> bool:
+    return isinstance(test.lhs, Shown) and test.lhs.kind == "holds"

@@ -17,8 +17,8 @@ from mdpkit.ir import build
 from mdpkit.ir.graph import operands_first, transform
 from mdpkit.ir.interpreter import Fault
 from mdpkit.ir.model import TIME, Model
-from mdpkit.ir.nodes import Const, Input, Named, Node, Reduce
-from mdpkit.ir.types import FiniteSet, Kind
+from mdpkit.ir.nodes import Array, Const, Input, Named, Node, Reduce
+from mdpkit.ir.types import Domain, FiniteSet, Kind
 from mdpkit.semantics import arrays, calls, draws
 from mdpkit.semantics.expressions import ExpressionScope
 from mdpkit.semantics.overrides import as_text
@@ -54,7 +54,9 @@ class _KeepingScope(ExpressionScope):
             return body
         arguments = [self.value(argument) for argument in syntax.arguments]
         self.calls_made.setdefault(function, (self if own else replace(self, library_call=syntax.place), arguments))
-        shown = [part.array if isinstance(part, ArrayView) and not part.given else part for part in arguments]
+        shown: list[Any] = [
+            part.array if isinstance(part, ArrayView) and not part.given else part for part in arguments
+        ]
         # An argument that the body ignores must not count as read.
         is_read = [
             isinstance(part, Node)
@@ -120,22 +122,37 @@ class Written:
         return replace(param, value=value, drawn=isinstance(value, tree.Call) and value.function in draws.FORMS)
 
     def param_formula(self, name: str) -> Node | None:
-        """The formula of a param that is worked out from others."""
+        """The formula of a param that is worked out from others. That of a random one has draws."""
         if name not in self._formulas:
-            param, formula = self.as_set(self.names.declared[name]), None
+            param = self.as_set(self.names.declared[name])
             assert param.value
-            if not param.drawn and any(isinstance(part, tree.Name) for part in param.value.walk()):
-                formula = arrays.formula_of(self.scope, param, name).node
-                formula = formula if any(isinstance(part, Named) for part in operands_first([formula])) else None
-            self._formulas[name] = formula
+            mentioned = {getattr(part, "name", getattr(part, "function", "")) for part in param.value.walk()}
+            is_derived = any(self.keyword(other) in ("param", "let", "def") for other in mentioned)
+            self._formulas[name] = self._lowered(param) if is_derived else None
         return self._formulas[name]
 
+    def _lowered(self, param: Declaration) -> Node:
+        formula = arrays.formula_of(self.scope, param, param.name)
+        if not (isinstance(param.value, tree.Listing) and formula.indices):
+            return formula.node
+        # The front end turns a list of constants into numbers, which forget the params that they came from.
+        items: list[Any] = [param.value]
+        for _ in formula.indices:
+            items = [item for listing in items for item in listing.items]
+        scope = self.scope.binding(**{index.name: index for index in formula.indices if index.name})
+        at = build.flat_position(list(map(build.position_of, formula.indices)), list(map(len, formula.node.axes)))
+        return Array(
+            build.select(at, [scope.scalar(item) for item in items] * (1 + (len(items) == 1))), *formula.indices
+        )
+
     def is_drawn(self, node: Named) -> bool:
+        if node.role == "param":
+            return self.as_set(self.names.declared[node.name]).drawn
         return node.role == "random" or (node.role == "next" and self.names.nexts[node.name[:-1]].drawn)
 
     def reads(self, node: Node) -> frozenset[str]:
         """Every name at or beneath a node."""
-        for part in operands_first([node], self._reads.__contains__):
+        for part in operands_first([node], self._reads.__contains__) if node not in self._reads else ():
             if part not in self._reads:
                 found = [self._reads[operand] for operand in part.args]
                 if isinstance(part, Named) and part.role == "param" and (formula := self.param_formula(part.name)):
@@ -144,6 +161,14 @@ class Written:
                 own = [name_of(part)] if name_of(part) and is_declared else []
                 self._reads[part] = found[0] if len(found) == 1 and not own else frozenset(own).union(*found)
         return self._reads[node]
+
+    def drawn_under(self, name: str, node: Node) -> list[str]:
+        """The draws and random params beneath a node whose distributions depend on a name."""
+        declarations = [
+            self.names.nexts.get(n[:-1]) if n.endswith("'") else self.declaration(n) for n in self.reads(node) - {name}
+        ]
+        drawn = [entry for entry in declarations if entry and entry.keyword != "state" and self.as_set(entry).drawn]
+        return sorted(entry.name for entry in drawn if name in self.reads(self.node(entry)))
 
     @cached_property
     def payoff(self) -> Named:
@@ -198,6 +223,7 @@ class Written:
     def constant(self, name: str, value: Any) -> Node:
         """A value from the command line for a state, an action, a draw or a formula, held to its type."""
         target = self.names.declared.get(name.removesuffix("'"))
+        domain: Domain | None
         if name == "time" and not target and (time := self.names.time()) is not None:
             axes, domain = time.axes, time.domain
         elif target and target.keyword not in ("set", "def"):

@@ -23,7 +23,7 @@ from mdpkit.runtime.batches import take
 from mdpkit.runtime.policies import Policy
 from mdpkit.solvers.base import Run, Solution
 
-_OBSERVATIONS = {"vector": VectorObservations, "discrete": NumberedObservations}
+_OBSERVATIONS: dict[str, Any] = {"vector": VectorObservations, "discrete": NumberedObservations}
 
 
 class _Lanes:

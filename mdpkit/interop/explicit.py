@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -58,7 +59,7 @@ class Listing:
     @property
     def values(self) -> np.ndarray:
         """As (lanes, variables), with each symbol's position in its set."""
-        own = [(variable, self.batch[variable.name]) for variable in self.variables]
+        own: list[tuple[Any, np.ndarray]] = [(variable, self.batch[variable.name]) for variable in self.variables]
         rows = [v.domain.positions_of(values) if v.type.kind is Kind.SYMBOL else values for v, values in own]
         return np.vstack([np.zeros((0, self.lanes)), *rows]).T
 

@@ -36,7 +36,7 @@ def _shared(tables: Explicit) -> dict[str, Any]:
 def write_npz(tables: Explicit, path: Path) -> None:
     """In QuantEcon's layout of pairs. `scipy.sparse.load_npz` reads the transitions from the same file."""
     matrix = tables.transitions
-    arrays = {
+    arrays: dict[str, Any] = {
         **{name: np.array(part, str) if isinstance(part, list) else part for name, part in _shared(tables).items()},
         **{"s_indices": tables.pair_states, "a_indices": tables.pair_actions, "R": tables.rewards},
         **{"format": b"csr", "shape": matrix.shape, "data": matrix.data, "indices": matrix.indices},
@@ -75,7 +75,10 @@ def storm_property(tables: Explicit) -> str:
         return 'R{"payoff"}max=? [LRA]'
     if objective.discount < 1:
         return f'R{{"payoff"}}max=? [Cdiscount={objective.discount!r}]'
-    return 'R{"payoff"}max=? ' + (f"[C<={objective.horizon}]" if objective.horizon else "[C]")
+    if objective.horizon:
+        return f'R{{"payoff"}}max=? [C<={objective.horizon}]'
+    # Storm refuses an endless sum with negative payoffs. This form is right if every policy comes to an end.
+    return 'R{"payoff"}max=? ' + ('[F "terminal"]' if (tables.rewards < 0).any() else "[C]")
 
 
 def _storm_names(names: list[str]) -> list[str]:

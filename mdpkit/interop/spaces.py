@@ -107,7 +107,8 @@ class Actions(ABC):
             if not np.isfinite(values).all():
                 raise UsageError("an action is NaN or infinite")
             return values
-        sizes = getattr(self.space, "n", None) or getattr(self.space, "nvec")  # noqa: B009
+        assert isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete)
+        sizes = self.space.n if isinstance(self.space, spaces.Discrete) else self.space.nvec
         if not (is_valid := (values >= 0) & (values < sizes) & (values == np.floor(values))).all():
             raise UsageError(f"the action {values[~is_valid][0]:g} is outside {self.space}")
         return values.astype(np.int64)
@@ -159,7 +160,8 @@ class ElementActions(Actions):
             self.space = spaces.MultiDiscrete(self._high.astype(np.int64) + 1)
         else:
             low, high = (np.where(self._is_rescaled, end, own) for end, own in ((-1, self._low), (1, self._high)))
-            self.space = spaces.Box(*(np.clip(end, -_LARGEST, _LARGEST).astype(np.float32) for end in (low, high)))
+            low, high = np.clip([low, high], -_LARGEST, _LARGEST).astype(np.float32)
+            self.space = spaces.Box(low, high)
 
     def masks(self, states: Batch, has_ended: np.ndarray) -> np.ndarray | None:
         """A requirement on several columns at once has no mask for each, so these forbid nothing."""

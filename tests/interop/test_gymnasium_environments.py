@@ -1,0 +1,151 @@
+import sys
+
+import gymnasium
+import numpy as np
+import pytest
+import stable_baselines3
+import torch
+from gymnasium.utils.env_checker import check_env
+from gymnasium.wrappers.vector import RecordEpisodeStatistics
+from stable_baselines3.common.env_checker import check_env as check_for_sb3
+
+import mdpkit
+from mdpkit.bundled import bundled_models
+
+REAL = """
+state x: real[0, 4] = 1
+action u: real[0, 2]
+action gear: {1, 10}
+require u <= x
+next x = min(x - u + 1, 4)
+reward = gear * u
+objective total horizon 5
+"""
+WIDE = """
+state s: bool = false
+action a[1..20]: bool
+require not (a[1] and a[2])
+next s = a[1]
+reward = sum(a)
+objective discounted 0.5
+"""
+
+
+def loaded(name):
+    return mdpkit.loads({"real": REAL, "wide": WIDE}[name]) if name in ("real", "wide") else mdpkit.load(name)
+
+
+@pytest.mark.filterwarnings("ignore:.*(render|symmetric and normalized)")
+@pytest.mark.parametrize("name", [*bundled_models(), "real", "wide"])
+def test_both_checkers_pass(name):
+    env = loaded(name).to_gymnasium()
+    check_env(env)
+    check_for_sb3(env)
+    assert len(env.observation_names) == env.observation_space.shape[0]
+
+
+def test_masks_and_a_forbidden_action():
+    env = mdpkit.load("inventory").to_gymnasium()
+    env.reset(seed=1)
+    observation, *_, info = env.step(3)
+    stock = round(3 * observation[env.observation_names.index("stock")])
+    assert not info["forbidden"] and info["action_mask"].dtype == np.int8
+    assert info["action_mask"].tolist() == env.action_masks().tolist() == [stock + order <= 3 for order in range(4)]
+    _, reward, *_, info = env.step(3)
+    assert info["forbidden"] and info["terms"]["ordering"] == 0
+    assert reward == info["terms"]["sales"] - stock
+    assert env.step(0)[2:4] == (True, False)
+    with pytest.raises(gymnasium.error.ResetNeeded):
+        env.step(0)
+
+
+@pytest.mark.parametrize("action", [-1, 2, 0.5, [0, 1], "cut"])
+def test_an_action_outside_the_space_is_an_error(action):
+    env = mdpkit.load("forest").to_gymnasium()
+    env.reset()
+    with pytest.raises(mdpkit.UsageError):
+        env.step(action)
+
+
+def test_real_actions_are_a_box():
+    env = loaded("real").to_gymnasium()
+    assert env.action_space == gymnasium.spaces.Box(np.zeros(2, np.float32), np.array([2, 1], np.float32))
+    env.reset(seed=0)
+    assert env.step([0.5, 0.9])[1] == 5
+    _, reward, _, _, info = env.step([2, 0])
+    assert info["forbidden"] and reward <= 15
+    rescaled = loaded("real").to_gymnasium(rescale_actions=True)
+    rescaled.reset(seed=0)
+    assert rescaled.step([-0.5, 1])[1] == 5
+    assert rescaled.evaluate(lambda seen, _: np.tile([0, 1], (len(seen), 1))).value == pytest.approx(50)
+
+
+def test_cartpole_follows_gymnasiums_own():
+    ours, theirs = mdpkit.load("cartpole").to_gymnasium(), gymnasium.make("CartPole-v1").unwrapped
+    theirs.reset(seed=0)
+    theirs.state, is_over = ours.reset(seed=0)[0][1:].astype(float), False
+    while not is_over:
+        observation, reward, is_over, *_ = ours.step(1)
+        wanted = theirs.step(1)
+        assert observation[1:] == pytest.approx(wanted[0], abs=1e-5) and (reward, is_over) == wanted[1:3]
+
+
+def test_the_vector_form_resets_on_the_next_step():
+    env = mdpkit.load("forest").to_gymnasium(num_envs=500, max_steps=2, observations="discrete")
+    assert env.metadata["autoreset_mode"] is gymnasium.vector.AutoresetMode.NEXT_STEP
+    env.reset(seed=0)
+    wait = np.zeros(500, int)
+    assert not env.step(wait)[3].any()
+    ages, _, terminated, truncated, info = env.step(wait)
+    assert truncated.all() and not terminated.any() and ages.max() == 2 and ages in env.observation_space
+    assert info["action_mask"].shape == env.action_masks().shape == (500, 2)
+    ages, rewards, terminated, truncated, _ = env.step(wait)
+    assert not (ages.any() or rewards.any() or terminated.any() or truncated.any())
+
+
+def test_episodes_of_the_vector_form_average_to_the_exact_value():
+    model, generator = mdpkit.load("lottery"), np.random.default_rng(0)
+    env, returns = RecordEpisodeStatistics(model.to_gymnasium(num_envs=4000)), []
+    _, info = env.reset(seed=0)
+    for _ in range(12):
+        *_, info = env.step((generator.random((4000, 2)) * info["action_mask"]).argmax(axis=1))
+        assert not info["forbidden"].any()
+        returns += info["episode"]["r"][info["_episode"]].tolist() if "episode" in info else []
+    assert np.mean(returns) == pytest.approx(
+        model.simulate("random").value, abs=4 * np.std(returns) / len(returns) ** 0.5
+    )
+
+
+def test_an_outside_policy_is_scored_exactly():
+    model = mdpkit.loads(bundled_models()["eh_link"].read_text("utf-8") + "policy most { p = min(b, 3) }")
+    env = model.to_gymnasium()
+    result = env.evaluate(lambda _, masks: masks.sum(axis=1) - 1)
+    assert result.method == "exact" and result.value == pytest.approx(model.simulate("most").value, rel=1e-8)
+    assert model.simulate(env.as_policy(lambda _, masks: masks.sum(axis=1) - 1)).gap == result.gap > 0
+
+
+def test_a_random_outside_policy_is_not_called_exact():
+    model, generator = mdpkit.load("frozen_lake"), np.random.default_rng(0)
+
+    def dice(seen, _):
+        return generator.integers(4, size=len(seen))
+
+    with pytest.raises(mdpkit.UsageError, match="is_random"):
+        model.to_gymnasium().evaluate(dice)
+    result = model.to_gymnasium().evaluate(dice, is_random=True)
+    assert result.method == "simulation" and abs(result.value - model.simulate("random").value) < 3 * result.error
+
+
+def test_ppo_learns_an_exported_model():
+    torch.set_num_threads(1)
+    model = mdpkit.load("forest")
+    env = model.to_gymnasium(max_steps=50)
+    agent = stable_baselines3.PPO("MlpPolicy", env, gamma=0.9, n_steps=256, learning_rate=3e-3, seed=0, device="cpu")
+    result = env.evaluate(agent.learn(1500))
+    assert result.method == "exact" and result.gap == 0 and result.value > model.simulate("random").value
+
+
+def test_without_gymnasium_there_is_a_hint(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gymnasium.vector", None)
+    with pytest.raises(mdpkit.MdpkitError, match=r"mdpkit\[gym\]"):
+        mdpkit.load("forest").to_gymnasium()
