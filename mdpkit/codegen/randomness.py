@@ -21,6 +21,11 @@ _NATIVE: dict[str, Callable[..., np.ndarray]] = {
 }
 
 
+def two_generators(seed: np.random.SeedSequence) -> list[np.random.Generator]:
+    """For the model's draws and for the policy's. SFC64 is NumPy's fastest."""
+    return np.random.Generator(np.random.SFC64(seed)).spawn(2)
+
+
 class _ByInversion:
     """Draws by inverting uniforms, and remembers each draw so that a failed step can be replayed."""
 

@@ -71,6 +71,8 @@ def _table(node: Node, cost: int) -> Node | None:
         if node.axes:
             return Data(values, node.axes, node.type.symbols)
         return None if node.type.symbols else nodes.Const(values.item(), tunable=True)
+    if isinstance(node, Fails) and not values.any():
+        return nodes.FALSE
     at = [nodes.Locate(leaf, leaf.domain) for leaf in variables]
     filler = values[~failed][:1] if not failed.all() else np.zeros(1, values.dtype)
     value = Element(Data(np.where(failed, filler, values), axes, node.type.symbols), *at)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.codegen.randomness import two_generators
 from mdpkit.runtime.batches import lanes_of, take
 from mdpkit.runtime.memory import simulator_for
 from mdpkit.runtime.policies import Policy
@@ -47,7 +48,7 @@ def restarted(simulator: Simulator, states: Batch, ended: np.ndarray, generator:
 def rollout(
     simulator: Simulator, policy: Policy, lanes: int, steps: int, seed: np.random.SeedSequence
 ) -> Iterator[Moment]:
-    world, choices = np.random.default_rng(seed).spawn(2)
+    world, choices = two_generators(seed)
     simulator = simulator_for(policy, simulator)
     states = live_starts(simulator, lanes, world)
     for _ in range(steps):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
+from mdpkit.codegen.randomness import two_generators
 from mdpkit.evaluation.score import Score
 from mdpkit.runtime.batches import ELEMENTS_AT_ONCE, take
 from mdpkit.runtime.memory import simulator_for
@@ -17,6 +18,7 @@ from mdpkit.runtime.simulator import Simulator
 
 _LANES = 2048
 _FEWEST_LANES = 32
+_AGENT_ELEMENTS = 1 << 15  # a lane of many agents is itself a large sample
 _FADED = 1e-4  # a discounted episode is cut off once this share of its weight is left
 _LONGEST_EPISODE = 1 << 17
 _FIRST_BLOCK = 64
@@ -49,12 +51,13 @@ class _Sampler:
     def __init__(self, simulator: Simulator, policy: Policy, seed: np.random.SeedSequence, effort: Effort) -> None:
         self._simulator, self._policy, self._effort, self._model = simulator, policy, effort, simulator.model
         # Apart, so that two policies under one seed meet the same draws.
-        self._world, self._choices = np.random.default_rng(seed).spawn(2)
+        self._world, self._choices = two_generators(seed)
         self._signs, self._spent = self._model.column_signs, 0
         self._budget = effort.steps / max(1.0, simulator.width / 8)
 
     def _lanes(self, length: float) -> int:
-        affordable = min(_LANES, self._budget / length, ELEMENTS_AT_ONCE / self._simulator.width)
+        elements = _AGENT_ELEMENTS if self._model.agents else ELEMENTS_AT_ONCE
+        affordable = min(_LANES, self._budget / length, elements / self._simulator.width)
         return self._effort.lanes or int(max(_FEWEST_LANES, affordable))
 
     def _score(self, sums: np.ndarray, steps: float, bias: float = 0.0) -> Score:

@@ -12,6 +12,7 @@ from mdpkit.runtime.batches import pointers, ranges
 from mdpkit.runtime.policies import Rows
 from mdpkit.tables.budget import Budget
 from mdpkit.tables.factored import FORBIDDEN, FactoredTables, Rewards
+from mdpkit.tables.row_program import aligned_zeros
 from mdpkit.tables.sparse import Expander
 
 
@@ -58,9 +59,13 @@ class FactoredBackup(Backup):
             mixing = pointers(counts), places[program.mixture_sources[entries]], program.mixture_weights[entries]
             self._schedules.append(Schedule(begin, before, places[height + order], *mixing, used + width))
             used += (5 + int(slots.max(initial=0))) * width + 16
-        self._choices = Choices(first, program.choice_actions, program.blocks, sources, program.block_patterns)
-        room = np.zeros(used + width + 8)
-        self._pool = room[-room.ctypes.data % 64 // 8 :]  # rows start on cache lines
+        patterns = program.patterns
+        is_short = (np.diff(patterns.diagonals) <= 3) & (np.diff(patterns.columns) + np.diff(patterns.loose) == 0)
+        is_short = is_short[program.block_patterns[program.blocks[:-1]]] & (np.diff(program.blocks) == 1)
+        self._choices = Choices(
+            first, program.choice_actions, program.blocks, sources, program.block_patterns, is_short
+        )
+        self._pool = aligned_zeros(used + width)
         self.vectors = [self._pool[place : place + height * width] for place in self._places]
 
     def clear(self) -> None:

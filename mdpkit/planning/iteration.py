@@ -111,13 +111,16 @@ def iterate(backup: Backup, discount: float, control: Control, labels: np.ndarra
             if halted := _reason_to_stop(progress, backup, control, iterations, sweeps, max(wanted, bound.rounding)):
                 halted = "" if bound.spread < 1000 * bound.rounding else halted
                 break
-            if not progress.may_accelerate(values, bound.spread, sweeps) and anderson:
+            may_accelerate = progress.may_accelerate(values, bound.spread, sweeps)
+            if anderson and not may_accelerate:
                 anderson.forget()
             if discount == 1:
                 _recentre(backup, labels)
-            window = control.evaluation_sweeps or min(_WINDOW, control.max_iterations - iterations - 1)
-            _advance(stepper, window, discount, pace, anderson)
-            sweeps, iterations = sweeps + window + 1, iterations + (0 if control.evaluation_sweeps else window)
+            done = int(may_accelerate and pace == 1 and stepper is backup)  # the check was then the first sweep
+            window = control.evaluation_sweeps or min(_WINDOW, control.max_iterations - iterations - 1 + done)
+            _advance(stepper, range(done, window), discount, pace, anderson)
+            sweeps += window + 1 - done
+            iterations = iterations if control.evaluation_sweeps else sweeps
     except KeyboardInterrupt:
         halted = "interrupted"
     policy = backup.greedy(0, 1, discount)
@@ -135,15 +138,15 @@ def _reason_to_stop(
     return "slow" if is_stuck or is_slow else ""
 
 
-def _advance(backup: Backup, sweeps: int, discount: float, pace: float, anderson: Anderson | None) -> None:
+def _advance(backup: Backup, sweeps: range, discount: float, pace: float, anderson: Anderson | None) -> None:
     values = backup.vectors[0]
     if anderson:
         anderson.begin(values)
-    for sweep in range(sweeps):
+    for sweep in sweeps:
         backup.sweep(sweep % 2, 1 - sweep % 2, discount, pace)
-    if sweeps % 2:
+    if sweeps.stop % 2:
         values[:] = backup.vectors[1]
-    if anderson and sweeps == _WINDOW:
+    if anderson and sweeps.stop == _WINDOW:
         anderson.extrapolate(values)
 
 

@@ -35,6 +35,7 @@ class Choices(NamedTuple):
     blocks: np.ndarray  # pointers, by choice
     sources: np.ndarray
     patterns: np.ndarray
+    is_short: np.ndarray  # by choice: all of it is one block of at most three diagonals
 
 
 @fused
@@ -56,35 +57,45 @@ def _mix(pool: np.ndarray, schedule: Schedule, mixture: int, values: int, stride
 
 
 @fused
-def _with_lines(pool: np.ndarray, mean: Any, k: int, source: int, patterns: Patterns, pattern: int) -> Any:
+def _three_diagonals(patterns: Patterns, line: int, end: int, source: int) -> tuple[int, int, int, int, int, int]:
+    """The places of their values and of their weights. One that is missing has the weights 0."""
+    shifts, vectors, second, third = patterns.diagonal_shifts, patterns.diagonal_vectors, line + 1, line + 2
+    a, u = (source + shifts[uint64(line)], vectors[uint64(line)]) if line < end else (source, 0)
+    b, v = (source + shifts[uint64(second)], vectors[uint64(second)]) if second < end else (a, 0)
+    c, w = (source + shifts[uint64(third)], vectors[uint64(third)]) if third < end else (a, 0)
+    return a, b, c, u, v, w
+
+
+@fused
+def _plus_diagonals(pool: np.ndarray, weights: np.ndarray, places: tuple[int, ...], k: int, mean: Any) -> Any:
     """A diagonal may read past its row's ends. Its weights are 0 there, and all of the pool is finite."""
-    for line in range(uint64(patterns.diagonals[uint64(pattern)]), uint64(patterns.diagonals[uint64(pattern + 1)])):
-        weights = load(patterns.vectors, patterns.diagonal_vectors[line] + k)
-        mean = multiply_add(weights, load(pool, source + patterns.diagonal_shifts[line] + k), mean)
-    for line in range(uint64(patterns.columns[uint64(pattern)]), uint64(patterns.columns[uint64(pattern + 1)])):
-        weights = load(patterns.vectors, patterns.column_vectors[line] + k)
-        mean = multiply_add(weights, splat(pool[uint64(source + patterns.column_sources[line])]), mean)
-    return mean
+    a, b, c, u, v, w = places
+    mean = multiply_add(load(weights, u + k), load(pool, a + k), mean)
+    mean = multiply_add(load(weights, v + k), load(pool, b + k), mean)
+    return multiply_add(load(weights, w + k), load(pool, c + k), mean)
 
 
 @fused
 def _gather(
     pool: np.ndarray, out: int, choices: Choices, choice: int, patterns: Patterns, values: int, stride: int
-) -> bool:
-    """Adds up all of a choice's mean but its last block's lines, and says whether there was any such part."""
-    begin, last = choices.blocks[choice], choices.blocks[choice + 1] - 1
-    if begin == last and patterns.loose[choices.patterns[last]] == patterns.loose[choices.patterns[last] + 1]:
-        return False
+) -> None:
+    """Adds up all of a choice's mean except the first three diagonals of its first block."""
     for k in range(0, stride, LANES):
         store(pool, out + k, splat(0.0))
-    for block in range(begin, last + 1):
+    for block in range(choices.blocks[choice], choices.blocks[choice + 1]):
         source, pattern = _place(choices.sources[block], values, stride), choices.patterns[block]
-        for k in range(0, stride if block < last else 0, LANES):
-            store(pool, out + k, _with_lines(pool, load(pool, out + k), k, source, patterns, pattern))
+        end = patterns.diagonals[pattern + 1]
+        for line in range(patterns.diagonals[pattern] + 3 * (block == choices.blocks[choice]), end, 3):
+            places = _three_diagonals(patterns, line, end, source)
+            for k in range(0, stride, LANES):
+                store(pool, out + k, _plus_diagonals(pool, patterns.vectors, places, k, load(pool, out + k)))
+        for line in range(patterns.columns[pattern], patterns.columns[pattern + 1]):
+            value, vector = splat(pool[source + patterns.column_sources[line]]), patterns.column_vectors[line]
+            for k in range(0, stride, LANES):
+                store(pool, out + k, multiply_add(load(patterns.vectors, vector + k), value, load(pool, out + k)))
         for entry in range(uint64(patterns.loose[pattern]), uint64(patterns.loose[pattern + 1])):
-            value = pool[uint64(source + patterns.loose_sources[entry])]
-            pool[uint64(out + patterns.loose_targets[entry])] += patterns.loose_weights[entry] * value
-    return True
+            part = patterns.loose_weights[entry] * pool[uint64(source + patterns.loose_sources[entry])]
+            pool[uint64(out + patterns.loose_targets[entry])] += part
 
 
 @fused
@@ -125,17 +136,26 @@ def sweep(
         for mixture in range(schedule.preparations[own_row], schedule.preparations[own_row + 1]):
             _mix(pool, schedule, mixture, values, stride)
         for choice in range(choices.first[row], choices.first[row + 1]):
-            has_gathered = _gather(pool, gathered, choices, choice, patterns, values, stride)
-            last, action = choices.blocks[choice + 1] - 1, choices.actions[choice]
-            source, pattern = _place(choices.sources[last], values, stride), choices.patterns[last]
-            constant, vector = splat(rewards.constants[choice]), rewards.vector_numbers[choice] * stride
+            block, action = uint64(choices.blocks[uint64(choice)]), choices.actions[uint64(choice)]
+            source, pattern = _place(choices.sources[block], values, stride), uint64(choices.patterns[block])
+            places = _three_diagonals(
+                patterns, patterns.diagonals[pattern], patterns.diagonals[pattern + uint64(1)], source
+            )
+            constant, vector = splat(rewards.constants[uint64(choice)]), rewards.vector_numbers[uint64(choice)] * stride
+            if choices.is_short[uint64(choice)] and mode == BEST:  # the usual case, with nothing to decide in its loop
+                for k in range(0, stride, LANES):
+                    mean, best = _plus_diagonals(pool, patterns.vectors, places, k, splat(0.0)), load(pool, result + k)
+                    worth = multiply_add(splat(discount), mean, add(constant, load(rewards.vectors, vector + k)))
+                    store(pool, result + k, if_greater(worth, best, worth, best))
+                continue
+            _gather(pool, gathered, choices, choice, patterns, values, stride)
             for k in range(0, stride, LANES):
-                mean = load(pool, gathered + k) if has_gathered else splat(0.0)
-                mean = _with_lines(pool, mean, k, source, patterns, pattern)
-                worth = multiply_add(splat(discount), mean, add(constant, load(rewards.vectors, vector + k)))
-                store(
-                    pool, result + k, _combined(load(pool, result + k), worth, action, policy, row * stride + k, mode)
+                mean, so_far = (
+                    _plus_diagonals(pool, patterns.vectors, places, k, load(pool, gathered + k)),
+                    load(pool, result + k),
                 )
+                worth = multiply_add(splat(discount), mean, add(constant, load(rewards.vectors, vector + k)))
+                store(pool, result + k, _combined(so_far, worth, action, policy, row * stride + k, mode))
         for k in range(0, stride, LANES):
             state = row * stride + k
             kept = multiply_add(splat(1 - pace), load(pool, values + state), splat(0.0))

@@ -16,12 +16,15 @@ from mdpkit.runtime import faults
 from mdpkit.runtime.batches import chunks, lanes_of, one_lane, take
 
 MOST_ACTIONS = 1 << 20
+MOST_JOINT_OF_AGENTS = 4096  # every run of a model with agents seeks the optimum, and must not wait long for it
 _MASK_TABLE_ENTRIES = 1 << 18
 
 
 def count_joint_actions(model: Model) -> float:
     grids = [(listed(action.domain), action.size) for action in model.actions]
-    return math.prod(math.inf if grid is None else float(len(grid)) ** min(size, 64) for grid, size in grids)
+    if sum(math.inf if grid is None else size * math.log2(len(grid)) for grid, size in grids) > 1000:
+        return math.inf
+    return math.prod(float(len(grid or "")) ** size for grid, size in grids)
 
 
 def all_combinations(variables: list[Input]) -> tuple[dict[str, np.ndarray], int]:
@@ -46,10 +49,11 @@ class ActionSpace:
             if listed(action.domain) is None:
                 message = f"the action `{action.name}` has no list of values; give it a range, or `bins`"
                 raise Unsuited(message, model.place_of(action))
-        if count_joint_actions(model) > MOST_ACTIONS:
+        if count_joint_actions(model) > (most := MOST_JOINT_OF_AGENTS if model.agents else MOST_ACTIONS):
             largest = max(model.actions, key=lambda action: action.size * math.log(len(listed(action.domain) or "")))
-            message = f"there are more than {MOST_ACTIONS:,} joint actions, too many to list"
-            raise Unsuited(message, model.place_of(largest))
+            message = f"there are more than {most:,} joint actions, too many to list"
+            notes = ["the agents can still learn, each by itself: try `--algo qlearning` or `--algo ddqn`"]
+            raise Unsuited(message, model.place_of(largest), notes if model.agents else [])
         self.columns, self.count = all_combinations(list(model.actions))
         own = [rule.test for rule in model.requirements if all(leaf.role == "action" for leaf in rule.test.inputs)]
         possible = build.both(*(build.either(Fails(test), test) for test in own))
@@ -84,11 +88,11 @@ class ActionSpace:
     def draw_allowed(self, states: Batch, generator: np.random.Generator) -> np.ndarray:
         """One of each lane's allowed actions, all equally likely."""
         uniform = generator.random(lanes_of(states))
-        if self._table is None or self._table[1].any():
+        if self._allowed_first is None:
             running = np.cumsum(self.allowed(states), axis=0)
             return (running <= (uniform * running[-1]).astype(np.int64)).sum(axis=0)
         rows, (counts, ranked) = self._rows(states), self._allowed_first
-        return ranked.take(rows * self.count + (uniform * counts.take(rows)).astype(np.int64))
+        return ranked.take(rows * self.count + np.multiply(uniform, counts.take(rows), uniform).astype(np.int64))
 
     def error_in(self, state: dict[str, Any]) -> ModelError:
         repeated = {name: np.repeat(np.array(value)[..., None], self.count, axis=-1) for name, value in state.items()}
@@ -124,8 +128,10 @@ class ActionSpace:
         return self._computed(*all_combinations(self._read))
 
     @cached_property
-    def _allowed_first(self) -> tuple[np.ndarray, np.ndarray]:
-        assert self._table
+    def _allowed_first(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """For each row of the table, how many actions it allows and which; None if a row could be in error."""
+        if self._table is None or self._table[1].any():
+            return None
         return self._table[0].sum(axis=0).astype(float), np.argsort(~self._table[0].T, axis=1, kind="stable").ravel()
 
     def _rows(self, states: Batch) -> np.ndarray:

@@ -44,7 +44,8 @@ class ExactSolver(Solver):
         except Unsuited as refusal:
             advice = ["`--algo ddqn` takes real states as they are"] if "is real" in refusal.message else []
             raise Unsuited(refusal.message, refusal.place or problem.model.objective.place, advice) from None
-        return Solution(optimum.policy, states=optimum.states, optimum=optimum, is_interrupted=optimum.is_interrupted)
+        extras, is_interrupted = {"iterations": optimum.iterations}, optimum.is_interrupted
+        return Solution(optimum.policy, 0, optimum.states, optimum, is_interrupted=is_interrupted, extras=extras)
 
     def _too_large(self, problem: Problem, refusal: Unsuited) -> Unsuited:
         store, model = problem.tables, problem.model

@@ -43,8 +43,10 @@ def _domain_like(node: Node) -> Domain:
         return BOOLEANS
     if node.type.kind is Kind.REAL:
         return Interval()
-    is_narrow = node.type.high - node.type.low < 1 << 62
-    return FiniteSet(Kind.INT, range(node.type.low, node.type.high + 1)) if is_narrow else Interval(Kind.INT)
+    # Rounded outward, so that the same formula under another action meets the same compiled kernel.
+    low, high = (1 << max(8, max(0, end).bit_length()) for end in (-node.type.low, node.type.high))
+    is_narrow = max(low, high) < 1 << 61
+    return FiniteSet(Kind.INT, range(-low if node.type.low < 0 else 0, high)) if is_narrow else Interval(Kind.INT)
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,15 @@ from mdpkit.tables import cuts
 from mdpkit.tables.budget import TooLarge
 from mdpkit.tables.local_tables import Local, LocalTables, Variables, addends, touching
 from mdpkit.tables.outcomes import TooManyOutcomes
-from mdpkit.tables.row_program import RowProgram, build_program, padded
+from mdpkit.tables.row_program import LANES, RowProgram, build_program, padded
 from mdpkit.tables.scalar_model import ScalarModel
 from mdpkit.tables.summation import Summation
 from mdpkit.tables.unroll import action_constants, unroll
 
 FORBIDDEN = -1e300  # finite, so that a weight of 0 still gives 0
 _WIDE_ENOUGH = 48
-_LAYOUTS_TRIED = 3
+_LAYOUTS_GUESSED = 4
+_WORTH_COMPARING = 20_000  # states
 Weighted = list[tuple[float, Local]]
 
 
@@ -73,27 +74,34 @@ class FactoredTables:
         forbidden = Local(is_allowed.read, (is_allowed.values == 0) & ~unclear.values)
         return _Action(nexts, forbidden, unclear, [[(w, mean[0]) for w, mean in column] for column in means], failures)
 
+    def _guessed_work(self, inner: list[int]) -> float:
+        """For one state. The groups that touch the inner variables multiply, and the others add."""
+        work = 0.0
+        for action in self._actions:
+            joint, apart = 1.0, 3.0
+            for group in cuts.groups(action.nexts):
+                law = self._tables.transition(action.nexts, group).law
+                outcomes = len(law.weights) / law.case_count
+                is_inner = touching(self._variables, action.nexts, group, inner)
+                joint, apart = (joint * outcomes, apart) if is_inner else (joint, apart + outcomes * (outcomes > 1))
+            work += joint + apart
+        width = self._variables.count(inner)
+        return work * (width + -width % LANES + 2 * LANES) / width
+
     def _layouts(self) -> list[list[int]]:
-        """Inner variables worth trying: long ones that few others are tied to, joined until a row is wide enough."""
-        variables, sizes = self._variables, self._variables.sizes
-
-        def tied(inner: list[int]) -> float:
-            groups = [(action.nexts, group) for action in self._actions for group in cuts.groups(action.nexts)]
-            return sum(len(group) for nexts, group in groups if touching(variables, nexts, group, inner))
-
-        ranked = sorted(
-            range(len(sizes)), key=lambda number: (-min(sizes[number], _WIDE_ENOUGH), tied([number]), -number)
-        )
-        layouts: list[list[int]] = []
-        for first in ranked[:_LAYOUTS_TRIED]:
-            inner = [first]
+        """The most promising inner variables. Others join a short one while that is guessed to help."""
+        sizes, guesses = self._variables.sizes, dict[frozenset[int], tuple[float, list[int]]]()
+        ranked = sorted(range(len(sizes)), key=lambda number: (-sizes[number], -number))
+        for first in ranked[:_LAYOUTS_GUESSED]:
+            inner, work = [first], self._guessed_work([first])
             for number in ranked:
-                if number != first and variables.count(inner) < _WIDE_ENOUGH and sizes[number] <= 4 * _WIDE_ENOUGH:
-                    inner.append(number)
-            is_apart = all(sorted(inner) != sorted(other) for other in layouts)
-            if is_apart and (not layouts or sizes[first] >= min(_WIDE_ENOUGH, sizes[ranked[0]])):
-                layouts.append(inner)
-        return layouts
+                if number != first and self._variables.count(inner) < _WIDE_ENOUGH:
+                    wider = self._guessed_work([*inner, number])
+                    inner, work = ([*inner, number], wider) if wider < work else (inner, work)
+            guesses.setdefault(frozenset(inner), (work, inner))
+        best = sorted(guesses.values(), key=lambda guess: guess[0])
+        # What actions share shows only once a program is built, which is worth doing twice for a large model.
+        return [inner for work, inner in best[: 1 + (self.size > _WORTH_COMPARING)] if work < 1.5 * best[0][0]]
 
     def _cheapest_program(self) -> RowProgram:
         programs = []

@@ -115,7 +115,11 @@ class LocalTables:
         key = nodes, tuple(written), tuple(last)
         if key not in self._made:
             read = (*(number for number in self._variables.read_by(nodes) if number not in last), *last)
-            self._made[key] = Transition(read, tuple(written), self._summation.law(nodes, *self._variables.batch(read)))
+            plain = self.transition(nexts, written) if last and len(cuts.groups(nodes)) == 1 else None
+            if plain:
+                lanes = self._variables.flat(plain.read, self._variables.digits(read), self._variables.count(read))
+            law = plain.law.for_lanes(lanes) if plain else self._summation.law(nodes, *self._variables.batch(read))
+            self._made[key] = Transition(read, tuple(written), law)
         return self._made[key]
 
     def transitions(self, nexts: Sequence[Node], inner: Sequence[int]) -> tuple[Transition, list[Transition]]:

@@ -9,7 +9,7 @@ is applied last, as a small matrix stored by diagonals.
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class Patterns(NamedTuple):
     loose_targets: np.ndarray
     loose_sources: np.ndarray
     loose_weights: np.ndarray
-    vectors: np.ndarray  # padded rows; the `_vectors` above say where one starts
+    vectors: np.ndarray  # padded rows, the first of zeros; the `_vectors` above say where one starts
 
 
 @dataclass(frozen=True)
@@ -76,8 +76,18 @@ class _Stage(NamedTuple):
     weights: np.ndarray
 
 
+def aligned_zeros(count: int, dtype: Any = float) -> np.ndarray:
+    """It starts on a cache line, so that no vector load straddles two."""
+    room = np.zeros(count + 64, dtype)
+    first = -room.ctypes.data % 64 // room.itemsize
+    return room[first : first + count]
+
+
 def padded(rows: np.ndarray) -> np.ndarray:
-    return np.pad(rows, [(0, 0), (0, -rows.shape[1] % LANES)])
+    result = aligned_zeros(len(rows) * (rows.shape[1] + -rows.shape[1] % LANES), rows.dtype)
+    result = result.reshape(len(rows), rows.shape[1] + -rows.shape[1] % LANES)
+    result[:, : rows.shape[1]] = rows
+    return result
 
 
 def distinct_vectors(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -158,8 +168,8 @@ class _Builder:
             stored.append((pointers(np.bincount(patterns[own[kept]], minlength=count)), position[own[kept]]))
         vectors = np.vstack(dense)
         kept, numbers = distinct_vectors(vectors)
-        vectors = padded(vectors[kept])
-        numbers = numbers * vectors.shape[1]
+        vectors = padded(np.vstack([np.zeros(width), vectors[kept]]))
+        numbers = (numbers + 1) * vectors.shape[1]
         loose = np.flatnonzero(is_loose)
         loose = loose[np.argsort(patterns[loose], kind="stable")]
         diagonals, columns = (*stored[0], numbers[: len(dense[0])]), (*stored[1], numbers[len(dense[0]) :])

@@ -27,12 +27,13 @@ def test_q_learning_finds_bold_play():
 
 def test_the_last_outcome_model_misjudges_the_lottery_that_counts_get_right():
     lottery = mdpkit.load("lottery")
-    last = {
-        round(lottery.solve("de-sarsa", seed=seed, steps=3000, planning_model="last", learning_rate=0.7).value, 6)
-        for seed in range(12)
-    }
-    assert -2.2 in last
-    assert all(lottery.solve("de-sarsa", seed=seed, steps=3000).value == pytest.approx(-1) for seed in range(12))
+
+    def values(memory):
+        options = {"steps": 3000, "epsilon": 1, "learning_rate": 0.7, "planning_model": memory}
+        return {round(lottery.solve("dyna-q", seed=seed, **options).value, 6) for seed in range(12)}
+
+    assert values("last") == {-2.2, -1}
+    assert values("counts") == {-1}
 
 
 def test_the_frequency_hopping_presets_run_and_are_measured_against_the_optimum():
