@@ -13,6 +13,7 @@ RANGE_SIZE = 10**15
 LISTED_SET_SIZE = 1_000_000
 ARRAY_SIZE = 50_000_000
 ARRAY_AXES = 16
+AGENTS = 1_000_000  # of a block, before its `if`
 INLINED_CALLS = 50_000
 REPORTED_ERRORS = 100
 # A little under 2^63, so that a check made in floating point cannot miss a wrap-around.

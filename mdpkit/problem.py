@@ -11,6 +11,7 @@ from mdpkit.planning.store import TableStore
 from mdpkit.runtime.actions import ActionSpace
 from mdpkit.runtime.policies import Policy
 from mdpkit.runtime.simulator import Simulator
+from mdpkit.runtime.team import Team
 
 _PURPOSES = ("learning", "evaluation", "rollout", "display")
 
@@ -36,6 +37,11 @@ class Problem:
     def actions(self) -> ActionSpace:
         """Raises `Unsuited` if the joint actions cannot be listed."""
         return ActionSpace(self.model)
+
+    @cached_property
+    def team(self) -> Team:
+        """Of a model with agents. Raises `Unsuited` if an agent's own actions cannot be listed."""
+        return Team(self.model)
 
     @cached_property
     def simulator(self) -> Simulator:

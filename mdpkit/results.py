@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
-from mdpkit.evaluation.score import Score
+from mdpkit.evaluation.score import LearnerScore, Score
 from mdpkit.ir.interpreter import Fault, Interpreter, element_names
 from mdpkit.planning.limits import bounds_of
 from mdpkit.problem import Problem
@@ -84,7 +84,8 @@ class Result:
         """`true`; `grid` if real variables were binned; `fully observed` if learners see less than the state."""
         model = self.problem.model
         is_binned = any(getattr(variable.domain, "bins", None) for variable in (*model.variables, *model.actions))
-        kinds = [kind for kind, holds in (("grid", is_binned), ("fully observed", model.observations)) if holds]
+        tests = ("grid", is_binned), ("fully observed", model.observations), ("centralised", model.agents)
+        kinds = [kind for kind, holds in tests if holds]
         return None if self.optimum is None else ", ".join(kinds) or "true"
 
     @property
@@ -102,6 +103,11 @@ class Result:
         """Each element of the array terms."""
         columns = zip(self.problem.model.columns, self.score.columns.tolist(), strict=True)
         return {name: value for name, value in columns if name.endswith("]")}
+
+    @property
+    def learners(self) -> tuple[LearnerScore, ...]:
+        """What each learner's agents earn, in a model with agents."""
+        return self.score.learners
 
     @cached_property
     def reports(self) -> dict[str, float]:
@@ -166,6 +172,7 @@ class Result:
                 "seed": self.seed,
                 **{name: getattr(self, name) for name in named},
                 "constraints": [asdict(constraint) for constraint in self.constraints],
+                **({"learners": [asdict(learner) for learner in self.learners]} if self.learners else {}),
                 "curve": [asdict(point) for point in self.curve],
                 "states": self.states,
                 "steps": self.steps,

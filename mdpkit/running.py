@@ -11,6 +11,7 @@ import numpy as np
 from mdpkit import timing
 from mdpkit.errors import NotConverged, Unsuited
 from mdpkit.evaluation.evaluator import FULL, ROUGH, evaluate
+from mdpkit.evaluation.learners import resumed
 from mdpkit.evaluation.rollout import Moment, rollout
 from mdpkit.evaluation.sampled import Effort
 from mdpkit.evaluation.score import Score
@@ -26,6 +27,7 @@ from mdpkit.tables.budget import YARDSTICK_MEMORY
 _YARDSTICKS: WeakKeyDictionary[Problem, Optimum | None] = WeakKeyDictionary()
 _HURRIED = Effort(steps=1e6, precision=1e-2, least_length=512)
 _HURRIED_MEMORY = 3e7
+_AGENT_ELEMENTS = 8192  # in a batch of `simulate`, where a model with agents may be very wide
 _YARDSTICK_ITERATIONS = 100_000
 
 
@@ -61,6 +63,7 @@ def scored(
     problem: Problem, name: str, solution: Solution, run: Run, effort: Effort = FULL, memory: float = 0
 ) -> Result:
     """After Ctrl-C, whether in the solver or here, it settles for a quick score and builds no large tables."""
+    problem = resumed(problem, solution.policy)
     optimum, is_hurried = solution.optimum, solution.is_interrupted
     if not is_hurried:
         try:
@@ -134,7 +137,9 @@ def simulate(
     watcher: Callable[[Moment], Any] | None = None,
 ) -> Result:
     """Steps `envs` environments `steps` times each. The value comes from the evaluator, as for any policy."""
-    lanes, length, taken, episodes = envs or 256, steps or 1000, 0, 0
+    problem = resumed(problem, policy)
+    usual = min(256, max(4, _AGENT_ELEMENTS // problem.simulator.width)) if problem.model.agents else 256
+    lanes, length, taken, episodes = envs or usual, steps or 1000, 0, 0
     sums = [np.zeros(term.node.size) for term in problem.model.terms]
     with timing.stopwatch() as watch:
         with timing.phase("run"), deferred_interrupt() as interrupt:

@@ -18,8 +18,13 @@ _METHODS = {
     "quadrature": "by quadrature",
     "simulation": "simulated, 95% interval",
 }
-_OPTIMA = {"grid": "of the grid that `bins` gives", "fully observed": "with the whole state seen"}
+_OPTIMA = {
+    "grid": "of the grid that `bins` gives",
+    "fully observed": "with the whole state seen",
+    "centralised": "centralised: one chooser for all agents",
+}
 _SHOWN_ELEMENTS = 12
+_SHOWN_LEARNERS = 16
 
 
 def number(value: float | None, digits: int = 6) -> str:
@@ -64,6 +69,8 @@ def show_result(result: Result, with_curve: bool) -> None:
     section(out, facts(_headline(result)))
     if model.terms:
         section(out, _terms(result))
+    if result.learners:
+        section(out, _learners(result))
     if result.constraints:
         section(out, _constraints(result))
     if result.extras.get("best"):
@@ -134,6 +141,18 @@ def _terms(result: Result) -> Table:
                 add(f"  {name}", "", result.elements[name])
     for name, value in result.reports.items():
         shown.add_row(name, "report", number(value))
+    return shown
+
+
+def _learners(result: Result) -> Table:
+    shown = table("learner", "agents", "each agent earns", "per step", right=(1, 2, 3))
+    learners, half = list(result.learners), _SHOWN_LEARNERS // 4
+    if len(learners) > _SHOWN_LEARNERS:
+        ranked = sorted(learners, key=lambda learner: -learner.value)
+        learners, shown.caption = ranked[:half] + ranked[-half:], f"the best and the worst of {len(ranked):,}"
+    for own in learners:
+        value = with_error(own.value, own.error) if result.method == "simulation" else number(own.value)
+        shown.add_row(own.name, f"{own.agents:,}", value, number(own.per_step, 4))
     return shown
 
 

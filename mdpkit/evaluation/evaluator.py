@@ -2,9 +2,11 @@
 
 from mdpkit.errors import NotConverged, Unsuited
 from mdpkit.evaluation.exact import score_exactly
+from mdpkit.evaluation.learners import by_learner, resumed, with_earnings
 from mdpkit.evaluation.sampled import Effort, score_by_simulation
 from mdpkit.evaluation.score import Score
 from mdpkit.problem import Problem, seed_for
+from mdpkit.runtime.agent_policies import AgentsPolicy, JointPolicy
 from mdpkit.runtime.policies import FormulaPolicy, ListedPolicy, Policy, UniformPolicy
 from mdpkit.tables.budget import YARDSTICK_MEMORY
 
@@ -17,11 +19,23 @@ def evaluate(
     problem: Problem, policy: Policy, seed: int = 0, effort: Effort = FULL, memory: float | None = YARDSTICK_MEMORY
 ) -> Score:
     """Exact if the states are finite and their tables fit in `memory` bytes; simulated otherwise."""
+    if not problem.model.agents:
+        return _score(problem, policy, seed, effort, memory)
+    problem = resumed(problem, policy)
+    extended = with_earnings(problem)
+    if isinstance(policy, FormulaPolicy) and extended is not problem:
+        policy = FormulaPolicy(extended.model, policy.name)
+    return by_learner(problem, _score(extended, policy, seed, effort, memory))
+
+
+def _score(problem: Problem, policy: Policy, seed: int, effort: Effort, memory: float | None) -> Score:
     if memory and not problem.model.has_real_state:
         try:
             if isinstance(policy, FormulaPolicy):
                 chain = Problem(policy.chain)
                 return score_exactly(chain.tables, UniformPolicy(chain.actions), memory, effort is ROUGH)
+            if isinstance(policy, AgentsPolicy):
+                return score_exactly(problem.tables, JointPolicy(policy, problem.actions), memory, effort is ROUGH)
             if isinstance(policy, ListedPolicy):
                 return score_exactly(problem.tables, policy, memory, effort is ROUGH)
         except Unsuited:

@@ -6,6 +6,17 @@ import numpy as np
 
 
 @dataclass(frozen=True)
+class LearnerScore:
+    """The mean of what a learner's agents earn."""
+
+    name: str
+    agents: int
+    value: float
+    error: float
+    per_step: float
+
+
+@dataclass(frozen=True)
 class Score:
     """All sums are weighed as the objective weighs them. A total that has no limit is infinite or NaN."""
 
@@ -15,3 +26,4 @@ class Score:
     columns: np.ndarray  # in the order of the model's columns
     column_errors: np.ndarray  # of a simulation; 0 otherwise
     steps: float  # the same sum of 1
+    learners: tuple[LearnerScore, ...] = ()  # of a model with agents

@@ -1,14 +1,18 @@
 """Describes any policy in a few rules, in the model's own names, from the steps that it takes."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Unsuited
+from mdpkit.evaluation.agent_steps import agent_steps
 from mdpkit.evaluation.rollout import rollout
 from mdpkit.evaluation.trace import names_of
 from mdpkit.ir.model import TIME
+from mdpkit.ir.nodes import Input
 from mdpkit.ir.types import Domain, FiniteSet, Kind
 from mdpkit.problem import Problem, seed_for
 from mdpkit.runtime import faults
@@ -37,7 +41,40 @@ class Summary:
 def summarise(problem: Problem, policy: Policy, seed: int) -> Summary:
     if not problem.model.actions:
         return Summary([], None)
-    return _listing(problem, policy) or _Tree(problem, policy, seed).summary()
+    if problem.model.agents and not isinstance(policy, ListedPolicy):
+        return _by_agent(problem, policy, seed)
+    return _listing(problem, policy) or _sampled(problem, policy, seed)
+
+
+def _sampled(problem: Problem, policy: Policy, seed: int) -> Summary:
+    model, moments = problem.model, list(rollout(problem.simulator, policy, _LANES, _STEPS, seed_for(seed, "display")))
+    if not moments:
+        return Summary([], None)
+    variables = [*model.variables, *([] if model.time is None else [model.time])]
+    joined = {
+        name: np.concatenate([{**m.states, **m.actions}[name] for m in moments], axis=-1)
+        for name in {**moments[0].states, **moments[0].actions}
+    }
+    names = ["time" if name == TIME else name for name in names_of(variables)]
+    domains: list[Domain] = [variable.domain for variable in variables for _ in range(variable.size)]
+    features = [row for variable in variables for row in np.atleast_2d(joined[variable.name])]
+    return _Tree(names, domains, features, model.actions, joined).summary()
+
+
+def _by_agent(problem: Problem, policy: Policy, seed: int) -> Summary:
+    """Rules for each block, in what its agents see. The shares are of that block's steps."""
+    rules, agreements = [], []
+    for steps in agent_steps(problem, policy, seed):
+        block, own = steps.block, Summary([], None)
+        if steps.share:
+            own = _Tree(steps.names, steps.domains, steps.features, steps.levers, steps.picked).summary()
+        rules += [
+            Rule(f"{block.name}: {rule.when}", rule.action, steps.share * (rule.share or 0)) for rule in own.rules
+        ]
+        if steps.share < 1:
+            rules.append(Rule(f"{block.name}: its `when` is false", f"what `{block.fallback}` takes", 1 - steps.share))
+        agreements.append(1 - steps.share * (1 - (own.agreement or 0)))
+    return Summary(rules, float(np.mean(agreements)) if agreements else None)
 
 
 def _mixture(shares: list[tuple[str, float]]) -> str:
@@ -82,26 +119,20 @@ class _Leaf:
 class _Tree:
     """A decision tree, grown where a split removes the most disagreement (by Gini impurity)."""
 
-    def __init__(self, problem: Problem, policy: Policy, seed: int) -> None:
-        self._model = model = problem.model
-        moments = list(rollout(problem.simulator, policy, _LANES, _STEPS, seed_for(seed, "display")))
-        variables = [*model.variables, *([] if model.time is None else [model.time])]
-        self._names = ["time" if name == TIME else name for name in names_of(variables)][:_MOST_FEATURES]
-        self._domains: list[Domain] = [variable.domain for variable in variables for _ in range(variable.size)]
-        self._count = len(moments) * _LANES
-        if not moments:
-            return
-        joined = {
-            name: np.concatenate([{**m.states, **m.actions}[name] for m in moments], axis=-1)
-            for name in {**moments[0].states, **moments[0].actions}
-        }
-        self._features = [row for variable in variables for row in np.atleast_2d(joined[variable.name])][
-            :_MOST_FEATURES
-        ]
-        chosen = [row for action in model.actions for row in np.atleast_2d(joined[action.name])]
+    def __init__(
+        self,
+        names: list[str],
+        domains: list[Domain],
+        features: list[np.ndarray],
+        actions: Sequence[Input],
+        taken: Batch,
+    ) -> None:
+        self._names, self._domains, self._features = names, domains, features[:_MOST_FEATURES]
+        chosen = [row for action in actions for row in np.atleast_2d(taken[action.name])]
+        self._count = len(chosen[0])
         examples, kinds = distinct_rows(chosen, self._count)
         common = [kind for kind, _ in Counter(kinds.tolist()).most_common(31)]
-        self._labels = [faults.show_values(model.actions, one_lane(joined, examples[kind])) for kind in common] + [
+        self._labels = [faults.show_values(actions, one_lane(taken, examples[kind])) for kind in common] + [
             "other actions"
         ]
         numbers = np.full(len(examples), len(common))
@@ -158,8 +189,6 @@ class _Tree:
         return ", ".join(parts) or "always"
 
     def summary(self) -> Summary:
-        if not self._count:
-            return Summary([], None)
         leaves = [_Leaf(np.arange(self._count), ())]
         splits = [self._best_split(leaves[0])]
         while len(leaves) < _MOST_RULES and (children := max(splits, key=lambda split: split[0])[1]):

@@ -12,9 +12,10 @@ import numpy as np
 
 from mdpkit.errors import ModelWarning, Place
 from mdpkit.ir import build
+from mdpkit.ir.agents import AgentBlock, OwnRule
 from mdpkit.ir.graph import substitute
 from mdpkit.ir.interpreter import element_names
-from mdpkit.ir.nodes import FALSE, Apply, Check, Const, Input, Node
+from mdpkit.ir.nodes import FALSE, Apply, Check, Const, Data, Input, Node
 from mdpkit.ir.types import Domain, Interval, Kind
 
 TIME = "(time)"  # the name of the step counter in a batch, which no declared name can clash with
@@ -105,6 +106,8 @@ class Model:
     symbols: tuple[str, ...]  # by code
     warnings: tuple[ModelWarning, ...] = ()
     guards: tuple[Node, ...] = ()  # evaluated on every step, only to see that they do not fail
+    agents: tuple[AgentBlock, ...] = ()
+    own_rules: tuple[OwnRule, ...] = ()  # the requirements, split by agent
 
     @cached_property
     def variables(self) -> tuple[Input, ...]:
@@ -157,6 +160,17 @@ class Model:
     def reads_time(self) -> bool:
         return any(self.time in node.inputs for node in (*self.step_outputs, self.allowed, self.terminal))
 
+    def starting_at(self, values: Mapping[str, np.ndarray]) -> Model:
+        """The same model with one certain start. `values` holds each state's elements, flat."""
+
+        def start(variable: Input) -> Node:
+            own = np.asarray(values[variable.name], variable.type.kind.dtype)
+            if variable.axes:
+                return Data(own, variable.axes, variable.type.symbols)
+            return Const(own.item(), symbol=self.symbols[own.item()] if variable.type.kind is Kind.SYMBOL else "")
+
+        return replace(self, states=tuple(replace(state, start=start(state.variable)) for state in self.states))
+
     def under(self, policy: str) -> Model:
         """The Markov chain that one of the model's own policies leaves."""
         baseline = self.baselines[policy]
@@ -172,6 +186,8 @@ class Model:
             self,
             actions=(),
             requirements=(),
+            agents=(),
+            own_rules=(),
             guards=(guard,),
             states=tuple(replace(state, next=node) for state, node in zip(self.states, outputs, strict=False)),
             terms=tuple(replace(term, node=node) for term, node in zip(self.terms, outputs[len(nexts) :], strict=True)),

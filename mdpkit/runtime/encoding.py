@@ -133,7 +133,7 @@ def grid_coordinate(value: Node, interval: Interval) -> Node:
     return build.apply("/", build.apply("-", value, low), Const(step, tunable=True))
 
 
-def _digit(value: Node, domain: Domain) -> Node:
+def digit_of(value: Node, domain: Domain) -> Node:
     if isinstance(domain, FiniteSet):
         return Locate(value, domain)
     if domain.bins is None:
@@ -155,18 +155,18 @@ def _weighted_digits(feature: Feature, strides: list[int]) -> Node:
     element, indices = build.each_element(feature.node)
     if not indices:
         stride = Const(strides[0], tunable=strides[0] > 1)
-        return build.apply("*", _digit(element, feature.domain), stride)
+        return build.apply("*", digit_of(element, feature.domain), stride)
     weight = Element(Data(np.array(strides), feature.node.axes), *element.args[1:])
-    return Reduce("sum", build.apply("*", _digit(element, feature.domain), weight), TRUE, *indices)
+    return Reduce("sum", build.apply("*", digit_of(element, feature.domain), weight), TRUE, *indices)
 
 
 def _own_words(feature: Feature) -> Node:
     if not feature.node.axes:
-        return _digit(feature.node, feature.domain)
+        return digit_of(feature.node, feature.domain)
     strides, size = _word_strides(feature), feature.node.size
     word, place = Index("word", positions(-(-size // len(strides)))), Index("place", positions(len(strides)))
     position = build.apply("+", build.apply("*", word, len(strides)), place)
-    digit = _digit(_flat_element(feature.node, build.apply("min", position, size - 1)), feature.domain)
+    digit = digit_of(_flat_element(feature.node, build.apply("min", position, size - 1)), feature.domain)
     weighted = build.apply("*", digit, Element(Data(np.array(strides), (place.domain,)), place))
     return Array(Reduce("sum", weighted, build.apply("<", position, size), place), word)
 

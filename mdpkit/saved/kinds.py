@@ -27,7 +27,10 @@ class PolicyKind(NamedTuple):
 
 KINDS = {
     "table": PolicyKind(("TablePolicy", "MixedTablePolicy"), "mdpkit.saved.tables"),
-    "named": PolicyKind(("UniformPolicy", "RejectionPolicy", "GreedyPolicy", "FormulaPolicy"), "mdpkit.saved.named"),
+    "named": PolicyKind(
+        ("UniformPolicy", "UniformAgents", "RejectionPolicy", "GreedyPolicy", "FormulaPolicy"), "mdpkit.saved.named"
+    ),
+    "agent tables": PolicyKind(("AgentTables",), "mdpkit.saved.agents"),
     "network": PolicyKind(("NetworkPolicy", "RecurrentPolicy"), "mdpkit.saved.networks"),
 }
 

@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 from mdpkit import limits
 from mdpkit.errors import Missing, ModelError, Place, Source, suggestion
 from mdpkit.ir import build
+from mdpkit.ir.agents import AgentBlock
 from mdpkit.ir.graph import substitute
 from mdpkit.ir.model import Baseline, Condition, Constraint, Definition, Model, Objective, Preset, State
 from mdpkit.ir.nodes import Array, Check, Node
 from mdpkit.ir.types import Kind
-from mdpkit.semantics import arrays, name_checks, suspicions
+from mdpkit.semantics import agents, arrays, name_checks, ownership, suspicions
 from mdpkit.semantics.dimension_checks import dimension_errors
 from mdpkit.semantics.error_list import ErrorList, in_file_order
 from mdpkit.semantics.references import References
@@ -93,6 +94,7 @@ class _Assembly:
             "constraints": each(self._all("constraint"), self._constraint),
             "baselines": dict(each(self._all("policy"), self._baseline)),
             "presets": dict(each(self._all("solver"), self._preset)),
+            "agents": each(self._all("agent"), self._agent),
         }
         objectives = each(self._all("objective")[:1], self._objective)
         self._check_text(order)
@@ -105,6 +107,8 @@ class _Assembly:
             symbols=names.symbol_names,
             **parts,
         )
+        if model.agents:
+            model = self._shared_out(model)
         warnings = [
             *suspicions.unused_names(self._source, self._references),
             *suspicions.greedy_else(self._declarations),
@@ -246,6 +250,18 @@ class _Assembly:
                 zip(choices, substitute(list(choices.values()), {actions[name]: choices[name]}), strict=True)
             )
         return policy.name, Baseline(choices, policy.place, policy.description)
+
+    def _agent(self, declaration: Declaration) -> AgentBlock:
+        return agents.lower_block(self._names, declaration, [policy.name for policy in self._all("policy")])
+
+    def _shared_out(self, model: Model) -> Model:
+        """Checks that the actions and the requirements divide among the agents."""
+        errors: list[ModelError] = []
+        owners = ownership.owners_of(model, errors)
+        rules = () if errors else ownership.own_rules(model, owners, errors)
+        self._errors.extend([*errors, *ownership.unpicked_errors(model, owners)])
+        self._errors.raise_any()
+        return replace(model, own_rules=rules)
 
     def _preset(self, solver: Declaration) -> tuple[str, Preset]:
         options: dict[str, Any] = {}

@@ -64,7 +64,7 @@ class _Checker:
         if keyword != "def":
             local = dict(zip(index_names(declaration, self._names.set_names), axes, strict=True))
         for part in declaration.parts:
-            self.declared(part) if isinstance(part, Declaration) else self._of(part, {})
+            self.declared(part) if isinstance(part, Declaration) else self._of(part, local)
         syntax = self._names.overrides.get(declaration.name) if keyword == "param" else None
         syntax = syntax or declaration.value
         of_type = self._of(declaration.type, {}).varying if declaration.type else ANY

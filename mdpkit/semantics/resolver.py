@@ -48,6 +48,7 @@ class Resolver:
         self.declared = by_name(declarations, _NAMING, self.duplicates)
         self.nexts = by_name(declarations, ["next"], self.duplicates)
         by_name(declarations, ("policy", "solver"), self.duplicates)
+        by_name(declarations, ["agent"], self.duplicates)
         self.objectives = [declaration for declaration in declarations if declaration.keyword == "objective"]
         symbols = Symbols(declarations, self.declared)
         self.symbols, self.symbol_names = symbols.codes, tuple(symbols.codes)

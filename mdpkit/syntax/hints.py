@@ -7,8 +7,9 @@ from mdpkit.errors import suggestion
 
 KEYWORDS = (
     *("model", "include", "set", "param", "state", "action", "require", "random", "let", "def", "next", "reward"),
-    *("cost", "metric", "report", "terminal", "objective", "constraint", "observe", "policy", "solver"),
+    *("cost", "metric", "report", "terminal", "objective", "constraint", "observe", "policy", "solver", "agent"),
 )
+_CLAUSES = ("sees", "picks", "earns", "learner", "when")
 RESERVED = ("if", "then", "else", "and", "or", "not", "implies", "in", "for", "match", "true", "false")
 # Comments and strings are matched so that what they hold is skipped.
 _TOKEN = re.compile(r'#[^\n]*|"[^"\n]*"|[“”][^“”"\n]*[“”"]|[0-9]+(?:\.[0-9]+)?|\w+|&&|\|\||[=!<>]=|//|\S')
@@ -109,6 +110,8 @@ def _fix(last: str, gap: str, word: str, accepted: Set[str], bracket: str) -> st
         return f"after an operator, put the whole `{word} …` in brackets"
     if word == "if" and "$END" in accepted:
         return "write `if C then A else B`"
+    if word in ("}", *_CLAUSES) and "_ELSE" in accepted and bracket == "{":
+        return "`else` must come first: an `if` needs a value there, and a `when` the name of a policy"
     if word in ")]}" and (awaited := _awaited(accepted)):
         return awaited
     if word in (")", "]", "}") and bracket + word not in ("()", "[]", "{}"):
@@ -118,6 +121,8 @@ def _fix(last: str, gap: str, word: str, accepted: Set[str], bracket: str) -> st
     if "NUMBER" in accepted:
         return "a value must come first"
     starts_value = (word[0].isalnum() or word[0] in "_(") and word not in RESERVED
+    if starts_value and "SEES" in accepted and ("\n" in gap or "TIMES" not in accepted):
+        return suggestion(word, _CLAUSES) or f"a line of an agent starts with one of {', '.join(_CLAUSES)}"
     if starts_value and "PARAM" in accepted and ("\n" in gap or "TIMES" not in accepted):
         return suggestion(word, KEYWORDS) or "a declaration starts with its keyword, such as `param` or `let`"
     if starts_value and "TIMES" in accepted and not (gap and _awaited(accepted)):

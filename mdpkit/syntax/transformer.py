@@ -102,6 +102,19 @@ class ToSyntax(Transformer_NonRecursive):
     def solver(self, _: Meta, name: Token, algorithm: Token, *options: Syntax | None) -> Declaration:
         return self._named("solver", name, words=(str(algorithm),), parts=_present(options))
 
+    def agent(self, _: Meta, name: Token, crowd: Any, *clauses: tree.Clause) -> Declaration:
+        axes, keep = crowd or ((), None)
+        return self._named("agent", name, axes=axes, value=keep, parts=clauses)
+
+    def crowd(self, _: Meta, *parts: Any) -> tuple[tuple[Axis, ...], Syntax | None]:
+        return parts[:-1], parts[-1]
+
+    def clause(self, _: Meta, keyword: Token, *items: Syntax) -> Syntax:
+        return tree.Clause(self._at(keyword), str(keyword), items)
+
+    def when(self, meta: Meta, keyword: Token, test: Syntax, policy: Token) -> Syntax:
+        return self.clause(meta, keyword, test, tree.Text(self._at(policy), _identifier(policy)))
+
     def axes(self, _: Meta, *axes: Axis) -> tuple[Axis, ...]:
         return axes
 

@@ -177,6 +177,14 @@ class TableOver(Syntax):
 
 
 @dataclass(frozen=True, eq=False)
+class Clause(Syntax):
+    """A line of an agent. Those of `when` are the test, and the policy's name as a text."""
+
+    keyword: str
+    items: tuple[Syntax, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Declaration(Syntax):
     """One declaration. `place` is its name, or its keyword where it has no name."""
 
@@ -187,5 +195,5 @@ class Declaration(Syntax):
     value: Syntax | None = None
     drawn: bool = False  # written with `~`
     words: tuple[str, ...] = ()  # a def's parameters, a solver's algorithm, a constraint's sign and ending
-    parts: tuple[Syntax, ...] = ()  # a policy's choices, a solver's options, an objective's horizon
+    parts: tuple[Syntax, ...] = ()  # a policy's choices, a solver's options, an objective's horizon, an agent's clauses
     description: str = ""

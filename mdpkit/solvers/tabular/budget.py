@@ -26,12 +26,19 @@ def _cost(roots: list[nodes.Node]) -> float:
     return cost
 
 
+def _choosers(problem: Problem) -> tuple[int, int]:
+    """How many choose on each step, and among how many actions."""
+    return (problem.team.count, problem.team.widest) if problem.model.agents else (1, problem.actions.count)
+
+
 def _step_cost(problem: Problem, design: Design, planning_steps: int) -> float:
-    model, actions = problem.model, problem.actions.count
-    cost = 12 + _cost([*(state.next for state in model.states), model.payoff, model.terminal])
-    cost += actions * (_CHOICE_COSTS[design.choice] + (0 if design.row_decides_mask else _cost([model.allowed]) / 2))
+    model, (agents, actions) = problem.model, _choosers(problem)
+    cost = 12 * agents + _cost([*(state.next for state in model.states), model.payoff, model.terminal])
+    cost += _cost([view.node for block in model.agents for view in block.views])
+    masking = 0 if design.row_decides_mask else _cost([model.allowed]) / 2
+    cost += actions * (agents * _CHOICE_COSTS[design.choice] + masking)
     planning = (15 + actions) * (_OUTCOMES / 2 if design.planning == "counts" else 1)
-    return cost + planning_steps * planning + (30 if design.is_hashed else 0)
+    return cost + agents * planning_steps * planning + agents * (30 if design.is_hashed else 0)
 
 
 def _default_steps(pairs: float, cost: float) -> int:
@@ -46,7 +53,8 @@ def plan_work(
 ) -> tuple[int, int, float]:
     """The steps, the planning steps and the cost of a step. Work that a small budget leaves over goes to planning."""
     cost = _step_cost(problem, design, 1 if planning_steps is None else planning_steps)
-    usual = _default_steps(float(rows) * problem.actions.count, cost)
+    agents, actions = _choosers(problem)
+    usual = _default_steps(float(rows) * actions / agents, cost)
     if planning_steps is None:
         planning_steps = min(max(1, usual // (steps or usual)), _MOST_PLANNING_STEPS)
         cost = _step_cost(problem, design, planning_steps)

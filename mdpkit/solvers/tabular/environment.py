@@ -11,7 +11,7 @@ from mdpkit.codegen.numba_backend import NumbaModule
 from mdpkit.errors import ModelError, Unsuited, UsageError, suggestion
 from mdpkit.ir import build
 from mdpkit.ir.graph import substitute
-from mdpkit.ir.model import TIME
+from mdpkit.ir.model import TIME, Baseline
 from mdpkit.ir.nodes import FALSE, TRUE, Array, Const, Data, Element, Input, Node, Reduce
 from mdpkit.ir.types import Kind, positions
 from mdpkit.problem import Problem
@@ -40,27 +40,35 @@ class Environment:
     def __init__(self, problem: Problem, encoding: Encoding, heuristic: str | None) -> None:
         self._problem, self._model, self._encoding = problem, problem.model, encoding
         model, module = self._model, NumbaModule()
-        self._module, self._number = module, Input("(action)", "action", positions(problem.actions.count))
+        self._module = module
         starts = {state.variable: state.start for state in model.states}
         nexts = {state.variable: state.next for state in model.states}
         has_ended = model.terminal
         if model.time is not None:
-            starts[model.time], nexts[model.time] = Const(0), build.apply("+", model.time, 1)
-            has_ended = build.either(
-                build.apply(">=", model.time, Const(model.objective.horizon or 0, tunable=True)), has_ended
-            )
+            starts[model.time], (nexts[model.time], is_over) = Const(0), self._clock(model.time)
+            has_ended = build.either(is_over, has_ended)
         # The state comes first in memory, so that it can be saved and restored as a block; then the key.
         sizes = [(module.variable(variable).size, variable.type.kind is Kind.REAL) for variable in starts]
         self.state_ints, self.state_reals = (
             sum(size for size, own in sizes if own is is_real) for is_real in (False, True)
         )
         self.key_slot = min(int(module.variable(word).first) for word in key_inputs(encoding))
+        module.define("start", stores=starts)
+        module.define("ending", [has_ended])
+        self._define_steps(nexts, heuristic)
+
+    def _clock(self, time: Input) -> tuple[Node, Node]:
+        """The next time, and whether the horizon is reached."""
+        horizon = Const(self._model.objective.horizon or 0, tunable=True)
+        return build.apply("+", time, 1), build.apply(">=", time, horizon)
+
+    def _define_steps(self, nexts: dict[Input, Node], heuristic: str | None) -> None:
+        model, module, encoding = self._model, self._module, self._encoding
+        self._number = Input("(action)", "action", positions(self._problem.actions.count))
         payoff, allowed, is_advised, *following = self._by_number(
             [model.payoff, model.allowed, self._advice(heuristic), *nexts.values()]
         )
-        module.define("start", stores=starts)
         module.define("step", [payoff], dict(zip(nexts, following, strict=True)), [self._number])
-        module.define("ending", [has_ended])
         module.define("key", stores=dict(zip(key_inputs(encoding), encoding.words, strict=True)))
         module.define("allowed", [allowed], arguments=[self._number])
         module.define("is_advised", [is_advised], arguments=[self._number])
@@ -78,16 +86,20 @@ class Environment:
             chosen[action] = Array(value, *indices) if indices else value
         return substitute(nodes, chosen)
 
+    def _heuristic(self, policy: str) -> Baseline:
+        if policy not in self._model.baselines:
+            raise UsageError(f"the model has no policy `{policy}`{suggestion(policy, self._model.baselines)}")
+        baseline = self._model.baselines[policy]
+        if any(choice.draws for choice in baseline.choices.values()):
+            raise Unsuited(f"a heuristic must pick one action, but policy `{policy}` draws one", baseline.place)
+        return baseline
+
     def _advice(self, policy: str | None) -> Node:
         """Whether the action is the one that a policy of the model picks."""
         if policy is None:
             return FALSE
-        if policy not in self._model.baselines:
-            raise UsageError(f"the model has no policy `{policy}`{suggestion(policy, self._model.baselines)}")
-        baseline, tests = self._model.baselines[policy], []
+        baseline, tests = self._heuristic(policy), []
         for action in self._model.actions:
-            if baseline.choices[action.name].draws:
-                raise Unsuited(f"a heuristic must pick one action, but policy `{policy}` draws one", baseline.place)
             element, indices = build.each_element(action)
             picked = (
                 Element(baseline.choices[action.name], *element.args[1:]) if indices else baseline.choices[action.name]
@@ -106,15 +118,18 @@ class Environment:
         cursor[structures.ROW] = -1
         return Machine(ints, reals, cursor, np.zeros(structures.TEMPERATURE + 1))
 
-    def error(self, machine: Machine) -> ModelError:
-        """Replays the failure that the status reports."""
-        model, status = self._model, machine.cursor[structures.STATUS]
+    def state_in(self, machine: Machine) -> dict[str, Any]:
+        model = self._model
         state: dict[str, Any] = {TIME: 0}
         for variable in (*model.variables, *([] if model.time is None else [model.time])):
             stored = self._module.variable(variable).view(machine.ints, machine.reals)
             values: np.ndarray = stored.astype(variable.type.kind.dtype)
             state[variable.name] = values.tolist() if variable.axes else values.item()
+        return state
 
+    def error(self, machine: Machine) -> ModelError:
+        """Replays the failure that the status reports."""
+        model, status, state = self._model, machine.cursor[structures.STATUS], self.state_in(machine)
         outcome = partial(self._module.outcome, machine.ints, machine.reals)
         if status == structures.NO_ACTION:
             return self._problem.actions.error_in(state)

@@ -13,7 +13,7 @@ from mdpkit.ir.simplify import simplify
 from mdpkit.ir.types import Interval, Kind, positions
 from mdpkit.problem import Problem
 from mdpkit.runtime.encoding import Encoding, Feature, observed_features
-from mdpkit.runtime.policies import Rows, TablePolicy
+from mdpkit.runtime.policies import Policy, Rows, TablePolicy
 from mdpkit.tables.unroll import action_constants
 
 DENSE_PAIRS = 2_000_000  # past this, only the visited states get a row
@@ -51,6 +51,7 @@ def _seen_whole(feature: Feature) -> Node:
 class Layout:
     def __init__(self, problem: Problem) -> None:
         model, self._actions = problem.model, problem.actions
+        self.action_count = problem.actions.count
         self.seen = self.encoding = Encoding(model, observed_features(model))
         thresholds, self._sides = _thresholds(problem), 1
         if thresholds and self.seen.bits + len(thresholds) < 60:
@@ -66,7 +67,7 @@ class Layout:
             for leaf in model.allowed.inputs
         )
 
-    def policy(self, words: np.ndarray | None, values: np.ndarray, visits: np.ndarray) -> TablePolicy:
+    def policy(self, words: np.ndarray | None, values: np.ndarray, visits: np.ndarray) -> Policy:
         """`words` are the rows' keys, if hashed. An untried action is taken only where no tried one is allowed."""
         preferences, keys = np.where(visits > 0, values, -np.inf), None
         if words is not None and len(words):

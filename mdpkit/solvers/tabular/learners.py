@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from mdpkit.problem import Problem
+from mdpkit.solvers.agents.tables import AgentsTraining
 from mdpkit.solvers.base import Run, Solution, Solver, redefault
 from mdpkit.solvers.tabular.settings import Choice, Rule, TabularOptions
 from mdpkit.solvers.tabular.training import Training
@@ -13,7 +14,7 @@ class QLearning(TabularOptions, Solver):
     """Q-learning."""
 
     def solve(self, problem: Problem, run: Run) -> Solution:
-        return Training(problem, self, run).solve()
+        return (AgentsTraining if problem.model.agents else Training)(problem, self, run).solve()
 
 
 @dataclass(frozen=True, kw_only=True)

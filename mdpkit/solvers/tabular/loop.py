@@ -10,14 +10,14 @@ from mdpkit.codegen.scalar_ops import uniform
 from mdpkit.solvers.tabular import structures as at
 from mdpkit.solvers.tabular.choices import CHOICES, random_action, untried_action
 from mdpkit.solvers.tabular.lookup import make_lookup, restore
-from mdpkit.solvers.tabular.planning import ending_worth, make_plan, make_remember, step_size
+from mdpkit.solvers.tabular.planning import ending_worth, make_plan, make_remember, step_size, tried_pair
 from mdpkit.solvers.tabular.rules import RULES, double_update, single_update
 from mdpkit.solvers.tabular.structures import Design, Experience, Machine, Settings, Table
 
-_MOST_TERMINAL_STARTS = 100_000
+MOST_TERMINAL_STARTS = 100_000
 
 
-def _make_act(design: Design, choose: Any, is_advised: Any) -> Any:
+def make_act(design: Design, choose: Any, is_advised: Any) -> Any:
     by_payoff, by_policy = design.heuristic == "payoff", design.heuristic == "policy"
 
     @fused
@@ -46,7 +46,7 @@ def _make_act(design: Design, choose: Any, is_advised: Any) -> Any:
     return act
 
 
-def _make_note(design: Design) -> Any:
+def make_note(design: Design) -> Any:
     is_gaussian, is_beta, keeps_last = (
         design.choice == "thompson",
         design.choice == "thompson-beta",
@@ -76,20 +76,7 @@ def _make_note(design: Design) -> Any:
     return note
 
 
-def make_loop(
-    design: Design, start: Any, step: Any, ending: Any, key: Any, allowed: Any, is_advised: Any, worth: Any = None
-) -> Any:
-    """Returns `loop`, which takes up to `steps` steps, returns how many it took, and leaves a status.
-
-    The next action is chosen before the update, as SARSA needs, whatever the rule. `worth` replaces the design's rule.
-    """
-    (choose, mean_of), worth = CHOICES[design.choice], worth or RULES[design.rule]
-    is_double, plans, is_hashed = design.rule == "double-q", design.planning != "none", design.is_hashed
-    is_on_policy = design.rule.endswith("sarsa")
-    update = double_update if is_double else single_update(worth, mean_of)
-    lookup, act, note = make_lookup(design, key, allowed), _make_act(design, choose, is_advised), _make_note(design)
-    remember, plan = make_remember(design), make_plan(design, update, worth, choose, mean_of)
-
+def make_begin(start: Any) -> Any:
     @fused
     def begin(table: Table, machine: Machine, settings: Settings, generator: Any) -> bool:
         """Puts the environment at the start of an episode, and says whether that is a visited state."""
@@ -104,6 +91,24 @@ def make_loop(
         if not start(ints, machine.reals, generator):
             cursor[at.STATUS] = at.START_FAILED
         return False
+
+    return begin
+
+
+def make_loop(
+    design: Design, start: Any, step: Any, ending: Any, key: Any, allowed: Any, is_advised: Any, worth: Any = None
+) -> Any:
+    """Returns `loop`, which takes up to `steps` steps, returns how many it took, and leaves a status.
+
+    The next action is chosen before the update, as SARSA needs, whatever the rule. `worth` replaces the design's rule.
+    """
+    (choose, mean_of), worth = CHOICES[design.choice], worth or RULES[design.rule]
+    is_double, plans, is_hashed = design.rule == "double-q", design.planning != "none", design.is_hashed
+    is_on_policy = design.rule.endswith("sarsa")
+    update = double_update if is_double else single_update(worth, mean_of)
+    lookup, act, note = make_lookup(design, key, allowed), make_act(design, choose, is_advised), make_note(design)
+    remember, plan = make_remember(design), make_plan(design, update, worth, choose, mean_of)
+    begin = make_begin(start)
 
     @fused
     def loop(
@@ -130,7 +135,7 @@ def make_loop(
                 levels[at.REVISITS_DUE] += (settings.revisits - cursor[at.IS_REVISIT]) * age
                 is_revisit, age, quiet, idle = begin(table, machine, settings, generator), 0, 0, idle + 1
                 cursor[at.IS_REVISIT] = is_revisit
-                if cursor[at.STATUS] != at.RUNNING or idle > _MOST_TERMINAL_STARTS:
+                if cursor[at.STATUS] != at.RUNNING or idle > MOST_TERMINAL_STARTS:
                     cursor[at.STATUS] = cursor[at.STATUS] or at.NEVER_STARTS
                     break
             else:
@@ -172,7 +177,7 @@ def make_loop(
                 if plans:
                     remember(table, experience, machine, row, action, next_row, next_view)
                     for _ in range(settings.planning_steps):
-                        plan(table, experience, machine, settings, generator)
+                        plan(table, experience, machine, settings, generator, tried_pair(experience, machine))
                 length = settings.revisit_length if cursor[at.IS_REVISIT] else settings.episode_length
                 if age >= length and not has_ended:  # cut off, after bootstrapping as usual
                     cursor[at.STALLED] += 2 * quiet > settings.episode_length and table.q[next_view, next_action] > 0

@@ -36,6 +36,11 @@ def ending_worth(machine: Machine, settings: Settings) -> float:
     return -machine.levels[CENTRE] / (1 - settings.discount) if settings.discount < 1 else 0.0
 
 
+@fused
+def tried_pair(experience: Experience, machine: Machine) -> int:
+    return experience.tried[int64(uniform(machine.ints) * machine.cursor[TRIED])]
+
+
 def make_remember(design: Design) -> Any:
     keeps_last, stores_masks = design.planning == "last", not design.row_decides_mask
 
@@ -90,8 +95,10 @@ def make_plan(design: Design, update: Any, worth: Any, choose: Any, mean_of: Any
         return _PLANNING_VIEW
 
     @fused
-    def plan(table: Table, experience: Experience, machine: Machine, settings: Settings, generator: Any) -> None:
-        row, action = divmod(experience.tried[int64(uniform(machine.ints) * machine.cursor[TRIED])], table.q.shape[1])
+    def plan(
+        table: Table, experience: Experience, machine: Machine, settings: Settings, generator: Any, pair: int
+    ) -> None:
+        row, action = divmod(pair, table.q.shape[1])
         outcome, payoff = experience.heads[row, action], table.payoffs[row, action] - machine.levels[CENTRE]
         if keeps_last:
             next_row, view = int64(experience.rows[outcome]), view_of(table, experience, outcome)

@@ -56,6 +56,10 @@ class TabularOptions:
     revisits: float | None = option(None, "the share of steps in episodes from a visited state", least=0, most=1)
     revisit_length: int = option(8, "steps after which such an episode is cut off", least=1)
     detours: float | None = option(None, "SARSA: how often to start afresh in place, with a random action", 0, 1)
+    carry_on: bool = option(False, "agents: learn in one unbroken run, and evaluate from the state in which it ends")
+    bridge: bool | None = option(
+        None, "agents: credit an action with the passive steps after it; auto does so if the step size falls"
+    )
     checkpoints: int = option(10, "points on the learning curve", least=0, most=1000)
     memory: float = option(4.0, "gigabytes that the table may take", above=0)
 

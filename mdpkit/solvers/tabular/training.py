@@ -6,7 +6,7 @@ import numpy as np
 
 from mdpkit.errors import Unsuited, UsageError
 from mdpkit.problem import Problem, seed_for
-from mdpkit.runtime.policies import TablePolicy
+from mdpkit.runtime.policies import Policy
 from mdpkit.solvers.base import Checkpoint, Run, Solution
 from mdpkit.solvers.interrupts import deferred_interrupt
 from mdpkit.solvers.tabular import budget
@@ -23,7 +23,7 @@ _LONGEST_STRETCH = 1e8  # of work
 _PAIRS_AVERAGED = 3e8  # in all; a large table is averaged over fewer snapshots
 _TIED = 1e-11
 _CENTRE_PACE = 200
-_LONGEST_EPISODE = 1000
+LONGEST_EPISODE = 1000
 _FIRST_LEAK, _MOST_LEAK = 1e-3, 0.05
 
 
@@ -43,31 +43,37 @@ def design_for(options: TabularOptions, layout: Layout) -> Design:
 class Training:
     def __init__(self, problem: Problem, options: TabularOptions, run: Run) -> None:
         self._problem, self._model, self._options, self._run = problem, problem.model, options, run
-        self._layout = Layout(problem)
+        self._layout = self._new_layout()
         self._encoding, self._design = self._layout.encoding, design_for(options, self._layout)
-        self._environment = Environment(
-            problem, self._encoding, options.heuristic if self._design.heuristic == "policy" else None
-        )
+        self._environment = self._new_environment(options.heuristic if self._design.heuristic == "policy" else None)
         self._budget, self._planning_steps, self._cost = budget.plan_work(
             problem, self._design, self._layout.seen.size, run.steps or options.steps, options.planning_steps
         )
         self._settings = self._first_settings()
         slots = (self._environment.state_ints, self._environment.state_reals) if self._settings.revisits else None
         self._storage = Storage(
-            self._design, self._encoding, problem.actions.count, options.initial_value, options.memory * 1e9, slots
+            self._design, self._encoding, self._layout.action_count, options.initial_value, options.memory * 1e9, slots
         )
         self._generator = np.random.default_rng(seed_for(run.seed, "learning"))
         self._machine = self._environment.new_machine(int(self._generator.integers(1 << 63)))
         self._machine.levels[[at.EPSILON, at.TEMPERATURE]] = options.epsilon_at(0), options.temperature_at(0, 1.0)
         self._learn = self._environment.learner(self._design)
-        self._steps, self._sum, self._snapshots = 0, np.zeros((0, problem.actions.count)), np.zeros(0)
+        self._steps, self._sum, self._snapshots = 0, np.zeros((0, self._layout.action_count)), np.zeros(0)
+
+    def _new_layout(self) -> Layout:
+        if self._options.carry_on or self._options.bridge:
+            raise UsageError("the options `carry_on` and `bridge` are for a model with an `agent` block")
+        return Layout(self._problem)
+
+    def _new_environment(self, heuristic: str | None) -> Environment:
+        return Environment(self._problem, self._encoding, heuristic)
 
     def _first_settings(self) -> Settings:
         options, objective = self._options, self._model.objective
         discount = objective.discount if options.discount is None else options.discount
         sees_all = not self._model.observations
         memory = 1 / (1 - discount) if discount < 1 else math.inf
-        usual = _LONGEST_EPISODE if options.is_tuned else int(min(max(2 * memory, 20), _LONGEST_EPISODE))
+        usual = LONGEST_EPISODE if options.is_tuned else int(min(max(2 * memory, 20), LONGEST_EPISODE))
         return Settings(
             discount=discount,
             payoff_scale=options.payoff_scale,
@@ -191,7 +197,7 @@ class Training:
         values[averaged] = self._sum[averaged] / self._snapshots[averaged, None]
         return values
 
-    def _policy(self, values: np.ndarray) -> TablePolicy:
+    def _policy(self, values: np.ndarray) -> Policy:
         table, used = self._storage.table, self._storage.used_rows(self._machine)
         if self._snapshots.any():  # where the averages tie, keep to the action that the learner has been taking
             taken = np.arange(len(values)), table.q[used].argmax(axis=1)

@@ -1,0 +1,64 @@
+"""A sample of what each block's agents see and do, pooled over the agents, for the summary of a policy."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Kernel
+from mdpkit.evaluation.rollout import rollout
+from mdpkit.ir.agents import AgentBlock
+from mdpkit.ir.interpreter import element_names
+from mdpkit.ir.nodes import Input
+from mdpkit.ir.types import Domain, FiniteSet, Kind
+from mdpkit.problem import Problem, seed_for
+from mdpkit.runtime.agent_policies import AgentsPolicy
+from mdpkit.runtime.policies import Policy
+
+_ELEMENTS, _MOST_LANES, _STEPS, _MOST_AGENTS = 2048, 64, 300, 128
+
+
+class AgentSteps(NamedTuple):
+    """The steps on which a block's agents chose for themselves, along the last axis of every array."""
+
+    block: AgentBlock
+    names: list[str]
+    domains: list[Domain]
+    features: list[np.ndarray]
+    levers: list[Input]
+    picked: dict[str, np.ndarray]
+    share: float  # of all the steps of the block's agents
+
+
+def agent_steps(problem: Problem, policy: Policy, seed: int) -> Iterator[AgentSteps]:
+    lanes = max(1, min(_MOST_LANES, _ELEMENTS // problem.simulator.width))
+    for block in problem.model.agents:
+        agents = np.unique(np.linspace(0, block.count - 1, _MOST_AGENTS).round().astype(int))
+        when = [block.when] if block.when is not None and isinstance(policy, AgentsPolicy) else []
+        kernel, parts = Kernel([*(view.node for view in block.views), *when]), []
+        for moment in rollout(problem.simulator, policy, lanes, _STEPS, seed_for(seed, "display")):
+            seen = [own.reshape(block.count, -1, lanes)[agents] for own in kernel(moment.states, lanes)]
+            picked = [np.atleast_2d(moment.actions[own.action.name])[own.elements[agents]] for own in block.levers]
+            parts.append([*seen, *picked, np.broadcast_to(block.learners[agents, None, None], (len(agents), 1, lanes))])
+        if not parts:
+            return
+        *pooled, learners = (np.hstack([np.hstack(list(own)) for own in steps]) for steps in zip(*parts, strict=True))
+        is_own = pooled.pop(len(block.views))[0] if when else np.ones(learners.shape[1], bool)
+        seen, picked = (
+            [own[:, is_own] for own in half] for half in (pooled[: len(block.views)], pooled[len(block.views) :])
+        )
+        levers = [Input(own.name, "action", own.action.domain, own.axes) for own in block.levers]
+        sampled = np.unique(learners)
+        labels = tuple(block.learner_names[number] for number in sampled)
+        yield AgentSteps(
+            block,
+            ["learner", *(name for view in block.views for name in element_names(view.name, view.node.axes[1:]))],
+            [
+                FiniteSet(Kind.INT, tuple(sampled.tolist()), labels),
+                *(view.domain for view, own in zip(block.views, seen, strict=True) for _ in own),
+            ],
+            [learners[0, is_own], *(row for own in seen for row in own)],
+            levers,
+            {lever.name: own if lever.axes else own[0] for lever, own in zip(levers, picked, strict=True)},
+            float(is_own.mean()),
+        )

@@ -1,0 +1,64 @@
+"""Scores a policy on a model with agents: as a whole, and by what each learner's agents earn."""
+
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from mdpkit.evaluation.score import LearnerScore, Score
+from mdpkit.ir import build
+from mdpkit.ir.agents import AgentBlock, by_group, counter, looked_up
+from mdpkit.ir.model import Definition
+from mdpkit.ir.nodes import Array, Element, Reduce
+from mdpkit.problem import Problem
+from mdpkit.runtime.agent_policies import AgentsPolicy
+from mdpkit.runtime.policies import Policy
+
+_EXTENDED: WeakKeyDictionary[Problem, Problem] = WeakKeyDictionary()
+_RESUMED: WeakKeyDictionary[Policy, Problem] = WeakKeyDictionary()
+
+
+def resumed(problem: Problem, policy: Policy) -> Problem:
+    """The problem from the state in which the policy's learning ended, if the policy goes on from there."""
+    if not isinstance(policy, AgentsPolicy) or policy.start is None:
+        return problem
+    if policy not in _RESUMED or _RESUMED[policy].model.terms is not problem.model.terms:
+        _RESUMED[policy] = Problem(problem.model.starting_at(policy.start))
+    return _RESUMED[policy]
+
+
+def _mean_earnings(block: AgentBlock) -> Definition:
+    assert block.earnings is not None
+    own = by_group(block.learners, block.learner_count)
+    (learner, row), (agent, column) = map(counter, own.shape)
+    earned = Element(block.earnings, looked_up(np.maximum(own, 0), row, column))
+    total = Reduce("sum", earned, looked_up(own >= 0, row, column), agent)
+    mean = build.apply("*", total, looked_up(1 / np.bincount(block.learners), row))
+    return Definition(f"({block.name})", "metric", Array(mean, learner), block.place)
+
+
+def with_earnings(problem: Problem) -> Problem:
+    """The problem with a further metric for each block that has `earns`, so that one evaluation gives everything."""
+    model = problem.model
+    if not (blocks := [block for block in model.agents if block.earnings is not None]):
+        return problem
+    if problem not in _EXTENDED:
+        _EXTENDED[problem] = Problem(replace(model, terms=(*model.terms, *map(_mean_earnings, blocks))))
+    return _EXTENDED[problem]
+
+
+def by_learner(problem: Problem, score: Score) -> Score:
+    """From a score on `with_earnings(problem)` to one on the problem."""
+    own = first = len(problem.model.columns)
+    learners = []
+    for block in problem.model.agents:
+        values, errors = np.full(block.learner_count, score.value), np.full(block.learner_count, score.error)
+        if block.earnings is not None:
+            values, errors = (row[first : first + block.learner_count] for row in (score.columns, score.column_errors))
+            first += block.learner_count
+        sizes = np.bincount(block.learners).tolist()
+        per_step = values / score.steps if 0 < score.steps < np.inf else np.full(len(values), np.nan)
+        learners += map(LearnerScore, block.learner_names, sizes, values.tolist(), errors.tolist(), per_step.tolist())
+    return replace(
+        score, columns=score.columns[:own], column_errors=score.column_errors[:own], learners=tuple(learners)
+    )

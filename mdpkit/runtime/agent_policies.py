@@ -1,0 +1,84 @@
+"""Policies under which each agent chooses by itself."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.errors import ModelError, Unsuited
+from mdpkit.ir.model import TIME
+from mdpkit.ir.types import FiniteSet
+from mdpkit.runtime.actions import ActionSpace
+from mdpkit.runtime.encoding import Encoding, Feature
+from mdpkit.runtime.policies import ListedPolicy, Policy, best_allowed
+from mdpkit.runtime.sight import Sight
+from mdpkit.runtime.team import PASSIVE, Team
+
+
+class AgentsPolicy(Policy):
+    """What agents have learnt. With a `start`, it is to be run from that state and not from the model's."""
+
+    team: Team
+    start: dict[str, np.ndarray] | None = None
+
+    @abstractmethod
+    def best(self, states: Batch) -> np.ndarray:
+        """The number of each agent's own action, as (agents, lanes)."""
+
+    def act(self, states: Batch, generator: np.random.Generator) -> Batch:
+        return self.team.actions(states, np.where(self.team.is_acting(states), self.best(states), PASSIVE), generator)
+
+
+class AgentTables(AgentsPolicy):
+    """`preferences` is (rows, own actions). `keys` is sorted, or None where every key is its own row.
+
+    An agent whose view has no row takes its first allowed action.
+    """
+
+    def __init__(self, team: Team, sight: Sight, keys: np.ndarray | None, preferences: np.ndarray) -> None:
+        self.team, self.sight, self.keys, self.preferences = team, sight, keys, preferences
+        self._favourites = preferences.argmax(axis=1)
+
+    def best(self, states: Batch) -> np.ndarray:
+        rows = keys = self.sight.keys(states)
+        is_known = np.True_
+        if self.keys is not None:
+            rows = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
+            is_known = self.keys[rows] == keys
+        if not self.team.has_masks:
+            return self._favourites[rows] * is_known
+        return best_allowed(np.where(is_known, self.preferences.T[:, rows], 0), self.team.allowed(states))
+
+
+class UniformAgents(Policy):
+    """Uniform over the allowed joint actions, since what is allowed is a product over the agents."""
+
+    def __init__(self, team: Team) -> None:
+        self._team = team
+
+    def act(self, states: Batch, generator: np.random.Generator) -> Batch:
+        running = np.cumsum(self._team.allowed(states), axis=0)
+        drawn = (generator.random(running.shape[1:]) * running[-1]).astype(np.int64)
+        return self._team.actions(states, (running <= drawn).sum(axis=0), generator)
+
+
+class JointPolicy(ListedPolicy):
+    """The agents' choices as numbered joint actions, so that a small model's value is exact."""
+
+    def __init__(self, policy: AgentsPolicy, actions: ActionSpace) -> None:
+        team, model = policy.team, policy.team.model
+        is_on_grid = not team.has_fallbacks or all(isinstance(own.domain, FiniteSet) for own in model.actions)
+        if not is_on_grid or any(node.draws for node in team.chosen.values()):
+            raise Unsuited("an `else` policy may pick what is not on the list")
+        self._policy, self.actions = policy, actions
+        read = [team.acting, *team.chosen.values(), *(view.node for block in team.blocks for view in block.views)]
+        self.reads_time = any(model.time in node.inputs for node in read)
+        self._encoding = Encoding(model, [Feature(a.name, a, a.domain, model.place_of(a)) for a in model.actions])
+        self._keys = self._encoding.keys({TIME: np.zeros(actions.count), **actions.columns})
+
+    def chances(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
+        try:
+            actions = self._policy.act(states, np.random.default_rng(0))  # nothing is drawn
+        except ModelError:  # the tables also hold states that only other policies reach; a simulation will tell
+            raise Unsuited("the policy has no action in some state") from None
+        return (self._keys[:, None] == self._encoding.keys({**states, **actions})).astype(float)

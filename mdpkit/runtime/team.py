@@ -1,0 +1,218 @@
+"""A model's agents, numbered through all blocks, with each one's own actions numbered too. No joint action is listed.
+
+A *choice* is the number of an agent's own action, or `PASSIVE` where its `else` policy acts for it.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.errors import ModelError, Unsuited
+from mdpkit.ir import build
+from mdpkit.ir.agents import AgentBlock, OwnRule, by_group, counter, joined, looked_up
+from mdpkit.ir.graph import substitute
+from mdpkit.ir.interpreter import Fault, Interpreter, Outcomes
+from mdpkit.ir.model import Model
+from mdpkit.ir.nodes import FALSE, TRUE, Array, Check, Cond, Const, Data, Element, Fails, Input, Node, Reduce
+from mdpkit.ir.types import FiniteSet, Kind, listed, positions
+from mdpkit.runtime import faults
+from mdpkit.runtime.actions import MOST_ACTIONS, all_combinations
+from mdpkit.runtime.batches import chunks, lanes_of, one_lane, take
+from mdpkit.runtime.simulator import Formulas
+
+PASSIVE = -1
+FORBIDDEN, ALLOWED, BROKEN = range(3)  # the verdict on an agent's action
+
+
+class OwnActions:
+    """What each agent of a block can choose. `columns` has the values of each lever, by its name."""
+
+    def __init__(self, model: Model, block: AgentBlock) -> None:
+        self.parts = [Input(lever.name, "action", lever.action.domain, lever.axes) for lever in block.levers]
+        bits = 0.0
+        for lever, part in zip(block.levers, self.parts, strict=True):
+            if (grid := listed(part.domain)) is None:
+                message = f"the action `{lever.action.name}` has no list of values; give it a range, or `bins`"
+                raise Unsuited(message, model.place_of(lever.action))
+            bits += part.size * math.log2(len(grid))
+        if bits > math.log2(MOST_ACTIONS):
+            message = f"an agent of `{block.name}` has more than {MOST_ACTIONS:,} actions, too many to list"
+            raise Unsuited(message, block.place, ["share its `picks` among more agents"])
+        self.columns, self.count = all_combinations(self.parts)
+
+    def label(self, number: int) -> str:
+        return faults.show_values(self.parts, one_lane(self.columns, number))
+
+
+class Team:
+    def __init__(self, model: Model) -> None:
+        self.model, self.blocks = model, model.agents
+        self.options = [OwnActions(model, block) for block in self.blocks]
+        self.widest = max(own.count for own in self.options)
+        ends = np.cumsum([0, *(block.count for block in self.blocks)]).tolist()
+        self.count, self.spans = ends[-1], list(map(slice, ends[:-1], ends[1:]))
+        firsts = np.cumsum([0, *(block.learner_count for block in self.blocks)]).tolist()
+        self.learner_count = firsts[-1]
+        self.learners = np.concatenate([own.learners + first for own, first in zip(self.blocks, firsts, strict=False)])
+        self.choices = Input("(choices)", "action", FiniteSet(Kind.INT, range(PASSIVE, self.widest)), self.axes)
+        self.candidate = Input("(candidate)", "action", positions(self.widest))
+        self.has_masks = bool(model.own_rules) or any(own.count < self.widest for own in self.options)
+        self.has_fallbacks = any(block.fallback for block in self.blocks)
+
+    @property
+    def axes(self) -> tuple[FiniteSet]:
+        return (positions(self.count),)
+
+    def _per_agent(self, node_of: Callable[[AgentBlock], Node | None], default: Node) -> Node:
+        nodes = [node_of(block) for block in self.blocks]
+        filled = (
+            Array(default, counter(b.count)[0]) if n is None else n for b, n in zip(self.blocks, nodes, strict=True)
+        )
+        return joined(list(filled))
+
+    @cached_property
+    def acting(self) -> Node:
+        """Whether each agent chooses for itself in this state."""
+        return self._per_agent(lambda block: block.when, TRUE)
+
+    @cached_property
+    def earnings(self) -> Node:
+        return self._per_agent(lambda block: block.earnings, self.model.payoff)
+
+    def _action(self, action: Input, choice_of: Callable[[Node], Node], may_draw: bool) -> Node:
+        """An action's value from its agents' choices. An element with no agent follows a policy, or is its first."""
+        owners, offsets, policies = (np.full(action.size, fill) for fill in (-1, 0, -1))
+        values: list[np.ndarray] = []
+        fallbacks: list[Node] = []
+        for block, span, own in zip(self.blocks, self.spans, self.options, strict=True):
+            for lever in (lever for lever in block.levers if lever.action is action):
+                owners[lever.elements] = np.arange(span.start, span.stop)[:, None]
+                offsets[lever.elements] = self.widest * (len(values) + np.arange(lever.elements.shape[1]))
+                values += [np.resize(row, self.widest) for row in np.atleast_2d(own.columns[lever.name])]
+                fallback = self.model.baselines[block.fallback].choices[action.name] if block.fallback else None
+                if fallback is not None and (may_draw or not fallback.draws):
+                    fallbacks += [] if fallback in fallbacks else [fallback]
+                    policies[owners < 0] = policies[lever.elements] = fallbacks.index(fallback)
+        general, indices = build.each_element(action)
+        at = general.args[1:]
+
+        def of_element(table: np.ndarray) -> Node:
+            is_uniform = (table == table[0]).all()
+            return Const(table[0].item()) if is_uniform else Element(Data(table, action.axes), *at)
+
+        choice = Cond(of_element(owners >= 0), choice_of(of_element(np.maximum(owners, 0))), Const(PASSIVE))
+        table = Data(np.concatenate(values), (positions(len(values) * self.widest),), action.type.symbols)
+        value: Node = Element(table, build.apply("+", of_element(offsets), build.apply("max", choice, 0)))
+        for number, fallback in enumerate(fallbacks):
+            stands_in = build.both(of_element(policies == number), build.apply("<", choice, 0))
+            value = Cond(stands_in, Element(fallback, *at) if indices else fallback, value)
+        return Array(value, *indices) if indices else value
+
+    @cached_property
+    def chosen(self) -> dict[Input, Node]:
+        """Each action of the model, as a formula of `choices`."""
+        return {a: self._action(a, lambda agent: Element(self.choices, agent), True) for a in self.model.actions}
+
+    @cached_property
+    def guards(self) -> list[Node]:
+        """They read the model's actions, and fail on a breach of what the agents' own masks do not cover."""
+        policies = " or ".join(dict.fromkeys(f"`{block.fallback}`" for block in self.blocks if block.fallback))
+        message = "no action that the agents can pick is allowed in a state that can be reached and is not terminal"
+        message = f"policy {policies} picks a forbidden action for an agent" if policies else message
+        is_covered = not policies and all(rule.owners.min() >= 0 for rule in self.model.own_rules)
+        requirements = () if is_covered else self.model.requirements
+        return [Check(FALSE, own.test, message=message, place=own.place) for own in requirements]
+
+    @cached_property
+    def _tests(self) -> list[Node]:
+        """The rules' tests, were every agent to pick `candidate`."""
+        tried = {action: self._action(action, lambda _: self.candidate, False) for action in self.model.actions}
+        return substitute([rule.tests for rule in self.model.own_rules], tried)
+
+    def _any_own(self, rule: OwnRule, tests: Node, agent: Node, holds: Callable[[Node], Node]) -> Node:
+        own = by_group(rule.owners, self.count)
+        index, slot = counter(own.shape[1])
+        places = np.unravel_index(np.maximum(own, 0), [len(axis) for axis in tests.axes])
+        test = Element(tests, *(looked_up(np.array(place), agent, slot) for place in places))
+        return Reduce("any", holds(test), looked_up(own >= 0, agent, slot), index)
+
+    @cached_property
+    def verdicts(self) -> Node:
+        """Each agent's, on `candidate`. A test that is false forbids it even where another fails."""
+        index, agent = counter(self.count)
+        counts = np.repeat([own.count for own in self.options], [block.count for block in self.blocks])
+        rules = [pair for pair in zip(self.model.own_rules, self._tests, strict=True) if pair[0].owners.max() >= 0]
+        is_false = lambda test: build.apply("not", build.either(Fails(test), test))  # noqa: E731
+        is_lacking = build.apply(">=", self.candidate, looked_up(counts, agent))
+        is_forbidden = build.either(is_lacking, *(self._any_own(*rule, agent, is_false) for rule in rules))
+        is_broken = build.either(*(self._any_own(*rule, agent, Fails) for rule in rules if rule[1].can_fail))
+        return Array(build.choose(is_forbidden, FORBIDDEN, build.choose(is_broken, BROKEN, ALLOWED)), index)
+
+    @cached_property
+    def _verdicts(self) -> Formulas:
+        return Formulas(self.model, [self.verdicts])
+
+    @cached_property
+    def _acting(self) -> Formulas:
+        return Formulas(self.model, [self.acting])
+
+    @cached_property
+    def _chosen(self) -> Formulas:
+        return Formulas(self.model, [*self.chosen.values(), *substitute(self.guards, self.chosen)])
+
+    def _judged(self, states: Batch) -> np.ndarray:
+        lanes, read = lanes_of(states), {leaf.name: states.get(leaf.name) for leaf in self.verdicts.inputs}
+        verdicts = np.empty((self.count, self.widest * lanes), np.int8)
+        known = {name: values for name, values in read.items() if values is not None}
+        for part in chunks(self.widest * lanes, self._verdicts.width):
+            candidates, own = np.divmod(np.arange(part.start, part.stop), lanes)
+            verdicts[:, part] = self._verdicts(take(known, own) | {self.candidate.name: candidates}, len(own))[0]
+        return verdicts.reshape(self.count, self.widest, lanes).swapaxes(0, 1)
+
+    def allowed(self, states: Batch) -> np.ndarray:
+        """As (own actions, agents, lanes)."""
+        if not self.has_masks:
+            return np.broadcast_to(True, (self.widest, self.count, lanes_of(states)))
+        verdicts = self._judged(states)
+        if (in_error := _in_error(verdicts).any(axis=0)).any():
+            raise self.error_in(one_lane(states, int(in_error.argmax())))
+        return verdicts == ALLOWED
+
+    def error_in(self, state: Mapping[str, Any]) -> ModelError:
+        """For a state in which an agent has no allowed action, or a test of one fails."""
+        verdicts = self._judged({name: np.array(value)[..., None] for name, value in state.items()})[..., 0]
+        agent = int(_in_error(verdicts).argmax())
+        if (is_broken := verdicts[:, agent] == BROKEN).any():
+            return faults.explain(self.model, self._tests, {**state, self.candidate.name: int(is_broken.argmax())})
+        block, span = next(pair for pair in zip(self.blocks, self.spans, strict=True) if agent < pair[1].stop)
+        name, rule = block.agent_name(agent - span.start), next(r for r in self.model.own_rules if agent in r.owners)
+        message = f"`{name}` has no allowed action in a state that can be reached and is not terminal"
+        shown = faults.show_values(self.model.variables, state)
+        return ModelError(message, rule.place, [f"state:  {shown}"] if shown else [])
+
+    def explain(self, nodes: Sequence[Node], values: Mapping[str, Any], outcomes: Outcomes) -> ModelError:
+        """For a failure in formulas of `choices`. It shows the actions that those stand for."""
+        interpreter, actions = Interpreter(values, outcomes, self.model.symbols), {}
+        with suppress(Fault):
+            actions = {action.name: interpreter.evaluate(node) for action, node in self.chosen.items()}
+        return faults.explain(self.model, nodes, {**values, **actions}, outcomes)
+
+    def is_acting(self, states: Batch) -> np.ndarray:
+        """As (agents, lanes)."""
+        if not self.has_fallbacks:
+            return np.broadcast_to(True, (self.count, lanes_of(states)))
+        return self._acting(states, lanes_of(states))[0]
+
+    def actions(self, states: Batch, choices: np.ndarray, generator: np.random.Generator) -> dict[str, np.ndarray]:
+        """The model's actions, from choices as (agents, lanes)."""
+        values = self._chosen({**states, self.choices.name: choices}, lanes_of(states), generator)
+        return {action.name: own for action, own in zip(self.chosen, values, strict=False)}
+
+
+def _in_error(verdicts: np.ndarray) -> np.ndarray:
+    return (verdicts == BROKEN).any(axis=0) | ~(verdicts == ALLOWED).any(axis=0)

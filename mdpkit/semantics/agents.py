@@ -1,0 +1,204 @@
+"""Lowers one `agent` block. An index stands for a look-up by the agent's number, so agents are never unrolled."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from mdpkit import limits
+from mdpkit.errors import Missing, ModelError, suggestion
+from mdpkit.ir import build
+from mdpkit.ir.agents import AgentBlock, Lever, View, counter
+from mdpkit.ir.graph import unnamed
+from mdpkit.ir.nodes import Array, Check, Data, Element, Fit, Index, Input, Named, Node
+from mdpkit.ir.types import BOOLEANS, Domain, FiniteSet, Interval, Kind, positions, show_number
+from mdpkit.semantics import arrays, sets
+from mdpkit.semantics.resolver import Resolver
+from mdpkit.semantics.scope import ArrayView, Scope, first_read, quoted
+from mdpkit.syntax import tree
+from mdpkit.syntax.tree import Declaration, Syntax
+
+_WIDEST_RANGE = 1 << 20  # a whole number with wider bounds is taken as an `int`
+
+
+def lower_block(names: Resolver, declaration: Declaration, policies: Sequence[str]) -> AgentBlock:
+    return _Block(names, declaration).lowered(policies)
+
+
+def _written(syntax: Syntax) -> str:
+    return " ".join(syntax.place.text.split())
+
+
+class _Block:
+    def __init__(self, names: Resolver, declaration: Declaration) -> None:
+        self._names, self._scope, self._declaration = names, names.scope, declaration
+        self._axes = arrays.axes_of(names.scope, declaration)
+        self._index_names = [axis.name or "" for axis in declaration.axes]
+        if twice := next((name for name in self._index_names if name and self._index_names.count(name) > 1), None):
+            raise ModelError(f"the index `{twice}` is named twice", declaration.place)
+        sizes = [len(axis) for axis in self._axes]
+        if math.prod(sizes) > limits.AGENTS:
+            raise ModelError(f"`{declaration.name}` has more than {limits.AGENTS:,} agents", declaration.place)
+        self._members = np.indices(sizes, np.int64).reshape(len(sizes), math.prod(sizes))
+        if (keep := declaration.value) is not None:
+            is_kept = self._constants(lambda scope: scope.condition(keep), keep, "the `if` of an agent")
+            if not is_kept.any():
+                raise ModelError("this leaves no agent", keep.place)
+            self._members = self._members[:, is_kept]
+
+    def _opened(self) -> tuple[Scope, Index]:
+        """The scope of the general agent, and the index that runs over all."""
+        index, at = counter(self._members.shape[1])
+        bound = {
+            name: Element(Data(axis.members_at(own), (index.domain,), axis.type.symbols), at)
+            for name, axis, own in zip(self._index_names, self._axes, self._members, strict=True)
+            if name
+        }
+        return self._scope.binding(**bound), index
+
+    def _for_each(self, lower: Callable[[Scope], Node]) -> Node:
+        scope, index = self._opened()
+        return Array(lower(scope), index)
+
+    def _constants(self, lower: Callable[[Scope], Node], syntax: Syntax, what: str) -> np.ndarray:
+        return np.array(self._scope.constant(self._for_each(lower), syntax, what))
+
+    def _clauses(self, keyword: str) -> list[tree.Clause]:
+        return [part for part in self._declaration.parts if isinstance(part, tree.Clause) and part.keyword == keyword]
+
+    def _only(self, keyword: str) -> tree.Clause | None:
+        if len(found := self._clauses(keyword)) > 1:
+            raise ModelError(f"an agent can have only one `{keyword}`", found[1].place)
+        return found[0] if found else None
+
+    def _check_reads_state(self, node: Node, keyword: str, syntax: Syntax) -> None:
+        if read := first_read(node, ("state", "time")):
+            raise ModelError(f"`{keyword}` may read only the state, but this reads {read}", syntax.place)
+
+    def lowered(self, policies: Sequence[str]) -> AgentBlock:
+        declaration = self._declaration
+        seen = {_written(item): item for clause in self._clauses("sees") for item in clause.items}
+        views = tuple(map(self._view, seen.values() or self._seen_by_default()))
+        levers = tuple(self._lever(item) for clause in self._clauses("picks") for item in clause.items)
+        if not levers:
+            raise ModelError(f"`{declaration.name}` picks nothing; add `picks` and an action", declaration.place)
+        return AgentBlock(
+            declaration.name,
+            declaration.place,
+            declaration.description,
+            self._axes,
+            self._members,
+            views,
+            levers,
+            self._earnings(),
+            *self._learners(),
+            *self._condition(policies),
+        )
+
+    def _seen_by_default(self) -> list[Syntax]:
+        """What the one learner of a model without agents would see."""
+        declared = self._names.declared.values()
+        observations, states = ([own.name for own in declared if own.keyword == word] for word in ("observe", "state"))
+        has_time = self._names.time() is not None and "time" not in self._names.declared
+        return [tree.Name(self._declaration.place, name) for name in observations or ["time"] * has_time + states]
+
+    def _view(self, syntax: Syntax) -> View:
+        scope, index = self._opened()
+        is_default = syntax.place == self._declaration.place
+        value = (self._scope if is_default else scope).value(syntax)
+        if isinstance(value, FiniteSet):
+            raise ModelError(f"{quoted(syntax)} is a set; an agent sees lets, states and observations", syntax.place)
+        others = [Index("k", axis) for axis in value.axes]
+        if isinstance(value, ArrayView):
+            element: Node = Element(value.array, *value.given, *map(build.position_of, others))
+        else:
+            element = value
+        node = Array(element, index, *others)
+        self._check_reads_state(node, "sees", syntax)
+        source = element.args[0] if isinstance(element, Element) else element
+        domain = self._domain_of(source)
+        is_whole = not element.indices - set(others) and source.size == math.prod(map(len, value.axes))
+        name = syntax.name if isinstance(syntax, tree.Name) else _written(syntax)
+        return View(name, node, domain, syntax.place, _shown_in_full(source, domain) if is_whole else None)
+
+    def _domain_of(self, source: Node) -> Domain:
+        """The declared type of a variable, even through a `let` that copies it; else whatever the value can be."""
+        inner = source
+        while isinstance(inner, Named | Array | Element):
+            inner = inner.args[0]
+        if isinstance(inner, Input | Fit):
+            return inner.domain
+        found = source.type
+        if found.kind is Kind.SYMBOL:
+            symbols = sorted(found.symbols, key=self._names.symbols.__getitem__)
+            return sets.set_of(Kind.SYMBOL, [self._names.symbols[name] for name in symbols], symbols)
+        if found.kind is Kind.INT and found.high - found.low < _WIDEST_RANGE:
+            return FiniteSet(Kind.INT, range(found.low, found.high + 1))
+        return BOOLEANS if found.kind is Kind.BOOL else Interval(found.kind)
+
+    def _lever(self, syntax: Syntax) -> Lever:
+        def parts(scope: Scope) -> tuple[Node, tuple[Node, ...]]:
+            value = scope.value(syntax)
+            if isinstance(value, ArrayView):
+                return value.array, value.given
+            if isinstance(value, FiniteSet):
+                raise ModelError(f"{quoted(syntax)} is a set, not an action", syntax.place)
+            return (value.args[0], value.args[1:]) if isinstance(value, Element) else (value, ())
+
+        action, given = parts(self._opened()[0])
+        if not isinstance(action, Input) or action.role != "action":
+            raise ModelError(f"{quoted(syntax)} is not an action, so no agent can pick it", syntax.place)
+        sizes = [len(axis) for axis in action.axes]
+        first = np.zeros(self._members.shape[1], np.int64)
+        if given:
+            flat = lambda scope: build.flat_position(parts(scope)[1], sizes[: len(given)])  # noqa: E731
+            first = self._constants(flat, syntax, "the index of what an agent picks")
+        each = math.prod(sizes[len(given) :])
+        if len(first) * each > action.size:  # too many to list, and the first few show the clash
+            first = first[: action.size // each + 1]
+        elements = first[:, None] * each + np.arange(each)
+        return Lever(_written(syntax), action, elements, action.axes[len(given) :], syntax.place)
+
+    def _earnings(self) -> Node | None:
+        if (clause := self._only("earns")) is None:
+            return None
+        (syntax,) = clause.items
+
+        def finite(scope: Scope) -> Node:
+            value = scope.number(syntax)
+            if value.type.kind is not Kind.REAL:
+                return build.as_kind(value, Kind.REAL)
+            message = "this is {}, but what an agent earns must be finite"
+            return Check(value, build.is_finite(value), value, message=message, place=syntax.place)
+
+        return self._for_each(finite)
+
+    def _learners(self) -> tuple[np.ndarray, tuple[str, ...]]:
+        if (clause := self._only("learner")) is None:
+            return positions(self._members.shape[1]).values, ()
+        (syntax,) = clause.items
+        values = self._constants(lambda scope: scope.scalar(syntax), syntax, "`learner`")
+        is_symbol = self._opened()[0].scalar(syntax).type.kind is Kind.SYMBOL
+        distinct, numbers = np.unique(values, return_inverse=True)
+        # Reals that print alike differ by rounding noise alone.
+        labels = [self._names.symbol_names[own] if is_symbol else show_number(own) for own in distinct.tolist()]
+        places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
+        return np.array([places[label] for label in labels])[numbers], tuple(places)
+
+    def _condition(self, policies: Sequence[str]) -> tuple[Node | None, str | None]:
+        if (clause := self._only("when")) is None:
+            return None, None
+        test, policy = clause.items
+        assert isinstance(policy, tree.Text)
+        node = self._for_each(lambda scope: scope.condition(test))
+        self._check_reads_state(node, "when", test)
+        if policy.value not in policies:
+            hint = suggestion(policy.value, policies) or f"; declare it as `policy {policy.value} {{ … }}`"
+            raise Missing(f"the model has no policy `{policy.value}`{hint}", policy.place, policy.value)
+        return node, policy.value
+
+
+def _shown_in_full(source: Node, domain: Domain) -> Node | None:
+    inner = unnamed(source)
+    inner = unnamed(inner.args[0]) if isinstance(inner, Fit) else inner
+    return inner if isinstance(inner, Input) and inner.domain == domain else None

@@ -1,0 +1,137 @@
+"""A model with agents, compiled for one environment and fused with the loop over its agents."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mdpkit import timing
+from mdpkit.codegen.cache import load_module
+from mdpkit.errors import ModelError
+from mdpkit.ir import build
+from mdpkit.ir.agents import AgentBlock, counter, joined, looked_up
+from mdpkit.ir.graph import substitute
+from mdpkit.ir.nodes import FALSE, TRUE, Array, Cond, Const, Element, Fails, Index, Input, Node, Reduce
+from mdpkit.ir.types import Interval, Kind, positions
+from mdpkit.problem import Problem
+from mdpkit.runtime import faults
+from mdpkit.runtime.encoding import Encoding, Feature, digit_of, key_inputs
+from mdpkit.runtime.sight import Sight
+from mdpkit.runtime.team import OwnActions
+from mdpkit.solvers.agents.loop import IS_CUT, Crew, Slots
+from mdpkit.solvers.tabular import structures
+from mdpkit.solvers.tabular.environment import Environment
+from mdpkit.solvers.tabular.structures import Design, Experience, Machine, Table
+
+_LEARN = """
+
+from mdpkit.solvers.agents.loop import Slots, make_loop
+from mdpkit.solvers.tabular.structures import Design
+
+loop = make_loop({design}, {slots}, start, step, ending, sense, key, judge, is_advised)
+
+
+@cached
+def learn(table, experience, machine, crew, settings, generator, steps):
+    return loop(table, experience, machine, crew, settings, generator, steps)
+"""
+
+
+class AgentsEnvironment(Environment):
+    def __init__(self, problem: Problem, sight: Sight, heuristic: str | None, carries_on: bool, bridges: bool) -> None:
+        self._team, self._sight, self._carries_on = problem.team, sight, carries_on
+        super().__init__(problem, sight.whole, heuristic)
+        agents, learners = self._team.count, self._team.learner_count
+        self.crew = Crew(
+            learners=self._team.learners.astype(np.int64),
+            rows=np.full(agents, -1),
+            actions=np.zeros(agents, np.int64),
+            gains=np.zeros(agents),
+            waits=np.zeros(agents, np.int64),
+            centres=np.zeros(learners),
+            spreads=np.zeros(learners),
+            row_learners=np.zeros(0, np.int64),
+            turn=np.zeros(IS_CUT + 1, np.int64),
+            bridges=bridges,
+        )
+
+    def _clock(self, time: Input) -> tuple[Node, Node]:
+        following, is_over = super()._clock(time)
+        if not self._carries_on:
+            return following, is_over
+        return build.apply("%", following, Const(self._model.objective.horizon or 1, tunable=True)), FALSE
+
+    def _define_steps(self, nexts: dict[Input, Node], heuristic: str | None) -> None:
+        team, module, words = self._team, self._module, self._sight.words
+        whole, real = Interval(Kind.INT), Interval()
+        agent = Input("(agent)", "cut", positions(team.count))
+        keys, earnings = Input("(keys)", "cut", whole, words.axes), Input("(earnings)", "cut", real, team.axes)
+        acting, verdicts, advice = (Input(f"({name})", "cut", whole, team.axes) for name in ("acts", "verdict", "tip"))
+
+        roots = [self._model.payoff, team.earnings, *nexts.values(), *team.guards]
+        payoff, earned, *others = substitute(roots, team.chosen)
+        following, guards = others[: len(nexts)], others[len(nexts) :]
+        self._stepped, self._sensed = [*guards, *following, payoff, earned], [self._model.terminal, team.acting, words]
+        module.define("step", [payoff], {**dict(zip(nexts, following, strict=True)), earnings: earned}, checked=guards)
+
+        advised = {} if heuristic is None else {advice: self._advice_for_all(heuristic)}
+        module.define("sense", stores={keys: words, acting: team.acting, **advised})
+        word = Index("word", words.axes[1])
+        (key,) = key_inputs(self._encoding)
+        module.define(
+            "key", stores={key: Array(Element(keys, agent, word), word) if key.axes else Element(keys, agent, Const(0))}
+        )
+        module.define("judge", stores={verdicts: team.verdicts}, arguments=[team.candidate])
+        is_advised = build.apply("==", Element(advice, agent), team.candidate) if advised else FALSE
+        module.define("is_advised", [is_advised], arguments=[team.candidate])
+
+        cells = [
+            *map(module.variable, (agent, team.choices, acting, earnings, verdicts)),
+            module.memory.reserve(Kind.INT, team.count * team.widest),
+            module.memory.reserve(Kind.INT),
+        ]
+        self._slots = Slots(team.count, team.widest, *(int(cell.first) for cell in cells))
+
+    def _advice_for_all(self, policy: str) -> Node:
+        """The number of the action that a policy picks for each agent, or -1 where that has no value."""
+        choices = self._heuristic(policy).choices
+
+        def of_block(block: AgentBlock, options: OwnActions) -> Node:
+            index, agent = counter(block.count)
+            features = [Feature(part.name, part, part.domain, block.place) for part in options.parts]
+            digits, parts = Encoding(self._model, features).digits, []
+            for lever, feature in zip(block.levers, features, strict=True):
+                slot, at = counter(lever.elements.shape[1])
+                picked = choices[lever.action.name]
+                if picked.axes:
+                    places = np.unravel_index(lever.elements, [len(axis) for axis in picked.axes])
+                    picked = Element(picked, *(looked_up(np.array(place), agent, at) for place in places))
+                stride = looked_up(np.array([own.stride for own in digits if own.feature is feature]), at)
+                parts.append(Reduce("sum", build.apply("*", digit_of(picked, feature.domain), stride), TRUE, slot))
+            number = build.total(parts)
+            return Array(Cond(Fails(number), Const(-1), number), index)
+
+        return joined(list(map(of_block, self._team.blocks, self._team.options)))
+
+    @timing.phase("compile")
+    def learner(self, design: Design) -> Any:
+        learn = load_module(self._module.source + _LEARN.format(design=design, slots=self._slots)).learn
+
+        def with_crew(table: Table, experience: Experience, machine: Machine, *rest: Any) -> int:
+            if missing := len(table.q) - len(self.crew.row_learners):
+                self.crew = self.crew._replace(row_learners=np.pad(self.crew.row_learners, (0, missing)))
+            return learn(table, experience, machine, self.crew, *rest)
+
+        return with_crew
+
+    def error(self, machine: Machine) -> ModelError:
+        status, state = machine.cursor[structures.STATUS], self.state_in(machine)
+        if status == structures.NO_ACTION:
+            return self._team.error_in(state)
+        if status == structures.STATE_FAILED:
+            return faults.explain(self._model, self._sensed, state)
+        if status == structures.START_FAILED:
+            return super().error(machine)
+        choices = self._module.variable(self._team.choices).view(machine.ints, machine.reals).tolist()
+        outcome = partial(self._module.outcome, machine.ints, machine.reals)
+        return self._team.explain(self._stepped, state | {self._team.choices.name: choices}, outcome)
