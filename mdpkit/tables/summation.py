@@ -20,6 +20,7 @@ from mdpkit.runtime.batches import distinct_rows, ranges, take
 from mdpkit.tables import cuts, quadrature
 from mdpkit.tables.cuts import Cut, Nodes
 from mdpkit.tables.outcomes import ROUNDING, Outcomes, counted, independent, joined, merged
+from mdpkit.tables.thinning import thinned
 
 _FEW_DRAWS = 6
 _TAILS = (1e-30, 1e-100, 1e-280)
@@ -82,7 +83,8 @@ class Summation:
         cut = cuts.cut_inputs(nodes)
         known = cuts.evaluate(cut.below, batch, lanes)
         kept, numbers = distinct_rows([*known.failed, *known.values], lanes)
-        return self._distinct(cut.above, cut.inputs(known, kept), len(kept), averaged).for_lanes(numbers)
+        law = self._distinct(cut.above, cut.inputs(known, kept), len(kept), averaged).for_lanes(numbers)
+        return thinned(law, self.level) if not averaged and len(cuts.continuous_draws(*nodes)) > 1 else law
 
     def _distinct(self, nodes: Nodes, batch: Batch, lanes: int, averaged: bool) -> Outcomes:
         if (guard := cuts.guard_of(nodes)) is not None:

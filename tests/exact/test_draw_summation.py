@@ -14,10 +14,13 @@ def mean_of(draws, formula, **params):
 
 FADE = "random h ~ Exponential(mean=1) "
 FADES = "random h[1..3] ~ Exponential(mean=1) "
+MANY = "random h[1..7] ~ Exponential(mean=1) "
 SMOOTH = [
     *[(FADE, f"qfunc(sqrt(2 * {g} * h))", 0.5 / (1 + g + math.sqrt(g * (1 + g)))) for g in (0.1, 1e3, 1e6, 1e9)],
     (FADE, "log2(1 + 100 * h)", math.exp(0.01) * special.exp1(0.01) / math.log(2)),
     (FADES, "exp(-50 * (h[1] + h[2]) - h[3])", 1 / 51**2 / 2),
+    (MANY, "exp(-sum(i * h[i] for i in 1..7))", 1 / math.factorial(8)),
+    (MANY, "log(sum(h[i] for i in 1..7))", special.digamma(7)),
     (FADES, "exp(-h[1] * h[2])", math.e * special.exp1(1)),
     ("random x ~ Normal(1, std=2)", "x^4", 1 + 6 * 4 + 3 * 16),
     ("random x ~ LogNormal(std_dB=8)", "x", math.exp((0.8 * math.log(10)) ** 2 / 2)),
@@ -36,6 +39,13 @@ STEPPED = [
     (FADE, "if h > 0.1 then 1 / h else 0", special.exp1(0.1)),
     (FADE, "min(h, 2)", 1 - math.exp(-2)),
     (FADES, "h[1] / (0.01 + h[2]) < 0.001", 1 - math.exp(-1e-5) / 1.001),
+    (
+        MANY,
+        "h[1] / (0.1 + sum(h[i] / i for i in 2..7)) > 3",
+        math.exp(-0.3) * math.prod(i / (i + 3) for i in range(2, 8)),
+    ),
+    (MANY, "sum(h[i] for i in 1..4) < 0.1", stats.gamma.cdf(0.1, 4)),
+    (MANY, "max(h[i] for i in 1..4) < 0.1", math.expm1(-0.1) ** 4),
     (FADES, "max(h[1], h[2]) < 0.001", math.expm1(-0.001) ** 2),
     (FADES, "h[1] + h[2] < 0.01", stats.gamma.cdf(0.01, 2)),
     ("random h[1..6] ~ Exponential(mean=1)", "all(h[i] < 0.1 for i in 1..6)", math.expm1(-0.1) ** 6),

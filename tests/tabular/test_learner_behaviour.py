@@ -122,6 +122,7 @@ SPARSE = """
 def test_a_huge_space_gets_rows_only_for_visited_states():
     result = mdpkit.loads(SPARSE).solve("qlearning", steps=50_000)
     assert (result.states, result.gap) == (8, 0)
+    assert mdpkit.loads(SPARSE).solve("qlearning").steps < 5e6  # the budget follows the visited states
 
 
 def test_the_table_grows_and_is_refused_before_it_outgrows_its_memory():

@@ -21,6 +21,7 @@ from mdpkit.solvers.tabular.structures import Design, Settings
 _STRETCHES = 200
 _LONGEST_STRETCH = 1e8  # of work
 _PAIRS_AVERAGED = 3e8  # in all; a large table is averaged over fewer snapshots
+_PILOT_STEPS = 200_000
 _TIED = 1e-11
 _CENTRE_PACE = 200
 LONGEST_EPISODE = 1000
@@ -205,7 +206,22 @@ class Training:
             values[taken] += _TIED * np.abs(values[taken])
         return self._layout.policy(table.keys[used] if self._design.is_hashed else None, values, table.visits[used])
 
+    def _fit_budget_to_visited_states(self) -> None:
+        """The product of the variables says little of a space of which only a part is reached."""
+        self._schedule()
+        found = []
+        for _ in range(2):
+            self._advance(min(_PILOT_STEPS, self._budget // 40), self._settings)
+            found.append(int(self._machine.cursor[at.ROWS]))
+        if found[1] <= 1.05 * found[0]:
+            fitted = budget.plan_work(self._problem, self._design, found[1], None, self._planning_steps)[0]
+            self._budget = min(self._budget, max(fitted, 20 * self._steps))
+
     def solve(self) -> Solution:
+        self._run.progress("compiling", None)
+        self._learn(self._storage.table, self._storage.experience, self._machine, self._settings, self._generator, 0)
+        if not (self._run.steps or self._options.steps):
+            self._fit_budget_to_visited_states()
         options, objective, checkpoints = self._options, self._model.objective, list[Checkpoint]()
         stretch = int(max(1, min(self._budget / _STRETCHES, _LONGEST_STRETCH / self._cost)))
         tail = (0.0 if options.is_tuned else 0.5) if options.average_tail is None else options.average_tail
@@ -217,8 +233,6 @@ class Training:
         )
         marks = sorted({self._budget * mark // options.checkpoints for mark in range(1, options.checkpoints + 1)} - {0})
         last_snapshot, pace = 0, Pace() if self._settings.boost == Pace.LEAST and options.rate_boost is None else None
-        self._run.progress("compiling", None)
-        self._learn(self._storage.table, self._storage.experience, self._machine, self._settings, self._generator, 0)
         with deferred_interrupt() as interrupt:
             while self._steps < self._budget and not interrupt.is_set():
                 self._schedule()
