@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mdpkit.errors import Unsuited, UsageError
+from mdpkit.evaluation.learners import resumed
 from mdpkit.evaluation.rollout import Moment, rollout
 from mdpkit.figures.charts import Lines, Panels, Paths, Series
 from mdpkit.figures.quantities import Quantity
@@ -25,8 +26,8 @@ class Subject(NamedTuple):
     policy: Policy
 
     def moments(self, lanes: int, steps: int, seed: int) -> Iterator[Moment]:
-        is_empty = True
-        for moment in rollout(self.problem.simulator, self.policy, lanes, steps, seed_for(seed, "display")):
+        is_empty, simulator = True, resumed(self.problem, self.policy).simulator
+        for moment in rollout(simulator, self.policy, lanes, steps, seed_for(seed, "display")):
             is_empty = False
             yield moment
         if is_empty:

@@ -23,7 +23,8 @@ from mdpkit.studies.outcome import StudyResult
 TESTS = ("level", "gain", "difference", "rises", "falls")
 _TIE = 1e-7  # relative; a smaller difference is rounding, and neither side wins
 _MOST_SHOWN = 4
-Choice = Mapping[str, Any]  # values for some axes, and perhaps an `algo` and a `measure`
+_NO_AXES = ("algo", "measure", "experiment")
+Choice = Mapping[str, Any]  # values for some axes, and perhaps for those three
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,17 +117,25 @@ def _estimate(estimate: Estimate, *samples: _Sample) -> Estimate:
 
 
 class _Judge:
-    def __init__(self, claim: Claim, study: StudyResult) -> None:
-        self._claim, self._study = claim, study
+    def __init__(self, claim: Claim, studies: Mapping[str, StudyResult]) -> None:
+        self._claim, self._studies, self._study = claim, studies, studies[claim.experiment]
         self._against = [claim.against] if isinstance(claim.against, Mapping) else claim.against
 
+    def _study_of(self, choice: Choice) -> StudyResult:
+        if (name := str(choice.get("experiment", self._claim.experiment))) not in self._studies:
+            raise UsageError(f"there is no experiment `{name}`{suggestion(name, self._studies)}")
+        if any(self._studies[name].request[count] != self._study.request[count] for count in ("seeds", "instances")):
+            raise UsageError(f"runs are paired, so `{name}` needs as many seeds and instances as this experiment")
+        return self._studies[name]
+
     def _points(self, choice: Choice) -> list[int]:
-        return self._study.points_where({name: at for name, at in choice.items() if name not in ("algo", "measure")})
+        return self._study_of(choice).points_where({name: at for name, at in choice.items() if name not in _NO_AXES})
 
     def _algo(self, choice: Choice) -> str:
-        if "algo" not in choice and self._study.algos[1:]:
-            raise UsageError(f"`of` must name an `algo`, among {', '.join(self._study.algos)}")
-        self._study.check_algo(algo := str(choice.get("algo", self._study.algos[0])))
+        study = self._study_of(choice)
+        if "algo" not in choice and study.algos[1:]:
+            raise UsageError(f"name an `algo`, among {', '.join(study.algos)}")
+        study.check_algo(algo := str(choice.get("algo", study.algos[0])))
         return algo
 
     def _values_along(self, name: str, choice: Choice) -> list[str]:
@@ -145,18 +154,19 @@ class _Judge:
 
     def check_names(self) -> None:
         """Before any run is made."""
-        for choice in ({**self._claim.of, **other} for other in [{}, *self._against]):
+        for choice in (_changed(self._claim.of, other) for other in [{}, *self._against]):
             self._algo(choice)
+            others = {name: at for name, at in choice.items() if name in _NO_AXES}
             for name, given in choice.items():
                 for one in given if isinstance(given, list) else [given]:
-                    if not self._points({name: one}):
+                    if not self._points({**others, name: one}):
                         raise UsageError(f"the experiment has no point at {name} = {one}")
         list(self._cases())
         if self._claim.along and len(self._values_along(self._claim.along, self._claim.of)) < 2:
             raise UsageError(f"a trend needs two values of `{self._claim.along}`")
 
     def _sample(self, choice: Choice) -> _Sample:
-        study, points, algo = self._study, self._points(choice), self._algo(choice)
+        study, points, algo = self._study_of(choice), self._points(choice), self._algo(choice)
         study.check_measure(choice["measure"])
         if not points:
             raise _Absent("its points were not run")
@@ -165,7 +175,9 @@ class _Judge:
         runs = np.mean([study.samples(point, algo, choice["measure"]) for point in points], axis=0)
         if np.isnan(runs).any():
             raise _Absent(f"its runs have no `{choice['measure']}`")
-        return _Sample(runs, all(study.is_certain(point, algo) for point in points) and choice["measure"] != "seconds")
+        return _Sample(
+            runs, all(study.is_certain(point, algo) for point in points) and "seconds" not in choice["measure"]
+        )
 
     def _change(self, where: str, own: _Sample, base: _Sample) -> _Check:
         if self._claim.test == "gain":
@@ -179,9 +191,8 @@ class _Judge:
         if len(texts) < 2:
             raise _Absent("its points were not run")
         samples = [self._sample({**choice, name: [text]}) for text in texts]
-        for number, (first, last) in enumerate(
-            [(0, -1), *itertools.pairwise(range(len(texts)))][: 1 if len(texts) == 2 else None]
-        ):
+        steps = list(itertools.pairwise(range(len(texts)))) if texts[2:] else []
+        for number, (first, last) in enumerate([(0, -1), *steps]):
             pair = samples[last], samples[first]
             margin = -_tie(*pair) if number else _tie(*pair)
             bounds = (margin, math.inf) if self._claim.test == "rises" else (-math.inf, -margin)
@@ -200,12 +211,18 @@ class _Judge:
             if self._claim.test == "level":
                 found.append(_Check(where, _estimate(estimates.mean(own.runs), own), *self._claim.bounds(_tie(own))))
             for other in self._against:
-                names = [str(at) if name in ("algo", "measure") else f"{name} = {at}" for name, at in other.items()]
+                names = [str(at) if name in _NO_AXES else f"{name} = {at}" for name, at in other.items()]
                 label = _joined(where, f"against {', '.join(names)}" if self._against[1:] else "")
-                found.append(self._change(label, own, self._sample({**choice, **other})))
+                found.append(self._change(label, own, self._sample(_changed(choice, other))))
         if not found:
             raise _Absent("its points were not run")
         return found
+
+
+def _changed(choice: Choice, changes: Choice) -> Choice:
+    """Another experiment has axes and algorithms of its own."""
+    kept = {name: at for name, at in choice.items() if name == "measure" or "experiment" not in changes}
+    return {**kept, **changes}
 
 
 def _joined(*parts: str) -> str:
@@ -218,10 +235,10 @@ def _tie(*samples: _Sample) -> float:
 
 def _room(check: _Check, level: float = 0.95) -> tuple[float, float]:
     """How far the interval lies inside the bounds, and how far outside; each is negative if it does not."""
-    value, error = check.estimate.value, check.estimate.half_width(level)
-    return min(value - error - check.low, check.high - value - error), max(
-        check.low - value - error, value - error - check.high
-    )
+    low, high = (check.estimate.value + sign * check.estimate.half_width(level) for sign in (-1, 1))
+    if not math.isfinite(high - low):
+        return -math.inf, -math.inf
+    return min(low - check.low, check.high - high), max(check.low - high, low - check.high)
 
 
 def _shown(check: _Check, is_gain: bool) -> str:
@@ -230,11 +247,11 @@ def _shown(check: _Check, is_gain: bool) -> str:
     return f"{text} ({check.where})" if check.where else text
 
 
-def check_names(claim: Claim, study: StudyResult) -> None:
-    _Judge(claim, study).check_names()
+def check_names(claim: Claim, studies: Mapping[str, StudyResult]) -> None:
+    _Judge(claim, studies).check_names()
 
 
-def judge(claim: Claim, study: StudyResult | None) -> Verdict:
+def judge(claim: Claim, studies: Mapping[str, StudyResult]) -> Verdict:
     def verdict(word: str, measured: str, checks: Sequence[_Check] = ()) -> Verdict:
         listed = [
             {"where": own.where, "value": own.estimate.value, "error": own.estimate.half_width()} for own in checks
@@ -242,9 +259,9 @@ def judge(claim: Claim, study: StudyResult | None) -> Verdict:
         return Verdict(claim.claim, claim.paper, measured, word, claim.criterion, claim.experiment, listed)
 
     try:
-        if claim.untested or study is None:
+        if claim.untested:
             raise _Absent(claim.untested)
-        checks = _Judge(claim, study).checks()
+        checks = _Judge(claim, studies).checks()
     except _Absent as reason:
         return verdict("inconclusive", f"not measured: {reason}")
     broken = [check for check in checks if _room(check, 1 - 0.05 / len(checks))[1] > 0]

@@ -21,6 +21,7 @@ from mdpkit.saved.runs import POLICY, SavedRun
 from mdpkit.semantics.overrides import as_text, parse_overrides
 from mdpkit.semantics.sources import read_model
 from mdpkit.solvers import registry
+from mdpkit.solvers.base import Stacking
 from mdpkit.solvers.exact import ExactSolver
 from mdpkit.studies.tasks import Cargo, Role, Task
 from mdpkit.studies.values import Axis, Value, axis_of, option_text, split_list
@@ -133,7 +134,7 @@ class Design:
             raise UsageError(f"there is no algorithm, preset or policy `{name}`{hint or known}") from None
         role: Role = "exact" if isinstance(solver, ExactSolver) else "learner"
         names = frozenset(option.name for option in fields(solver))
-        return _Entrant(contender, role, shown, names, hasattr(solver, "solve_stacked"))
+        return _Entrant(contender, role, shown, names, isinstance(solver, Stacking))
 
     def _check(self) -> None:
         if not self.algos:

@@ -10,16 +10,23 @@ _SETTLED_WITHIN = 0.05
 _OF_THE_MODEL = ("terms", "reports", "elements")
 
 
-def _settling_steps(record: Record) -> float | None:
-    """The first checkpoint from which the value stays near its last one, relative to that one's size."""
+def _settling_steps(record: Record, key: str) -> float | None:
+    """The first checkpoint from which a curve stays near its last value, relative to that one's size."""
     curve, steps = record["curve"], None
     for point in reversed(curve):
-        if None in (point["value"], last := curve[-1]["value"]) or abs(point["value"] - last) > _SETTLED_WITHIN * abs(
-            last
-        ):
+        if None in (point[key], last := curve[-1][key]) or abs(point[key] - last) > _SETTLED_WITHIN * abs(last):
             break
         steps = point["steps"]
     return steps
+
+
+def _seconds(record: Record) -> float:
+    return record.get("processor_seconds", record["seconds"]["run"])
+
+
+def _online_seconds(record: Record) -> float:
+    offline = record.get("transfer", {}).get("offline_seconds", 0)
+    return _seconds(record) * (1 - offline / record["seconds"]["run"] if offline else 1)
 
 
 _BUILT_IN: dict[str, Callable[[Record], Any]] = {
@@ -28,10 +35,12 @@ _BUILT_IN: dict[str, Callable[[Record], Any]] = {
     "gap": lambda record: record["gap"],
     "optimum": lambda record: record["optimum"],
     "steps": lambda record: record["steps"],
-    "seconds": lambda record: record.get("processor_seconds", record["seconds"]["run"]),
+    "seconds": _seconds,
+    "online_seconds": _online_seconds,
     "first_value": lambda record: record["curve"][0]["value"] if record["curve"] else None,
     "last_earned": lambda record: record["curve"][-1]["earned"] if record["curve"] else None,
-    "settling_steps": _settling_steps,
+    "settling_steps": lambda record: _settling_steps(record, "value"),
+    "earned_settling_steps": lambda record: _settling_steps(record, "earned"),
 }
 
 

@@ -128,7 +128,9 @@ class StudyResult:
 
     def samples(self, point: int, algo: str, measure: str = "value") -> np.ndarray:
         """As (instances, seeds), with NaN for a run that failed. If a run lacks the measure, all are NaN."""
-        records = [self.record(cell) for cell in self._cells[point, algo]]
+        # A stack of seeds is timed once, so it is one sample of the time.
+        is_time = measure.partition(".")[0].endswith("seconds")
+        records = [None if is_time and cell.member else self.record(cell) for cell in self._cells[point, algo]]
         values = np.array([measures.read(record, measure) if record else math.nan for record in records])
         # Leaving out just the runs with no finite value would flatter the rest.
         is_whole = np.isnan(values).sum() == records.count(None)

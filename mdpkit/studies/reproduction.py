@@ -79,7 +79,7 @@ def reproduce(
     verdicts = []
     for number, claim in enumerate(file.claims, 1):
         with file.blaming(f"claim {number}"):
-            verdicts.append(judge(claim, studies.get(claim.experiment)))
+            verdicts.append(judge(claim, studies))
     paths, undrawn = _draw(file.figures, studies, folder / FIGURES)
     result = Reproduction(file.name, file.title, quick, folder, studies, file.titles, verdicts, paths, undrawn)
     headings = ["claim", "paper", "criterion", "measured", "verdict"]

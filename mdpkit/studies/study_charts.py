@@ -19,6 +19,9 @@ _LABELS = {
     "seconds": "seconds of solving or learning",
     "gap": "gap to the optimum",
     "settling_steps": "steps to settle",
+    "earned_settling_steps": "steps for the payoff to settle",
+    "last_earned": "payoff per step, at the end of learning",
+    "online_seconds": "seconds, without offline training",
 }
 Charts = Mapping[str, Chart]  # by what sets each apart from the others
 

@@ -118,7 +118,7 @@ class StudyFile:
         for number, claim in enumerate(self.claims, 1):
             with self.blaming(f"claim {number}"):
                 if claim.experiment:
-                    claims.check_names(claim, empty[claim.experiment])
+                    claims.check_names(claim, empty)
         for number, (experiment, figure) in enumerate(self.figures, 1):
             with self.blaming(f"figure {number}"):
                 for algo in figure.algo_names:

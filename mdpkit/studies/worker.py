@@ -22,7 +22,7 @@ from mdpkit.results import Result
 from mdpkit.runtime.policies import Policy
 from mdpkit.saved import kinds, storage
 from mdpkit.saved.tables import unplanned_share
-from mdpkit.solvers.base import Run, Solution, Solver
+from mdpkit.solvers.base import Run, Solution, Stacking
 from mdpkit.solvers.registry import find_solver
 from mdpkit.studies.tasks import Cargo, Done, Pairs, Task
 
@@ -100,7 +100,7 @@ class Worker:
     def _problem(self, task: Task) -> Problem:
         shared = self._problems.get(task.setting, lambda: self._build(*task.setting))
         # An exact solver may build larger tables than the evaluator would, and a later task must not find them.
-        return Problem(shared.model) if task.role == "exact" and not task.train else shared
+        return Problem(shared.model, shared.origin) if task.role == "exact" and not task.train else shared
 
     def _results(self, task: Task) -> list[Result]:
         if task.role == "learner":
@@ -148,10 +148,10 @@ def _effort(task: Task) -> Effort:
 def _solved(problem: Problem, task: Task) -> list[Result]:
     name, solver = find_solver(problem.model, task.algo, dict(task.options))
     run, clock, processor = Run(task.seeds[0], task.steps), time.perf_counter(), time.thread_time()
-    if len(task.seeds) == 1:
-        results = [running.solve(problem, name, solver, run, _effort(task))]
-    else:
+    if task.seeds[1:] and isinstance(solver, Stacking):
         results = _stacked(problem, task, solver, run)
+    else:
+        results = [running.solve(problem, name, solver, run, _effort(task))]
     # Other work on the machine stretches the clock, so a time that is compared is scaled to the processor's.
     share = min(1.0, (time.thread_time() - processor) / (time.perf_counter() - clock))
     return [
@@ -160,10 +160,10 @@ def _solved(problem: Problem, task: Task) -> list[Result]:
     ]
 
 
-def _stacked(problem: Problem, task: Task, solver: Solver, run: Run) -> list[Result]:
+def _stacked(problem: Problem, task: Task, solver: Stacking, run: Run) -> list[Result]:
     with timing.stopwatch() as watch:
         with timing.phase("run"):
-            solutions = solver.solve_stacked(problem, run, len(task.seeds))  # type: ignore[attr-defined]
+            solutions = solver.solve_stacked(problem, run, len(task.seeds))
         with timing.phase("evaluate"):
             results = [
                 running.scored(problem, task.algo, solution, replace(run, seed=seed), _effort(task))

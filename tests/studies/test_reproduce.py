@@ -79,18 +79,27 @@ BETS, STAYS = {"algo": "bets", "bonus": 0}, {"algo": "stays"}
         ("not reproduced", {"measure": "share[*]", "of": STAYS, "at_least": 1.5}),
         ("reproduced", {"measure": "share[*]", "of": STAYS, "at_least": 1}),
         ("inconclusive", {"measure": "settling_steps", "of": STAYS, "above": 0}),
+        (
+            "reproduced",
+            {
+                "test": "gain",
+                "of": BETS | {"p": 0.5},
+                "against": {"experiment": "other", "algo": "bets", "bonus": 0},
+                "above": 0.02,
+            },
+        ),
         ("inconclusive", {"untested": "no data"}),
     ],
 )
 def test_a_verdict_follows_from_the_intervals(study, verdict, details):
-    assert judge(Claim(claim="", paper="", **details), study).verdict == verdict
+    assert judge(Claim(claim="", paper="", **details), {"": study, "other": study}).verdict == verdict
 
 
 def test_a_bound_inside_the_interval_is_inconclusive(study):
     found = study.difference(study.points_where({"p": 0.5, "bonus": 3})[0], "bets", "stays")
     claim = {"claim": "", "paper": "", "test": "difference", "of": BETS | {"p": 0.5, "bonus": 3}, "against": STAYS}
     bounds = [found.value + shift * found.error for shift in (-1.01, -0.99, 0.99, 1.01)]
-    verdicts = [judge(Claim(**claim, above=bound), study).verdict for bound in bounds]
+    verdicts = [judge(Claim(**claim, above=bound), {"": study}).verdict for bound in bounds]
     assert verdicts == ["reproduced", "inconclusive", "inconclusive", "not reproduced"]
 
 
