@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rich.cells import cell_len
+from rich.table import Table
 from rich.text import Text as Styled
 from rich.tree import Tree
 
@@ -16,13 +17,14 @@ from mdpkit.inspection.notation import Shown, Statement
 from mdpkit.inspection.numeric import Estimate
 from mdpkit.inspection.outline import Branch, dependencies, sections
 from mdpkit.inspection.query import Answer
-from mdpkit.inspection.step import Step
+from mdpkit.inspection.step import Step, Successors
 from mdpkit.inspection.text import Text, fitted, printable
 from mdpkit.inspection.written import Written
 from mdpkit.ir.types import Kind
 from mdpkit.results import strict
 
 _SHOWN_ROWS = 30
+_SHOWN_CHANCE = 1e-6
 _SHOWN_POINTS = 11
 
 
@@ -164,17 +166,11 @@ class Display:
             return
         self._out.print("Next state" + ", in independent parts" * (len(step.groups) > 1), style="bold")
         for group in step.groups:
-            how = "" if group.method == "exact" else f" (by {group.method})"
-            shown = display.table(*map(self._text.name, group.names), f"probability{how}")
-            for row, chance in zip(group.rows[:_SHOWN_ROWS], group.chances, strict=False):
-                shown.add_row(*(d.show(v) for d, v in zip(group.domains, row, strict=True)), display.number(chance))
-            if rest := group.chances[_SHOWN_ROWS:]:
-                shown.add_row(f"{len(rest):,} more", *[""] * (len(group.names) - 1), display.number(sum(rest)))
-            display.section(self._out, shown)
+            display.section(self._out, self._outcomes(group))
         if step.continuous:
             shown = display.table("continuous", "mean")
             for name, mean in step.continuous.items():
-                shown.add_row(self._text.name(name), _estimated(mean))
+                shown.add_row(name.replace("'", "′"), _estimated(mean))
             display.section(self._out, shown)
         model, shown = self._written.model, display.table("term", "", "expectation")
         keywords = [term.keyword for term in model.terms for _ in range(term.node.size)]
@@ -182,6 +178,23 @@ class Display:
             shown.add_row(name, keyword, _estimated(mean))
         shown.add_row("payoff", "", _estimated(step.payoff), style="bold")
         display.section(self._out, shown)
+
+    def _outcomes(self, group: Successors) -> Table:
+        names = [name.replace("'", "′") for name in group.names]
+        rows = [[domain.show(value) for domain, value in zip(group.domains, row, strict=True)] for row in group.rows]
+        if len(rows) == 1:
+            shown = display.table("certain", "value")
+            for name, value in zip(names, rows[0], strict=True):
+                shown.add_row(name, value)
+            return shown
+        count = min(_SHOWN_ROWS, sum(chance >= _SHOWN_CHANCE for chance in group.chances))
+        count += len(rows) == count + 1
+        shown = display.table(*names, "probability" + ("" if group.method == "exact" else f" (by {group.method})"))
+        for row, chance in zip(rows[:count], group.chances, strict=False):
+            shown.add_row(*row, display.number(chance))
+        if rest := group.chances[count:]:
+            shown.add_row(f"{len(rest):,} more", *[""] * (len(names) - 1), display.number(sum(rest)))
+        return shown
 
     def _step_json(self, step: Step) -> None:
         groups = [

@@ -49,7 +49,7 @@ class Curves:
 def axis_of(written: Written, request: str) -> Axis:
     """From NAME=LOW..HIGH, with or without a step, or NAME=A,B,C, or the name alone of something with a type."""
     name, _, text = (part.strip() for part in request.partition("="))
-    declaration = written.declaration(name)
+    declaration = written.declaration(name.removesuffix("'"))
     if not declaration or declaration.keyword in ("set", "def"):
         written.constant(name, 0)  # raises, with a suggestion, unless this is `time`
     node = unnamed(written.node(declaration)) if declaration else written.find(name)
@@ -98,7 +98,7 @@ def _whole(name: str, domain: Domain | None) -> Axis:
 
 
 def _parsed(written: Written, name: str, text: str, kind: Kind, domain: Domain | None) -> Axis:
-    call = parse_expression(Source("--plot", f"{name}({text})"))
+    call = parse_expression(Source("--plot", f"over({text})"))  # only as an argument is a range an expression
     if not isinstance(call, tree.Call):
         raise UsageError(f"--plot takes {name}=LOW..HIGH or {name}=A,B,C, not `{text}`")
     scope = written.scope

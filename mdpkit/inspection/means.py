@@ -124,7 +124,7 @@ def slope_by_differences(written: Written, name: str, given: Mapping[str, Node],
         except MdpkitError as failure:
             failures.append(failure)
             continue
-        error = float(np.abs(fine - coarse).max()) / 3 + centre.error / h * (centre.method == "simulation")
+        error = float(np.abs(fine - coarse).max()) / 3 + centre.error / h
         return Estimate(((4 * fine - coarse) / 3).tolist(), error, "finite differences")
     raise Unsuited(f"the model has no value on either side of this `{variable}`: {failures[0].message}")
 
@@ -136,3 +136,21 @@ def _slope(
     a, b = reach
     near, far = (np.array(mean(x + steps * h).values) - np.array(centre.values) for steps in reach)
     return (near * b * b - far * a * a) / (a * b * (b - a) * h)
+
+
+def sharpened(written: Written, closed_form: Formula, estimate: Estimate) -> Estimate:
+    """The closed form's own value, where params are all that it reads. Raises `TooMuch` if the estimate refutes it."""
+    names = [symbol.name for symbol in closed_form.free_symbols]
+    if not estimate.error or len(estimate.values) > 1 or any(written.keyword(name) != "param" for name in names):
+        return estimate
+    convert = Converter(written, Style(operations=Operations(stock=True), values=True))
+    try:
+        with limited():
+            value = float(closed_form.xreplace({sympy.Symbol(n): convert(written.find(n)) for n in names}).evalf(30))
+    except (TypeError, ValueError):
+        return estimate
+    if not math.isfinite(value):
+        return estimate
+    if not math.isclose(value, estimate.values[0], rel_tol=1e-5, abs_tol=5 * estimate.error):
+        raise TooMuch
+    return Estimate([value])

@@ -8,17 +8,20 @@ import numpy as np
 from mdpkit.errors import ModelError, NotConverged, Unsuited
 from mdpkit.inspection.written import Written, bare
 from mdpkit.ir import build
+from mdpkit.ir.graph import operands_first
 from mdpkit.ir.interpreter import Fault, Interpreter
-from mdpkit.ir.nodes import Array, Node
+from mdpkit.ir.nodes import Apply, Array, Node
 from mdpkit.ir.types import Kind, Scalar
 from mdpkit.runtime.batches import chunks
 from mdpkit.runtime.simulator import Formulas
+from mdpkit.tables import cuts
 from mdpkit.tables.summation import Summation
 from mdpkit.tables.unroll import unroll
 
 SAMPLES = 200_000
 _MOST_DRAWS = 200
 _FINEST = 4
+_STEP_ERROR = 1e-7  # the share of the mass that may lie on the wrong side of a step
 _AIM, _SETTLED = 1e-8, 1e-2
 
 
@@ -59,7 +62,22 @@ def sampled(written: Written, nodes: Sequence[Node]) -> list[np.ndarray]:
 
 
 def is_summable(nodes: Sequence[Node]) -> bool:
-    return len(frozenset().union(*(node.draws for node in nodes))) <= _MOST_DRAWS
+    """Whether their joint law is within reach. Each joint integral multiplies the work a hundredfold."""
+    draws = frozenset().union(*(node.draws for node in nodes))
+    integrals = len(cuts.continuous_draws(*nodes))
+    return len(draws) <= _MOST_DRAWS and (integrals <= 2 or (integrals == 3 and not cuts.switches(tuple(nodes))))
+
+
+def _summands(node: Node) -> list[Node]:
+    """The parts whose means make up a node's mean."""
+
+    def is_whole(part: Node) -> bool:
+        operation = part.operation if isinstance(part, Apply) and part.draws else ""
+        is_product = operation in ("*", "/") and part.args[0].draws.isdisjoint(part.args[1].draws)
+        is_split = operation in ("+", "-", "neg", "as_real", "as_int") or (is_product and operation == "*")
+        return not (is_split or (is_product and not part.args[1].draws))
+
+    return [part for part in operands_first([node], is_whole) if is_whole(part)]
 
 
 def mean_of(written: Written, node: Node, is_rough: bool = False) -> Estimate:
@@ -69,7 +87,8 @@ def mean_of(written: Written, node: Node, is_rough: bool = False) -> Estimate:
         (elements,) = unroll([node])
         if any(element.inputs for element in elements):
             raise NeedsMore
-        if is_summable(elements):
+        parts = [part for element in elements for part in _summands(element)]
+        if sum(len(part.draws) for part in parts) <= 10 * _MOST_DRAWS and all(is_summable([part]) for part in parts):
             return _summed(written, node, elements, is_rough)
     except Unsuited:
         if node.inputs:
@@ -102,15 +121,17 @@ def _summed(written: Written, node: Node, elements: list[Node], is_rough: bool) 
 
     means, summation = at_level(0)
     method = "quadrature" if summation.is_integrated else "exact"
-    depth = max(sum(draw.type.kind is Kind.REAL for draw in element.draws) for element in elements)
+    depth = max(len(cuts.continuous_draws(part)) for element in elements for part in _summands(element))
     if (is_rough and depth > 1) or not (summation.is_integrated or summation.lost):
         return Estimate(means.tolist(), 0.0, method)
     change = np.inf
-    for level in range(1, 2 if depth > 1 else _FINEST + 1):  # each joint integral multiplies the work a hundredfold
+    for level in range(1, 2 if depth > 1 else _FINEST + 1):
         coarse, means = means, at_level(level)[0]
         if (change := float(np.abs(means - coarse).max())) <= _AIM * np.abs(means).max():
             break
     if change > _SETTLED * max(np.abs(means).max(), 1e-12 * summation.reach):
         message = f"the expectation does not settle: it is {means[0]:.6g} ± {change:.2g}"
         raise NotConverged(message, None, ["a formula such as 1 / h may have no finite mean"])
+    # Every level finds a step to the same width, so refining cannot show that error.
+    change += _STEP_ERROR * float(np.abs(means).max()) * summation.has_steps
     return Estimate(means.tolist(), change if summation.is_integrated else 0.0, method)

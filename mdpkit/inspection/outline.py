@@ -45,6 +45,7 @@ def sections(written: Written) -> list[Section]:
         Section("Reports, from expected values", each("report")),
         Section("Objective", [show.objective()]),
         Section("Constraints", [show.constraint(constraint) for constraint in written.all("constraint")]),
+        *(Section(f"Agent {block.name}", show.agents(block)) for block in written.all("agent")),
         *(Section(f"Policy {policy.name}", show.policy(policy)) for policy in written.all("policy")),
     ]
     formulas[:0] = [show.of(function) for function in calls.library().values() if function in written.scope.calls_made]

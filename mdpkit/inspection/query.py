@@ -205,6 +205,11 @@ class Question:
         right, estimate = self._right(), None
         with suppress(NeedsMore):
             estimate = self._estimate_beside(right)
+        try:
+            if query.expect and estimate and right is not None:
+                estimate = means.sharpened(written, right, estimate)
+        except TooMuch:
+            right, self._notes = None, []
         sides, signs = [left, *([] if right is None else [right])], ["="] * (right is not None)
         if right is None and (estimate is None or estimate.error):
             self._notes.append("No closed form was found within the limit on work.")
@@ -234,7 +239,7 @@ class Question:
         """Statements, for what is more than a formula that could come down to a number."""
         written, keyword = self.written, self.written.keyword(self.name)
         is_formula = keyword not in ("def", "set", "action", "param") and not (
-            self.name in (policy.name for policy in written.all("policy")) and not keyword
+            self.name in (policy.name for policy in written.all("policy", "agent")) and not keyword
         )
         if is_formula and not self.query.is_plain:
             with suppress(UsageError):

@@ -18,7 +18,7 @@ from mdpkit.ir.nodes import Index, Node
 from mdpkit.semantics import arrays, calls, draws, sets, units
 from mdpkit.semantics.expressions import branches
 from mdpkit.semantics.references import index_names
-from mdpkit.semantics.scope import Scope
+from mdpkit.semantics.scope import ArrayView, Scope
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Declaration, Syntax
 
@@ -55,7 +55,8 @@ class Statements:
             return [self.of(declaration), self.start(declaration), self.of(written.names.nexts[name])]
         if policy := next((policy for policy in written.all("policy") if policy.name == name), None):
             return [self.of(declaration)] if declaration else self.policy(policy)
-        return [self.of(declaration)] if declaration else []
+        block = next((block for block in written.all("agent") if block.name == name), None)
+        return [self.of(declaration)] if declaration else self.agents(block) if block else []
 
     def of(self, declaration: Declaration) -> Statement:
         name = (declaration.name or declaration.keyword) + "'" * (declaration.keyword == "next")
@@ -80,6 +81,33 @@ class Statements:
 
     def policy(self, policy: Declaration) -> list[Statement]:
         return [self.of(choice) for choice in policy.parts if isinstance(choice, Declaration)]
+
+    def agents(self, block: Declaration) -> list[Statement]:
+        """Who the agents are, and then each clause."""
+        scope, indices, keep = sets.open_loop(self._written.scope, tree.Loop(block.place, block.axes, block.value))
+        symbols = [sympy.Symbol(index.name) for index in indices]
+        ranges = [
+            Shown.of("in", symbol, self._convert.set_of(index.domain, axis.over))
+            for symbol, index, axis in zip(symbols, indices, block.axes, strict=True)
+        ]
+        ranges += [self._formula(keep)] if block.value else []
+
+        def shown(item: Syntax) -> Formula:
+            if isinstance(item, tree.Text):
+                return Shown.of("clause", "else", Member(item.value))
+            value = scope.value(item)
+            if isinstance(value, ArrayView):
+                return subscripted(value.name, [self._formula(position.args[0]) for position in value.given])
+            return self._formula(value) if isinstance(value, Node) else words(item.place.text)
+
+        clauses = [clause for clause in block.parts if isinstance(clause, tree.Clause)]
+        return [
+            Statement(block.name, (subscripted(block.name, symbols),), (), block.description, tuple(ranges)),
+            *(
+                Statement(f"{block.name} {c.keyword}", (Shown.of("clause", c.keyword, *map(shown, c.items)),))
+                for c in clauses
+            ),
+        ]
 
     def _formula(self, node: Node, where: Mapping[Index, Formula] | None = None) -> Formula:
         return self._convert(pinned(node, self._given), where)

@@ -21,6 +21,7 @@ from mdpkit.tables.summation import Summation
 from mdpkit.tables.unroll import unroll
 
 _LARGEST_JOINT = 2000
+_MOST_JOINT_VALUES = 16
 _NEGLIGIBLE = 1e-15
 
 
@@ -62,7 +63,10 @@ def step_from(written: Written, at: Mapping[str, Any]) -> Step:
     nexts = [pinned(state.next, given) for state in model.states]
     terms: dict[str, Estimate] = {}
     for term in model.terms:
-        mean = mean_of(written, pinned(term.node, given))
+        declaration = written.declaration(term.name)
+        assert declaration
+        # Not the term itself, whose check that it is finite would tie all of its draws together.
+        mean = mean_of(written, pinned(written.node(declaration), given))
         for name, value in zip(element_names(term.name, term.node.axes), mean.values, strict=True):
             terms[name] = Estimate([value], mean.error, mean.method)
     counted = [
@@ -109,7 +113,7 @@ def _successors(written: Written, nexts: list[Node]) -> tuple[list[Successors], 
 
 def _law(written: Written, nodes: list[Node], nexts: list[Node]) -> tuple[list[tuple[Scalar, ...]], list[float], str]:
     try:
-        if not is_summable(nodes) or len(nodes) > 16:
+        if not is_summable(nodes) or len(nodes) > _MOST_JOINT_VALUES:
             raise Unsuited("too many draws")
         summation = Summation(1)
         law = summation.law(nodes, {}, 1)

@@ -231,6 +231,8 @@ class Typesetter(ABC):
         match kind:
             case "call":
                 return self._call(self.name(parts[0].name), parts[1:])
+            case "clause":
+                return Piece(self.beside(self.prose(f"{parts[0].name} "), self._listed(parts[1:])), IMPLIES)
             case "law":
                 return self._call(self.word(parts[0].name), parts[1:])
             case "named" | "in":
@@ -283,7 +285,7 @@ class Typesetter(ABC):
         under += [] if keep is sympy.true else [self._piece(keep).text]
         term = self._at(body, RELATION if operation in ("any", "all") else PRODUCT)
         return Piece(
-            self.beside(self.big(operation, under, over), term), IMPLIES if operation in ("any", "all") else SUM
+            self.beside(self.big(operation, under, over), term), IMPLIES if operation in ("any", "all") else RELATION
         )
 
     @abstractmethod

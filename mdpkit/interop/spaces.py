@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -196,5 +197,6 @@ def actions_of(problem: Problem, is_rescaled: bool) -> Actions:
     model = problem.model
     is_finite = all(isinstance(action.domain, FiniteSet) for action in model.actions)
     if is_finite and count_joint_actions(model) <= MOST_LISTED_ACTIONS:
-        return ListedActions(problem)
+        with suppress(Unsuited):
+            return ListedActions(problem)
     return ElementActions(model, is_rescaled)

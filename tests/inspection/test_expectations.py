@@ -74,6 +74,13 @@ def test_the_slope_of_a_mean_sees_the_law_and_the_steps():
     assert "held fixed" in " ".join(answer(model, diff="b").notes)
 
 
+def test_the_stated_error_covers_the_place_of_a_step():
+    model = model_of("random x ~ Exponential(mean=b)", "x > a")
+    for diff, wanted in (None, math.exp(-0.4 / 3)), ("b", 0.4 / 9 * math.exp(-0.4 / 3)):
+        found = Question(model.written, "r", Query(expect=True, diff=diff)).estimate()
+        assert abs(found.values[0] - wanted) <= found.error < 1e-4
+
+
 def test_the_slope_of_a_mean_at_the_end_of_a_range():
     model = model_of("random x ~ Bernoulli(a)", "b * x")
     assert answer(model, expect=True, diff="a", at={"a": 1}).estimate.values == [pytest.approx(3)]
@@ -93,9 +100,9 @@ def test_without_a_closed_form_the_number_comes_with_a_note():
 
 
 def test_many_draws_fall_back_to_simulation():
-    model = model_of("random x[1..300] ~ Uniform(0, 1)", "max(x)")
+    model = model_of("random x[1..9] ~ Uniform(0, 1)", "max(x)")
     found = answer(model, expect=True).estimate
-    assert found.method == "simulation" and found.values[0] == pytest.approx(300 / 301, abs=3 * found.error)
+    assert found.method == "simulation" and found.values[0] == pytest.approx(0.9, abs=3 * found.error)
 
 
 def test_a_mean_that_does_not_exist_is_an_error():

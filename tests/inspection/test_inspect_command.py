@@ -159,6 +159,7 @@ def test_a_formula_that_doubles_at_each_level_falls_back_and_says_so(cli, tmp_pa
         ("eh_link reward --at q=77", 2, "outside 0..9"),
         ("eh_link reward --at q=b", 2, "must be a constant"),
         ("eh_link reward --at ok=2", 2, "true or false"),
+        ("cartpole pole --plot θ'=1..x", 2, "must be a constant"),
         ("eh_link reward --diff g", 2, "one element"),
         ("eh_link reward --diff ok", 2, "not a number"),
         ("eh_link 1/q --at q=0", 1, "division by zero"),
@@ -176,6 +177,11 @@ def test_a_mistake_gets_a_clear_error(cli, monkeypatch, tmp_path, arguments, cod
     monkeypatch.chdir(tmp_path)
     outcome = cli("inspect", *arguments.split())
     assert outcome.code == code and message in outcome.err
+
+
+def test_an_agent_shows_its_clauses(cli):
+    (block,) = mdpkit.load("link_stability").written.all("agent")
+    assert "picks predict[i, j]" in text(cli, "link_stability", block.name).split("\n")
 
 
 def test_latex_of_a_formula(cli):

@@ -74,7 +74,7 @@ def test_storm_solves_the_drn(name, tmp_path):
     goal = model.export("drn", tmp_path / "m.drn")[-1].partition(": ")[2]
     read = stormpy.build_model_from_drn(str(tmp_path / "m.drn"))
     found = stormpy.model_checking(read, stormpy.parse_properties(goal)[0])
-    values = [found[state] for state in range(read.nr_states)]
+    values = [float(found[state]) for state in range(read.nr_states)]
     assert np.dot(read.reward_models["start"].state_rewards, values) == pytest.approx(model.solve().value, rel=2e-4)
 
 
