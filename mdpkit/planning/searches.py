@@ -16,6 +16,7 @@ from mdpkit.tables.process import Process
 
 # A method is vi, mpi, pi, lp or quick. That is policy iteration after a few sweeps, which spare it most of its rounds.
 _QUICK_SWEEPS = 30
+_MOST_HIGHS_ENTRIES = 100_000
 
 
 def optimal_plan(process: Process, policy: np.ndarray, discount: float, method: str, control: Control) -> Plan:
@@ -76,7 +77,11 @@ def occupancy_programme(process: Process, discount: float, labels: np.ndarray | 
     """How often an optimal policy uses each pair, by HiGHS; None if there is no finite optimum.
 
     Every state is a start. With `labels`, it is the long-run share of steps within each closed set of states.
+    A large programme gives None too. Policy iteration, which is the simplex method with a pivot in every state
+    at once, then solves it in seconds where HiGHS would take hours.
     """
+    if process.transitions.nnz > _MOST_HIGHS_ENTRIES:
+        return None
     if not len(process.owners):
         return np.zeros(0)
     pairs = np.arange(len(process.owners))

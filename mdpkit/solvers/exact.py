@@ -96,7 +96,7 @@ class ModifiedPolicyIteration(ExactSolver):
 
 @dataclass(frozen=True, kw_only=True)
 class LinearProgramme(ExactSolver):
-    """Linear programming with HiGHS."""
+    """Linear programming: by HiGHS, or by block pivots if the programme is large."""
 
     method = "lp"
     honours_constraints = True

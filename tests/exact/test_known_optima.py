@@ -24,8 +24,6 @@ def assert_bounds(result, truth):
 def test_every_solver_finds_the_known_value(case):
     model = load_case(case)
     for algo in SOLVERS:
-        if algo == "lp" and case.get("set") == ["n=49"]:
-            continue  # HiGHS needs minutes for 10,000 states
         if model.problem.model.constraints and algo not in ("exact", "lp"):
             with pytest.raises(mdpkit.Unsuited, match="cannot honour"):
                 model.solve(algo)
