@@ -139,6 +139,13 @@ class Model:
 
         return environment(self.problem, num_envs, max_steps, observations, rescale_actions)
 
+    def to_pettingzoo(self, max_steps: int | None = 1000) -> Any:
+        """A `pettingzoo.ParallelEnv` of the model's agents. `max_steps` truncates an episode that has no horizon."""
+        _check_count("max_steps", max_steps, 1)
+        from mdpkit.interop.exports import parallel_environment
+
+        return parallel_environment(self.problem, max_steps)
+
     def _booked(self, result: Result) -> Result:
         seconds = result.seconds | {"compile": result.seconds["compile"] + self._unbooked_seconds}
         self._unbooked_seconds = 0.0

@@ -10,7 +10,8 @@ from mdpkit.evaluation.rollout import rollout
 from mdpkit.planning import size
 from mdpkit.problem import Problem, seed_for
 from mdpkit.running import yardstick
-from mdpkit.runtime.actions import count_joint_actions
+from mdpkit.runtime.actions import count_joint_actions, is_crowded
+from mdpkit.runtime.agent_policies import UniformAgents
 from mdpkit.runtime.encoding import state_features
 from mdpkit.runtime.simulator import Formulas
 from mdpkit.solvers.registry import preset_solver
@@ -40,6 +41,8 @@ def check(problem: Problem) -> Report:
         preset_solver(model, name)
     estimate, tables, reachable, is_exhaustive = None, None, None, False
     try:
+        if is_crowded(model):
+            raise Unsuited("the agents' joint actions are not listed")
         estimate = size.estimate(problem.tables)
         tables = problem.tables.preferred(0, _SEARCH_MEMORY)
         reachable, is_exhaustive = tables.size if isinstance(tables, SparseTables) else None, not model.has_real_state
@@ -50,6 +53,8 @@ def check(problem: Problem) -> Report:
             yardstick(problem)  # finds an unbounded total and an infeasible constraint
     for name in ("random", *model.baselines):
         _try_policy(problem, name)
+    if model.agents:
+        _try_agents(problem)
     return Report(
         size.count_of(state_features(model, model.reads_time)),
         reachable,
@@ -76,3 +81,13 @@ def _try_policy(problem: Problem, name: str) -> None:
             observed(moment.states, lanes)
     except Unsuited:
         return
+
+
+def _try_agents(problem: Problem) -> None:
+    """At random, but with each `when` in force, so that the blocks' own formulas are met."""
+    try:
+        team, lanes = problem.team, max(2, min(_LANES, 100_000 // problem.simulator.width))
+    except Unsuited:
+        return
+    for moment in rollout(team.simulator, UniformAgents(team, heeds_when=True), lanes, _STEPS, seed_for(0, "rollout")):
+        team.seen(moment.states)

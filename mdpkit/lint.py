@@ -11,7 +11,7 @@ from mdpkit.ir import build
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.nodes import Fails, Input, Node
 from mdpkit.ir.types import FiniteSet, listed
-from mdpkit.runtime.actions import ActionSpace, all_combinations
+from mdpkit.runtime.actions import ActionSpace, all_combinations, is_crowded
 from mdpkit.runtime.batches import lanes_of, take
 from mdpkit.tables.budget import Budget
 from mdpkit.tables.scalar_model import ScalarModel
@@ -30,7 +30,7 @@ def value_warnings(model: Model, tables: SparseTables | None = None) -> list[Mod
     A small finite model is judged on the states that it can reach, and an error in one of them is raised; pass its
     `tables` if they are built already. Any other is judged on every value of the variables read, if those are few.
     """
-    if not model.requirements and not model.terminals:
+    if (not model.requirements and not model.terminals) or is_crowded(model):
         return []
     try:
         actions = ActionSpace(model)

@@ -19,6 +19,7 @@ from mdpkit.planning.optimum import Optimum, find_optimum
 from mdpkit.planning.plan import Control
 from mdpkit.problem import Problem, seed_for
 from mdpkit.results import CurvePoint, Result, gap_between
+from mdpkit.runtime.actions import is_crowded
 from mdpkit.runtime.policies import Policy
 from mdpkit.solvers.base import Checkpoint, Progress, Run, Solution, Solver
 from mdpkit.solvers.interrupts import deferred_interrupt
@@ -33,6 +34,8 @@ _YARDSTICK_ITERATIONS = 100_000
 
 def yardstick(problem: Problem) -> Optimum | None:
     """The optimum, where the model is within the fixed size limit. An error in the model is raised."""
+    if is_crowded(problem.model):
+        return None
     if problem not in _YARDSTICKS:
         try:
             optimum = find_optimum(
@@ -101,7 +104,7 @@ def scored(
 def _hurried(problem: Problem, policy: Policy, seed: int, optimum: Optimum | None) -> tuple[Score, Optimum | None]:
     optimum = None if optimum and optimum.is_interrupted else optimum
     try:
-        is_small = problem.tables.product.size * problem.actions.count <= 20_000
+        is_small = not is_crowded(problem.model) and problem.tables.product.size * problem.actions.count <= 20_000
     except Unsuited:
         is_small = False
     optimum = optimum or (yardstick(problem) if is_small else None)

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from mdpkit.codegen.numpy_backend import Batch
-from mdpkit.errors import UsageError, suggestion
+from mdpkit.errors import Unsuited, UsageError, suggestion
 from mdpkit.ir.model import TIME
 from mdpkit.ir.types import TOLERANCE, FiniteSet, listed
 from mdpkit.problem import Problem
-from mdpkit.runtime.actions import MOST_JOINT_OF_AGENTS, all_combinations, count_joint_actions
+from mdpkit.runtime.actions import all_combinations, count_joint_actions, is_crowded
 from mdpkit.runtime.agent_policies import UniformAgents
 from mdpkit.runtime.batches import lanes_of, take
 from mdpkit.runtime.encoding import Encoding, state_features
@@ -34,11 +34,13 @@ def named_policy(problem: Problem, name: str) -> Policy:
         is_listed = count_joint_actions(model) <= (
             _LISTED_FOR_RANDOM if model.has_real_state else 16 * _LISTED_FOR_RANDOM
         )
-        if model.agents and count_joint_actions(model) > MOST_JOINT_OF_AGENTS:
+        if is_crowded(model):
             has_lists = all(listed(action.domain) for action in model.actions)
             return UniformAgents(problem.team) if model.requirements and has_lists else RejectionPolicy(model)
         return UniformPolicy(problem.actions) if is_listed else RejectionPolicy(model)
     if name == "greedy":
+        if is_crowded(model):
+            raise Unsuited("`greedy` tries every joint action, and the agents have too many", model.agents[0].place)
         return GreedyPolicy(problem)
     if name not in model.baselines:
         names = policy_names(problem)

@@ -6,6 +6,7 @@ from mdpkit.evaluation.learners import by_learner, resumed, with_earnings
 from mdpkit.evaluation.sampled import Effort, score_by_simulation
 from mdpkit.evaluation.score import Score
 from mdpkit.problem import Problem, seed_for
+from mdpkit.runtime.actions import is_crowded
 from mdpkit.runtime.agent_policies import AgentsPolicy, JointPolicy
 from mdpkit.runtime.policies import FormulaPolicy, ListedPolicy, Policy, UniformPolicy
 from mdpkit.tables.budget import YARDSTICK_MEMORY
@@ -34,7 +35,7 @@ def _score(problem: Problem, policy: Policy, seed: int, effort: Effort, memory: 
             if isinstance(policy, FormulaPolicy):
                 chain = Problem(policy.chain)
                 return score_exactly(chain.tables, UniformPolicy(chain.actions), memory, effort is ROUGH)
-            if isinstance(policy, AgentsPolicy):
+            if isinstance(policy, AgentsPolicy) and not is_crowded(problem.model):
                 return score_exactly(problem.tables, JointPolicy(policy, problem.actions), memory, effort is ROUGH)
             if isinstance(policy, ListedPolicy):
                 return score_exactly(problem.tables, policy, memory, effort is ROUGH)

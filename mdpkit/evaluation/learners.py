@@ -50,7 +50,7 @@ def with_earnings(problem: Problem) -> Problem:
 def by_learner(problem: Problem, score: Score) -> Score:
     """From a score on `with_earnings(problem)` to one on the problem."""
     own = first = len(problem.model.columns)
-    learners = []
+    learners: list[LearnerScore] = []
     for block in problem.model.agents:
         values, errors = np.full(block.learner_count, score.value), np.full(block.learner_count, score.error)
         if block.earnings is not None:

@@ -41,6 +41,14 @@ def write_latex(written: Written, path: Path) -> list[str]:
     return ["Letters that pdflatex has no font for are written as code points."] if r"\textless U+" in text else []
 
 
+def parallel_environment(problem: Problem, max_steps: int | None) -> Any:
+    try:
+        from mdpkit.interop.parallel import ParallelEnvironment
+    except ImportError:
+        raise MdpkitError('this needs PettingZoo; install it with `pip install "mdpkit[pettingzoo]"`') from None
+    return ParallelEnvironment(problem, max_steps)
+
+
 def environment(problem: Problem, lanes: int | None, max_steps: int | None, observations: str, rescale: bool) -> Any:
     try:
         from gymnasium.vector import AutoresetMode  # noqa: F401

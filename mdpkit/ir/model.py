@@ -164,7 +164,7 @@ class Model:
         """The same model with one certain start. `values` holds each state's elements, flat."""
 
         def start(variable: Input) -> Node:
-            own = np.asarray(values[variable.name], variable.type.kind.dtype)
+            own: np.ndarray = np.asarray(values[variable.name], variable.type.kind.dtype)
             if variable.axes:
                 return Data(own, variable.axes, variable.type.symbols)
             return Const(own.item(), symbol=self.symbols[own.item()] if variable.type.kind is Kind.SYMBOL else "")

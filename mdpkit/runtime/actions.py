@@ -16,7 +16,7 @@ from mdpkit.runtime import faults
 from mdpkit.runtime.batches import chunks, lanes_of, one_lane, take
 
 MOST_ACTIONS = 1 << 20
-MOST_JOINT_OF_AGENTS = 4096  # every run of a model with agents seeks the optimum, and must not wait long for it
+_FEW_JOINT_ACTIONS = 4096
 _MASK_TABLE_ENTRIES = 1 << 18
 
 
@@ -25,6 +25,11 @@ def count_joint_actions(model: Model) -> float:
     if sum(math.inf if grid is None else size * math.log2(len(grid)) for grid, size in grids) > 1000:
         return math.inf
     return math.prod(float(len(grid or "")) ** size for grid, size in grids)
+
+
+def is_crowded(model: Model) -> bool:
+    """Whether the agents have so many joint actions that only an exact solver, when asked, may list them."""
+    return bool(model.agents) and count_joint_actions(model) > _FEW_JOINT_ACTIONS
 
 
 def all_combinations(variables: list[Input]) -> tuple[dict[str, np.ndarray], int]:
@@ -49,9 +54,9 @@ class ActionSpace:
             if listed(action.domain) is None:
                 message = f"the action `{action.name}` has no list of values; give it a range, or `bins`"
                 raise Unsuited(message, model.place_of(action))
-        if count_joint_actions(model) > (most := MOST_JOINT_OF_AGENTS if model.agents else MOST_ACTIONS):
+        if count_joint_actions(model) > MOST_ACTIONS:
             largest = max(model.actions, key=lambda action: action.size * math.log(len(listed(action.domain) or "")))
-            message = f"there are more than {most:,} joint actions, too many to list"
+            message = f"there are more than {MOST_ACTIONS:,} joint actions, too many to list"
             notes = ["the agents can still learn, each by itself: try `--algo qlearning` or `--algo ddqn`"]
             raise Unsuited(message, model.place_of(largest), notes if model.agents else [])
         self.columns, self.count = all_combinations(list(model.actions))

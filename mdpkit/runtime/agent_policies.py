@@ -53,13 +53,16 @@ class AgentTables(AgentsPolicy):
 class UniformAgents(Policy):
     """Uniform over the allowed joint actions, since what is allowed is a product over the agents."""
 
-    def __init__(self, team: Team) -> None:
-        self._team = team
+    def __init__(self, team: Team, heeds_when: bool = False) -> None:
+        self._team, self._heeds_when = team, heeds_when
 
     def act(self, states: Batch, generator: np.random.Generator) -> Batch:
         running = np.cumsum(self._team.allowed(states), axis=0)
         drawn = (generator.random(running.shape[1:]) * running[-1]).astype(np.int64)
-        return self._team.actions(states, (running <= drawn).sum(axis=0), generator)
+        choices = np.where(
+            self._team.is_acting(states) if self._heeds_when else True, (running <= drawn).sum(axis=0), PASSIVE
+        )
+        return self._team.actions(states, choices, generator)
 
 
 class JointPolicy(ListedPolicy):

@@ -8,12 +8,12 @@ from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Unsuited
 from mdpkit.ir import build
 from mdpkit.ir.agents import AgentBlock, View, counter, joined, looked_up
-from mdpkit.ir.nodes import Array, Cond, Const, Data, Element, Fails, Index, Input, Node, Reduce
+from mdpkit.ir.nodes import Array, Cond, Const, Data, Element, Index, Input, Node, Reduce
 from mdpkit.ir.types import Domain, Interval, Kind, listed, positions
 from mdpkit.runtime.batches import lanes_of
 from mdpkit.runtime.encoding import Encoding, Feature, digit_of
 from mdpkit.runtime.simulator import Formulas
-from mdpkit.runtime.team import Team
+from mdpkit.runtime.team import Team, seen_safely
 
 LEARNER = "(learner)"
 _ONE_WORD = 1 << 62
@@ -67,11 +67,9 @@ class Sight:
         for feature, view in zip(encoding.features, (None, *block.views), strict=True):
             element, others = build.each_element(feature.node)
             at = element.args[1:]
-            digit = digit_of(Element(view.node, agent, *at), view.domain) if view else looked_up(block.learners, agent)
-            if block.when is not None and digit.can_fail:  # what an agent sees may have no value while it is passive
-                digit = Cond(
-                    build.either(Element(block.when, agent), build.apply("not", Fails(digit))), digit, Const(0)
-                )
+            digit = looked_up(block.learners, agent)
+            if view:
+                digit = digit_of(Element(seen_safely(block, view), agent, *at), view.domain)
             places = np.array([(own.word, own.stride) for own in encoding.digits if own.feature is feature])
             in_word, stride = (
                 Element(Data(column, feature.node.axes), *at) if others else Const(int(column[0]), tunable=True)

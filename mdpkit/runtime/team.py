@@ -6,6 +6,7 @@ A *choice* is the number of an agent's own action, or `PASSIVE` where its `else`
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,16 +15,16 @@ import numpy as np
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import ModelError, Unsuited
 from mdpkit.ir import build
-from mdpkit.ir.agents import AgentBlock, OwnRule, by_group, counter, joined, looked_up
+from mdpkit.ir.agents import AgentBlock, OwnRule, View, by_group, counter, joined, looked_up
 from mdpkit.ir.graph import substitute
 from mdpkit.ir.interpreter import Fault, Interpreter, Outcomes
-from mdpkit.ir.model import Model
+from mdpkit.ir.model import Definition, Model
 from mdpkit.ir.nodes import FALSE, TRUE, Array, Check, Cond, Const, Data, Element, Fails, Input, Node, Reduce
 from mdpkit.ir.types import FiniteSet, Kind, listed, positions
 from mdpkit.runtime import faults
 from mdpkit.runtime.actions import MOST_ACTIONS, all_combinations
 from mdpkit.runtime.batches import chunks, lanes_of, one_lane, take
-from mdpkit.runtime.simulator import Formulas
+from mdpkit.runtime.simulator import Formulas, Simulator
 
 PASSIVE = -1
 FORBIDDEN, ALLOWED, BROKEN = range(3)  # the verdict on an agent's action
@@ -47,6 +48,16 @@ class OwnActions:
 
     def label(self, number: int) -> str:
         return faults.show_values(self.parts, one_lane(self.columns, number))
+
+
+def seen_safely(block: AgentBlock, view: View) -> Node:
+    """What an agent sees need not have a value while it is passive. Its type's first then stands in."""
+    if block.when is None or not view.node.can_fail:
+        return view.node
+    element, indices = build.each_element(view.node)
+    grid, has_value = listed(view.domain), build.apply("not", Fails(element))
+    blank = Const(view.domain.kind.cast(0)) if grid is None else build.member_constant(grid, 0)
+    return Array(Cond(build.either(Element(block.when, element.args[1]), has_value), element, blank), *indices)
 
 
 class Team:
@@ -201,6 +212,21 @@ class Team:
         with suppress(Fault):
             actions = {action.name: interpreter.evaluate(node) for action, node in self.chosen.items()}
         return faults.explain(self.model, nodes, {**values, **actions}, outcomes)
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        """The last term of its steps is what each agent earns."""
+        earned = Definition("(earnings)", "metric", self.earnings, self.blocks[0].place)
+        return Simulator(replace(self.model, terms=(*self.model.terms, earned)))
+
+    @cached_property
+    def _seen(self) -> Formulas:
+        return Formulas(self.model, [seen_safely(block, view) for block in self.blocks for view in block.views])
+
+    def seen(self, states: Batch) -> list[np.ndarray]:
+        """Each view of each block, as (the block's agents, the view's elements, lanes)."""
+        lanes, counts = lanes_of(states), (block.count for block in self.blocks for _ in block.views)
+        return [own.reshape(count, -1, lanes) for own, count in zip(self._seen(states, lanes), counts, strict=True)]
 
     def is_acting(self, states: Batch) -> np.ndarray:
         """As (agents, lanes)."""

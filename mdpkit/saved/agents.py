@@ -44,11 +44,13 @@ def check_layout(saved: list[dict[str, Any]], problem: Problem) -> None:
 
 def pack_start(policy: AgentsPolicy, problem: Problem) -> dict[str, np.ndarray]:
     """A symbol is stored as its position in its type, since its code depends on the order of the model's text."""
-    return {
-        f"start/{own.name}": own.domain.positions_of(values) if own.type.kind is Kind.SYMBOL else values
-        for own in (problem.model.variables if policy.start is not None else ())
-        for values in [(policy.start or {})[own.name]]
-    }
+    arrays = {}
+    for name, values in (policy.start or {}).items():
+        domain = problem.model.definitions[name].domain
+        if isinstance(domain, FiniteSet) and domain.kind is Kind.SYMBOL:
+            values = domain.positions_of(values)
+        arrays[f"start/{name}"] = values
+    return arrays
 
 
 def unpack_start(packed: Packed, problem: Problem) -> dict[str, np.ndarray] | None:

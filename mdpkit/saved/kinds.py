@@ -30,6 +30,7 @@ KINDS = {
     "named": PolicyKind(
         ("UniformPolicy", "UniformAgents", "RejectionPolicy", "GreedyPolicy", "FormulaPolicy"), "mdpkit.saved.named"
     ),
+    "agent networks": PolicyKind(("AgentNetworks",), "mdpkit.saved.agent_networks"),
     "agent tables": PolicyKind(("AgentTables",), "mdpkit.saved.agents"),
     "network": PolicyKind(("NetworkPolicy", "RecurrentPolicy"), "mdpkit.saved.networks"),
 }

@@ -21,9 +21,12 @@ from mdpkit.runtime.team import OwnActions
 from mdpkit.solvers.agents.loop import IS_CUT, Crew, Slots
 from mdpkit.solvers.tabular import structures
 from mdpkit.solvers.tabular.environment import Environment
+from mdpkit.solvers.tabular.rules import compiler_for
 from mdpkit.solvers.tabular.structures import Design, Experience, Machine, Table
 
 _LEARN = """
+
+import numba
 
 from mdpkit.solvers.agents.loop import Slots, make_loop
 from mdpkit.solvers.tabular.structures import Design
@@ -31,7 +34,7 @@ from mdpkit.solvers.tabular.structures import Design
 loop = make_loop({design}, {slots}, start, step, ending, sense, key, judge, is_advised)
 
 
-@cached
+@{compiler}
 def learn(table, experience, machine, crew, settings, generator, steps):
     return loop(table, experience, machine, crew, settings, generator, steps)
 """
@@ -115,7 +118,9 @@ class AgentsEnvironment(Environment):
 
     @timing.phase("compile")
     def learner(self, design: Design) -> Any:
-        learn = load_module(self._module.source + _LEARN.format(design=design, slots=self._slots)).learn
+        learn = load_module(
+            self._module.source + _LEARN.format(compiler=compiler_for(design.rule), design=design, slots=self._slots)
+        ).learn
 
         def with_crew(table: Table, experience: Experience, machine: Machine, *rest: Any) -> int:
             if missing := len(table.q) - len(self.crew.row_learners):

@@ -16,7 +16,7 @@ from mdpkit.solvers.tabular.settings import TabularOptions
 from mdpkit.solvers.tabular.structures import Settings
 from mdpkit.solvers.tabular.training import LONGEST_EPISODE, Training
 
-_LASTING_EPSILON = 0.02  # one agent's random actions bias the others' values, so few remain
+LASTING_EPSILON = 0.02  # one agent's random actions bias the others' values, so few remain
 _NEVER = 1 << 56
 
 
@@ -50,7 +50,7 @@ class AgentsTraining(Training):
     def __init__(self, problem: Problem, options: TabularOptions, run: Run) -> None:
         is_left_to_us = options.epsilon is None and options.epsilon_end is None and not options.epsilon_decay
         if problem.team.count > 1 and is_left_to_us and not options.rule.endswith("sarsa"):
-            options = replace(options, epsilon_end=_LASTING_EPSILON)
+            options = replace(options, epsilon_end=LASTING_EPSILON)
         super().__init__(problem, options, run)
 
     @property

@@ -56,29 +56,34 @@ class QFunction:
     def scaling(self) -> Scaling:
         return Scaling(*(self.arrays[name][None] for name in Scaling._fields))
 
-    def _layer(self, name: str, values: np.ndarray) -> np.ndarray:
+    def layer(self, name: str, values: np.ndarray) -> np.ndarray:
         outputs = values @ self.arrays[name]
         outputs += self.arrays[f"{name}_bias"]
         return outputs
 
+    def hidden(self, values: np.ndarray) -> np.ndarray:
+        """From the inputs to the last dense layer. The arrays may have a first axis over several networks."""
+        if self.shape.convolution:
+            padded = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(KERNEL // 2, KERNEL // 2)])
+            windows = np.lib.stride_tricks.sliding_window_view(padded, KERNEL, axis=-1)
+            channels = self.layer("convolution", windows.reshape(*values.shape[:-2], -1, KERNEL))
+            values = np.maximum(channels, 0).reshape(*values.shape[:-1], -1)
+        for number in range(len(self.shape.hidden)):
+            values = self.layer(f"dense{number}", values)
+            np.maximum(values, 0, out=values)
+        return values
+
     def outputs(self, states: Batch) -> tuple[np.ndarray, np.ndarray | None]:
         """Q before its offset and scale, as (actions, lanes), and the memory after this step if there is one."""
-        values, memory = self.inputs.encode(self.inputs.read(states)[None], self.scaling)[0], None
-        if self.shape.convolution:
-            padded = np.pad(values, [(0, 0), (KERNEL // 2, KERNEL // 2)])
-            windows = np.lib.stride_tricks.sliding_window_view(padded, KERNEL, axis=1).reshape(-1, KERNEL)
-            values = np.maximum(self._layer("convolution", windows), 0).reshape(len(values), -1)
-        for number in range(len(self.shape.hidden)):
-            values = self._layer(f"dense{number}", values)
-            np.maximum(values, 0, out=values)
+        values, memory = self.hidden(self.inputs.encode(self.inputs.read(states)[None], self.scaling)[0]), None
         if self.shape.lstm:
             output, cell = np.split(states[MEMORY].T, 2, axis=1)
-            gates = self._layer("lstm", values) + self._layer("recurrence", output)
+            gates = self.layer("lstm", values) + self.layer("recurrence", output)
             keep, write, show = np.split(0.5 + 0.5 * np.tanh(0.5 * gates[:, : 3 * self.shape.lstm]), 3, axis=1)
             cell = keep * cell + write * np.tanh(gates[:, 3 * self.shape.lstm :])
             output = show * np.tanh(cell)
             values, memory = np.hstack([values, output]), np.hstack([output, cell]).T
-        return self._layer("head", values).T, memory
+        return self.layer("head", values).T, memory
 
     def __call__(self, states: Batch) -> np.ndarray:
         """Q in the payoff's units, under the discount that was learnt with, as (actions, lanes)."""

@@ -1,0 +1,157 @@
+"""Trains a network for each learner, all as one stack in the single learner's loop."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mdpkit.errors import Unsuited
+from mdpkit.problem import Problem, seed_for
+from mdpkit.runtime.team import PASSIVE
+from mdpkit.solvers.agents.networks import AgentNetworks, Seating
+from mdpkit.solvers.agents.tables import LASTING_EPSILON
+from mdpkit.solvers.agents.world import AgentsWorld, UnevenReplay
+from mdpkit.solvers.base import Checkpoint, Run, Solution
+from mdpkit.solvers.deep.loop import Loop
+from mdpkit.solvers.deep.network import Stack
+from mdpkit.solvers.deep.policy import QFunction, Shape
+from mdpkit.solvers.deep.replay import Samples
+from mdpkit.solvers.deep.settings import DeepOptions, Plan, plan_for
+from mdpkit.solvers.deep.training import device_named, shared_outputs, torch_settings
+from mdpkit.solvers.deep.updates import QLearner
+from mdpkit.solvers.interrupts import deferred_interrupt
+
+_UPDATES_IN_ALL, _UPDATES = 40_000, (2000, 10_000)  # over all learners, and the bounds for each
+_ELEMENTS_TO_AN_UPDATE, _WIDEST_STEP = 2048, 32
+_REPLAY_IN_ALL = 4_000_000
+_REPLAY_SHARE = 0.2  # of the run; older samples show the other agents as they no longer are
+_UNCENTRED_DISCOUNT = 0.99
+_SAMPLES_FOR_SCALING = 4096
+
+
+def _plan(problem: Problem, options: DeepOptions, shape: Shape, steps: int | None, bridges: bool) -> Plan:
+    """In steps of the environment."""
+    team, objective = problem.team, problem.model.objective
+    updates = int(np.clip(_UPDATES_IN_ALL // team.learner_count, *_UPDATES))
+    widest = int(np.clip(_ELEMENTS_TO_AN_UPDATE // team.simulator.width, 1, _WIDEST_STEP))
+    steps = steps or options.steps or updates * (options.train_every or widest)
+    if team.count > 1 and options.epsilon is None and options.epsilon_end is None and not options.epsilon_decay:
+        options = replace(options, epsilon_end=LASTING_EPSILON)
+    options = replace(
+        options,
+        train_every=options.train_every or int(np.clip(steps // updates, 1, 8 * _WIDEST_STEP)),
+        envs=options.envs or (1 if options.carry_on else None),
+        replay=options.replay or (max(1000, int(_REPLAY_SHARE * steps)) if team.count > 1 else None),
+        trial=0.0,
+    )
+    plan = plan_for(problem, options, shape, steps)
+    if bridges:  # the centre is taken once from each sample, which is wrong for one that spans several steps
+        plan = replace(plan, is_centred=False)
+    is_endless = options.carry_on or not (objective.horizon or problem.model.terminals)
+    if is_endless and not plan.is_centred and options.discount is None and objective.discount == 1:
+        plan = replace(plan, discount=_UNCENTRED_DISCOUNT)
+    return plan
+
+
+class _AgentsLoop(Loop):
+    """It counts seats where the single learner's counts steps, and leaves out the samples that are passive."""
+
+    replay: UnevenReplay
+
+    def __init__(
+        self, world: AgentsWorld, plan: Plan, seats: int, actions: int, generator: np.random.Generator
+    ) -> None:
+        members = len(world.readings)
+        counts = {
+            name: seats * getattr(plan, name) for name in ("steps", "envs", "warmup", "train_every", "target_every")
+        }
+        super().__init__(world, replace(plan, **counts), actions, 0, generator)
+        self.replay = UnevenReplay(min(seats * plan.replay, max(1000, _REPLAY_IN_ALL // members)), members)
+        self._origins, self._moments = np.full(members, np.nan), np.zeros((2, members))
+
+    def keep(self, samples: Samples) -> None:
+        self.replay.add(samples)
+        is_kept = samples.actions != PASSIVE
+        firsts = samples.payoffs[np.arange(len(is_kept)), is_kept.argmax(axis=1)] * self._plan.is_centred
+        self._origins = np.where(np.isnan(self._origins) & is_kept.any(axis=1), firsts, self._origins)
+        changes = np.where(is_kept, samples.payoffs - self._origins[:, None], 0)
+        self._moments += changes.sum(axis=1), np.square(changes).sum(axis=1)
+
+    def _payoff_size(self) -> np.ndarray:
+        mean, square = self._moments / np.maximum(self.replay.counts, 1)
+        return np.sqrt(np.maximum(square - mean**2 * self._plan.is_centred, 0))
+
+
+class AgentsTraining:
+    def __init__(self, problem: Problem, options: DeepOptions, run: Run) -> None:
+        self._team = team = problem.team
+        self._options, self._run, self._device = options, run, device_named(options.device)
+        self._seating = Seating(team, options.one_hot)
+        self._shape = Shape(self._seating.inputs.size, team.widest, options.hidden, options.convolution)
+        bridges = team.has_fallbacks and (options.learning_rate is None if options.bridge is None else options.bridge)
+        self._plan = plan = _plan(problem, options, self._shape, run.steps, bridges)
+        self._check_memory()
+        self._generator, world, choices = np.random.default_rng(seed_for(run.seed, "learning")).spawn(3)
+        self._world = AgentsWorld(team, self._seating, plan, options.carry_on, bridges, world)
+        self._loop = _AgentsLoop(self._world, plan, self._seating.per_lane, team.widest, choices)
+
+    def _check_memory(self) -> None:
+        team, plan, shape, seats = self._team, self._plan, self._shape, self._seating.per_lane
+        sample = 8 * self._seating.inputs.reading_size + 2 * team.widest * team.has_masks + 24
+        kept = min(seats * plan.replay, max(1000, _REPLAY_IN_ALL // team.learner_count))
+        values = max(plan.batch, plan.envs * seats, 512) * sum(map(sum, shape.layers.values()))
+        needed = team.learner_count * (kept * sample + 28 * shape.weights + 12 * values) / 1e9
+        if needed > self._options.memory:
+            message = f"training would take about {needed:.3g} GB, and the option `memory` is {self._options.memory:g}"
+            fix = f"there are {team.learner_count:,} networks; share them with `learner`, or raise `memory`"
+            raise Unsuited(message, max(team.blocks, key=lambda block: block.learner_count).place, [fix])
+
+    def _new_learner(self) -> QLearner:
+        team, inputs, sharing = self._team, self._seating.inputs, None
+        if (
+            self._plan.is_dueling
+        ):  # blocks differ in what their actions' parts are, so they share only the common output
+            sharing = (
+                shared_outputs(team.options[0]) if len(team.blocks) == 1 else np.ones((1, team.widest), np.float32)
+            )
+        network = Stack(self._shape, team.learner_count, self._device, sharing)
+        network.randomise(self._generator.spawn(team.learner_count))
+        readings = self._loop.replay.draw(self._generator, _SAMPLES_FOR_SCALING).readings
+        return QLearner(network, inputs, inputs.scaling_for(readings), self._plan)
+
+    def _policy(self) -> AgentNetworks:
+        assert self._loop.learner
+        members = [self._loop.learner.q_function(member).arrays for member in range(self._team.learner_count)]
+        arrays = {name: np.stack([own[name] for own in members]) for name in members[0]}
+        policy = AgentNetworks(self._team, self._seating, QFunction(self._seating.inputs, self._shape, arrays))
+        if self._options.carry_on:
+            states = self._world.states
+            policy.start = {own.name: np.ravel(states[own.name][..., 0]) for own in self._team.model.variables}
+        return policy
+
+    def solve(self) -> Solution:
+        plan, loop, seats, count = self._plan, self._loop, self._seating.per_lane, self._options.checkpoints
+        marks, curve = [plan.steps * mark // count for mark in range(1, count + 1)], list[Checkpoint]()
+        with torch_settings(self._options.threads), deferred_interrupt() as interrupt:
+            for _ in loop.run_to(seats * plan.warmup):
+                if interrupt.is_set():
+                    break
+            loop.learner = self._new_learner()
+            for number, _ in enumerate(loop.run_to(seats * plan.steps)):
+                steps = loop.steps // seats
+                if marks and steps >= marks[0]:
+                    marks = [mark for mark in marks if mark > steps]
+                    earned = self._world.earned / (steps - (curve[-1].steps if curve else 0))
+                    curve.append(Checkpoint(steps, self._policy(), earned))
+                    self._world.earned = 0.0
+                if number % 32 == 0:
+                    self._run.progress("learning", steps / plan.steps)
+                if interrupt.is_set():
+                    break
+        return Solution(
+            self._policy(),
+            loop.steps // seats,
+            checkpoints=tuple(curve),
+            is_interrupted=interrupt.is_set(),
+            details={"samples": loop.replay.counts},
+            extras={"training": {"updates": loop.learner.updates}},
+        )
