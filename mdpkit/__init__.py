@@ -7,8 +7,12 @@ from mdpkit.errors import MdpkitError, ModelError, NotConverged, Unsuited, Usage
 
 if TYPE_CHECKING:
     from mdpkit.api import Model, load, loads
+    from mdpkit.problem import Problem
     from mdpkit.results import Result
     from mdpkit.saved.runs import SavedRun
+    from mdpkit.solvers.base import Run, Solution, Solver, option
+    from mdpkit.solvers.tabular.learners import QLearning
+    from mdpkit.solvers.toolkit import Environments, TableIndex
     from mdpkit.studies.design import Contender
     from mdpkit.studies.interface import compare, plot, sweep
     from mdpkit.studies.outcome import StudyResult
@@ -18,20 +22,30 @@ if TYPE_CHECKING:
 _HOMES = {"Model": "api", "load": "api", "loads": "api", "Result": "results", "SavedRun": "saved.runs"}
 _HOMES |= {"Contender": "studies.design", "StudyResult": "studies.outcome", "reproduce": "studies.reproduction"}
 _HOMES |= dict.fromkeys(("compare", "plot", "sweep"), "studies.interface")
+_HOMES |= dict.fromkeys(("Run", "Solution", "Solver", "option"), "solvers.base") | {"Problem": "problem"}
+_HOMES |= dict.fromkeys(("Environments", "TableIndex"), "solvers.toolkit") | {"QLearning": "solvers.tabular.learners"}
 __all__ = [
     "Contender",
+    "Environments",
     "MdpkitError",
     "Model",
     "ModelError",
     "NotConverged",
+    "Problem",
+    "QLearning",
     "Result",
+    "Run",
     "SavedRun",
+    "Solution",
+    "Solver",
     "StudyResult",
+    "TableIndex",
     "Unsuited",
     "UsageError",
     "compare",
     "load",
     "loads",
+    "option",
     "plot",
     "reproduce",
     "sweep",

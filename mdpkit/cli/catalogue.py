@@ -67,11 +67,8 @@ def algos(
 
     if name and not registry.algorithm_named(name):
         raise UsageError(f"there is no algorithm `{name}`{suggestion(name, registry.SOLVERS)}")
-    listed = [
-        _described(algorithm)
-        for algorithm in registry.SOLVERS
-        if not name or algorithm == registry.algorithm_named(name)
-    ]
+    named = registry.algorithm_named(name) if name else None
+    listed = [_described(algorithm) for algorithm in ([named] if named else registry.algorithms())]
     if as_json:
         print_json({"algos": listed})
         return

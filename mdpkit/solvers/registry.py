@@ -7,6 +7,7 @@ from typing import Any
 
 from mdpkit.errors import ModelError, UsageError, suggestion
 from mdpkit.ir.model import Model
+from mdpkit.solvers import plugins
 from mdpkit.solvers.base import Solver
 from mdpkit.solvers.options import BadOption, configured
 
@@ -44,12 +45,21 @@ def _plain(name: str) -> str:
     return re.sub("[-_]", "", name.lower())
 
 
+def algorithms() -> list[str]:
+    """The built-in ones, and then those of installed packages."""
+    return list(dict.fromkeys([*SOLVERS, *plugins.installed()]))
+
+
 def algorithm_named(name: str) -> str | None:
+    if plugins.is_in_a_file(name):
+        return plugins.versioned(name)
     spellings = {_plain(known): ALIASES.get(known, known) for known in (*SOLVERS, *ALIASES)}
-    return spellings.get(_plain(name))
+    return spellings.get(_plain(name)) or {_plain(known): known for known in plugins.installed()}.get(_plain(name))
 
 
 def solver_class(algorithm: str) -> type[Solver]:
+    if algorithm not in SOLVERS:
+        return plugins.own_solver(algorithm)
     module, _, name = SOLVERS[algorithm].partition(":")
     return getattr(importlib.import_module(f"mdpkit.solvers.{module}"), name)
 
@@ -57,7 +67,7 @@ def solver_class(algorithm: str) -> type[Solver]:
 def preset_solver(model: Model, name: str) -> tuple[str, Solver]:
     preset = model.presets[name]
     if (algorithm := algorithm_named(preset.algorithm)) is None:
-        hint = suggestion(preset.algorithm, [*SOLVERS, *ALIASES])
+        hint = suggestion(preset.algorithm, [*algorithms(), *ALIASES])
         raise ModelError(f"there is no algorithm `{preset.algorithm}`{hint}", preset.place)
     try:
         return algorithm, configured(solver_class(algorithm), algorithm, preset.options)
@@ -70,7 +80,7 @@ def find_solver(model: Model, name: str, options: Mapping[str, Any]) -> tuple[st
     preset = name if name in model.presets else next((p for p in model.presets if _plain(p) == _plain(name)), None)
     algorithm = preset_solver(model, preset)[0] if preset else algorithm_named(name)
     if algorithm is None:
-        hint = suggestion(name, [*SOLVERS, *ALIASES, *model.presets]) or "; `mdpkit algos` lists them"
+        hint = suggestion(name, [*algorithms(), *ALIASES, *model.presets]) or "; `mdpkit algos` lists them"
         if name in ("random", "greedy", *model.baselines):
             hint = f"; `{name}` is a policy, so run `mdpkit simulate` with `--policy {name}`"
         raise UsageError(f"there is no algorithm `{name}`{hint}")

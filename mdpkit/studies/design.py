@@ -20,7 +20,7 @@ from mdpkit.saved.kinds import Packed
 from mdpkit.saved.runs import POLICY, SavedRun
 from mdpkit.semantics.overrides import as_text, parse_overrides
 from mdpkit.semantics.sources import read_model
-from mdpkit.solvers import registry
+from mdpkit.solvers import plugins, registry
 from mdpkit.solvers.base import Stacking
 from mdpkit.solvers.exact import ExactSolver
 from mdpkit.studies.tasks import Cargo, Role, Task
@@ -116,9 +116,8 @@ class Design:
         policies = policy_names(self.model.problem)
         if name in policies and name not in model.presets:
             return _Entrant(contender, "policy", name)
-        if os.path.dirname(name) or (
-            os.path.isdir(name) and not (name in model.presets or registry.algorithm_named(name))
-        ):
+        is_solver = name in model.presets or registry.algorithm_named(name)
+        if not is_solver and (os.path.dirname(name) or os.path.isdir(name)):
             run = SavedRun.open(name)
             packed = run.packed_policy()
             text = repr(packed.description).encode()
@@ -127,6 +126,8 @@ class Design:
         try:
             shown, solver = registry.find_solver(model, name, {})
         except UsageError:
+            if is_solver:
+                raise
             hint = suggestion(name, [*registry.SOLVERS, *registry.ALIASES, *model.presets, *policies])
             known = (
                 f"; `mdpkit algos` lists the algorithms, and the model adds {', '.join([*model.presets, *policies])}"
@@ -230,6 +231,7 @@ class Design:
                 "label": entrant.contender.name,
                 "role": entrant.role,
                 **({"sha256": entrant.algo} if entrant.role == "saved" else {}),
+                **({"version": entrant.algo} if plugins.is_in_a_file(entrant.algo) else {}),
             }
             for entrant in self._entrants
         ]

@@ -19,9 +19,12 @@ from mdpkit.runtime import faults
 from mdpkit.runtime.batches import one_lane
 from mdpkit.runtime.encoding import Encoding, key_inputs
 from mdpkit.solvers.tabular import structures
+from mdpkit.solvers.tabular.rules import compiler_for
 from mdpkit.solvers.tabular.structures import Design, Machine
 
 _LEARN = """
+
+import numba
 
 from mdpkit.solvers.tabular.loop import make_loop
 from mdpkit.solvers.tabular.structures import Design
@@ -29,7 +32,7 @@ from mdpkit.solvers.tabular.structures import Design
 loop = make_loop({design}, start, step, ending, key, allowed, is_advised)
 
 
-@cached
+@{compiler}
 def learn(table, experience, machine, settings, generator, steps):
     return loop(table, experience, machine, settings, generator, steps)
 """
@@ -110,7 +113,7 @@ class Environment:
 
     @timing.phase("compile")
     def learner(self, design: Design) -> Any:
-        return load_module(self._module.source + _LEARN.format(design=design)).learn
+        return load_module(self._module.source + _LEARN.format(compiler=compiler_for(design.rule), design=design)).learn
 
     def new_machine(self, seed: int) -> Machine:
         ints, reals = self._module.memory.allocate()

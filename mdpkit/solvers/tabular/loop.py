@@ -95,14 +95,12 @@ def make_begin(start: Any) -> Any:
     return begin
 
 
-def make_loop(
-    design: Design, start: Any, step: Any, ending: Any, key: Any, allowed: Any, is_advised: Any, worth: Any = None
-) -> Any:
+def make_loop(design: Design, start: Any, step: Any, ending: Any, key: Any, allowed: Any, is_advised: Any) -> Any:
     """Returns `loop`, which takes up to `steps` steps, returns how many it took, and leaves a status.
 
-    The next action is chosen before the update, as SARSA needs, whatever the rule. `worth` replaces the design's rule.
+    The next action is chosen before the update, as SARSA needs, whatever the rule.
     """
-    (choose, mean_of), worth = CHOICES[design.choice], worth or RULES[design.rule]
+    (choose, mean_of), worth = CHOICES[design.choice], RULES[design.rule]
     is_double, plans, is_hashed = design.rule == "double-q", design.planning != "none", design.is_hashed
     is_on_policy = design.rule.endswith("sarsa")
     update = double_update if is_double else single_update(worth, mean_of)

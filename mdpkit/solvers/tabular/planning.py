@@ -7,6 +7,7 @@ from numba import int64, uint64
 
 from mdpkit.codegen.jit import fused
 from mdpkit.codegen.scalar_ops import uniform
+from mdpkit.solvers.tabular.rules import OWN
 from mdpkit.solvers.tabular.structures import (
     CENTRE,
     OUTCOMES,
@@ -79,11 +80,9 @@ def make_remember(design: Design) -> Any:
 
 def make_plan(design: Design, update: Any, worth: Any, choose: Any, mean_of: Any) -> Any:
     """From the last outcome, a planning step is the learner's own update. From counts, it is that update's mean."""
-    keeps_last, stores_masks, needs_action = (
-        design.planning == "last",
-        not design.row_decides_mask,
-        design.rule == "sarsa",
-    )
+    keeps_last, stores_masks = design.planning == "last", not design.row_decides_mask
+    is_sarsa, is_own = design.rule == "sarsa", design.rule.startswith(OWN)
+    needs_action = is_sarsa or is_own
 
     @fused
     def view_of(table: Table, experience: Experience, outcome: int) -> int:
@@ -114,7 +113,9 @@ def make_plan(design: Design, update: Any, worth: Any, choose: Any, mean_of: Any
                 value = ending_worth(machine, settings)
             else:
                 mean = mean_of(table.q, view, machine)
-                value = mean if needs_action else worth(table.q, view, 0, mean)
+                next_row = int64(experience.rows[uint64(outcome)])
+                chosen = choose(table, next_row, view, machine, settings, generator) if is_own else 0
+                value = mean if is_sarsa else worth(table.q, view, chosen, mean)
             total, outcome = total + experience.counts[uint64(outcome)] * value, experience.links[uint64(outcome)]
         target = payoff + settings.discount * total / table.visits[row, action]
         table.q[row, action] += (settings.rate or 1.0) * (target - table.q[row, action])

@@ -30,7 +30,13 @@ def expected_sarsa(q: np.ndarray, view: int, action: int, mean: float) -> float:
     return mean
 
 
+OWN = "own"  # starts the key of a rule that a user wrote
 RULES = {"q": q_learning, "double-q": q_learning, "sarsa": sarsa, "expected-sarsa": expected_sarsa}
+
+
+def compiler_for(rule: str) -> str:
+    """The decorator of the generated loop. The disk cache would not notice an edit to a user's rule."""
+    return "numba.njit" if rule.startswith(OWN) else "cached"
 
 
 def single_update(worth: Any, mean_of: Any) -> Any:

@@ -13,6 +13,7 @@ from mdpkit.solvers.tabular import budget
 from mdpkit.solvers.tabular import structures as at
 from mdpkit.solvers.tabular.environment import Environment
 from mdpkit.solvers.tabular.layout import Layout
+from mdpkit.solvers.tabular.own_rules import rule_of
 from mdpkit.solvers.tabular.pace import Pace
 from mdpkit.solvers.tabular.settings import TabularOptions
 from mdpkit.solvers.tabular.storage import Storage
@@ -32,7 +33,7 @@ def design_for(options: TabularOptions, layout: Layout) -> Design:
     if options.rule == "double-q" and (options.choice.startswith("thompson") or options.planning_steps != 0):
         raise UsageError("the rule `double-q` combines with neither Thompson sampling nor planning")
     return Design(
-        rule=options.rule,
+        rule=rule_of(options),
         choice=options.choice,
         planning="none" if options.planning_steps == 0 else options.planning_model,
         heuristic="none" if options.heuristic is None else "payoff" if options.heuristic == "payoff" else "policy",

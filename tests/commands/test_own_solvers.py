@@ -1,0 +1,72 @@
+"""A user's solver and update rule, as docs/python.md shows them."""
+
+import math
+import re
+from importlib.metadata import EntryPoint
+from pathlib import Path
+
+import pytest
+
+import mdpkit
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "python.md").read_text("utf-8")
+
+
+@pytest.fixture(autouse=True)
+def examples(tmp_path, monkeypatch):
+    for text, name in re.findall(r"```python\n(# (\w+\.py)\n.*?)```", MANUAL, re.DOTALL):
+        assert text.count("\n") < 40
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+
+
+def test_a_solver_in_a_file_gets_options_a_gap_and_a_saved_run(cli):
+    result = cli(
+        "solve", "inventory", "--algo", "my_solver.py:BatchQ", "--opt", "rate=0.02", "--out", "run", "--json"
+    ).json
+    assert (result["gap"], result["steps"]) == (0, 200_000)
+    assert cli("simulate", "inventory", "--policy", "run", "--json").json["value"] == pytest.approx(67 / 16)
+    assert "at most 1" in cli("solve", "forest", "--algo", "my_solver.py:BatchQ", "--opt", "rate=2").err
+
+
+def test_a_study_never_takes_an_earlier_versions_results(cli):
+    command = "compare", "forest", "--algo", "./my_solver.py:BatchQ,vi", "--seeds", 2, "--steps", 6400, "--workers", 1
+    assert cli(*command, "--out", "study", "--json").json["rows"][0]["gap"] == 0
+    Path("my_solver.py").write_text(Path("my_solver.py").read_text().replace("index.policy(q)", "index.policy(-q)"))
+    assert cli(*command, "--out", "study").code != 0
+    assert cli(*command, "--json").json["rows"][0]["gap"] > 0.5
+
+
+def test_an_entry_point_is_found_by_its_name(cli, monkeypatch):
+    monkeypatch.syspath_prepend(".")
+    point = EntryPoint("batch-q", "my_solver:BatchQ", "mdpkit.solvers")
+    monkeypatch.setattr("mdpkit.solvers.plugins.installed", lambda: {"batch-q": point})
+    assert cli("solve", "forest", "--algo", "BatchQ", "--steps", 6400, "--json").json["algo"] == "batch-q"
+    assert "batch-q" in cli("algos").out
+
+
+def test_a_rule_runs_inside_the_loop():
+    # Two actions that pay 1 have Q = 1 + (Q + ln(2) / sharpness) / 2; the third is forbidden.
+    model = mdpkit.loads(
+        "state s: bool = true action a: 0..2 require a < 1 + s next s = s reward = 1 objective discounted 0.5"
+    )
+    result = model.solve("my_rule.py:SoftQ", steps=5000, sharpness=4, learning_rate=0.5)
+    assert result.details["q"][1, :2] == pytest.approx([2 + math.log(2) / 4] * 2)
+
+
+@pytest.mark.parametrize(
+    ("algo", "change", "words"),
+    [
+        ("missing.py:X", ("", ""), "cannot read"),
+        ("my_rule.py:SoftK", ("", ""), "did you mean `SoftQ`"),
+        ("my_rule.py:math", ("", ""), "subclass"),
+        ("my_rule.py:SoftQ", ("import math", "import maths"), "my_rule.py, line 2: ModuleNotFoundError"),
+        ("my_rule.py:SoftQ", ("@dataclass(frozen=True, kw_only=True)", ""), "needs `@dataclass"),
+        ("my_rule.py:SoftQ", ("math.log(total)", "open(total)"), "cannot compile `worth`"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(cli, algo, change, words):
+    Path("my_rule.py").write_text(Path("my_rule.py").read_text().replace(*change))
+    outcome = cli("solve", "forest", "--algo", algo)
+    assert outcome.code == 2
+    assert words in outcome.err
