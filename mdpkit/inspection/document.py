@@ -34,7 +34,7 @@ _OPENINGS = {
     "Payoff": "The payoff of a step is its rewards less its costs.",
 }
 _LONGEST = 6000  # characters; TeX cannot measure a box that is much wider
-_WIDE = 150
+_WIDE, _WIDEST_CELL = 150, 95
 
 
 def _math(latex: Latex, statement: Statement) -> str:
@@ -61,7 +61,7 @@ def _parameters(latex: Latex, statements: list[Statement]) -> list[str]:
     for statement in statements:
         symbol = latex.formula(statement.sides[0])
         value = _math(latex, statement)[len(symbol) :].strip().removeprefix("= ")
-        if len(value) > _WIDE:
+        if len(value) > _WIDEST_CELL:
             long.append(_equation(latex, statement))
         else:
             rows.append(rf"  {_cell(symbol)} & {_cell(value)} & {escaped(statement.description)} \\")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import ModelError, NotConverged, Unsuited
 from mdpkit.inspection.written import Written, bare
 from mdpkit.ir import build
@@ -15,11 +16,13 @@ from mdpkit.ir.types import Kind, Scalar
 from mdpkit.runtime.batches import chunks
 from mdpkit.runtime.simulator import Formulas
 from mdpkit.tables import cuts
+from mdpkit.tables.outcomes import Outcomes, TooManyOutcomes
 from mdpkit.tables.summation import Summation
 from mdpkit.tables.unroll import unroll
 
 SAMPLES = 200_000
 _MOST_DRAWS = 200
+_MOST_CASES = 300_000
 _FINEST = 4
 _STEP_ERROR = 1e-7  # the share of the mass that may lie on the wrong side of a step
 _AIM, _SETTLED = 1e-8, 1e-2
@@ -27,6 +30,15 @@ _AIM, _SETTLED = 1e-8, 1e-2
 
 class NeedsMore(Exception):
     """A formula reads something that has no value yet."""
+
+
+class QuickSummation(Summation):
+    """Gives up long before a solver would, since someone is waiting and a simulation can answer instead."""
+
+    def _joint(self, nodes: cuts.Nodes, batch: Batch, lanes: int, averaged: bool) -> Outcomes:
+        if lanes > _MOST_CASES and any(node.draws for node in nodes):
+            raise TooManyOutcomes
+        return super()._joint(nodes, batch, lanes, averaged)
 
 
 @dataclass(frozen=True)
@@ -112,7 +124,7 @@ def _without_inputs(node: Node) -> list[Node]:
 
 def _summed(written: Written, node: Node, elements: list[Node], is_rough: bool) -> Estimate:
     def at_level(level: int) -> tuple[np.ndarray, Summation]:
-        summation = Summation(level)
+        summation = QuickSummation(level)
         means, failed = zip(*(summation.expectation(element, {}, 1) for element in elements), strict=True)
         if np.any(failed):
             sampled(written, _without_inputs(node))

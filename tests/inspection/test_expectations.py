@@ -105,6 +105,12 @@ def test_many_draws_fall_back_to_simulation():
     assert found.method == "simulation" and found.values[0] == pytest.approx(0.9, abs=3 * found.error)
 
 
+def test_too_many_joint_outcomes_fall_back_to_simulation():
+    model = model_of("random x[1..30] ~ Bernoulli(0.5)", "abs(sum(x[i] * 2^-i for i in 1..30) - 0.5)")
+    found = Question(model.written, "r", Query(expect=True)).estimate()
+    assert found.method == "simulation" and found.values[0] == pytest.approx(0.25, abs=3 * found.error)
+
+
 def test_a_mean_that_does_not_exist_is_an_error():
     with pytest.raises(mdpkit.MdpkitError, match=r"does not settle|no expectation"):
         answer(model_of("random x ~ Exponential(mean=1)", "1 / x"), expect=True)
