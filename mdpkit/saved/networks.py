@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mdpkit.ir.model import TIME
 from mdpkit.ir.types import FiniteSet, Interval
 from mdpkit.problem import Problem
 from mdpkit.runtime.encoding import Feature, observed_features
@@ -35,6 +36,8 @@ def pack(policy: NetworkPolicy | RecurrentPolicy, problem: Problem) -> Packed:
 def _inputs(problem: Problem, saved: list[dict[str, Any]], one_hot: int) -> Inputs:
     """The model's features, with their values too in the saved order."""
     own = {feature.name: feature for feature in observed_features(problem.model)}
+    if all(entry["name"] != TIME for entry in saved):  # a stationary policy
+        own.pop(TIME, None)
     features = []
     for found in variables.match_all(saved, [_as_input(feature, one_hot) for feature in own.values()], "inputs"):
         feature = own[found.feature.name]

@@ -6,6 +6,7 @@ from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Unsuited
 from mdpkit.evaluation.rollout import live_starts, restarted
 from mdpkit.problem import Problem
+from mdpkit.solvers.deep.backtracking import Backtracking
 from mdpkit.solvers.deep.best import BestStates
 from mdpkit.solvers.deep.inputs import Inputs
 from mdpkit.solvers.deep.replay import Samples
@@ -24,7 +25,13 @@ class Environments:
         # The first episodes are of unequal length, so that the lanes do not all start afresh together.
         self._ages = np.tile(np.arange(lanes) * length // lanes, members)
         self.best: BestStates | None = None
+        self._backtracking: Backtracking | None = None
         self._enter(live_starts(problem.simulator, members * lanes, generator))
+
+    def backtrack_in(self, lanes: np.ndarray) -> None:
+        """`lanes` flags the same lanes for every member."""
+        flags = np.tile(lanes, self._shape[0])
+        self._backtracking = Backtracking(flags, self._states, self._problem.actions.count, self._length)
 
     def _enter(self, states: Batch | None) -> None:
         if states is None:
@@ -48,13 +55,18 @@ class Environments:
             self.best.note(step.states, columns, payoffs)
         # A terminal state is never read, since its observations may have no value. Its successor's stand in, unused.
         self._enter(restarted(simulator, step.states, ended, generator))
-        following, is_last = (self.readings, self.allowed), ended
+        following, states = (self.readings, self.allowed), self._states
+        self._ages += 1
+        is_cut = returns = np.zeros_like(ended)
         if self._may_be_cut:
-            self._ages += 1
             is_cut = (self._ages >= self._length) & ~ended
-            if is_cut.any():
-                self._enter(restarted(simulator, self._states, is_cut, generator))
-            is_last = ended | is_cut
-            self._ages[is_last] = 0
+        if self._backtracking:
+            returns, gives_up = self._backtracking.decide(step.states, payoffs.ravel(), ended)
+            states = self._backtracking.returned(states, returns)
+            is_cut = np.where(self._backtracking.lanes, gives_up & ~ended, is_cut)
+        if is_cut.any() or returns.any():
+            self._enter(restarted(simulator, states, is_cut, generator))
+        is_last = ended | is_cut | returns
+        self._ages[is_last] = 0
         goes_on, carries = ((~flags).astype(np.float32).reshape(shape) for flags in (ended, is_last))
         return Samples(readings, allowed, actions, payoffs, *following, goes_on, carries, memory)

@@ -18,7 +18,7 @@ from mdpkit.runtime.batches import lanes_of
 from mdpkit.runtime.encoding import Feature
 from mdpkit.runtime.simulator import Formulas
 
-_LARGEST = 1e30  # a level in dB may be -inf
+_LARGEST = 1e30  # a reading is in single precision
 _LARGEST_INPUT = 10.0
 _DECADES = 1e3  # values that spread wider than this are taken on a logarithmic scale
 _LOOSE_ENDS = 1e-2  # declared ends say nothing of values that keep within this share of them

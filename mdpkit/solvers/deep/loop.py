@@ -39,10 +39,8 @@ def choose(
 class Loop:
     """It acts at random until it is given a learner, whose inputs can then be scaled by what has been seen."""
 
-    def __init__(
-        self, world: World, plan: Plan, actions: int, lstm: int, is_centred: bool, generator: np.random.Generator
-    ) -> None:
-        self._world, self._plan, self._generator, self._is_centred = world, plan, generator, is_centred
+    def __init__(self, world: World, plan: Plan, actions: int, lstm: int, generator: np.random.Generator) -> None:
+        self._world, self._plan, self._generator, self._is_centred = world, plan, generator, plan.is_centred
         members, self._lanes = world.readings.shape[:2]
         self._shape, self._sequences = (members, self._lanes, actions), max(1, plan.batch // plan.sequence)
         self._memory = np.zeros((members, self._lanes, 2 * lstm), np.float32)

@@ -6,19 +6,22 @@ from functools import cached_property
 
 import numpy as np
 
-from mdpkit.ir.model import Objective
+from mdpkit.ir.model import TIME, Model, Objective
 from mdpkit.problem import Problem
 from mdpkit.runtime.encoding import observed_features
 from mdpkit.solvers.base import option
+from mdpkit.solvers.deep.best import is_a_search
 from mdpkit.solvers.deep.inputs import Inputs
 from mdpkit.solvers.deep.policy import Shape
 
 _UPDATES, _RECURRENT_UPDATES = 20_000, 6_000  # in a run of the default length
 _UPDATES_TO_A_COPY = 10  # each copy carries the values back by only one step
 _EPISODES_IN_A_LANE = 16
+_SHORT_HORIZON = 200
 _EXPLORING_SHARE = 0.3  # of the run, over which ε falls
 _LAST_EPSILONS = 0.01, 0.8
-_GAP_GAIN = 0.9
+_GAP_GAIN = 0.5
+_BACKTRACKING_SHARE = 0.5
 _FIRST_RATE, _RISING_UPDATES = 2e-3, 50
 _TRIAL_SHARE, _TRIAL_LANES = 0.1, (8, 1024)
 SNAPSHOTS = (0.5, 0.7, 0.8, 0.9, 1.0)  # the shares of a run after which a policy is kept for the trial
@@ -40,17 +43,23 @@ class DeepOptions:
     warmup: int | None = option(None, "random steps before the first update", least=1)
     learning_rate: float | None = option(None, "a constant step size for Adam; auto falls to 0", above=0, most=1)
     discount: float | None = option(None, "the discount to learn with; auto is the objective's", least=0, most=1)
+    stationary: bool | None = option(None, "ignore a horizon that no formula reads; auto does so past 200 steps")
 
     epsilon: float | None = option(None, "ε at the start; given alone, it stays fixed", least=0, most=1)
     epsilon_end: float | None = option(None, "the lowest ε", least=0, most=1)
     epsilon_decay: float | None = option(None, "multiplies ε after each episode", above=0, most=1)
     top_k: int = option(1, "while learning, the greedy step picks at random among this many best actions", least=1)
+    backtrack: float | None = option(None, "the share of lanes that return to their best state", least=0, most=1)
 
     envs: int | None = option(None, "environments that each seed steps side by side", least=1, most=1 << 16)
     episode_length: int | None = option(None, "steps after which an episode is cut off", least=1)
     steps: int | None = option(None, "the budget of environment steps, unless `--steps` gives one", least=1, most=1e15)
     trial: float | None = option(None, "the share of the steps that picks among the last snapshots", least=0, most=0.5)
     report_best: bool | None = option(None, "report the state reached with the best payoff; auto if no step is random")
+    carry_on: bool = option(False, "agents: learn in one unbroken run, and evaluate from the state in which it ends")
+    bridge: bool | None = option(
+        None, "agents: credit an action with the passive steps after it; auto does so if the step size falls"
+    )
     checkpoints: int = option(10, "points on the learning curve", least=0, most=1000)
     device: str = option("cpu", "`cpu`, `cuda` or `cuda:N`")
     threads: int = option(1, "threads for torch; small networks are fastest on one", least=1, most=256)
@@ -76,6 +85,7 @@ class Plan:
     options: DeepOptions
     steps: int  # of learning
     trial_lanes: int  # episodes for each snapshot in the trial; 0 for no trial
+    trial_length: int
     envs: int
     warmup: int
     batch: int
@@ -83,16 +93,24 @@ class Plan:
     target_every: int
     replay: int
     discount: float
+    is_centred: bool  # in a task without an end, the mean payoff is taken out of the targets
     episode_length: int
     sequence: int  # steps that a sample runs over; 1 without memory
     first_epsilon: float
     is_dueling: bool
     gap_gain: float
+    backtrack: float
+
+    @cached_property
+    def backtracking_lanes(self) -> np.ndarray:
+        """Flags, spread evenly over the lanes."""
+        return np.diff(np.floor(np.arange(self.envs + 1) * self.backtrack)) > 0
 
     @cached_property
     def _last_epsilons(self) -> np.ndarray:
         """Some lanes go on exploring widely, while others reach the states that only a good policy does."""
-        return np.geomspace(*_LAST_EPSILONS, 2 * self.envs + 1)[1::2]
+        spread = np.geomspace(*_LAST_EPSILONS, 2 * self.envs + 1)[1::2]
+        return np.where(self.backtracking_lanes, _LAST_EPSILONS[1], spread)
 
     def epsilon_at(self, steps: int, episodes: float) -> float | np.ndarray:
         options, first = self.options, self.first_epsilon
@@ -108,44 +126,67 @@ class Plan:
         return self.options.learning_rate or _FIRST_RATE * min(1.0, rise, fall)
 
 
+def _ignores_time(model: Model, options: DeepOptions) -> bool:
+    """Over a long horizon the time left would be most of what a value says, and seldom changes a choice."""
+    horizon = model.objective.horizon
+    if (
+        horizon is None
+        or horizon == 1
+        or model.reads_time
+        or any(model.time in o.node.inputs for o in model.observations)
+    ):
+        return False
+    return horizon > _SHORT_HORIZON if options.stationary is None else options.stationary
+
+
 def network_for(problem: Problem, options: DeepOptions, lstm: int = 0) -> tuple[Inputs, Shape]:
-    inputs = Inputs(problem.model, observed_features(problem.model), options.one_hot)
+    is_timeless = _ignores_time(problem.model, options)
+    features = [own for own in observed_features(problem.model) if not (is_timeless and own.name == TIME)]
+    inputs = Inputs(problem.model, features, options.one_hot)
     return inputs, Shape(inputs.size, problem.actions.count, options.hidden, options.convolution, lstm)
 
 
-def _discount(objective: Objective) -> float:
+def _discount(objective: Objective, has_horizon: bool, is_endless: bool) -> float:
     """Without a discount, errors would build up over a long episode, and a free loop would tie with its way out."""
     if objective.discount < 1:
         return objective.discount
-    if objective.horizon is not None:
-        return 1.0 if objective.horizon <= 100 else max(0.99, 1 - 2 / objective.horizon)
-    return 0.999 if objective.criterion == "average" else 0.995
+    if has_horizon and objective.horizon:
+        return 1.0 if objective.horizon <= _SHORT_HORIZON else 1 - 1 / objective.horizon
+    return 0.999 if is_endless else 0.99
 
 
-def _episode_length(options: DeepOptions, objective: Objective) -> int:
+def _full_length(objective: Objective) -> int:
+    """Steps after which an episode has ended, or has little left to show."""
     reach = 3 / (1 - objective.discount) if objective.discount < 1 else math.inf
-    return options.episode_length or objective.horizon or int(min(max(reach, 20), 1000))
+    return objective.horizon or int(min(max(reach, 20), 1000))
 
 
-def _widest_step(shape: Shape) -> int:
-    """The steps to an update in a long run. Fresh samples average out noise, as far as the network's cost allows."""
-    return 64 if shape.lstm else 256 if shape.weights <= 16_000 else 128 if shape.weights <= 32_000 else 64
+def _widest_step(problem: Problem, shape: Shape) -> int:
+    """The steps to an update in a long run. Fresh samples average out noise, as far as their cost allows."""
+    cost = max(shape.weights / 16_000, problem.simulator.width / 64)
+    return 64 if shape.lstm or cost > 2 else 128 if cost > 1 else 256
 
 
-def default_steps(options: DeepOptions, objective: Objective, shape: Shape) -> int:
+def default_steps(problem: Problem, options: DeepOptions, shape: Shape) -> int:
     """It follows from the sizes alone, never from a clock, so results repeat."""
-    if options.steps:
-        return options.steps
-    return (_RECURRENT_UPDATES if shape.lstm else _UPDATES) * (options.train_every or _widest_step(shape))
+    updates = _RECURRENT_UPDATES if shape.lstm else _UPDATES
+    return options.steps or updates * (options.train_every or _widest_step(problem, shape))
 
 
-def plan_for(options: DeepOptions, objective: Objective, shape: Shape, steps: int | None, sequence: int = 1) -> Plan:
+def plan_for(problem: Problem, options: DeepOptions, shape: Shape, steps: int | None, sequence: int = 1) -> Plan:
     """With a step size of the user's, the learner is the textbook's: the aids that go with ours are off."""
-    steps, length = steps or default_steps(options, objective, shape), _episode_length(options, objective)
+    model, objective = problem.model, problem.model.objective
+    steps, length = steps or default_steps(problem, options, shape), _full_length(objective)
+    is_timeless, episode_length = _ignores_time(model, options), options.episode_length or length
+    if is_timeless:  # the horizon is then a cut-off, and the last state that can be acted in keeps its value
+        episode_length = min(episode_length, length - 1)
+    has_horizon = objective.horizon is not None and not is_timeless
+    is_endless = not (model.terminals or has_horizon)
+    is_search = is_a_search(model) and not (model.terminals or model.observations or shape.lstm)
     has_aids = options.learning_rate is None
     # A small budget is replayed more often, so that it still gets enough updates.
     spacing = steps // (_RECURRENT_UPDATES if shape.lstm else _UPDATES)
-    train_every = options.train_every or min(max(spacing, 16 if shape.lstm else 8), _widest_step(shape))
+    train_every = options.train_every or min(max(spacing, 16 if shape.lstm else 8), _widest_step(problem, shape))
 
     share = _TRIAL_SHARE * has_aids if options.trial is None else options.trial
     trial_lanes = min(int(share * steps) // (len(SNAPSHOTS) * length), _TRIAL_LANES[1])
@@ -153,22 +194,25 @@ def plan_for(options: DeepOptions, objective: Objective, shape: Shape, steps: in
     steps -= trial_lanes * len(SNAPSHOTS) * length
 
     replay = options.replay or min(max(steps // 2, 50_000), 2_000_000)
-    roomy = min(steps // (_EPISODES_IN_A_LANE * length), 2 * train_every)
+    roomy = min(steps // (_EPISODES_IN_A_LANE * episode_length), 2 * train_every)
     envs = min(steps, options.envs or max(1, min(max(roomy, 32), steps // 250, replay // max(16, 4 * sequence))))
     return Plan(
         options,
         steps=steps - steps % envs,
         trial_lanes=trial_lanes,
+        trial_length=length,
         envs=envs,
         warmup=max(options.warmup or min(max(steps // 64, 1000), 20_000, steps // 4), envs * sequence),
         batch=options.batch or min(max(2 * train_every, 256 if shape.lstm else 128), 512),
         train_every=train_every,
         target_every=options.target_every or train_every * (_UPDATES_TO_A_COPY if has_aids else 50),
         replay=envs * max(min(replay, steps) // envs, sequence),
-        discount=_discount(objective) if options.discount is None else options.discount,
-        episode_length=length,
+        discount=_discount(objective, has_horizon, is_endless) if options.discount is None else options.discount,
+        is_centred=is_endless,
+        episode_length=episode_length,
         sequence=sequence,
         first_epsilon=1.0 if options.epsilon is None else options.epsilon,
         is_dueling=has_aids if options.dueling is None else options.dueling,
         gap_gain=_GAP_GAIN * has_aids if options.gap_gain is None else options.gap_gain,
+        backtrack=_BACKTRACKING_SHARE * (has_aids and is_search) if options.backtrack is None else options.backtrack,
     )

@@ -11,6 +11,7 @@ import torch
 from mdpkit.errors import Unsuited, UsageError
 from mdpkit.problem import Problem, seed_for
 from mdpkit.runtime.actions import ActionSpace
+from mdpkit.runtime.team import OwnActions
 from mdpkit.solvers.base import Checkpoint, Run, Solution
 from mdpkit.solvers.deep.best import BestStates, is_a_search
 from mdpkit.solvers.deep.environments import Environments
@@ -47,7 +48,7 @@ def torch_settings(threads: int) -> Iterator[None]:
         torch.set_num_threads(usual)
 
 
-def shared_outputs(actions: ActionSpace) -> np.ndarray:
+def shared_outputs(actions: ActionSpace | OwnActions) -> np.ndarray:
     """One for all actions, and one for each value of each part, so that a sample teaches the actions like its own."""
     parts = [row for column in actions.columns.values() for row in np.atleast_2d(column)]
     groups = [part == value for part in parts for value in np.unique(part)]
@@ -62,13 +63,14 @@ class Training:
         masks = 2 * self.shape.actions * bool(model.requirements)
         self._sample_bytes = 8 * self.inputs.reading_size + masks + 8 * shape.lstm + 24
         self._check_memory()
-        self._is_centred = not model.terminals and model.objective.horizon is None
         self._generators = [np.random.default_rng(seed_for(run.seed + n, "learning")) for n in range(seeds)]
         world, choices = self._generators[0].spawn(2)
         self._environments = Environments(problem, self.inputs, seeds, plan.envs, plan.episode_length, world)
         if is_a_search(model) if options.report_best is None else options.report_best:
             self._environments.best = BestStates(model, seeds)
-        self.loop = Loop(self._environments, plan, shape.actions, shape.lstm, self._is_centred, choices)
+        if plan.backtracking_lanes.any():
+            self._environments.backtrack_in(plan.backtracking_lanes)
+        self.loop = Loop(self._environments, plan, shape.actions, shape.lstm, choices)
         self._curves: list[list[Checkpoint]] = [[] for _ in range(seeds)]
         self._snapshots: list[tuple[int, list[NetworkPolicy | RecurrentPolicy]]] = []
 
@@ -87,7 +89,7 @@ class Training:
         sharing = shared_outputs(self._problem.actions) if self._plan.is_dueling else None
         network = Stack(self.shape, self._seeds, self.device, sharing)
         network.randomise(self._generators)
-        self.loop.learner = QLearner(network, self.inputs, scaling, self._plan, self._is_centred)
+        self.loop.learner = QLearner(network, self.inputs, scaling, self._plan)
         return self.loop.learner
 
     def _policies(self) -> list[NetworkPolicy | RecurrentPolicy]:
@@ -131,7 +133,7 @@ class Training:
         if may_try and len(policies) > 1:
             self._run.progress("trying the last snapshots", member / self._seeds)
             seed = int(self._generators[member].integers(1 << 63))
-            chosen, trial_steps = best_of(self._problem, policies, plan.trial_lanes, plan.episode_length, seed)
+            chosen, trial_steps = best_of(self._problem, policies, plan.trial_lanes, plan.trial_length, seed)
         policy = policies[chosen]
         if isinstance(policy, NetworkPolicy):
             latest = loop.replay.latest(max(1, min(_SAMPLES_PASSED_ON, int(_BYTES_PASSED_ON / self._sample_bytes))))

@@ -56,7 +56,7 @@ def _train_offline(problem: Problem, options: TransferOptions, run: Run, seeds: 
     if (inputs.layout, shape) != (own_inputs.layout, own_shape):
         message = "under `source_params` the model has other inputs or actions, so its network does not fit this one"
         raise Unsuited(message, None, ["where only a number's range differs, `one_hot=0` lets them share a network"])
-    plan = plan_for(replace(options, checkpoints=0, report_best=False), source.model.objective, shape, run.steps)
+    plan = plan_for(source, replace(options, checkpoints=0, report_best=False), shape, run.steps)
     solutions = []
     for solution in Training(source, inputs, shape, plan, run, seeds).solve("learning offline"):
         policy = solution.policy
@@ -85,7 +85,7 @@ def _train_online(
     shape = (
         qs[0].shape if options.weights else replace(qs[0].shape, hidden=options.hidden, convolution=options.convolution)
     )
-    plan = plan_for(options, problem.model.objective, shape, run.steps)
+    plan = plan_for(problem, options, shape, run.steps)
     if options.weights and options.epsilon is None:
         plan = replace(plan, first_epsilon=_FIRST_EPSILON)
     if samples := _samples_of(problem, teachers) if options.samples else None:
@@ -109,7 +109,7 @@ def transfer(problem: Problem, options: TransferOptions, run: Run, seeds: int) -
     if options.source and options.source_params:
         raise UsageError("give the option `source` or `source_params`, not both")
     inputs, shape = network_for(problem, options)
-    budget = run.steps or default_steps(options, problem.model.objective, shape)
+    budget = run.steps or default_steps(problem, options, shape)
     offline_steps = 0 if options.source else max(1, int(options.offline_share * budget))
     if offline_steps >= budget:
         raise UsageError("one step is too few to share between offline and online learning")
@@ -124,7 +124,7 @@ def transfer(problem: Problem, options: TransferOptions, run: Run, seeds: int) -
         spent = [own.steps for own in offline]
     offline_seconds = (time.perf_counter() - started) / seeds
     if is_cold:
-        plan = plan_for(options, problem.model.objective, shape, online.steps)
+        plan = plan_for(problem, options, shape, online.steps)
         solutions, imitated = Training(problem, inputs, shape, plan, online, seeds).solve(), [0] * seeds
     else:
         solutions, imitated = _train_online(problem, options, online, teachers)

@@ -43,12 +43,10 @@ def next_values(valuing: Tensor, picking: Tensor | None, allowed: Tensor) -> Ten
 
 
 class QLearner:
-    """In a task without an end, `is_centred` takes the mean payoff out of the targets, which changes no choice."""
-
-    def __init__(self, network: Stack, inputs: Inputs, scaling: Scaling, plan: Plan, is_centred: bool) -> None:
+    def __init__(self, network: Stack, inputs: Inputs, scaling: Scaling, plan: Plan) -> None:
         self.network, self.inputs, self.scaling, self.updates = network, inputs, scaling, 0
         self.extra_loss: ExtraLoss | None = None
-        self._discount, self._is_double, self._is_centred = plan.discount, plan.options.double, is_centred
+        self._discount, self._is_double, self._is_centred = plan.discount, plan.options.double, plan.is_centred
         self._gap_gain = plan.gap_gain
         self._target, self._optimiser = network.twin(), Adam(network)
         # A scale of 0 marks a member that has met no payoff yet, and so has nothing to learn from.

@@ -1,0 +1,175 @@
+"""The pieces of the deep learners, on numbers that can be checked by hand."""
+
+import numpy as np
+import pytest
+
+import mdpkit
+from mdpkit.runtime.memory import MEMORY
+from mdpkit.solvers.deep.inputs import Scaling
+from mdpkit.solvers.deep.policy import QFunction
+from mdpkit.solvers.deep.replay import Replay, Samples
+from mdpkit.solvers.deep.settings import DeepOptions, network_for, plan_for
+
+torch = pytest.importorskip("torch")
+
+from mdpkit.solvers.deep.environments import Environments  # noqa: E402
+from mdpkit.solvers.deep.loop import choose  # noqa: E402
+from mdpkit.solvers.deep.network import Adam, Stack  # noqa: E402
+from mdpkit.solvers.deep.training import shared_outputs  # noqa: E402
+from mdpkit.solvers.deep.updates import next_values  # noqa: E402
+
+MIXED = """
+state mood: {calm, wild} ~ Choice({calm, wild})
+state level: 0..3 ~ Choice(0..3)
+state energy: real[0, 8 uJ] ~ Uniform(0, 8 uJ)
+state shadow: real ~ LogNormal(std_dB=20)
+action gear: 0..2
+action lamp: bool
+next mood = mood
+next level = level
+next energy = energy
+next shadow = shadow
+reward = gear
+objective average
+"""
+
+
+def generators(count):
+    return np.random.default_rng(0).spawn(count)
+
+
+def encoded(problem, lanes, **options):
+    inputs, shape = network_for(problem, DeepOptions(hidden=(5, 4), **options), 0)
+    states = problem.simulator.start(lanes, generators(1)[0])
+    scaling = inputs.scaling_for(inputs.read(states)[None])
+    return inputs, shape, states, scaling, inputs.encode(inputs.read(states)[None], scaling)
+
+
+def test_inputs_follow_the_declared_types():
+    problem = mdpkit.loads(MIXED).problem
+    _, _, states, _, (values,) = encoded(problem, 2000)
+    numbers, moods, levels = np.split(values, [3, 5], axis=1)
+    assert (moods == np.eye(2)[(states["mood"] == problem.model.symbols.index("wild")).astype(int)]).all()
+    assert (levels == np.eye(4)[states["level"]]).all()
+    assert np.abs(numbers.mean(axis=0)).max() < 0.1
+    assert numbers.std(axis=0) == pytest.approx(1, abs=0.3)
+    assert np.corrcoef(numbers[:, 2], np.log(states["shadow"]))[0, 1] > 0.99
+
+
+def test_a_huge_observation_gives_a_finite_input():
+    text = "state on: bool ~ Bernoulli(0.5)\nnext on = on\nobserve level: real = 1e300 * on\nobjective average"
+    values = encoded(mdpkit.loads(text).problem, 50)[-1]
+    assert np.isfinite(values).all()
+    assert len(np.unique(values)) == 2
+
+
+@pytest.mark.parametrize(("convolution", "lstm"), [(0, 0), (2, 0), (0, 3)])
+def test_the_numpy_policy_computes_what_torch_does(convolution, lstm):
+    problem = mdpkit.loads(MIXED).problem
+    inputs, _, states, scaling, values = encoded(problem, 7)
+    shape = network_for(problem, DeepOptions(hidden=(5, 4), convolution=convolution), lstm)[1]
+    stack, generator = Stack(shape, 2, torch.device("cpu"), shared_outputs(problem.actions)), generators(1)[0]
+    stack.flat.copy_(torch.from_numpy(generator.normal(0, 0.5, stack.flat.shape)))
+    memory = generator.normal(size=(2, 7, 2 * lstm)).astype(np.float32)
+    both = torch.from_numpy(np.concatenate([values, values]))
+    outputs, following = stack.recur(both, torch.from_numpy(memory)) if lstm else (stack(both), None)
+    q = QFunction(inputs, shape, stack.arrays(1) | dict(zip(Scaling._fields, (own[0] for own in scaling), strict=True)))
+    ours, our_memory = q.outputs(states | {MEMORY: memory[1].T})
+    assert pytest.approx(outputs[1].detach().numpy(), abs=1e-4) == ours.T
+    if lstm:
+        assert pytest.approx(following[1].detach().numpy(), abs=1e-5) == our_memory.T
+
+
+def test_unrolling_equals_stepping_and_forgets_between_episodes():
+    shape = network_for(mdpkit.loads(MIXED).problem, DeepOptions(hidden=(4,)), 3)[1]
+    stack, random = Stack(shape, 1, torch.device("cpu")), torch.Generator().manual_seed(0)
+    stack.flat.normal_(generator=random)
+    inputs, first = torch.randn(1, 3, shape.inputs, generator=random), torch.randn(1, 1, 6, generator=random)
+    outputs, _ = stack.unroll(inputs, first, torch.tensor([[[1.0], [0.0], [1.0]]]))
+    second = stack.recur(inputs[:, 1:2], stack.recur(inputs[:, :1], first)[1])[0]
+    third = stack.recur(inputs[:, 2:], 0 * first)[0]
+    assert torch.allclose(outputs[:, 1:], torch.cat([second, third], 1), atol=1e-4)
+
+
+def test_adam_matches_torch_and_members_do_not_mix():
+    _, shape, _, _, values = encoded(mdpkit.loads(MIXED).problem, 16)
+    stack, inputs = Stack(shape, 2, torch.device("cpu")), torch.from_numpy(np.concatenate([values, -values]))
+    stack.flat.normal_(0, 0.5, generator=torch.Generator().manual_seed(0))
+    alone = Stack(shape, 1, torch.device("cpu"))
+    alone.load(0, stack.arrays(0))
+    ours, theirs = Adam(stack), torch.optim.Adam(alone.weights.values(), 0.01, eps=1e-12)
+    for _ in range(5):
+        outputs = stack(inputs)
+        ours.descend(outputs, outputs.detach() - 1, 0.01)
+        theirs.zero_grad()
+        ((alone(inputs[:1]) - 1) ** 2 / 2).sum().backward()
+        theirs.step()
+    for name, weights in alone.arrays(0).items():
+        assert stack.arrays(0)[name] == pytest.approx(weights, abs=1e-4)
+
+
+def test_targets_pass_over_forbidden_actions():
+    valuing, picking = torch.tensor([[[9.0, 2.0, 3.0]]]), torch.tensor([[[9.0, 8.0, 1.0]]])
+    allowed = torch.tensor([[[False, True, True]]])
+    assert next_values(valuing, None, allowed).item() == 3
+    assert next_values(valuing, picking, allowed).item() == 2
+
+
+@pytest.mark.parametrize(
+    ("explores", "top_k", "chosen"),
+    [(False, 1, [3]), (False, 3, [1, 2, 3]), (False, 9, [0, 1, 2, 3]), (True, 1, [0, 1, 2, 3])],
+)
+def test_choices_are_even_over_the_best_allowed_actions(explores, top_k, chosen):
+    values, allowed = np.tile(np.arange(5, dtype=np.float32), (1, 6000, 1)), np.tile(np.arange(5) < 4, (1, 6000, 1))
+    actions = choose(values, allowed, np.full((1, 6000), explores), top_k, generators(1)[0])
+    assert np.bincount(actions[0], minlength=5) / 6000 == pytest.approx(
+        np.isin(range(5), chosen) / len(chosen), abs=0.03
+    )
+
+
+def test_a_run_from_the_replay_stays_in_one_lane_and_one_member():
+    replay, lanes = Replay(12), np.arange(3)
+    for step in range(7):
+        replay.add(Samples(*[1000 * np.arange(2)[:, None] + 10 * step + lanes] * len(Samples._fields)))
+    runs = replay.draw(generators(1)[0], 200, 3, 3).actions.reshape(2, 3, 200)
+    assert (np.diff(runs, axis=1) == 10).all()
+    assert set(runs[0, 0]) == set(runs[1, 0] - 1000) == {30, 31, 32, 40, 41, 42}
+
+
+@pytest.mark.parametrize(("ending", "goes_on"), [("", 1), ("terminal k == 3", 0)])
+def test_a_cut_off_keeps_the_next_state_and_an_end_does_not(ending, goes_on):
+    problem = mdpkit.loads(f"state k: int = 0\nnext k = k + 1\nreward = 1\n{ending}\nobjective discounted 0.9").problem
+    world = Environments(problem, network_for(problem, DeepOptions())[0], 1, 1, 3, generators(1)[0])
+    last = [world.step(np.zeros((1, 1), int), np.zeros((1, 1, 0))) for _ in range(3)][-1]
+    assert (last.goes_on.item(), last.carries.item(), world.readings.item()) == (goes_on, 0, 0)
+    if goes_on:
+        assert last.next_readings.item() == 3
+
+
+def test_the_time_is_an_input_only_where_it_matters():
+    def sees_time(horizon, payoff="1", **options):
+        problem = mdpkit.loads(f"reward = {payoff}\nobjective total horizon {horizon}").problem
+        return network_for(problem, DeepOptions(**options))[0].reads_time
+
+    assert [sees_time(50), sees_time(500, "time"), sees_time(500, stationary=False)] == [True] * 3
+    assert [sees_time(500), sees_time(50, stationary=True)] == [False] * 2
+
+
+def test_epsilon_decays_by_episodes_to_its_floor():
+    problem, options = mdpkit.loads(MIXED).problem, DeepOptions(epsilon=1, epsilon_decay=0.5, epsilon_end=0.1)
+    plan = plan_for(problem, options, network_for(problem, options)[1], 1000)
+    assert [plan.epsilon_at(0, episodes) for episodes in (0, 2, 9)] == [1, 0.25, 0.1]
+
+
+def test_a_backtracking_lane_returns_to_its_best_state_and_at_last_gives_up():
+    text = "state k: int = 0\nnext k = k + 1\nreward = -abs(k' - 3)\nobjective total horizon 9"
+    problem = mdpkit.loads(text).problem
+    world = Environments(problem, network_for(problem, DeepOptions())[0], 1, 2, 9, generators(1)[0])
+    world.backtrack_in(np.array([True, False]))
+    steps = [world.step(np.zeros((1, 2), int), np.zeros((1, 2, 0))) for _ in range(60)]
+    times, places = np.array([step.readings[0, :, :2] for step in steps]).T
+    assert (times == places).all()
+    assert places[0, :8].tolist() == [0, 1, 2, 3, 4, 3, 4, 3]
+    assert 0 in places[0, 50:]
+    assert places[1, :11].tolist() == [*range(9), 0, 1]
+    assert (steps[4].next_readings[0, 0, 1], steps[4].goes_on[0, 0], steps[4].carries[0, 0]) == (5, 1, 0)
