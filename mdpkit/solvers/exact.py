@@ -42,7 +42,7 @@ class ExactSolver(Solver):
         except (TooLarge, TooManyOutcomes) as refusal:
             raise self._too_large(problem, refusal) from None
         except Unsuited as refusal:
-            advice = ["`--algo ddqn` takes real states as they are"] if "is real" in refusal.message else []
+            advice = ["`--algo ddqn` takes real states as they are"] if "is real" in refusal.message else refusal.notes
             raise Unsuited(refusal.message, refusal.place or problem.model.objective.place, advice) from None
         extras, is_interrupted = {"iterations": optimum.iterations}, optimum.is_interrupted
         return Solution(optimum.policy, 0, optimum.states, optimum, is_interrupted=is_interrupted, extras=extras)
