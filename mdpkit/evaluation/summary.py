@@ -116,6 +116,10 @@ class _Leaf:
     tests: tuple[tuple[int, str, float], ...]  # a feature, a comparison and a value
 
 
+def _passes(values: np.ndarray, sign: str, bound: float) -> np.ndarray:
+    return values <= bound if sign == "≤" else values >= bound
+
+
 class _Tree:
     """A decision tree, grown where a split removes the most disagreement (by Gini impurity)."""
 
@@ -184,6 +188,8 @@ class _Tree:
                 parts.append(
                     f"{name} = {ends['≤']}" if ends["≤"] == ends["≥"] else f"{ends['≥']} ≤ {name} ≤ {ends['≤']}"
                 )
+            elif isinstance(domain, FiniteSet) and np.count_nonzero(_passes(domain.values, *tests[-1])) == 1:
+                parts.append(f"{name} = {show(tests[-1][1])}")
             else:
                 parts += [f"{name} {sign} {value}" for sign, value in ends.items()]
         return ", ".join(parts) or "always"

@@ -18,7 +18,7 @@ from mdpkit.tables.outcomes import Outcomes, TooManyOutcomes, joined, merged
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
 _COARSE_EDGES = np.array([1.5, 3.0, 5.0, 7.5, 10.5, 14.0, 18.0, 23.0, 29.0])
-_STEP_WIDTH = 1e-7
+_STEP_WIDTH = 1e-7  # at the coarsest level; it shrinks too, so that refining shows this error as well
 _MOST_STEPS_IN_A_LANE = 2000
 _MOST_NODES = 150_000_000
 # Far in a tail, a value can overflow or round onto the end of its range. That is the rule's doing, not the model's.
@@ -33,12 +33,12 @@ def _panel_edges(level: int) -> np.ndarray:
 
 
 def integrate(nodes: Nodes, draw: Sample, batch: Batch, lanes: int, level: int, averaged: bool) -> Outcomes:
-    edges = _panel_edges(level)
+    edges, width = _panel_edges(level), max(_STEP_WIDTH / 32**level, 1e-13)
     if lanes * len(edges) * len(_NODES) > _MOST_NODES:
         raise TooManyOutcomes
     parts = list(chunks(lanes, 4 * len(edges) * len(_NODES)))
     results = [
-        _Rule(nodes, draw, take(batch, part), part.stop - part.start).outcomes(edges, averaged) for part in parts
+        _Rule(nodes, draw, take(batch, part), part.stop - part.start).outcomes(edges, width, averaged) for part in parts
     ]
     return joined(results, [np.arange(part.start, part.stop) for part in parts])
 
@@ -69,14 +69,14 @@ class _Rule:
     def _signature(self, lanes: np.ndarray, x: np.ndarray) -> np.ndarray:
         return np.array(self._at(self._switches, lanes, x).values, np.int64)
 
-    def _steps(self, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _steps(self, edges: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
         """The lanes and places at which a switch changes, by bisection."""
         lanes, x = np.repeat(np.arange(self._lanes), len(edges)), np.tile(edges, self._lanes)
         signature = self._signature(lanes, x)
         left = np.flatnonzero((signature[:, 1:] != signature[:, :-1]).any(axis=0) & (lanes[1:] == lanes[:-1]))
         lanes, low, high, below, above = lanes[left], x[left], x[left + 1], signature[:, left], signature[:, left + 1]
         found = [(lanes[:0], low[:0])]
-        while len(lanes) and (high - low).max() > _STEP_WIDTH:
+        while len(lanes) and (high - low).max() > width:
             middle = (low + high) / 2
             # A value such as floor(1 / h) has no end of steps in the tail. The heaviest are enough.
             if len(lanes) > 50 * self._lanes and (crowded := self._crowded(lanes, low, high)).any():
@@ -101,10 +101,10 @@ class _Rule:
         rank[order] = np.arange(len(lanes)) - np.searchsorted(lanes[order], lanes[order])
         return rank >= _MOST_STEPS_IN_A_LANE
 
-    def outcomes(self, edges: np.ndarray, averaged: bool) -> Outcomes:
+    def outcomes(self, edges: np.ndarray, width: float, averaged: bool) -> Outcomes:
         lanes, x = np.repeat(np.arange(self._lanes), len(edges)), np.tile(edges, self._lanes)
         if self._switches:
-            step_lanes, steps = self._steps(edges)
+            step_lanes, steps = self._steps(edges, width)
             lanes, x = np.concatenate([lanes, step_lanes]), np.concatenate([x, steps])
             order = np.lexsort((x, lanes))
             lanes, x = lanes[order], x[order]

@@ -92,6 +92,12 @@ def test_a_mean_that_does_not_exist_is_refused(draws, formula):
         mean_of(draws, formula)
 
 
+@pytest.mark.parametrize("threshold", [0.01, 0.4, 1.0, 7.0])
+def test_the_error_estimate_covers_where_a_step_was_placed(threshold):
+    result = mean_of("random h ~ Exponential(mean=3)", f"h > {threshold}")
+    assert abs(result.value - math.exp(-threshold / 3)) <= result.error + 1e-11
+
+
 def test_a_failure_under_a_continuous_draw_names_the_draw():
     with pytest.raises(mdpkit.ModelError, match=r"(?s)domain error.*x = -"):
         mean_of("random x ~ Normal(3, std=1)", "sqrt(x)")
