@@ -40,11 +40,10 @@ def component_gains(process: Process, method: str, control: Control) -> Gains:
         policy = np.where(is_visited, inner.best_pairs(shares), towards(inner, is_visited, np.ones(len(pairs), bool)))
     elif method in ("vi", "mpi", "quick"):
         limit = _QUICK_SWEEPS if method == "quick" else control.max_iterations
-        plan = iterate(
-            SparseBackup(inner), 1.0, replace(control, max_iterations=limit, tolerance=control.tolerance / 4), labels
-        )
+        sweeps = replace(control, max_iterations=limit, tolerance=control.tolerance / 4, gives_up_when_slow=True)
+        plan = iterate(SparseBackup(inner), 1.0, sweeps, labels)
         policy, bias, iterations = plan.policy, plan.values, plan.iterations
-        halted = "" if method == "quick" and plan.halted == "limit" else plan.halted
+        halted = "" if plan.halted == "slow" or (method == "quick" and plan.halted == "limit") else plan.halted
     low, high = gain_bounds(inner, policy, bias, labels)
     if not halted and (high - low > control.tolerance * np.abs(high + low) / 2).any():
         policy, bias, rounds, halted = _improve(inner, policy, labels, control)

@@ -24,10 +24,10 @@ NEVER_SETTLES = "every policy may go on for ever without its payoffs coming to a
 def solve_discounted(process: Process, discount: float, method: str, control: Control) -> Plan:
     policy = process.best_pairs(process.rewards)
     if method in ("vi", "mpi"):
-        plan = iterate(SparseBackup(process), discount, control)
-        if plan.halted or plan.error <= control.tolerance * abs(plan.value):
+        plan = iterate(SparseBackup(process), discount, replace(control, gives_up_when_slow=True))
+        if plan.halted not in ("", "slow") or plan.error <= control.tolerance * abs(plan.value):
             return plan
-        policy, method = plan.policy, "pi"  # rounding stopped the sweeps; a bound for each state is tighter
+        policy, method = plan.policy, "pi"  # the sweeps crawl, or rounding has stopped them
     return proven(process, optimal_plan(process, policy, discount, method, control), discount)
 
 

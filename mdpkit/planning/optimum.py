@@ -60,14 +60,14 @@ class _Search:
         tables = store.preferred(level, memory) if wants_factors else store.sparse(level, memory, not by_steps)
         if isinstance(tables, SparseTables) and not by_steps:
             return self._finished(tables, *self._on_graph(tables))
-        plan, table = self._by_steps(tables) if by_steps else self._by_sweeps(tables, gives_up=method == "quick")
+        plan, table = self._by_steps(tables) if by_steps else self._by_sweeps(tables, gives_up=True)
         if plan.halted in ("", "slow") and plan.error > self._control.tolerance * abs(plan.value):
             spare = min(memory, _FOR_A_TIGHTER_BOUND) if plan.meets(self._control.tolerance) else memory
             try:  # the graph of the states copes with several closed classes, slow mixing and values of mixed size
                 graph = store.sparse(level, spare, with_time=True)
                 return self._finished(graph, *self._on_graph(graph))
             except TooLarge:
-                if plan.halted and method == "quick":
+                if plan.halted:
                     plan, table = self._by_sweeps(tables, gives_up=False)
         return self._finished(tables, plan, table)
 

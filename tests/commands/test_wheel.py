@@ -25,7 +25,9 @@ def test_the_wheel_is_complete_and_runs_elsewhere(tmp_path):
         assert {name if name.startswith("mdpkit/") else f"mdpkit/{name}" for name in files} <= set(wheel.namelist())
         wheel.extractall(unpacked)
     elsewhere.mkdir()
-    script = "import mdpkit, json; print(json.dumps([mdpkit.__file__, mdpkit.load('link').simulate('spend_all', steps=1).gap]))"
+    script = (
+        "from mdpkit import *; import json, mdpkit; print(json.dumps([mdpkit.__file__, load('link').simulate().gap]))"
+    )
     environment = os.environ | {"PYTHONPATH": str(unpacked)}
     finished = subprocess.run(
         [sys.executable, "-c", script], cwd=elsewhere, env=environment, capture_output=True, check=True
