@@ -72,7 +72,7 @@ def _try_policy(problem: Problem, name: str) -> None:
     observed = Formulas(model, [seen.node for seen in model.observations])
     lanes = max(2, min(_LANES, 100_000 // problem.simulator.width))
     try:
-        if name != "random" and not model.has_real_state:
+        if name != "random" and not model.has_real_state and not is_crowded(model):
             Problem(model.under(name)).tables.preferred(0, _SEARCH_MEMORY)
     except Unsuited:
         pass

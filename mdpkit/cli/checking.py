@@ -18,6 +18,7 @@ def check(model: ModelArgument, sets: SetFlag = None, instance: InstanceFlag = 0
     from mdpkit.cli import display
     from mdpkit.planning.size import show_count
     from mdpkit.results import strict
+    from mdpkit.runtime.actions import is_crowded
 
     try:
         problem = load_model(model, sets, instance).problem
@@ -37,6 +38,8 @@ def check(model: ModelArgument, sets: SetFlag = None, instance: InstanceFlag = 0
         f", of which {report.reachable:,} can be reached" if report.reachable not in (None, report.states) else ""
     )
     exact = "no: a table needs `bins` on every real, and joint actions that can be listed"
+    if is_crowded(problem.model) and not problem.model.has_real_state:
+        exact = "not tried: the agents' joint table is large, so only `--algo exact` attempts it"
     if report.form:
         memory = (
             "" if report.memory is None else f"; {report.form} tables of all states take about {_bytes(report.memory)}"

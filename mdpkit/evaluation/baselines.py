@@ -10,7 +10,7 @@ from mdpkit.errors import Unsuited, UsageError, suggestion
 from mdpkit.ir.model import TIME
 from mdpkit.ir.types import TOLERANCE, FiniteSet, listed
 from mdpkit.problem import Problem
-from mdpkit.runtime.actions import all_combinations, count_joint_actions, is_crowded
+from mdpkit.runtime.actions import FEW_JOINT_ACTIONS, all_combinations, count_joint_actions, is_crowded
 from mdpkit.runtime.agent_policies import UniformAgents
 from mdpkit.runtime.batches import lanes_of, take
 from mdpkit.runtime.encoding import Encoding, state_features
@@ -39,7 +39,7 @@ def named_policy(problem: Problem, name: str) -> Policy:
             return UniformAgents(problem.team) if model.requirements and has_lists else RejectionPolicy(model)
         return UniformPolicy(problem.actions) if is_listed else RejectionPolicy(model)
     if name == "greedy":
-        if is_crowded(model):
+        if model.agents and count_joint_actions(model) > FEW_JOINT_ACTIONS:
             raise Unsuited("`greedy` tries every joint action, and the agents have too many", model.agents[0].place)
         return GreedyPolicy(problem)
     if name not in model.baselines:

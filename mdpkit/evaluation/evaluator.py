@@ -8,7 +8,7 @@ from mdpkit.evaluation.score import Score
 from mdpkit.problem import Problem, seed_for
 from mdpkit.runtime.actions import is_crowded
 from mdpkit.runtime.agent_policies import AgentsPolicy, JointPolicy
-from mdpkit.runtime.policies import FormulaPolicy, ListedPolicy, Policy, UniformPolicy
+from mdpkit.runtime.policies import FormulaPolicy, ListedPolicy, MixedTablePolicy, Policy, TablePolicy, UniformPolicy
 from mdpkit.tables.budget import YARDSTICK_MEMORY
 
 FULL = Effort()
@@ -24,6 +24,8 @@ def evaluate(
         return _score(problem, policy, seed, effort, memory)
     problem = resumed(problem, policy)
     extended = with_earnings(problem)
+    if is_crowded(problem.model) and not isinstance(policy, TablePolicy | MixedTablePolicy):  # an exact solver's
+        memory = None
     if isinstance(policy, FormulaPolicy) and extended is not problem:
         policy = FormulaPolicy(extended.model, policy.name)
     return by_learner(problem, _score(extended, policy, seed, effort, memory))
@@ -35,7 +37,7 @@ def _score(problem: Problem, policy: Policy, seed: int, effort: Effort, memory: 
             if isinstance(policy, FormulaPolicy):
                 chain = Problem(policy.chain)
                 return score_exactly(chain.tables, UniformPolicy(chain.actions), memory, effort is ROUGH)
-            if isinstance(policy, AgentsPolicy) and not is_crowded(problem.model):
+            if isinstance(policy, AgentsPolicy):
                 return score_exactly(problem.tables, JointPolicy(policy, problem.actions), memory, effort is ROUGH)
             if isinstance(policy, ListedPolicy):
                 return score_exactly(problem.tables, policy, memory, effort is ROUGH)

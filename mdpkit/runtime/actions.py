@@ -16,7 +16,7 @@ from mdpkit.runtime import faults
 from mdpkit.runtime.batches import chunks, lanes_of, one_lane, take
 
 MOST_ACTIONS = 1 << 20
-_FEW_JOINT_ACTIONS = 4096
+FEW_JOINT_ACTIONS, _FEW_PAIRS = 4096, 1 << 20
 _MASK_TABLE_ENTRIES = 1 << 18
 
 
@@ -28,8 +28,12 @@ def count_joint_actions(model: Model) -> float:
 
 
 def is_crowded(model: Model) -> bool:
-    """Whether the agents have so many joint actions that only an exact solver, when asked, may list them."""
-    return bool(model.agents) and count_joint_actions(model) > _FEW_JOINT_ACTIONS
+    """Whether the agents' joint table is so large that only an exact solver, when asked, may try to build it."""
+    if not model.agents:
+        return False
+    state_bits = sum(own.size * math.log2(len(grid)) for own in model.variables if (grid := listed(own.domain)))
+    count = count_joint_actions(model)
+    return count > FEW_JOINT_ACTIONS or state_bits > math.log2(_FEW_PAIRS / count)
 
 
 def all_combinations(variables: list[Input]) -> tuple[dict[str, np.ndarray], int]:

@@ -7,8 +7,10 @@ import pytest
 from agent_models import BATTERIES, CHANNELS
 
 import mdpkit
+from mdpkit.checking import check
 from mdpkit.errors import ModelError, Unsuited
 from mdpkit.ir.model import TIME
+from mdpkit.problem import Problem
 from mdpkit.runtime.actions import ActionSpace
 from mdpkit.runtime.sight import Sight
 from mdpkit.runtime.team import PASSIVE
@@ -130,6 +132,14 @@ def test_a_crowd_is_checked_and_simulated_without_listing_its_joint_actions(user
     assert "user: always" in shown.out
     assert "c[i] = 3" not in shown.out
     assert "too many" in cli("simulate", path, "--set", f"N={users}", "--policy", "greedy").err
+
+
+def test_no_table_is_built_unasked_where_few_agents_have_many_states(monkeypatch):
+    monkeypatch.setattr(Problem, "tables", property(lambda _: pytest.fail("the joint table was asked for")))
+    model = mdpkit.loads(CHANNELS + "state q[User]: 0..99 = 0 next q[i] ~ Choice(0..99)")
+    assert not check(model.problem).is_exhaustive
+    result = model.simulate("in_turn", envs=4, steps=4)
+    assert (result.value, result.method, result.optimum) == (pytest.approx(2.4), "simulation", None)
 
 
 def test_an_exact_solver_refuses_a_large_crowd_and_names_what_fits():
