@@ -48,14 +48,20 @@ def component_gains(process: Process, method: str, control: Control) -> Gains:
     if not halted and (high - low > control.tolerance * np.abs(high + low) / 2).any():
         policy, bias, rounds, halted = _improve(inner, policy, labels, control)
         (low, high), iterations = gain_bounds(inner, policy, bias, labels), iterations + rounds
+    if not halted and (high - low > control.tolerance * np.abs(high + low) / 2).any():
+        # A huge bias has too few digits. The advantages have the same gains, and a small bias.
+        gains, slack = advantages(inner, bias, 1.0)
+        rest = replace(inner, rewards=gains)
+        policy, correction, _, halted = _improve(rest, policy, labels, control)
+        low, high = gain_bounds(rest, policy, correction, labels, slack)
     return Gains(labels, low, high, np.where(policy >= 0, pairs[policy], -1), bias, iterations, halted)
 
 
 def gain_bounds(
-    process: Process, policy: np.ndarray, bias: np.ndarray, labels: np.ndarray
+    process: Process, policy: np.ndarray, bias: np.ndarray, labels: np.ndarray, doubt: np.ndarray | float = 0.0
 ) -> tuple[np.ndarray, np.ndarray]:
     gains, slack = advantages(process, bias, 1.0)
-    own = policy[policy >= 0]
+    own, slack = policy[policy >= 0], slack + doubt
     low = extremes_by_label((gains - slack)[own], labels[process.owners[own]])[0]
     return low, extremes_by_label(gains + slack, labels[process.owners])[1]
 

@@ -16,6 +16,7 @@ from mdpkit.planning.plan import EPSILON, Control, Plan, Unbounded, largest
 from mdpkit.tables.process import Process
 
 GAINING_LOOP = "some policy can go round a loop that gains for ever"
+_TIGHT = 1e-10  # a relative bound that is not worth more work
 _LEVEL = 1e-12  # a loop whose gain is below this share of its payoffs gains nothing
 
 
@@ -88,6 +89,33 @@ def proven(
     """
     if plan.halted:
         return plan
+    first = _bounded(process, plan, discount, flat, doubt, np.abs(process.rewards))
+    if first.error <= _TIGHT * abs(first.value):
+        return first
+    # On a very long episode the last digits of V add up. Solving again for the advantages doubles the digits.
+    gains, slack = advantages(process, first.values, discount)
+    rest = replace(process, rewards=gains)
+    try:
+        second = improve(rest, plan.policy, discount, Control())
+    except Unbounded:
+        return first
+    sizes = np.abs(process.rewards) + np.abs(first.values[process.owners]) * EPSILON
+    second = _bounded(rest, second, discount, flat, doubt + slack, sizes)
+    error = second.error + _rounding(process, first.values)
+    if not error < first.error:
+        return first
+    return replace(first, policy=second.policy, value=first.value + second.value, error=error)
+
+
+def _rounding(process: Process, values: np.ndarray) -> float:
+    """Of the mean over the start."""
+    return EPSILON * float(np.log2(2 * process.size) * (process.start @ np.abs(values)))
+
+
+def _bounded(
+    process: Process, plan: Plan, discount: float, flat: np.ndarray | None, doubt: np.ndarray | float, sizes: np.ndarray
+) -> Plan:
+    """`sizes` is what each pair's advantage is measured against, to say whether it ties."""
     values = plan.values.copy()
     if flat is not None and (flat >= 0).any():
         tops = np.full(flat.max() + 1, -np.inf)
@@ -96,16 +124,15 @@ def proven(
     gains, slack = advantages(process, values, discount)
     own = process.chances(plan.policy) > 0
     gaps = replace(process, rewards=np.where(own, np.abs(gains), gains) + slack + doubt)
-    value, policy = float(process.start @ values), plan.policy
-    rounding = EPSILON * np.log2(2 * process.size) * float(process.start @ np.abs(values))
+    plan, policy = replace(plan, values=values, value=float(process.start @ values)), plan.policy
     if discount < 1:
-        error = gaps.rewards.max(initial=0.0) / (1 - discount)
-        if error <= 1e-10 * abs(value):
-            return replace(plan, value=value, error=float(error + rounding))
+        error = float(gaps.rewards.max(initial=0.0)) / (1 - discount)
+        if error <= _TIGHT * abs(plan.value):
+            return replace(plan, error=error + _rounding(process, values))
     elif len(process.owners) > process.is_live.sum():
-        level = slack + _LEVEL * (np.abs(values[process.owners]) + np.abs(process.rewards))
+        level = slack + doubt + _LEVEL * (np.abs(values[process.owners]) + sizes)
         gaps, policy = _without_level_loops(gaps, own | (gains >= -level))
-    return replace(plan, value=value, error=_worst_sum(gaps, policy, discount) + rounding)
+    return replace(plan, error=_worst_sum(gaps, policy, discount) + _rounding(process, values))
 
 
 def _without_level_loops(process: Process, is_level: np.ndarray) -> tuple[Process, np.ndarray]:

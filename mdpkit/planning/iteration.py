@@ -14,12 +14,11 @@ import numpy as np
 from mdpkit.planning import kernels
 from mdpkit.planning.anderson import Anderson
 from mdpkit.planning.backups import Backup
-from mdpkit.planning.plan import EPSILON, Control, Plan, largest
+from mdpkit.planning.plan import EPSILON, SLOW, Control, Plan, largest
 
 _WINDOW = 12  # sweeps between two checks
 _DAMPING = 0.9  # under `average`, staying put a little lets a periodic chain settle
 _PATIENCE = 12  # windows in which acceleration may fail to improve the bound
-_SLOW = 20_000  # sweeps
 
 
 @dataclass(frozen=True)
@@ -134,7 +133,7 @@ def _reason_to_stop(
     if iterations >= control.max_iterations:
         return "limit"
     is_stuck = sweeps - progress.best_at > 3000 + 3 * backup.breadth
-    is_slow = control.gives_up_when_slow and sweeps > 1500 and sweeps + progress.sweeps_until(wanted) > _SLOW
+    is_slow = control.gives_up_when_slow and sweeps > 1500 and sweeps + progress.sweeps_until(wanted) > SLOW
     return "slow" if is_stuck or is_slow else ""
 
 

@@ -11,7 +11,7 @@ from mdpkit.planning.chains import Transient
 from mdpkit.planning.components import towards
 from mdpkit.planning.improvement import improve, never_ends
 from mdpkit.planning.kernels import advantages
-from mdpkit.planning.plan import Control, Plan, largest
+from mdpkit.planning.plan import SLOW, Control, Plan, largest
 from mdpkit.tables.process import Process
 
 # A method is vi, mpi, pi, lp or quick. That is policy iteration after a few sweeps, which spare it most of its rounds.
@@ -46,7 +46,8 @@ def _by_sweeps(process: Process, policy: np.ndarray, discount: float, control: C
         while iterations < control.max_iterations:
             before, iterations = values.copy(), iterations + 1
             backup.sweep_in_place(discount)
-            if largest(values - before) <= 1e-3 * control.tolerance * largest(values):
+            is_crawling = iterations * (2 + control.evaluation_sweeps) > SLOW
+            if is_crawling or largest(values - before) <= 1e-3 * control.tolerance * largest(values):
                 halted = ""
                 break
             if control.evaluation_sweeps:

@@ -155,3 +155,17 @@ def test_a_constraint_can_bound_a_total_that_is_otherwise_unbounded():
         objective total
     """
     assert mdpkit.loads(text).solve().value == pytest.approx(2.5)
+
+
+@pytest.mark.parametrize("algo", SOLVERS)
+def test_an_exit_that_takes_1e10_steps(algo):
+    text = """
+        state phase: 0..2 = 0
+        state worn: bool = false
+        action care: bool
+        next phase = (phase + 1) % 3
+        next worn ~ if worn then Bernoulli(1 - 3e-10) else Bernoulli(if care then 1e-10 else 2e-10)
+        reward = (phase + 0.7) * (not worn)
+    """
+    assert mdpkit.loads(f"{text} terminal worn objective total").solve(algo).value == pytest.approx(1.7e10, rel=1e-8)
+    assert mdpkit.loads(f"{text} objective average").solve(algo).value == pytest.approx(1.7 * 0.75, rel=1e-7)
