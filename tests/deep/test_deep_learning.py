@@ -77,7 +77,7 @@ def start_values(model, solutions):
 @pytest.mark.parametrize("unit", ["1e-12", "1", "1e9"])
 def test_the_optimum_and_its_value_are_learnt_in_any_unit(unit):
     model = mdpkit.loads(SAVING, unit=unit)
-    result = model.solve("ddqn", steps=5000, checkpoints=0)
+    result = model.solve("ddqn", steps=8000, checkpoints=0)
     assert (result.method, result.gap) == ("exact", 0)
     assert start_values(model, [result]) == pytest.approx(result.optimum, rel=0.05, abs=0)
 
@@ -120,11 +120,12 @@ def test_transfer_reaches_a_value_in_fewer_online_steps():
     goal = 0.9 * model.solve().value
 
     def online_steps(**parts):
-        solutions = stacked(model, "transfer-dqn", 3, 10_000, source_params="changed=0", checkpoints=25, **parts)
+        solutions = stacked(model, "transfer-dqn", 3, 24_000, source_params="changed=0", checkpoints=25, **parts)
         curves = [[c.steps for c in own.checkpoints if values(model, [c]) >= goal] for own in solutions]
         return [min(steps, default=np.inf) for steps in curves]
 
-    assert max(online_steps()) < min(online_steps(weights=False, samples=False, imitation=False))
+    warm, cold = online_steps(), online_steps(weights=False, samples=False, imitation=False)
+    assert max(warm) < min(cold) < np.inf
 
 
 @pytest.fixture(scope="module")

@@ -24,7 +24,7 @@ _GAP_GAIN = 0.5
 _BACKTRACKING_SHARE = 0.5
 _FIRST_RATE, _RISING_UPDATES = 2e-3, 50
 _TRIAL_SHARE, _TRIAL_LANES = 0.1, (8, 1024)
-SNAPSHOTS = (0.5, 0.7, 0.8, 0.9, 1.0)  # the shares of a run after which a policy is kept for the trial
+SNAPSHOTS = tuple(tenth / 10 for tenth in range(1, 11))  # shares of a run, after which a policy is kept for the trial
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +54,7 @@ class DeepOptions:
     envs: int | None = option(None, "environments that each seed steps side by side", least=1, most=1 << 16)
     episode_length: int | None = option(None, "steps after which an episode is cut off", least=1)
     steps: int | None = option(None, "the budget of environment steps, unless `--steps` gives one", least=1, most=1e15)
-    trial: float | None = option(None, "the share of the steps that picks among the last snapshots", least=0, most=0.5)
+    trial: float | None = option(None, "the share of the steps that picks among ten snapshots", least=0, most=0.5)
     report_best: bool | None = option(None, "report the state reached with the best payoff; auto if no step is random")
     carry_on: bool = option(False, "agents: learn in one unbroken run, and evaluate from the state in which it ends")
     bridge: bool | None = option(

@@ -131,7 +131,7 @@ class Training:
         plan, loop, best = self._plan, self.loop, self._environments.best
         policies, chosen, trial_steps = [policies[member] for _, policies in self._snapshots], -1, 0
         if may_try and len(policies) > 1:
-            self._run.progress("trying the last snapshots", member / self._seeds)
+            self._run.progress("trying the snapshots", member / self._seeds)
             seed = int(self._generators[member].integers(1 << 63))
             chosen, trial_steps = best_of(self._problem, policies, plan.trial_lanes, plan.trial_length, seed)
         policy = policies[chosen]

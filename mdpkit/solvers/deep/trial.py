@@ -1,4 +1,4 @@
-"""Picks the policy to return from a run's last snapshots. A deep learner's last policy is often not its best."""
+"""Picks the policy to return from a run's snapshots. A deep learner's last policy is often not its best."""
 
 from collections.abc import Sequence
 
