@@ -4,6 +4,7 @@ import math
 import sys
 from collections import Counter, defaultdict
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -16,7 +17,7 @@ from mdpkit.studies.reproduction import Reproduction
 from mdpkit.studies.study_charts import optimum_at, optimum_label
 
 _COLOURS = {"reproduced": "green", "not reproduced": "red", "inconclusive": "yellow"}
-_SHOWN_TERMS, _SHOWN_FAILURES, _SIDE_BY_SIDE = 5, 5, 5
+_SHOWN_TERMS, _SHOWN_FAILURES = 4, 5
 
 
 def _value(row: Row) -> str:
@@ -53,19 +54,22 @@ def _terms(study: StudyResult) -> list[Table]:
     return tables
 
 
-def _sweep(study: StudyResult) -> Table:
+def _sweep(study: StudyResult, width: int) -> Table:
+    """The algorithms side by side, or one under another if that would be too wide."""
     names, count = [axis.name for axis in study.axes], len(study.algos)
-    if count > _SIDE_BY_SIDE:
-        shown = table(*names, "", "value", "gap", right=(len(names) + 1, len(names) + 2))
-        for row in study.rows:
-            place = [text if row.algo == study.algos[0] else "" for text in row.labels.values()]
-            shown.add_row(*place, row.algo, _value(row), _gap(row))
-        return shown
     last = [optimum_label(study.optimum_kind)] if study.optimum_kind else []
-    shown = table(*names, *study.algos, *last, right=tuple(range(len(names), len(names) + count + 1)))
+    lines = [[*names, *study.algos, *last]]
     for point in range(len(study.points)):
         optimum = [number(optimum_at(study, [point], study.algos))] if last else []
-        shown.add_row(*study.labels(point).values(), *map(_value, study.rows[point * count :][:count]), *optimum)
+        lines.append([*study.labels(point).values(), *map(_value, study.rows[point * count :][:count]), *optimum])
+    if sum(max(map(cell_len, column)) + 3 for column in zip(*lines, strict=True)) > width:
+        lines = [[*names, "", "value", "gap"]]
+        for row in study.rows:
+            place = [text if row.algo == study.algos[0] else "" for text in row.labels.values()]
+            lines.append([*place, row.algo, _value(row), _gap(row)])
+    shown = table(*lines[0], right=tuple(at for at in range(len(names), len(lines[0])) if lines[0][at]))
+    for line in lines[1:]:
+        shown.add_row(*line)
     return shown
 
 
@@ -73,11 +77,11 @@ def _basis(study: StudyResult) -> str:
     seeds, instances = study.request["seeds"], study.request["instances"]
     if instances > 1:
         return f"95%, over {instances} instances with {seeds} seed{'s' * (seeds > 1)} each"
-    return f"95%, over {seeds} seeds" if seeds > 1 else "none for a learner, since there is one seed"
+    return f"95%, over {seeds} seeds" if seeds > 1 else "one seed, so only those of the evaluation"
 
 
 def _show_numbers(out: Console, study: StudyResult) -> None:
-    for shown in [_sweep(study)] if study.axes else [_comparison(study), *_terms(study)]:
+    for shown in [_sweep(study, out.width)] if study.axes else [_comparison(study), *_terms(study)]:
         section(out, shown)
 
 

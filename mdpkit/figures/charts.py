@@ -39,6 +39,7 @@ class Lines(Chart):
     series: Sequence[Series]
     style: Literal["markers", "bands", "steps"] = "markers"
     ticks: Sequence[str] = ()  # the names of x = 0, 1, …, where x is no number
+    reference_label: str = ""  # one entry in the legend for all the references
 
     def table(self) -> Table:
         has_errors = any(own.error is not None for own in self.series)

@@ -86,9 +86,10 @@ def draw(chart: Chart, figure: Figure) -> None:
 
 @draw.register
 def _lines(chart: Lines, figure: Figure) -> None:
-    axes, handles = figure.subplots(), []
+    axes, handles = figure.subplots(), {}
     for number, series in enumerate(sorted(chart.series, key=lambda own: own.is_reference)):
-        handles.append((_line(axes, chart, series, number), series.label))
+        label = (series.is_reference and chart.reference_label) or series.label
+        handles[label] = _line(axes, chart, series, number)
     if chart.ticks:
         axes.set_xticks(range(len(chart.ticks)), chart.ticks)
         if sum(map(len, chart.ticks)) > 12 * figure.get_figwidth():
@@ -96,13 +97,13 @@ def _lines(chart: Lines, figure: Figure) -> None:
         axes.set_xlim(-0.5, len(chart.ticks) - 0.5)
     else:
         _number_axis(axes, [x for series in chart.series for x in series.x])
-    _finish(figure, axes, chart, *zip(*handles, strict=True))
+    _finish(figure, axes, chart, list(handles.values()), list(handles))
 
 
 def _line(axes: Axes, chart: Lines, series: Series, number: int) -> Any:
     x, y = np.array(series.x, float), np.array(series.y, float)
     if series.is_reference:
-        style = _REFERENCE | (_marker(number, len(x)) if sum(own.is_reference for own in chart.series) > 1 else {})
+        style = _REFERENCE | {"zorder": 1.9}
         if chart.ticks or len(x) == 1:
             style |= {"linestyle": "", "marker": "_", "markersize": 24}
         return axes.plot(x, y, **style)[0]

@@ -6,8 +6,9 @@ import signal
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any
 
 import loky
@@ -64,6 +65,19 @@ def _start_worker(cargo: Cargo) -> None:
     worker.settle(cargo)
 
 
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """A process that starts meanwhile inherits this, so Ctrl-C cannot break into its imports."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    usual = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+
+
 class Processes(Pool):
     """One executor for each process, so that a process that dies takes only its own batch with it."""
 
@@ -85,7 +99,8 @@ class Processes(Pool):
         self._executors[slot] = loky.ProcessPoolExecutor(
             1, initializer=_start_worker, initargs=(self._cargo,), env=_ENVIRONMENT
         )
-        return self._executors[slot].submit(worker.do_some, tasks)
+        with _interrupts_held():
+            return self._executors[slot].submit(worker.do_some, tasks)
 
     def close(self, is_urgent: bool) -> None:
         closers = [threading.Thread(target=own.shutdown, args=(True, is_urgent)) for own in self._executors.values()]

@@ -64,7 +64,7 @@ def sweep_lines(study: StudyResult, points: Sequence[int], algos: Sequence[str],
     for point in sorted(points, key=lambda own: float(study.points[own][at].plain) if axis.is_numeric else 0):
         lines[describe_point(study, point, points, at)].append(point)
     values = list(dict.fromkeys(study.points[point][at] for point in points))
-    is_split = len(lines) * len(algos) > _MOST_SERIES and len(algos) > 1
+    is_split = len(lines) * len(algos) > _MOST_SERIES * (1 if algos[1:] else 2)
 
     def chart(shown: Mapping[str, list[int]], title: str) -> Lines:
         series = []
@@ -77,7 +77,8 @@ def sweep_lines(study: StudyResult, points: Sequence[int], algos: Sequence[str],
             if measure == "value" and np.isfinite(optima).any():
                 series.append(Series(_joined(optimum_label(study.optimum_kind), label), xs, optima, is_reference=True))
         return Lines(
-            series=_one_optimum(series, study),
+            series=series,
+            reference_label=optimum_label(study.optimum_kind),
             ticks=[] if axis.is_numeric else [value.text for value in values],
             x_label=label_of(axis.name, study.about["params"].get(axis.name, "")) + axis.heading[len(axis.name) :],
             y_label=_measure_label(study, measure),
@@ -85,15 +86,6 @@ def sweep_lines(study: StudyResult, points: Sequence[int], algos: Sequence[str],
         )
 
     return {label: chart({"": own}, label) for label, own in lines.items()} if is_split else {"": chart(lines, "")}
-
-
-def _one_optimum(series: list[Series], study: StudyResult) -> list[Series]:
-    """Lines over a solver's option all have the same."""
-    optima = [own for own in series if own.is_reference]
-    if not optima[1:] or any(own.y != optima[0].y for own in optima):
-        return series
-    only = Series(optimum_label(study.optimum_kind), optima[0].x, optima[0].y, is_reference=True)
-    return [*(own for own in series if not own.is_reference), only]
 
 
 def comparison(study: StudyResult, points: Sequence[int], algos: Sequence[str], measure: str) -> Charts:
