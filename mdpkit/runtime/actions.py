@@ -11,12 +11,13 @@ from mdpkit.errors import ModelError, Unsuited
 from mdpkit.ir import build
 from mdpkit.ir.model import Model
 from mdpkit.ir.nodes import Fails, Input
-from mdpkit.ir.types import FiniteSet, listed
+from mdpkit.ir.types import FiniteSet, Kind, listed
 from mdpkit.runtime import faults
 from mdpkit.runtime.batches import chunks, lanes_of, one_lane, take
 
 MOST_ACTIONS = 1 << 20
 FEW_JOINT_ACTIONS, _FEW_PAIRS = 4096, 1 << 20
+_FEW_REAL_DRAWS = 2  # interference ties them together, and each then multiplies the work of integrating
 _MASK_TABLE_ENTRIES = 1 << 18
 
 
@@ -32,8 +33,10 @@ def is_crowded(model: Model) -> bool:
     if not model.agents:
         return False
     state_bits = sum(own.size * math.log2(len(grid)) for own in model.variables if (grid := listed(own.domain)))
+    draws = frozenset().union(*(node.draws for node in model.step_outputs))
+    reals = sum(math.prod(len(at.domain) for at in draw.element) for draw in draws if draw.type.kind is Kind.REAL)
     count = count_joint_actions(model)
-    return count > FEW_JOINT_ACTIONS or state_bits > math.log2(_FEW_PAIRS / count)
+    return reals > _FEW_REAL_DRAWS or count > FEW_JOINT_ACTIONS or state_bits > math.log2(_FEW_PAIRS / count)
 
 
 def all_combinations(variables: list[Input]) -> tuple[dict[str, np.ndarray], int]:
