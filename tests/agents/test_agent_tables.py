@@ -1,5 +1,8 @@
 """The tabular learners on agents. Each model is compiled with one design, which several tests share."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from agent_models import BATTERIES, CHANNELS, trained
@@ -28,6 +31,13 @@ def test_independent_learners_reach_the_centralised_optimum(seed):
     assert (result.method, result.gap) == ("exact", 0)
     assert result.optimum == pytest.approx(2.4)
     assert sorted(own.value for own in result.learners) == pytest.approx([0.6, 0.8, 1])
+
+
+def test_the_example_in_the_manual_reaches_it_too():
+    (text,) = re.findall(
+        r"```mdp\n(.*?)```", (Path(__file__).parents[2] / "docs" / "agents.md").read_text("utf-8"), re.S
+    )
+    assert mdpkit.loads(text).solve("qlearning", steps=20_000).gap == 0
 
 
 def test_one_agent_that_sees_the_whole_state_learns_what_no_block_does():
