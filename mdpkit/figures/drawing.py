@@ -19,7 +19,7 @@ from mdpkit.figures.charts import ActionMap, Chart, Dots, Lines, Panels, Paths, 
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#AA4499", "#B8860B", "#333333", "#56B4E9")
 _MARKERS = "os^DvPX<"
 _DASHES = ("-", (0, (4, 1.5)), (0, (5, 1.2, 1, 1.2)), (0, (2, 1)), (0, (7, 2)), (0, (4, 1, 1, 1, 1, 1)))
-_REFERENCE: dict[str, Any] = {"color": "black", "linestyle": (0, (1, 1.3)), "linewidth": 1.1}
+_REFERENCE: dict[str, Any] = {"color": "black", "linestyle": (0, (1, 1.3)), "linewidth": 1.1, "zorder": 1.9}
 _FILLS = [("#E3E3E3", ""), ("#9ECAE1", "////"), ("#0B4F8A", ""), ("#FDD49E", "...."), ("#D55E00", "\\" * 4)]
 _FILLS += [("#A1D99B", "xxxx"), ("#969696", ""), ("#DADAEB", "||||")]
 _LETTERS_TO_AN_INCH = 16
@@ -103,7 +103,7 @@ def _lines(chart: Lines, figure: Figure) -> None:
 def _line(axes: Axes, chart: Lines, series: Series, number: int) -> Any:
     x, y = np.array(series.x, float), np.array(series.y, float)
     if series.is_reference:
-        style = _REFERENCE | {"zorder": 1.9}
+        style = dict(_REFERENCE)
         if chart.ticks or len(x) == 1:
             style |= {"linestyle": "", "marker": "_", "markersize": 24}
         return axes.plot(x, y, **style)[0]
