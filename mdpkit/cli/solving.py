@@ -121,5 +121,5 @@ def _exit_if_unfinished(result: Result) -> None:
     if result.is_interrupted:
         raise typer.Exit(INTERRUPTED)
     if not math.isfinite(result.value):
-        message = "this policy may go on for ever with payoffs that do not end, so it has no finite total"
+        message = "this policy has no finite value: it may go on for ever with payoffs that never end, or keep growing"
         raise NotConverged(message, result.problem.model.objective.place)

@@ -1,5 +1,6 @@
 """A policy's value from a finite model's tables."""
 
+import math
 from dataclasses import dataclass
 from functools import cache
 
@@ -20,12 +21,13 @@ from mdpkit.tables.factored import Rewards
 from mdpkit.tables.sparse import SparseTables
 
 _TOLERANCE = 1e-9
+_FOR_A_RARE_TERM = 3e8  # bytes
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Evaluated(Computed):
-    columns: np.ndarray
     steps: float
+    is_resolved: bool = True  # every term is well above its error
 
 
 def score_exactly(store: TableStore, policy: ListedPolicy, memory: float, value_only: bool) -> Score:
@@ -37,12 +39,13 @@ def score_exactly(store: TableStore, policy: ListedPolicy, memory: float, value_
         tables = store.preferred(level, memory) if suits_factors else store.sparse(level, memory)
         if isinstance(tables, SparseTables):
             return _on_graph(tables, policy)
-        if found := _Sweeps(tables, policy, gives_up=True).evaluated(value_only):
+        found = _Sweeps(tables, policy, gives_up=True).evaluated(value_only)
+        if found and found.is_resolved:
             return found
         try:
-            return _on_graph(store.sparse(level, memory), policy)
+            return _on_graph(store.sparse(level, min(memory, _FOR_A_RARE_TERM) if found else memory), policy)
         except TooLarge:
-            if found := _Sweeps(tables, policy, gives_up=False).evaluated(value_only):
+            if found := found or _Sweeps(tables, policy, gives_up=False).evaluated(value_only):
                 return found
             raise
 
@@ -77,9 +80,12 @@ def _on_graph(tables: SparseTables, policy: ListedPolicy) -> _Evaluated:
         float(found.totals(np.ones((len(process.owners), 1)))[0]),
         largest(process.rewards[found.pairs > 0]),
     )
+    # The sum over the visits keeps the digits of a very small value, and agrees with the terms.
+    summed = float(found.pairs @ process.rewards)
+    is_small = abs(summed - found.value) <= found.error and found.error > _TOLERANCE * abs(found.value)
     return _Evaluated(
-        value=found.value,
-        error=found.error,
+        value=summed if is_small else found.value,
+        error=found.error + is_small * abs(summed - found.value) if math.isfinite(found.value) else found.error,
         summation=tables.summation,
         payoff_size=payoff_size,
         largest_value=largest(process.rewards) * max(1.0, float(found.pairs.sum())),
@@ -136,7 +142,8 @@ class _Sweeps:
             if not plans[-1].meets(4 * _TOLERANCE):
                 return None
         means, counts = np.array([plan.value for plan in plans]), np.ones(1) if value_only else signs
-        value, error = float(means @ counts), float(np.array([plan.error for plan in plans]) @ np.abs(counts))
+        errors = np.array([plan.error for plan in plans])
+        value, error = float(means @ counts), float(errors @ np.abs(counts))
         if error > 2 * _TOLERANCE * abs(value) and not value_only:  # the terms cancel
             whole = self._sum(tables.rewards(signs))
             value, error = (whole.value, whole.error) if whole.error < error else (value, error)
@@ -150,7 +157,8 @@ class _Sweeps:
             summation=tables.summation,
             payoff_size=payoff_size,
             largest_value=payoff_size * max(1.0, steps),
-            columns=np.full(len(signs), np.nan) if value_only else means,
+            columns=np.full(len(signs), np.nan) if value_only else np.where(np.abs(means) > errors, means, 0.0),
+            is_resolved=value_only or bool((errors <= 1e-4 * np.abs(means)).all()),
             steps=steps,
         )
 

@@ -11,6 +11,8 @@ import numpy as np
 from scipy import optimize
 
 from mdpkit.errors import NotConverged
+from mdpkit.planning.components import end_components
+from mdpkit.planning.kernels import advantages
 from mdpkit.planning.objectives import Settling, resting, solve_process
 from mdpkit.planning.occupancy import occupancy
 from mdpkit.planning.plan import Control, Unbounded, largest
@@ -81,10 +83,36 @@ class _Programme:
             return np.inf
         if plan.halted == "interrupted":
             raise KeyboardInterrupt
-        chances = priced.chances(plan.policy)
-        found = occupancy(priced, chances, self._criterion, self._discount)
-        self.columns.append(_Column(found.pairs, 1e-100 * chances + (0 if found.passing is None else found.passing)))
+        self._add(priced.chances(plan.policy))
+        self._last = priced, plan
         return plan.value + plan.error
+
+    def _add(self, chances: np.ndarray) -> None:
+        found = occupancy(self.process, chances, self._criterion, self._discount)
+        self.columns.append(_Column(found.pairs, 1e-100 * chances + (0 if found.passing is None else found.passing)))
+
+    def connected_mixture(self, rewards: np.ndarray, least: float) -> np.ndarray | None:
+        """An optimal mixture that holds as much as it can of the policy that spreads over all tied actions.
+
+        Under `average`, two optimal policies may keep to different states. No table policy then acts as their
+        mixture does, unless something leads from one's states to the other's.
+        """
+        priced, plan = self._last
+        gains = advantages(priced, plan.values, 1.0)[0]
+        is_tied = end_components(
+            priced,
+            gains
+            >= gains[plan.policy[priced.owners]]
+            - 1e-8 * largest(priced.rewards)
+            - 1e-8 * largest(self.process.rewards),
+        )[1]
+        ties = np.bincount(priced.owners, is_tied)[priced.owners]
+        self._add(np.where(ties > 0, is_tied / np.maximum(ties, 1), priced.chances(plan.policy)))
+        sums = np.array([column.pairs @ np.column_stack([self.usage, -rewards]) for column in self.columns])
+        rows, room = (sums - np.append(self.bounds, -least)).T, np.append(self.room, 1e-11)
+        share = np.arange(len(sums)) == len(sums) - 1
+        found = optimize.linprog(-1.0 * share, rows, room, np.ones((1, len(sums))), [1], options=_TIGHT)
+        return found.x * (found.x > 1e-9) if found.status == 0 and found.x[-1] > 1e-6 else None
 
     def mixture(self, rewards: np.ndarray | None) -> optimize.OptimizeResult:
         """The best mixture of the columns; without rewards, the one that passes the limits least."""
@@ -152,5 +180,6 @@ def solve_constrained(
         if high - low <= control.tolerance * abs(low) / 4 or last == (low, *prices):
             break
         last = (low, *prices)
-    chances = programme.original_chances(best.x, process)
+    weights = programme.connected_mixture(rewards / scale, low / scale) if criterion == "average" else None
+    chances = programme.original_chances(best.x if weights is None else weights, process)
     return ConstrainedPlan(chances, low, max(low, high), prices / limits.sizes, largest(process.rewards[chances > 0]))

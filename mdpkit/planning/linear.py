@@ -11,6 +11,7 @@ from mdpkit.errors import NotConverged
 from mdpkit.planning import kernels
 
 _ALWAYS_FACTORISED = 2500
+_FACTORISED_FOR_RARE_STATES = 10_000
 _KRYLOV_STEPS = 250
 
 
@@ -43,7 +44,13 @@ class LinearSystem:
 
     def solve_closely(self, right: np.ndarray, transposed: bool = False) -> np.ndarray:
         solution, matrix = self.solve(right, transposed), self._matrix.T if transposed else self._matrix
-        return solution if self._is_direct else solution + self.solve(right - matrix @ solution, transposed, 1e-6)
+        if self._is_direct:
+            return solution
+        solution += self.solve(right - matrix @ solution, transposed, 1e-6)
+        # Iteration is accurate beside the largest entry only, and a rare event lives in the smallest.
+        if len(solution) <= _FACTORISED_FOR_RARE_STATES and solution.min() < 1e-11 * solution.max():
+            return self._factors.solve(right, "T" if transposed else "N")
+        return solution
 
 
 def _iterated(matrix: sparse.csr_array, right: np.ndarray, tolerance: float) -> np.ndarray | None:

@@ -147,10 +147,9 @@ class _Search:
         scale, tolerance = max(abs(plan.low), plan.payoff_size), self._control.tolerance
         is_within = (found.totals(given.usage) <= given.bounds + 1e-7 * given.sizes * max(1, found.pairs.sum())).all()
         if not (is_within and abs(found.value - plan.low) <= 1e-7 * scale):
-            message = (
-                f"the optimum is {plan.low:.10g}, but only a policy that tosses a coin once and remembers it gets there"
-            )
-            raise NotConverged(message, self._model.constraints[0].place, ["a discount makes a plain policy optimal"])
+            message = f"the optimum is {plan.low:.10g}, but no table policy was found that reaches it"
+            note = "it may need a coin that is tossed once and remembered; under a discount, a table policy always does"
+            raise NotConverged(message, self._model.constraints[0].place, [note])
         low, high = found.value - found.error, max(plan.high, found.value + found.error)
         if high - low > 2 * tolerance * scale:
             raise self._short_of_bound(found.value, high - low, "", 0)

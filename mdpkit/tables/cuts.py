@@ -16,8 +16,8 @@ from mdpkit.runtime.batches import chunks, take
 from mdpkit.tables.outcomes import Outcomes
 
 Nodes = tuple[Node, ...]
-# Stand-ins for the ends of each continuous distribution's support.
-_ENDS = {"uniform": (0.0, 1.0), "beta": (0.0, 1.0), "normal": (-40.0, 40.0), "exponential": (1e-300, 700.0)}
+# Stand-ins for the ends of each continuous distribution's support, and for its centre if it has one.
+_ENDS = {"uniform": (0.0, 0.5, 1.0), "beta": (0.0, 1.0), "normal": (-40.0, 0.0, 40.0), "exponential": (1e-300, 700.0)}
 
 
 def is_continuous(draw: Node) -> bool:

@@ -79,3 +79,23 @@ def test_array_terms_give_their_sum_and_their_elements():
     result = mdpkit.loads("reward rate[i in 1..3] = i  objective discounted 0.5").solve()
     assert result.terms == pytest.approx({"rate": 12})
     assert result.elements == pytest.approx({"rate[1]": 2, "rate[2]": 4, "rate[3]": 6})
+
+
+@pytest.mark.parametrize(
+    ("text", "truth"),
+    [
+        ("next x = x + 1  reward = x >= 3000  terminal x >= 3010  objective total", 10),
+        ("next x = x  reward = 1e6 * (time == 199)  objective discounted 0.95 horizon 200", 1e6 * 0.95**199),
+        ("next x = x + 1  reward = x == 300  objective discounted 0.95", 0.95**300),
+        ("next x = x + 1  reward = 1.08^x  objective discounted 0.9", 1 / (1 - 0.9 * 1.08)),
+        ("next x = x + 1  reward = 1.2^x  objective discounted 0.9", math.nan),
+        ("next x = min(x + 1, 3)  reward = x < 3  objective total", 3),
+        ("next x = min(x + 2e-4, 1)  reward = x >= 1  objective average", 1),
+        ("next x = x + 1  cost = x  objective average", math.nan),
+    ],
+)
+def test_a_simulation_waits_for_payoffs_that_come_late(text, truth):
+    problem = mdpkit.loads(f"state x: real = 0  {text}").problem
+    score = evaluate(problem, named_policy(problem, "random"))
+    assert score.value == pytest.approx(truth, abs=1.01 * score.error, rel=1e-9, nan_ok=True)
+    assert not score.error > 1e-3 * abs(truth)

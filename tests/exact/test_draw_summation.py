@@ -21,6 +21,7 @@ SMOOTH = [
     (FADES, "exp(-50 * (h[1] + h[2]) - h[3])", 1 / 51**2 / 2),
     (MANY, "exp(-sum(i * h[i] for i in 1..7))", 1 / math.factorial(8)),
     (MANY, "log(sum(h[i] for i in 1..7))", special.digamma(7)),
+    ("random x ~ Uniform(0, 1000)", "1 / (1 + (x - 600)^2)", (math.atan(400) + math.atan(600)) / 1000),
     (FADES, "exp(-h[1] * h[2])", math.e * special.exp1(1)),
     ("random x ~ Normal(1, std=2)", "x^4", 1 + 6 * 4 + 3 * 16),
     ("random x ~ LogNormal(std_dB=8)", "x", math.exp((0.8 * math.log(10)) ** 2 / 2)),
@@ -33,6 +34,9 @@ SMOOTH = [
 ]
 STEPPED = [
     *[(FADE, f"h < {t}", -math.expm1(-t)) for t in (1e-9, 1e-4, 0.3)],
+    ("random x ~ Uniform(-pi, pi)", "cos(x - 30 deg) > cos(0.02 deg)", 0.04 / 360),
+    ("random x[1..2] ~ Normal(0, std=1)", "x[1]^2 + x[2]^2 < 0.1", -math.expm1(-0.05)),
+    ("random x ~ Normal(0, std=1)", "x > 10", stats.norm.sf(10)),
     (FADE, "h > 20", math.exp(-20)),
     (FADE, "0.5 < h < 0.5001", math.exp(-0.5) - math.exp(-0.5001)),
     (FADE, "floor(3 * h)", 1 / math.expm1(1 / 3)),
@@ -96,6 +100,18 @@ def test_a_mean_that_does_not_exist_is_refused(draws, formula):
 def test_the_error_estimate_covers_where_a_step_was_placed(threshold):
     result = mean_of("random h ~ Exponential(mean=3)", f"h > {threshold}")
     assert abs(result.value - math.exp(-threshold / 3)) <= result.error + 1e-11
+
+
+def test_metrics_are_refined_too():
+    terms = mean_of(f"{FADE} metric wavy = sin(20 * h)^2  metric inverse = 1 / h  metric centred = h - 1", "1").terms
+    assert terms["wavy"] == pytest.approx(0.5 - 0.5 / 1601, rel=1e-4)
+    assert terms["centred"] == pytest.approx(0, abs=1e-8)
+    assert math.isnan(terms["inverse"])
+
+
+def test_a_mean_that_only_rounding_keeps_finite_is_refused():
+    with pytest.raises(mdpkit.MdpkitError):
+        mean_of(FADE, "1 / log2(1 + h)")
 
 
 def test_a_failure_under_a_continuous_draw_names_the_draw():

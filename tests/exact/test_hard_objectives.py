@@ -169,3 +169,33 @@ def test_an_exit_that_takes_1e10_steps(algo):
     """
     assert mdpkit.loads(f"{text} terminal worn objective total").solve(algo).value == pytest.approx(1.7e10, rel=1e-8)
     assert mdpkit.loads(f"{text} objective average").solve(algo).value == pytest.approx(1.7 * 0.75, rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("text", "truth"),
+    [
+        ("state g: 1..5 = 1  action a: 0..1  next g = if a == 1 then 1 else min(g + 1, 5)  cost = g", -4),
+        (
+            "state b: 0..30 = 0  action a: 0..2  require a <= b  random h ~ Poisson(1)  next b = min(b - a + h, 30)  reward = a",
+            0.1,
+        ),
+    ],
+)
+def test_a_constraint_whose_optimal_policies_keep_to_different_states(text, truth):
+    result = mdpkit.loads(f"{text}  metric used = a  constraint used <= 0.1  objective average").solve()
+    assert (result.value, result.terms["used"]) == pytest.approx((truth, 0.1))
+
+
+@pytest.mark.parametrize("others", [1, 200])
+def test_a_rare_event_keeps_its_digits(others):
+    text = f"""
+        state q: 0..30 = 0
+        state other: 1..{others} = 1
+        random move ~ {{1: 0.2, -1: 0.8}}
+        next q = clip(q + move, 0, 30)
+        next other ~ Choice(1..{others})
+        reward = 1
+        metric full = q == 30
+        objective average
+    """
+    assert mdpkit.loads(text).solve().terms["full"] == pytest.approx(0.75 * 0.25**30, rel=1e-6, abs=0)

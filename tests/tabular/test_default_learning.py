@@ -41,3 +41,16 @@ def test_the_frequency_hopping_presets_run_and_are_measured_against_the_optimum(
     assert (model.problem.actions.count, len(model.problem.model.presets)) == (512, 6)
     result, aimless = model.solve("paper_sarsa_epsilon", steps=300_000), model.simulate("random", steps=1)
     assert result.optimum > result.value > 1.5 * aimless.value
+
+
+def test_a_trap_that_earns_nothing_for_ever_does_not_mislead_the_average():
+    text = """
+        state fish: 0..10 = 10
+        action catch: 0..10
+        require catch <= fish
+        random born ~ Binomial(fish - catch, 0.3)
+        next fish = min(fish - catch + born, 10)
+        reward = catch
+        objective average
+    """
+    assert mdpkit.loads(text).solve("sarsa").gap <= 0.02

@@ -170,7 +170,8 @@ def make_loop(design: Design, start: Any, step: Any, ending: Any, key: Any, allo
                 error = update(
                     table, machine, row, action, centred, settings.discount, rate, next_row, next_view, next_action
                 )
-                levels[at.CENTRE] += settings.centring * error
+                is_typical = table.q[uint64(row), uint64(action)] > settings.centre_floor
+                levels[at.CENTRE] += settings.centring * error * is_typical
                 note(table, machine, settings, row, action, payoff, error)
                 if plans:
                     remember(table, experience, machine, row, action, next_row, next_view)

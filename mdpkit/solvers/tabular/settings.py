@@ -82,8 +82,10 @@ class TabularOptions:
             first = last = self.epsilon
         return _falling(first, last if self.epsilon_end is None else self.epsilon_end, done)
 
-    def detours_at(self, done: float) -> float:
-        return _falling(1.0, _LASTING, done) * self.takes_detours if self.detours is None else self.detours
+    def detours_at(self, done: float, can_revisit: bool = True) -> float:
+        """Thompson sampling alone stops exploring too soon, so without revisits it takes detours too."""
+        is_wanted = self.takes_detours or (self.choice == "thompson" and not can_revisit and not self.is_tuned)
+        return _falling(1.0, _LASTING, done) * is_wanted if self.detours is None else self.detours
 
     def temperature_at(self, done: float, spread: float) -> float:
         """`spread` is the typical distance between a state's best value and its mean one."""

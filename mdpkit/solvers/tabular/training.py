@@ -23,6 +23,7 @@ _STRETCHES = 200
 _LONGEST_STRETCH = 1e8  # of work
 _PAIRS_AVERAGED = 3e8  # in all; a large table is averaged over fewer snapshots
 _PILOT_STEPS = 200_000
+_WATCHED_ROWS = 10_000
 _TIED = 1e-11
 _CENTRE_PACE = 200
 LONGEST_EPISODE = 1000
@@ -85,6 +86,7 @@ class Training:
             else options.rate_boost or (1.0 if self._design.planning == "counts" else Pace.LEAST),
             hurry=0.0,
             centring=0.0,
+            centre_floor=-np.inf,
             epsilon_decay=options.epsilon_decay or 1.0,
             epsilon_end=(options.epsilon_end or 0.0) if options.epsilon_decay else 0.0,
             temperature_decay=options.temperature_decay or 1.0,
@@ -128,14 +130,25 @@ class Training:
         centring = _CENTRE_PACE / (self._steps + 1000 * _CENTRE_PACE) if self._is_centred else 0.0
         self._settings = self._settings._replace(
             centring=centring,
+            centre_floor=self._centre_floor() if centring and self._settings.discount == 1 else -np.inf,
             untried_first=options.untried_at(self._steps),
             advice=options.advice_at(done),
-            detours=options.detours_at(done),
+            detours=options.detours_at(done, can_revisit=self._settings.revisits > 0),
         )
+
+    def _centre_floor(self) -> float:
+        """The values of a trap that earns less for ever sink without end. Its steps must not pull the gain down."""
+        rows = self._storage.used_rows(self._machine)
+        q, visits = self._storage.table.q[rows][:_WATCHED_ROWS], self._storage.table.visits[rows][:_WATCHED_ROWS]
+        values = np.where(visits > 0, q, -np.inf).max(axis=1)
+        if len(values := values[np.isfinite(values)]) < 3:
+            return -np.inf
+        middle = float(np.median(values))
+        return middle - 5 * (values.max() - middle) if values.max() > middle else -np.inf
 
     def _spread(self) -> float:
         rows = self._storage.used_rows(self._machine)
-        q, visits = self._storage.table.q[rows][:10_000], self._storage.table.visits[rows][:10_000]
+        q, visits = self._storage.table.q[rows][:_WATCHED_ROWS], self._storage.table.visits[rows][:_WATCHED_ROWS]
         shortfall = np.where(
             visits > 0, np.where(visits > 0, q, -np.inf).max(axis=1, keepdims=True) - np.where(visits > 0, q, 0), 0
         )
