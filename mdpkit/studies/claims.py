@@ -244,6 +244,7 @@ def _room(check: _Check, level: float = 0.95) -> tuple[float, float]:
 def _shown(check: _Check, is_gain: bool) -> str:
     scale, sign = (100, "%") if is_gain else (1, "")
     text = with_interval(scale * check.estimate.value, scale * check.estimate.half_width(), digits=4) + sign
+    text += ", with no interval" * math.isinf(check.estimate.deviation)
     return f"{text} ({check.where})" if check.where else text
 
 

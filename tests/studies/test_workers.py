@@ -70,7 +70,8 @@ def started(stack, folder, *arguments):
     process = subprocess.Popen(
         [sys.executable, "-m", "dask", *map(str, arguments), *loopback],
         cwd=folder,
-        env=os.environ | {"TMPDIR": str(folder)},
+        # By default, Dask would wait 30 s for the results that the killed worker held.
+        env=os.environ | {"TMPDIR": str(folder), "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "5s"},
         stderr=subprocess.DEVNULL,
     )
     stack.callback(process.wait)
