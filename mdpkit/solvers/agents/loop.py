@@ -98,8 +98,9 @@ def _make_close(design: Design) -> Any:
             ends = False
         rate = step_size(settings, (visits + 1) / 2 if is_double else visits)
         error = update(table, machine, row, action, gain, fade * settings.discount, rate, next_row, view, next_action)
+        is_typical = table.q[uint64(row), uint64(action)] > settings.centre_floor
         # The error of a long step holds the centre once for each step in it.
-        levels[at.CENTRE] += settings.centring * error / (1 + settings.centring * crew.waits[own])
+        levels[at.CENTRE] += settings.centring * error * is_typical / (1 + settings.centring * crew.waits[own])
         note(table, machine, settings, row, action, payoff, error)
         crew.centres[uint64(crew.learners[own])] = levels[at.CENTRE]
         crew.spreads[uint64(crew.learners[own])] = levels[at.SPREAD]

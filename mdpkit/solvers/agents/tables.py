@@ -82,6 +82,10 @@ class AgentsTraining(Training):
         is_endless_sum = self._options.carry_on and self._settings.discount == 1 and not self._model.terminals
         return is_endless_sum or super()._is_centred
 
+    def _centre_floor(self) -> float:
+        """Each learner's values have a level of their own, so no one floor suits several."""
+        return super()._centre_floor() if self._problem.team.learner_count == 1 else -np.inf
+
     def _row_learners(self) -> np.ndarray:
         if self._design.is_hashed:
             return self._layout.sight.learners_of(self._storage.table.keys[self._storage.used_rows(self._machine)])
