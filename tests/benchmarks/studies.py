@@ -56,7 +56,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tiny", action="store_true")
     is_tiny = parser.parse_args().tiny
-    long, small = ((2, 2, 10_000),) * 2 if is_tiny else ((12, 5, 60_000_000), (100, 10, 1_000_000))
+    long, small = ((2, 2, 10_000),) * 2 if is_tiny else ((12, 5, 40_000_000), (100, 10, 1_000_000))
     bare_loop(1, 1, 1000)  # fills the cache of compiled code
 
     (one, rows), (two, other_rows) = sweep(*long, workers=1), sweep(*long, workers=2)
