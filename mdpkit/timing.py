@@ -1,7 +1,6 @@
 """Splits a run's time into phases. Compiling can happen in the middle of another phase, and is taken out of it."""
 
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -9,7 +8,7 @@ from contextvars import ContextVar
 
 class Stopwatch:
     def __init__(self) -> None:
-        self.seconds: dict[str, float] = Counter({"compile": 0, "run": 0, "evaluate": 0})
+        self.seconds = {"compile": 0.0, "run": 0.0, "evaluate": 0.0}
         self._phases: list[str] = []
         self._since = 0.0
 

@@ -24,13 +24,15 @@ for command in (
     solving.simulate,
     checking.check,
     inspecting.inspect,
+    studying.compare,
+    studying.sweep,
+    studying.plot,
+    studying.reproduce,
     exporting.export,
     starting.new,
     catalogue.models,
     catalogue.algos,
 ):
-    app.command()(command)
-for command in (studying.compare, studying.sweep, studying.plot, studying.reproduce):
     app.command()(command)
 
 

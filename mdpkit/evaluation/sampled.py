@@ -86,7 +86,7 @@ class _Sampler:
     def average(self) -> Score:
         """Each block is as long as all before it. The early ones are the warm-up; the last two must agree."""
         effort, length = self._effort, max(1, min(_FIRST_BLOCK, self._effort.least_length // 2))
-        states = self._simulator.start(self._lanes(2 * effort.least_length), self._world)
+        states: Batch = self._simulator.start(self._lanes(2 * effort.least_length), self._world)
         (states, earlier, levels), last_drift = self._block(states, length), math.inf
         while True:
             (states, latest, later), length = self._block(states, length), 2 * length

@@ -14,7 +14,7 @@ from mdpkit.tables.sparse import Expander
 from mdpkit.tables.summation import Summation
 
 _SAMPLED_PAIRS = 600
-_SAMPLE_BYTES = 2e8
+_SAMPLE_BYTES, _SAMPLE_WORK = 2e8, 5e7
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,9 @@ def estimate(store: TableStore) -> Size:
     if store.product.is_one_word:
         keys = np.unique(np.random.default_rng(0).integers(store.product.size, size=max(1, _SAMPLED_PAIRS // actions)))
         try:
-            sample = Expander(store.scalars(store.model.reads_time), Summation(), Budget(_SAMPLE_BYTES)).expand(keys)
+            sample = Expander(
+                store.scalars(store.model.reads_time), Summation(0, _SAMPLE_WORK), Budget(_SAMPLE_BYTES)
+            ).expand(keys)
             pairs, entries = len(sample.owners) / len(keys), len(sample.weights) / len(keys)
         except Unsuited:
             entries = _SAMPLE_BYTES / sparse_bytes(entries=len(keys))  # at least

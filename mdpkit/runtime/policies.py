@@ -142,6 +142,7 @@ class RejectionPolicy(Policy):
         for action in self._model.actions:
             shape, grid = (action.size, lanes) if action.axes else (lanes,), listed(action.domain)
             if grid is None:
+                assert isinstance(action.domain, Interval)
                 drawn[action.name] = generator.uniform(action.domain.low, action.domain.high, shape)
             else:
                 drawn[action.name] = grid.members_at(generator.integers(len(grid), size=shape))

@@ -50,7 +50,7 @@ class ExactSolver(Solver):
     def _too_large(self, problem: Problem, refusal: Unsuited) -> Unsuited:
         store, model = problem.tables, problem.model
         notes, place = [], model.objective.place
-        if isinstance(refusal, TooLarge) and model.states:
+        if model.states:
             largest, listed = size.largest_variables(store)
             notes, place = (
                 [f"the state space is {size.show_count(size.count_of(store.product.features))}, from {listed}"],
@@ -59,7 +59,7 @@ class ExactSolver(Solver):
         has_factors = store.can_be_factored and factored_bytes(store.product.size) <= self.memory * 1e9
         if has_factors and self.method not in ("vi", "quick") and not model.constraints:
             notes.append("`--algo exact` and `--algo vi` keep the tables in factors, and may fit")
-        notes += [_LEARNERS, "`--opt memory=GB` raises the limit"] if isinstance(refusal, TooLarge) else [_LEARNERS]
+        notes += [_LEARNERS, "`--opt memory=GB` raises the limit"]
         return Unsuited(f"the model is too large to solve exactly: {refusal.message}", place, notes)
 
 

@@ -29,6 +29,11 @@ class Budget:
     limit: float  # bytes
     spent: float = 0
 
+    @property
+    def work(self) -> float:
+        """How many values may be computed on the way; about 3 s of work for each gigabyte."""
+        return 0.2 * self.limit
+
     def has_room(self, **sizes: float) -> bool:
         return self.spent + sparse_bytes(**sizes) <= self.limit
 

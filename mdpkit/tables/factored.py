@@ -48,8 +48,8 @@ class _Action:
 class FactoredTables:
     """Arrays over the states are in the program's order: by row, then along it, with its padding."""
 
-    def __init__(self, scalars: ScalarModel, level: int) -> None:
-        self.scalars, self.summation, self.size = scalars, Summation(level), scalars.encoding.size
+    def __init__(self, scalars: ScalarModel, level: int, most_work: float) -> None:
+        self.scalars, self.summation, self.size = scalars, Summation(level, most_work), scalars.encoding.size
         self._variables = Variables(scalars.variables)
         self._tables = LocalTables(self._variables, self.summation)
         allowed, terminal = (nodes[0] for nodes in unroll([scalars.model.allowed, scalars.model.terminal]))

@@ -16,7 +16,7 @@ ROUNDING = 4e-15
 
 class TooManyOutcomes(Unsuited):
     def __init__(self) -> None:
-        super().__init__(f"the draws of one step have more than {MOST_OUTCOMES:,} joint outcomes")
+        super().__init__("its steps have too many outcomes to add up")
 
 
 def counted(counts: np.ndarray) -> np.ndarray:

@@ -28,7 +28,7 @@ _ALL_AT_ONCE = 100_000  # pairs; a product this small is cheaper to build whole 
 _MOST_LAYERS = 300
 _MOST_ENDLESS_LAYERS = 2000
 _SHORT_SEARCH_LAYERS = 40
-_SHORT_SEARCH_BYTES = 1e7
+_SHORT_SEARCH_BYTES, _SHORT_SEARCH_WORK = 1e7, 5e7
 _BLIND_SEARCH_BYTES = 2e9  # where the reachable states may be any number, so that a refusal comes soon
 _PAIRS_AT_ONCE = 1 << 19
 
@@ -158,7 +158,7 @@ class _Search:
         self.parts: list[Expansion] = []
 
     def expand(self, keys: np.ndarray) -> list[Expansion]:
-        step = max(1, _PAIRS_AT_ONCE // self._scalars.actions.count)
+        step = max(1, _PAIRS_AT_ONCE // self._scalars.actions.count // (1 + len(self._scalars.nexts) // 4))
         pieces = [keys[first : first + step] for first in range(0, len(keys), step)]
         parts = [self._expander.expand(piece) for piece in pieces]
         self.keys += pieces
@@ -186,7 +186,7 @@ class _Search:
 def few_reachable(scalars: ScalarModel) -> bool:
     """Whether a short search finds all the states that can be reached."""
     budget = Budget(_SHORT_SEARCH_BYTES)
-    expander = Expander(scalars, Summation(), budget)
+    expander = Expander(scalars, Summation(0, _SHORT_SEARCH_WORK), budget)
     try:
         return _Search(expander, scalars).by_layers(expander.start()[0], _SHORT_SEARCH_LAYERS, budget) is not None
     except (TooLarge, TooManyOutcomes):
@@ -194,14 +194,15 @@ def few_reachable(scalars: ScalarModel) -> bool:
 
 
 def build_sparse(scalars: ScalarModel, level: int, budget: Budget) -> SparseTables:
-    summation, size = Summation(level), scalars.encoding.size
+    size, horizon = scalars.encoding.size, scalars.model.objective.horizon or 0
+    fits_whole = budget.has_room(states=size, pairs=size * scalars.actions.count)
+    if not fits_whole:
+        budget = Budget(budget.limit * _BLIND_SEARCH_BYTES / DEFAULT_MEMORY)
+    summation = Summation(level, budget.work)
     expander = Expander(scalars, summation, budget)
     start, chances = expander.start()
     search, keys = _Search(expander, scalars), None
     if size * scalars.actions.count > _ALL_AT_ONCE:
-        fits_whole = budget.has_room(states=size, pairs=size * scalars.actions.count)
-        horizon = scalars.model.objective.horizon or 0
-        budget.limit = budget.limit if fits_whole else budget.limit * min(1, _BLIND_SEARCH_BYTES / DEFAULT_MEMORY)
         keys = search.by_layers(start, _MOST_LAYERS if fits_whole else max(_MOST_ENDLESS_LAYERS, horizon + 1), budget)
         if keys is None and not fits_whole:
             raise TooLarge(f"new states are still being reached after {_MOST_ENDLESS_LAYERS:,} steps")

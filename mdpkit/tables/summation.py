@@ -19,21 +19,25 @@ from mdpkit.ir.types import BOOLEANS, Interval, Kind
 from mdpkit.runtime.batches import distinct_rows, ranges, take
 from mdpkit.tables import cuts, quadrature
 from mdpkit.tables.cuts import Cut, Nodes
-from mdpkit.tables.outcomes import ROUNDING, Outcomes, counted, independent, joined, merged
+from mdpkit.tables.outcomes import ROUNDING, Outcomes, TooManyOutcomes, counted, independent, joined, merged
 from mdpkit.tables.thinning import thinned
 
+_MOST_HELD = 1e8  # values
+_CALL, _QUADRATURE = 3000, 1500  # what a call, and a lane's coarsest rule, cost as values
 _FEW_DRAWS = 6
 _TAILS = (1e-30, 1e-100, 1e-280)
 
 
 class Summation:
     """`level` sets how fine the quadrature is, and how far an endless discrete tail is followed.
+    `most_work` bounds the values that it may compute in all, so that a hopeless model is given up soon.
 
     Afterwards `is_integrated` says whether quadrature was used, `lost` bounds the probability that one step
     leaves out, and `reach` is the largest size of any value that was averaged.
     """
 
-    def __init__(self, level: int = 0) -> None:
+    def __init__(self, level: int = 0, most_work: float = np.inf) -> None:
+        self._work_left = most_work
         self.level, self.is_integrated, self.has_steps, self.reach = level, False, False, 0.0
         self._tail = _TAILS[min(level, len(_TAILS) - 1)]
         self._truncated: set[tuple[str, tuple[Node, ...]]] = set()
@@ -59,7 +63,14 @@ class Summation:
         failed = result.failed[0] | ~np.isfinite(result.values[0])
         return np.where(failed, 0.0, result.values[0]), failed
 
+    def _spend(self, values: float, held: float = 0) -> None:
+        """`held` is how many must be in memory at once."""
+        self._work_left -= values
+        if self._work_left < 0 or held > _MOST_HELD:
+            raise TooManyOutcomes
+
     def _joint(self, nodes: Nodes, batch: Batch, lanes: int, averaged: bool) -> Outcomes:
+        self._spend(_CALL + lanes * len(nodes))
         if not any(node.draws for node in nodes):
             return self._noted(cuts.evaluate(nodes, batch, lanes), averaged)
         parts = cuts.groups(nodes)
@@ -99,13 +110,16 @@ class Summation:
         (draw,) = nodes[0].draws
         if cuts.is_continuous(draw):
             self.is_integrated, self.has_steps = True, self.has_steps or bool(cuts.switches(nodes))
+            self._spend(lanes * _QUADRATURE * 2**self.level)
             return quadrature.integrate(nodes, draw, batch, lanes, self.level, averaged)
         return self._listed(draw, batch, lanes, averaged)
 
     def _chained(self, cut: Cut, batch: Batch, lanes: int, averaged: bool) -> Outcomes:
         first = self._joint(cut.below, batch, lanes, averaged=False)
-        owners, rows = first.spread()
         read = {leaf.name for node in cut.above for leaf in node.inputs}
+        values = float(np.diff(first.first)[first.cases].sum()) * (len(read) + len(cut.above))
+        self._spend(values, held=values)
+        owners, rows = first.spread()
         inputs = take({name: batch[name] for name in read & batch.keys()}, owners) | cut.inputs(first, rows)
         then = self._joint(cut.above, inputs, len(rows), averaged)
         pairs, later = then.spread()

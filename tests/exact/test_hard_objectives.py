@@ -176,7 +176,8 @@ def test_an_exit_that_takes_1e10_steps(algo):
     [
         ("state g: 1..5 = 1  action a: 0..1  next g = if a == 1 then 1 else min(g + 1, 5)  cost = g", -4),
         (
-            "state b: 0..30 = 0  action a: 0..2  require a <= b  random h ~ Poisson(1)  next b = min(b - a + h, 30)  reward = a",
+            "state b: 0..30 = 0  action a: 0..2  require a <= b  random h ~ Poisson(1) "
+            "next b = min(b - a + h, 30)  reward = a",
             0.1,
         ),
     ],
@@ -199,3 +200,9 @@ def test_a_rare_event_keeps_its_digits(others):
         objective average
     """
     assert mdpkit.loads(text).solve().terms["full"] == pytest.approx(0.75 * 0.25**30, rel=1e-6, abs=0)
+
+
+def test_a_step_that_ties_many_variables_together_is_refused_before_it_fills_the_memory():
+    text = "state q[1..40]: 0..5 = 0  action k: 1..40  random a ~ Choice(1..40)  cost = q[1]  objective average"
+    with pytest.raises(mdpkit.Unsuited, match=r"(?s)too large.*6\^40"):
+        mdpkit.loads(f"{text}  next q[i] = clip(q[i] + (a == i) - (k == i), 0, 5)").solve(memory=1)

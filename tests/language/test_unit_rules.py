@@ -5,6 +5,7 @@ import math
 import pytest
 from small_models import BUNDLED, errors_of, model_of, value_of
 
+import mdpkit
 from mdpkit.lint import value_warnings
 
 LITERALS = {
@@ -141,5 +142,5 @@ def test_dimensions_pass_through_params_lets_draws_and_overrides():
 
 @pytest.mark.parametrize("name", sorted(BUNDLED))
 def test_a_bundled_model_has_no_error_and_no_warning(name):
-    model = model_of(BUNDLED[name])
+    model = mdpkit.load(name).problem.model
     assert [*model.warnings, *value_warnings(model)] == []
