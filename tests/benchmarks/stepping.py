@@ -6,12 +6,12 @@ LEARNERS = ["qlearning", "sarsa", "expected-sarsa", "double-q", "haql", "dyna-q"
 
 
 def rate(*arguments):
-    result = fastest(3, lambda: mdpkit(*arguments, "--set", "n=49"), run_seconds)
+    result = fastest(2, lambda: mdpkit(*arguments, "--set", "n=49"), run_seconds)
     return result["steps"] / run_seconds(result) / 1e6
 
 
 def peer_rate(script):
-    return max(peer(script, 49)["per_second"] for _ in range(3)) / 1e6
+    return max(peer(script, 49)["per_second"] for _ in range(2)) / 1e6
 
 
 def main():

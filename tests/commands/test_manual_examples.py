@@ -46,7 +46,8 @@ def test_the_tutorial_runs(cli):
 def test_the_python_page_runs(cli, capsys):
     first, *files = blocks("docs/python.md", "python")
     exec(first, found := {})
-    assert found["result"].value > float(capsys.readouterr().out.splitlines()[-1]) > 0
+    greedy, best = float(capsys.readouterr().out.splitlines()[-1]), found["result"]
+    assert 0 < greedy <= best.value == pytest.approx(best.optimum, rel=0.01)
     for text in files:
         Path(text.split()[1]).write_text(text)
     for command in commands("docs/python.md"):

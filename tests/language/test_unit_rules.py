@@ -142,5 +142,5 @@ def test_dimensions_pass_through_params_lets_draws_and_overrides():
 
 @pytest.mark.parametrize("name", sorted(BUNDLED))
 def test_a_bundled_model_has_no_error_and_no_warning(name):
-    model = mdpkit.load(name).problem.model
+    model = mdpkit.load(name.removesuffix(".mdp")).problem.model
     assert [*model.warnings, *value_warnings(model)] == []

@@ -22,7 +22,7 @@ from mdpkit.solvers.tabular.structures import Design, Settings
 _STRETCHES = 200
 _LONGEST_STRETCH = 1e8  # of work
 _PAIRS_AVERAGED = 3e8  # in all; a large table is averaged over fewer snapshots
-_PILOT_STEPS = 200_000
+_PILOT_STEPS = 100_000
 _WATCHED_ROWS = 10_000
 _TIED = 1e-11
 _CENTRE_PACE = 200
