@@ -19,7 +19,7 @@ from mdpkit.solvers.tabular.settings import TabularOptions
 from mdpkit.solvers.tabular.storage import Storage
 from mdpkit.solvers.tabular.structures import Design, Settings
 
-_STRETCHES = 200
+_MOST_STRETCHES, _FEWEST_STRETCHES = 200, 40
 _LONGEST_STRETCH = 1e8  # of work
 _PAIRS_AVERAGED = 3e8  # in all; a large table is averaged over fewer snapshots
 _PILOT_STEPS = 100_000
@@ -220,6 +220,12 @@ class Training:
             values[taken] += _TIED * np.abs(values[taken])
         return self._layout.policy(table.keys[used] if self._design.is_hashed else None, values, table.visits[used])
 
+    def _stretch(self) -> int:
+        """The work between two stretches grows with the table, so a large table gets fewer of them."""
+        worthwhile = 20 * self._machine.cursor[at.ROWS] * self._storage.table.q.shape[1]
+        steps = max(self._budget / _MOST_STRETCHES, min(worthwhile, self._budget / _FEWEST_STRETCHES))
+        return int(max(1, min(steps, _LONGEST_STRETCH / self._cost)))
+
     def _fit_budget_to_visited_states(self) -> None:
         """The product of the variables says little of a space of which only a part is reached."""
         self._schedule()
@@ -237,7 +243,6 @@ class Training:
         if not (self._run.steps or self._options.steps):
             self._fit_budget_to_visited_states()
         options, objective, checkpoints = self._options, self._model.objective, list[Checkpoint]()
-        stretch = int(max(1, min(self._budget / _STRETCHES, _LONGEST_STRETCH / self._cost)))
         tail = (0.0 if options.is_tuned else 0.5) if options.average_tail is None else options.average_tail
         may_wait = (
             objective.criterion == "total"
@@ -250,7 +255,7 @@ class Training:
         with deferred_interrupt() as interrupt:
             while self._steps < self._budget and not interrupt.is_set():
                 self._schedule()
-                goal = min(self._steps + stretch, marks[0] if marks else self._budget)
+                goal = min(self._steps + self._stretch(), marks[0] if marks else self._budget)
                 if may_wait and goal - self._steps > 20 * self._settings.episode_length:
                     self._break_ties_with_waiting(4 * self._settings.episode_length)
                 self._advance(goal - self._steps, self._settings)
