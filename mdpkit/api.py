@@ -151,6 +151,11 @@ class Model:
         self._unbooked_seconds = 0.0
         return replace(result, seconds=seconds)
 
+    def _solver(self, algo: str | Solver | None, options: Mapping[str, Any]) -> tuple[str, Solver]:
+        if isinstance(algo, Solver):
+            return type(algo).__name__, replace(algo, **options)
+        return find_solver(self.problem.model, algo or "exact", options)
+
     def solve(
         self,
         algo: str | Solver | None = None,
@@ -166,22 +171,14 @@ class Model:
         _check_count("seed", seed, 0)
         _check_count("steps", steps, 1)
         run, options = Run(seed, steps, progress), {**(options or {}), **more_options}
+        name, solver = self._solver(algo, options)
         if out is not None:
-            named = (
-                (type(algo).__name__, replace(algo, **options))
-                if isinstance(algo, Solver)
-                else find_solver(self.problem.model, algo or "exact", options)
-            )
-            settings = {"instance": self.instance, "seed": seed, "steps": steps, **solver_settings(*named)}
+            settings = {"instance": self.instance, "seed": seed, "steps": steps, **solver_settings(name, solver)}
             return recorded(
                 out, self.source, self.params, settings, lambda: self.solve(algo, seed, steps, progress, options)
             )
-        if isinstance(algo, Solver):
-            return self._booked(running.solve(self.problem, type(algo).__name__, replace(algo, **options), run))
         try:
-            return self._booked(
-                running.solve(self.problem, *find_solver(self.problem.model, algo or "exact", options), run)
-            )
+            return self._booked(running.solve(self.problem, name, solver, run))
         except Unsuited as refusal:
             if algo:
                 raise
@@ -206,12 +203,7 @@ class Model:
         _check_count("steps", steps, 1)
         if not (isinstance(seeds, int) and 1 <= seeds <= MOST_SEEDS):
             raise UsageError(f"`seeds` must be a whole number from 1 to {MOST_SEEDS}, not {seeds}")
-        options = {**(options or {}), **more_options}
-        name, solver = (
-            (type(algo).__name__, replace(algo, **options))
-            if isinstance(algo, Solver)
-            else find_solver(self.problem.model, algo or "exact", options)
-        )
+        name, solver = self._solver(algo, {**(options or {}), **more_options})
 
         @cache
         def results() -> list[Result]:

@@ -1,26 +1,32 @@
 """Walks over expression graphs. None recurses, so a long chain of formulas is no problem."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from mdpkit.ir.nodes import Index, Named, Node
+
+T = TypeVar("T")
+
+
+def children_first(roots: Iterable[T], children: Callable[[T], Sequence[T]]) -> list[T]:
+    """Everything that the roots lead to, once, each after its children."""
+    order: list[T] = []
+    seen: set[T] = set()
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        item, is_ready = pending.pop()
+        if is_ready:
+            order.append(item)
+        elif item not in seen:
+            seen.add(item)
+            pending.append((item, True))
+            pending.extend((child, False) for child in reversed(children(item)))
+    return order
 
 
 def operands_first(roots: Iterable[Node], is_leaf: Callable[[Node], bool] = lambda _: False) -> list[Node]:
     """Every node beneath the roots, once, each after its operands."""
-    order: list[Node] = []
-    seen: set[Node] = set()
-    pending = [(root, False) for root in reversed(list(roots))]
-    while pending:
-        node, is_ready = pending.pop()
-        if is_ready:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            pending.append((node, True))
-            if not is_leaf(node):
-                pending.extend((operand, False) for operand in reversed(node.args))
-    return order
+    return children_first(roots, lambda node: () if is_leaf(node) else node.args)
 
 
 def transform(

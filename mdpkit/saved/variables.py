@@ -14,7 +14,7 @@ from mdpkit.errors import MdpkitError
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.types import Domain, FiniteSet, Interval, Kind, listed, show_number
 from mdpkit.problem import Problem
-from mdpkit.runtime.encoding import Feature, state_features
+from mdpkit.runtime.encoding import Feature
 
 Described = Mapping[str, Any]
 
@@ -57,12 +57,6 @@ def describe(feature: Feature) -> dict[str, Any]:
 
 def action_features(model: Model) -> list[Feature]:
     return [Feature(action.name, action, action.domain, model.place_of(action)) for action in model.actions]
-
-
-def readable_features(model: Model) -> list[Feature]:
-    """All that a policy could read: the time, the states and the observations."""
-    seen = [Feature(seen.name, seen.node, seen.domain, seen.place) for seen in model.observations if seen.domain]
-    return [*state_features(model, with_time=True), *seen]
 
 
 def match_all(saved: Sequence[Described], features: Sequence[Feature], what: str) -> list[Match]:

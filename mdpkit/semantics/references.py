@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 
+from mdpkit.ir.graph import children_first
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Declaration, Syntax
 
@@ -63,13 +64,4 @@ class References:
 
     def needed_first(self) -> list[Declaration]:
         """Each declaration after those that it mentions, so that a long chain of them needs no deep recursion."""
-        order, seen = [], set()
-        pending = [(declaration, False) for declaration in reversed(self.mentions)]
-        while pending:
-            declaration, is_ready = pending.pop()
-            if is_ready:
-                order.append(declaration)
-            elif declaration not in seen:
-                seen.add(declaration)
-                pending += [(declaration, True), *((target, False) for _, target in self.targets(declaration))]
-        return order
+        return children_first(self.mentions, lambda entry: [target for _, target in self.targets(entry)][::-1])
