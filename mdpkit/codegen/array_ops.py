@@ -26,13 +26,15 @@ def gather(array: np.ndarray, position: np.ndarray) -> np.ndarray:
 
 def spread(value: Any, lengths: tuple[int, ...], rank: int) -> np.ndarray:
     """The value with `rank` axes, of which the first are stretched to `lengths`."""
-    shape = (1,) * (rank - np.ndim(value)) + np.shape(value)
+    if value.ndim == rank and value.shape[: len(lengths)] == lengths:  # as usual; broadcasting is slow to call
+        return value
+    shape = (1,) * (rank - value.ndim) + value.shape
     return np.broadcast_to(value, (*lengths, *shape[len(lengths) :]))
 
 
 def store(value: Any, lengths: tuple[int, ...]) -> np.ndarray:
     full = spread(value, lengths, len(lengths) + 1)
-    return full.reshape(-1, full.shape[-1])
+    return full.reshape(-1, full.shape[-1]) if lengths[1:] else full
 
 
 def reduce(operation: str, value: Any, keep: Any, start: Any, lengths: tuple[int, ...], rank: int) -> np.ndarray:

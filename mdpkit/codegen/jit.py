@@ -57,3 +57,8 @@ def fused(function: Callable[..., Any], **options: Any) -> Any:
     """Compiles a part of a hot loop: inlined into its caller, and without reference counting, so it cannot allocate."""
     options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
     return numba.njit(function, error_model="numpy", forceinline=True, **options)
+
+
+def vectorised(function: Callable[..., Any]) -> Any:
+    """A `fused` part whose sums and maxima may be taken in any order, so that a long row takes several at a time."""
+    return fused(function, fastmath={"reassoc", "contract", "nsz"})

@@ -6,7 +6,7 @@ An array is stored as (elements, lanes); inside a loop, each index adds a leadin
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Protocol
 
@@ -100,8 +100,16 @@ class _NumPyPrinter(GraphPrinter):
         if isinstance(node.args[0], nodes.Data):
             return Printed(self.assign(f"{array}.take({position})"), self.flags(node.args[1]))
         stored = self._element_flags.get(node.args[0])
-        own = (self.assign(f"ops.gather({stored}, {position})"),) if stored else ()
-        return Printed(self.assign(f"ops.gather({array}, {position})"), self.flags(node.args[1], also=own))
+        own = (self._gathered(stored, node),) if stored else ()
+        return Printed(self._gathered(array, node), self.flags(node.args[1], also=own))
+
+    def _gathered(self, array: str, element: nodes.Element) -> str:
+        source, position = element.args
+        if not (isinstance(position, nodes.Index) and len(position.domain) == source.size):
+            return self.assign(f"ops.gather({array}, {self.read(position).value})")
+        # A loop over the whole array needs no copy of it.
+        spare_axes = self._ranks[position] - 2
+        return self.assign(f"{array}[:{', None' * spare_axes}]") if spare_axes else array
 
     def _print_Reduce(self, node: nodes.Reduce) -> Printed:
         body, keep = self.printed[node.args[0]], self.printed[node.args[1]]
@@ -132,14 +140,30 @@ class _NumPyPrinter(GraphPrinter):
         return Printed(self.assign(code), (self.assign(is_valid),))
 
 
-def _with_deletions(lines: list[str]) -> list[str]:
+def _with_deletions(lines: list[str], kept: Container[str] = ()) -> list[str]:
     """Frees each temporary after its last use, which keeps the working set in cache."""
     last_use = {name: number for number, line in enumerate(lines) for name in _TEMPORARY.findall(line)}
     dying: list[list[str]] = [[] for _ in lines]
     for name, number in last_use.items():
-        dying[number].append(name)
+        if name not in kept:
+            dying[number].append(name)
     freed = [f"{line}; del {', '.join(names)}" if names else line for line, names in zip(lines, dying, strict=True)]
     return [*freed[:-1], lines[-1]]
+
+
+def _computed_once(lines: list[str], readers: list[str], namespace: dict[str, Any]) -> dict[str, Any]:
+    """Runs the lines that read no input and no draw. Gives those of their values that the others read."""
+    if not lines:
+        return {}
+    names = {line.partition(" ")[0] for line in lines}.intersection(_TEMPORARY.findall(" ".join(readers)))
+    scope: dict[str, Any] = {}
+    with np.errstate(all="ignore"):
+        exec("\n".join(_with_deletions(lines, kept=names)), namespace, scope)
+    fixed = {name: scope[name] for name in names}
+    for value in fixed.values():
+        if isinstance(value, np.ndarray):
+            value.flags.writeable = False  # every call shares it
+    return fixed
 
 
 def width_of(order: list[Node]) -> int:
@@ -156,15 +180,19 @@ class Kernel:
         roots = to_primitives(simplify(outputs))
         order = operands_first(roots)
         printer = _NumPyPrinter(order)
+        once, each_call = list[str](), printer.lines
         for node in order:
+            printer.lines = each_call if node.inputs or node.draws else once
             printer.emit(node)
         results = [
             printer.printed[root].value + ("[:, None]" if isinstance(root, nodes.Data) else "") for root in roots
         ]
-        lines = _with_deletions([*printer.lines, f"return [{', '.join(results)}]"])
-        self.source = "def kernel(inputs, randomness):\n" + "".join(f"    {line}\n" for line in lines)
+        each_call.append(f"return [{', '.join(results)}]")
         namespace = {"np": np, "special": special, "ops": array_ops, **printer.constants}
-        exec(self.source, namespace)
+        fixed = _computed_once(once, each_call, namespace)
+        lines = _with_deletions(each_call, kept=fixed)
+        self.source = "def kernel(inputs, randomness):\n" + "".join(f"    {line}\n" for line in lines)
+        exec(self.source, namespace := namespace | fixed)
         self._function = namespace["kernel"]
         self._shapes = [(output.size,) if output.axes else () for output in outputs]
         self.width = max([width_of(order), *(node.size for node in order if isinstance(node, nodes.Input))])

@@ -5,6 +5,7 @@ from typing import Any
 
 import llvmlite.binding
 import numpy as np
+from llvmlite import ir
 from numba import float64, int64, intc, types, uint64
 from numba.extending import get_cython_function_address, intrinsic
 
@@ -20,14 +21,47 @@ def select(context: Any, test: Any, then: Any, otherwise: Any) -> Any:
     return result(types.boolean, result, result), lambda _context, builder, _signature, parts: builder.select(*parts)
 
 
+@intrinsic
+def larger(context: Any, a: Any, b: Any) -> Any:
+    """Of two reals that are not NaN. The compiler can take a loop of these several at a time."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, parts: Any) -> Any:
+        real = parts[0].type
+        maximum = builder.module.declare_intrinsic("llvm.maxnum", [real], ir.FunctionType(real, [real, real]))
+        return builder.call(maximum, parts, fastmath=("nnan", "nsz"))
+
+    return float64(float64, float64), generate
+
+
+@intrinsic
+def assume(context: Any, test: Any) -> Any:
+    """Tells the compiler a fact, which must hold."""
+
+    def generate(context: Any, builder: Any, _signature: Any, parts: Any) -> Any:
+        builder.assume(parts[0])
+        return context.get_dummy_value()
+
+    return types.none(types.boolean), generate
+
+
+@intrinsic
+def _folded_product(context: Any, a: Any, b: Any) -> Any:
+    """The two halves of the 128-bit product, xored."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, parts: Any) -> Any:
+        wide, word = ir.IntType(128), parts[0].type
+        product = builder.mul(*(builder.zext(part, wide) for part in parts))
+        return builder.xor(builder.trunc(product, word), builder.trunc(builder.lshr(product, wide(64)), word))
+
+    return uint64(uint64, uint64), generate
+
+
 @fused
 def uniform(ints: np.ndarray) -> float:
-    """SplitMix64, in [0, 1)."""
-    state = uint64(ints[RANDOM_STATE]) + uint64(0x9E3779B97F4A7C15)
+    """Wang Yi's wyrand, in [0, 1)."""
+    state = uint64(ints[RANDOM_STATE]) + uint64(0xA0761D6478BD642F)
     ints[RANDOM_STATE] = int64(state)
-    state = (state ^ (state >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
-    state = (state ^ (state >> uint64(27))) * uint64(0x94D049BB133111EB)
-    return int64((state ^ (state >> uint64(31))) >> uint64(11)) * 2.0**-53
+    return int64(_folded_product(state, state ^ uint64(0xE7037ED1A0B428DB)) >> uint64(11)) * 2.0**-53
 
 
 @fused

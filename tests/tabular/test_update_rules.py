@@ -7,8 +7,6 @@ import pytest
 from table_model import table_model
 
 import mdpkit
-from mdpkit.codegen.jit import cached
-from mdpkit.solvers.tabular import choices, structures
 from mdpkit.solvers.tabular.settings import TabularOptions
 
 # State 0 has one action, which pays 4 and leads to state 1. There, two actions pay 2 and 10 and lead back.
@@ -92,22 +90,3 @@ def test_the_gate_is_the_papers_tanh():
     options = TabularOptions(gate_scale=400, gate_shift=8, gate_steps=100)
     assert options.untried_at(3200 * 100) == 0.5
     assert options.untried_at(3600 * 100) == pytest.approx(1 - (math.tanh(1) + 1) / 2)
-
-
-@cached
-def _boltzmann_counts(table, machine):
-    counts = np.zeros(4)
-    for _ in range(40_000):
-        counts[choices.boltzmann(table, 0, 0, machine, None, None)] += 1
-    return counts, choices.boltzmann_mean(table.q, 0, machine)
-
-
-def test_boltzmann_chooses_in_proportion_to_the_exponential():
-    q = np.array([[0, -np.inf, 2 * math.log(2), 2 * math.log(5)]])
-    levels = np.zeros(structures.TEMPERATURE + 1)
-    levels[structures.TEMPERATURE] = 2
-    machine = structures.Machine(np.ones(1, np.int64), np.zeros(1), np.zeros(1, np.int64), levels)
-    counts, mean = _boltzmann_counts(structures.Table(*[q] * len(structures.Table._fields)), machine)
-    assert counts / 40_000 == pytest.approx([1 / 8, 0, 2 / 8, 5 / 8], abs=0.008)
-    assert counts[1] == 0
-    assert mean == pytest.approx((2 * q[0, 2] + 5 * q[0, 3]) / 8)

@@ -9,55 +9,65 @@ from typing import Any
 import numpy as np
 from numba import int64, uint64
 
-from mdpkit.codegen.jit import fused
-from mdpkit.codegen.scalar_ops import select, uniform
+from mdpkit.codegen.jit import fused, vectorised
+from mdpkit.codegen.scalar_ops import larger, select, uniform
 from mdpkit.solvers.tabular.structures import EPSILON, SPREAD, TEMPERATURE, Machine, Settings, Table
 
-
-@fused
-def best_action(q: np.ndarray, view: int) -> int:
-    top, best = q[uint64(view), 0], 0
-    for action in range(1, q.shape[1]):
-        value = q[uint64(view), uint64(action)]
-        best, top = select(value > top, action, best), select(value > top, value, top)
-    return best
+FEW_ACTIONS = 8  # up to here, a whole pass over a row costs less than a jump that the processor guesses wrong
+_BLOCK = 64  # actions whose weights are added up at once
+_NO_WEIGHT = 37.0  # exp(-37) is below the precision of a sum of weights
 
 
 @fused
 def best_value(q: np.ndarray, view: int) -> float:
     top = q[uint64(view), 0]
     for action in range(1, q.shape[1]):
-        value = q[uint64(view), uint64(action)]
-        top = select(value > top, value, top)
+        top = larger(q[uint64(view), uint64(action)], top)
     return top
 
 
 @fused
+def best_action(q: np.ndarray, view: int) -> int:
+    top, best = best_value(q, view), 0
+    if q.shape[1] <= FEW_ACTIONS:
+        for action in range(q.shape[1] - 1, -1, -1):
+            best = select(q[uint64(view), uint64(action)] == top, action, best)
+        return best
+    for action in range(q.shape[1]):
+        if q[uint64(view), uint64(action)] == top:
+            return action
+    return best
+
+
+@fused
 def random_action(q: np.ndarray, view: int, ints: np.ndarray) -> int:
-    for _ in range(4):  # most actions are allowed in most states, so a few tries usually beat counting them
+    # Most actions are allowed in most states, so among many a few tries usually beat counting them.
+    for _ in range(4 if q.shape[1] > FEW_ACTIONS else 0):
         action = int64(uniform(ints) * q.shape[1])
         if q[uint64(view), uint64(action)] > -np.inf:
             return action
     allowed = 0
     for action in range(q.shape[1]):
         allowed += q[uint64(view), uint64(action)] > -np.inf
-    left = int64(uniform(ints) * allowed)
-    for action in range(q.shape[1]):
+    left, chosen = (int64(uniform(ints) * 2.0**40) * allowed) >> 40, 0
+    for action in range(q.shape[1] - 1):
         left -= q[uint64(view), uint64(action)] > -np.inf
-        if left < 0:
-            break
-    return action
+        chosen += left >= 0
+    return chosen
 
 
 @fused
 def untried_action(table: Table, row: int, view: int, ints: np.ndarray) -> int:
     """One of the allowed actions that were never taken here, or -1."""
-    chosen, count = -1, 0
+    count = 0
     for action in range(table.q.shape[1]):
-        if table.visits[row, action] == 0 and table.q[view, action] > -np.inf:
-            count += 1
-            chosen = action if uniform(ints) * count < 1 else chosen
-    return chosen
+        count += (table.visits[uint64(row), uint64(action)] == 0) & (table.q[uint64(view), uint64(action)] > -np.inf)
+    left = int64(uniform(ints) * count)
+    for action in range(table.q.shape[1] if count else 0):
+        left -= (table.visits[uint64(row), uint64(action)] == 0) & (table.q[uint64(view), uint64(action)] > -np.inf)
+        if left < 0:
+            return action
+    return -1
 
 
 @fused
@@ -67,36 +77,63 @@ def epsilon_greedy(table: Table, row: int, view: int, machine: Machine, settings
     return best_action(table.q, view)
 
 
-@fused
+@vectorised
 def epsilon_greedy_mean(q: np.ndarray, view: int, machine: Machine) -> float:
-    total, allowed, epsilon = 0.0, 0, machine.levels[EPSILON]
+    top, total, allowed, epsilon = -np.inf, 0.0, 0, machine.levels[EPSILON]
     for action in range(q.shape[1]):
         value = q[uint64(view), uint64(action)]
         total, allowed = total + select(value > -np.inf, value, 0.0), allowed + (value > -np.inf)
-    return (1 - epsilon) * best_value(q, view) + epsilon * total / allowed
+        top = larger(value, top)
+    return (1 - epsilon) * top + epsilon * total / allowed
+
+
+@vectorised
+def _weight(shortfall: float) -> float:
+    """exp(-shortfall) to within 1e-14. A loop can take several of these at a time, unlike the library's."""
+    x = larger(-shortfall, -_NO_WEIGHT) / 64
+    root = 1 / 120 + x * (1 / 720 + x * (1 / 5040 + x * (1 / 40320)))
+    root = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * root))))
+    for _ in range(6):
+        root *= root
+    return select(shortfall < _NO_WEIGHT, root, 0.0)
+
+
+@vectorised
+def _weight_of(values: np.ndarray, top: float, coldness: float) -> float:
+    total = 0.0
+    for action in range(len(values)):
+        total += _weight((top - values[action]) * coldness)
+    return total
+
+
+@fused
+def _coldness(machine: Machine) -> float:
+    return 1 / max(machine.levels[TEMPERATURE], 1e-300)
 
 
 @fused
 def boltzmann(table: Table, row: int, view: int, machine: Machine, settings: Settings, generator: Any) -> int:
-    q, chosen = table.q, best_action(table.q, view)
-    top, temperature, total = q[view, chosen], max(machine.levels[TEMPERATURE], 1e-300), 0.0
-    left = uniform(machine.ints)
-    for action in range(q.shape[1]):  # one pass: each action replaces the choice with its share of the weight so far
-        weight = math.exp((q[uint64(view), uint64(action)] - top) / temperature)
-        total += weight
-        if weight > 0:
-            share = weight / total
-            chosen = action if left < share else chosen
-            left = left / share if left < share else (left - share) / (1 - share)
-    return chosen
+    values, top, coldness = table.q[uint64(view)], best_value(table.q, view), _coldness(machine)
+    left, first = uniform(machine.ints) * _weight_of(values, top, coldness), 0
+    while first + _BLOCK < len(values):
+        block = _weight_of(values[first : first + _BLOCK], top, coldness)
+        if block > left:
+            break
+        left, first = left - block, first + _BLOCK
+    for action in range(first, len(values)):
+        left -= _weight((top - values[uint64(action)]) * coldness)
+        if left < 0:
+            return action
+    return best_action(table.q, view)  # rounding has left a little over
 
 
-@fused
+@vectorised
 def boltzmann_mean(q: np.ndarray, view: int, machine: Machine) -> float:
-    top, temperature, total, weighed = best_value(q, view), max(machine.levels[TEMPERATURE], 1e-300), 0.0, 0.0
+    top, coldness, total, weighed = best_value(q, view), _coldness(machine), 0.0, 0.0
     for action in range(q.shape[1]):
-        weight = math.exp((q[uint64(view), uint64(action)] - top) / temperature)
-        total, weighed = total + weight, weighed + select(weight > 0, weight * q[uint64(view), uint64(action)], 0.0)
+        value = q[uint64(view), uint64(action)]
+        weight = _weight((top - value) * coldness)
+        total, weighed = total + weight, weighed + weight * select(weight > 0, value, 0.0)
     return weighed / total
 
 
@@ -115,15 +152,31 @@ def gaussian_thompson(table: Table, row: int, view: int, machine: Machine, setti
 
 
 @fused
+def _beta_depth(a: float, b: float, bound: float, ints: np.ndarray, generator: Any) -> float:
+    """-log of a draw from Beta(a, b), or any number from `bound` up if it is no less.
+
+    For b >= 1 the draw is Beta(a, 1) times Beta(a + 1, b - 1). The first factor is cheap, and mostly decides.
+    """
+    depth = 0.0
+    if b >= 1:
+        draw = uniform(ints)
+        depth = bound if draw >= a * bound else -math.log1p(-draw) / a
+        a, b = a + 1, b - 1
+    if depth < bound and b > 0:
+        depth += math.log1p(generator.standard_gamma(b) / generator.standard_gamma(a))
+    return depth
+
+
+@fused
 def beta_thompson(table: Table, row: int, view: int, machine: Machine, settings: Settings, generator: Any) -> int:
-    top, chosen = -1.0, 0
+    least, chosen = np.inf, -1
     for action in range(table.q.shape[1]):
-        if table.q[view, action] > -np.inf:
-            drawn = generator.beta(
-                table.first[row, action] + settings.prior, table.second[row, action] + settings.prior
-            )
-            if drawn > top:
-                top, chosen = drawn, action
+        if table.q[uint64(view), uint64(action)] > -np.inf:
+            pair = uint64(row), uint64(action)
+            a, b = table.first[pair] + settings.prior, table.second[pair] + settings.prior
+            depth = _beta_depth(a, b, least, machine.ints, generator)
+            if depth < least or chosen < 0:
+                least, chosen = min(depth, least), action
     return chosen
 
 

@@ -65,7 +65,7 @@ def _archive(table: Table, machine: Machine, settings: Settings) -> None:
 
 def make_lookup(design: Design, key: Any, allowed: Any) -> Any:
     """Returns `lookup`, which gives the row and the view, or sets the status and gives (-1, -1)."""
-    is_hashed, row_decides_mask = design.is_hashed, design.row_decides_mask
+    is_hashed, row_decides_mask, key_slot = design.is_hashed, design.row_decides_mask, design.key_slot
 
     @fused
     def mask(table: Table, machine: Machine, generator: Any, row: int, view: int) -> int:
@@ -83,14 +83,14 @@ def make_lookup(design: Design, key: Any, allowed: Any) -> Any:
         if not key(machine.ints, machine.reals, generator):
             machine.cursor[STATUS] = STATE_FAILED
             return -1, -1
-        row = machine.ints[uint64(settings.key_slot)] + SPARE_ROWS
+        row = machine.ints[uint64(key_slot)] + SPARE_ROWS
         if is_hashed:
-            slot = _slot_of(table.keys, table.slots, machine.ints, settings.key_slot)
+            slot = _slot_of(table.keys, table.slots, machine.ints, key_slot)
             row = table.slots[uint64(slot)]
             if not row:
                 row = table.slots[slot] = machine.cursor[ROWS] + SPARE_ROWS
                 for word in range(table.keys.shape[1]):
-                    table.keys[row, word] = machine.ints[settings.key_slot + word]
+                    table.keys[row, word] = machine.ints[key_slot + word]
         is_new = table.untried[uint64(row)] < 0
         view = row if row_decides_mask else spare
         if is_new or not row_decides_mask:

@@ -6,7 +6,7 @@ import numpy as np
 from numba import int64, uint64
 
 from mdpkit.codegen.jit import fused
-from mdpkit.codegen.scalar_ops import uniform
+from mdpkit.codegen.scalar_ops import assume, uniform
 from mdpkit.solvers.tabular import structures as at
 from mdpkit.solvers.tabular.choices import CHOICES, random_action, untried_action
 from mdpkit.solvers.tabular.lookup import make_lookup, restore
@@ -106,7 +106,7 @@ def make_loop(design: Design, start: Any, step: Any, ending: Any, key: Any, allo
     update = double_update if is_double else single_update(worth, mean_of)
     lookup, act, note = make_lookup(design, key, allowed), make_act(design, choose, is_advised), make_note(design)
     remember, plan = make_remember(design), make_plan(design, update, worth, choose, mean_of)
-    begin = make_begin(start)
+    begin, actions = make_begin(start), design.actions
 
     @fused
     def loop(
@@ -121,6 +121,9 @@ def make_loop(design: Design, start: Any, step: Any, ending: Any, key: Any, allo
             cursor[at.QUIET],
         )
         taken, idle, earned = 0, 0, 0.0
+        if actions:
+            assume(table.q.shape[1] == actions)
+            assume(table.visits.shape[1] == actions)
         # Each turn arrives in one state: by a step from `row`, or else at the start of an episode.
         while taken < steps and cursor[at.STATUS] == at.RUNNING:
             if (is_hashed and cursor[at.ROWS] + at.SPARE_ROWS == len(table.q)) or (

@@ -11,6 +11,11 @@ _STEADY_DRIFT = 0.3  # the cosine between two moves
 _RISE, _FALL = 1.3, 0.93
 
 
+def best_tried(q: np.ndarray, visits: np.ndarray) -> np.ndarray:
+    """Each row's best value among the actions taken there, or -inf. NumPy is slow to reduce along short rows."""
+    return np.ascontiguousarray(np.where(visits > 0, q, -np.inf).T).max(axis=0)
+
+
 class Pace:
     LEAST, MOST = 15.0, 2000.0
 
@@ -20,7 +25,7 @@ class Pace:
     def next_boost(self, q: np.ndarray, visits: np.ndarray, is_centred: bool, may_rise: bool) -> float:
         """Call it after each stretch of steps."""
         watched = slice(None, None, max(1, 1 << int(np.log2(max(1, q.size // _WATCHED_PAIRS)))))
-        values = np.where(visits[watched] > 0, q[watched], -np.inf).max(axis=1)
+        values = best_tried(q[watched], visits[watched])
         values = np.where(np.isfinite(values), values, np.nan)
         known = min(len(values), len(self._values))
         move, before = values[:known] - self._values[:known], self._move

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import int64, uint64
 
-from mdpkit.codegen.jit import fused
+from mdpkit.codegen.jit import cached, fused
 from mdpkit.codegen.scalar_ops import uniform
 from mdpkit.solvers.tabular.rules import OWN
 from mdpkit.solvers.tabular.structures import (
@@ -40,6 +40,18 @@ def ending_worth(machine: Machine, settings: Settings) -> float:
 @fused
 def tried_pair(experience: Experience, machine: Machine) -> int:
     return experience.tried[int64(uniform(machine.ints) * machine.cursor[TRIED])]
+
+
+@cached
+def outcomes_by_pair(experience: Experience, tried: int, outcomes: int) -> np.ndarray:
+    """The outcomes' numbers, list after list, behind the 0 that ends a list."""
+    order, heads, count = np.zeros(outcomes + 1, np.int64), experience.heads.ravel(), 0
+    for pair in experience.tried[:tried]:
+        outcome = heads[pair]
+        while outcome:
+            count += 1
+            order[count], outcome = outcome, experience.links[outcome]
+    return order
 
 
 def make_remember(design: Design) -> Any:

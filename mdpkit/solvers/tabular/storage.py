@@ -7,10 +7,12 @@ from mdpkit.planning.size import count_of, show_count
 from mdpkit.runtime.encoding import Encoding
 from mdpkit.solvers.tabular import structures
 from mdpkit.solvers.tabular.lookup import rehash
+from mdpkit.solvers.tabular.planning import outcomes_by_pair
 from mdpkit.solvers.tabular.structures import SPARE_ROWS, Design, Experience, Machine, Table
 
 _FIRST_PAIRS = 1 << 16
 _ARCHIVED_VALUES = 1 << 23
+_CACHED_OUTCOMES = 10_000
 _COPIES = 3  # of q while it is averaged and turned into a policy
 
 
@@ -57,7 +59,7 @@ class Storage:
             archive_ints=np.zeros((archived, state_slots[0] if state_slots else 0), np.int64),
             archive_reals=np.zeros((archived, state_slots[1] if state_slots else 0)),
         )
-        outcomes = _FIRST_PAIRS if plans else 0
+        outcomes, self._packed = _FIRST_PAIRS if plans else 0, 0
         self.experience = Experience(
             tried=np.zeros(outcomes, np.int64),
             heads=np.zeros((rows if plans else 0, actions), np.int32),
@@ -85,6 +87,22 @@ class Storage:
 
     def used_rows(self, machine: Machine) -> slice:
         return slice(SPARE_ROWS, SPARE_ROWS + machine.cursor[structures.ROWS] if self._design.is_hashed else None)
+
+    def pack_outcomes(self, machine: Machine) -> None:
+        """Lays each pair's outcomes side by side once many are new, since planning mostly waits for memory."""
+        experience, outcomes = self.experience, int(machine.cursor[structures.OUTCOMES])
+        if outcomes <= max(1.1 * self._packed, _CACHED_OUTCOMES):
+            return
+        order = outcomes_by_pair(experience, machine.cursor[structures.TRIED], outcomes)
+        numbers, self._packed = np.empty(len(order), np.int32), outcomes
+        numbers[order] = np.arange(len(order))
+        experience.heads[:], experience.links[: len(order)] = (
+            numbers[experience.heads],
+            numbers[experience.links[order]],
+        )
+        for column in (experience.rows, experience.counts, experience.masks):
+            if len(column):
+                column[: len(order)] = column[order]
 
     def grow(self, machine: Machine) -> None:
         table, experience = self.table, self.experience

@@ -75,7 +75,6 @@ class Settings(NamedTuple):
     planning_steps: int
     state_ints: int  # the state takes this many slots of each bank, after the generator's
     state_reals: int
-    key_slot: int
 
 
 class Design(NamedTuple):
@@ -87,3 +86,5 @@ class Design(NamedTuple):
     heuristic: str  # none, payoff or policy
     is_hashed: bool
     row_decides_mask: bool
+    actions: int  # their number if they are few, so that loops over them are unrolled; else 0
+    key_slot: int

@@ -4,17 +4,18 @@ import math
 
 import numpy as np
 
-from mdpkit.errors import Unsuited, UsageError
+from mdpkit.errors import NotConverged, Unsuited, UsageError
 from mdpkit.problem import Problem, seed_for
 from mdpkit.runtime.policies import Policy
 from mdpkit.solvers.base import Checkpoint, Run, Solution
 from mdpkit.solvers.interrupts import deferred_interrupt
 from mdpkit.solvers.tabular import budget
 from mdpkit.solvers.tabular import structures as at
+from mdpkit.solvers.tabular.choices import FEW_ACTIONS
 from mdpkit.solvers.tabular.environment import Environment
 from mdpkit.solvers.tabular.layout import Layout
 from mdpkit.solvers.tabular.own_rules import rule_of
-from mdpkit.solvers.tabular.pace import Pace
+from mdpkit.solvers.tabular.pace import Pace, best_tried
 from mdpkit.solvers.tabular.settings import TabularOptions
 from mdpkit.solvers.tabular.storage import Storage
 from mdpkit.solvers.tabular.structures import Design, Settings
@@ -30,7 +31,7 @@ LONGEST_EPISODE = 1000
 _FIRST_LEAK, _MOST_LEAK = 1e-3, 0.05
 
 
-def design_for(options: TabularOptions, layout: Layout) -> Design:
+def design_for(options: TabularOptions, layout: Layout, key_slot: int) -> Design:
     if options.rule == "double-q" and (options.choice.startswith("thompson") or options.planning_steps != 0):
         raise UsageError("the rule `double-q` combines with neither Thompson sampling nor planning")
     return Design(
@@ -40,6 +41,8 @@ def design_for(options: TabularOptions, layout: Layout) -> Design:
         heuristic="none" if options.heuristic is None else "payoff" if options.heuristic == "payoff" else "policy",
         is_hashed=layout.is_hashed,
         row_decides_mask=layout.row_decides_mask,
+        actions=layout.action_count if layout.action_count <= FEW_ACTIONS else 0,
+        key_slot=key_slot,
     )
 
 
@@ -47,8 +50,9 @@ class Training:
     def __init__(self, problem: Problem, options: TabularOptions, run: Run) -> None:
         self._problem, self._model, self._options, self._run = problem, problem.model, options, run
         self._layout = self._new_layout()
-        self._encoding, self._design = self._layout.encoding, design_for(options, self._layout)
-        self._environment = self._new_environment(options.heuristic if self._design.heuristic == "policy" else None)
+        self._encoding = self._layout.encoding
+        self._environment = self._new_environment(None if options.heuristic == "payoff" else options.heuristic)
+        self._design = design_for(options, self._layout, self._environment.key_slot)
         self._budget, self._planning_steps, self._cost = budget.plan_work(
             problem, self._design, self._layout.seen.size, run.steps or options.steps, options.planning_steps
         )
@@ -104,7 +108,6 @@ class Training:
             planning_steps=self._planning_steps,
             state_ints=self._environment.state_ints,
             state_reals=self._environment.state_reals,
-            key_slot=self._environment.key_slot,
         )
 
     @property
@@ -136,22 +139,21 @@ class Training:
             detours=options.detours_at(done, can_revisit=self._settings.revisits > 0),
         )
 
+    def _watched(self) -> tuple[np.ndarray, np.ndarray]:
+        table, rows = self._storage.table, self._storage.used_rows(self._machine)
+        return table.q[rows][:_WATCHED_ROWS], table.visits[rows][:_WATCHED_ROWS]
+
     def _centre_floor(self) -> float:
         """The values of a trap that earns less for ever sink without end. Its steps must not pull the gain down."""
-        rows = self._storage.used_rows(self._machine)
-        q, visits = self._storage.table.q[rows][:_WATCHED_ROWS], self._storage.table.visits[rows][:_WATCHED_ROWS]
-        values = np.where(visits > 0, q, -np.inf).max(axis=1)
+        values = best_tried(*self._watched())
         if len(values := values[np.isfinite(values)]) < 3:
             return -np.inf
         middle = float(np.median(values))
         return middle - 5 * (values.max() - middle) if values.max() > middle else -np.inf
 
     def _spread(self) -> float:
-        rows = self._storage.used_rows(self._machine)
-        q, visits = self._storage.table.q[rows][:_WATCHED_ROWS], self._storage.table.visits[rows][:_WATCHED_ROWS]
-        shortfall = np.where(
-            visits > 0, np.where(visits > 0, q, -np.inf).max(axis=1, keepdims=True) - np.where(visits > 0, q, 0), 0
-        )
+        q, visits = self._watched()
+        shortfall = np.where(visits > 0, best_tried(q, visits)[:, None] - np.where(visits > 0, q, 0), 0)
         weights = (visits > 0) * visits.sum(axis=1, keepdims=True)
         return float((shortfall * weights).sum() / max(1.0, weights.sum())) or 1.0
 
@@ -159,6 +161,7 @@ class Training:
         cursor, goal = self._machine.cursor, min(self._steps + steps, self._budget)
         while self._steps < goal:
             storage = self._storage
+            storage.pack_outcomes(self._machine)
             self._steps += self._learn(
                 storage.table, storage.experience, self._machine, settings, self._generator, goal - self._steps
             )
@@ -173,6 +176,8 @@ class Training:
                 raise Unsuited(message, self._model.objective.place, [advice])
             elif cursor[at.STATUS] != at.RUNNING:
                 raise self._environment.error(self._machine)
+        if math.isnan(self._machine.levels[at.CENTRE]):  # every error is added to it, if only with a weight of 0
+            raise NotConverged("the learner's values are no longer numbers; an update gave NaN or infinity")
 
     def _break_ties_with_waiting(self, steps: int) -> None:
         """Under `total`, a free loop ties with the way out of it. If the greedy policy is seen to wait for ever on a
@@ -199,11 +204,12 @@ class Training:
 
     def _add_snapshot(self) -> None:
         values, rows = self._values(), self._storage.used_rows(self._machine)
-        missing = len(values) - len(self._sum)
-        self._sum, self._snapshots = np.pad(self._sum, [(0, missing), (0, 0)]), np.pad(self._snapshots, (0, missing))
-        table = self._storage.table
-        is_settled = table.untried[rows] == 0  # a value that was never updated would drag the mean
-        self._sum[is_settled] += values[is_settled]
+        if missing := len(values) - len(self._sum):
+            self._sum = np.pad(self._sum, [(0, missing), (0, 0)])
+            self._snapshots = np.pad(self._snapshots, (0, missing))
+        is_settled = self._storage.table.untried[rows] == 0  # a value that was never updated would drag the mean
+        values[~is_settled] = 0
+        self._sum += values
         self._snapshots += is_settled
 
     def _learnt(self) -> np.ndarray:
