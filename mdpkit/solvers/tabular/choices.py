@@ -15,6 +15,7 @@ from mdpkit.solvers.tabular.structures import EPSILON, SPREAD, TEMPERATURE, Mach
 
 FEW_ACTIONS = 8  # up to here, a whole pass over a row costs less than a jump that the processor guesses wrong
 _BLOCK = 64  # actions whose weights are added up at once
+_CHEAP_FACTORS = 12
 _NO_WEIGHT = 37.0  # exp(-37) is below the precision of a sum of weights
 
 
@@ -155,13 +156,16 @@ def gaussian_thompson(table: Table, row: int, view: int, machine: Machine, setti
 def _beta_depth(a: float, b: float, bound: float, ints: np.ndarray, generator: Any) -> float:
     """-log of a draw from Beta(a, b), or any number from `bound` up if it is no less.
 
-    For b >= 1 the draw is Beta(a, 1) times Beta(a + 1, b - 1). The first factor is cheap, and mostly decides.
+    For b >= 1 the draw is Beta(a, 1) times Beta(a + 1, b - 1). A few such cheap factors mostly decide.
     """
     depth = 0.0
-    if b >= 1:
+    for _ in range(_CHEAP_FACTORS):
+        if b < 1:
+            break
         draw = uniform(ints)
-        depth = bound if draw >= a * bound else -math.log1p(-draw) / a
-        a, b = a + 1, b - 1
+        if draw >= a * (bound - depth):
+            return bound
+        depth, a, b = depth - math.log(1 - draw) / a, a + 1, b - 1
     if depth < bound and b > 0:
         depth += math.log1p(generator.standard_gamma(b) / generator.standard_gamma(a))
     return depth

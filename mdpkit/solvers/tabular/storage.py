@@ -85,6 +85,9 @@ class Storage:
             ]
             raise Unsuited(message, largest.place if largest else None, notes)
 
+    def bytes_held(self) -> int:
+        return sum(array.nbytes for array in (*self.table, *self.experience))
+
     def used_rows(self, machine: Machine) -> slice:
         return slice(SPARE_ROWS, SPARE_ROWS + machine.cursor[structures.ROWS] if self._design.is_hashed else None)
 

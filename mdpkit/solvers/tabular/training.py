@@ -292,4 +292,5 @@ class Training:
             checkpoints=tuple(checkpoints),
             is_interrupted=interrupt.is_set(),
             details=details,
+            extras={"training": {"bytes": self._storage.bytes_held()}},
         )
