@@ -9,10 +9,11 @@ if TYPE_CHECKING:
     from mdpkit.api import Model, load, loads
     from mdpkit.problem import Problem
     from mdpkit.results import Result
+    from mdpkit.runtime.policies import Policy
     from mdpkit.saved.runs import SavedRun
     from mdpkit.solvers.base import Run, Solution, Solver, option
     from mdpkit.solvers.tabular.learners import QLearning
-    from mdpkit.solvers.toolkit import Environments, TableIndex
+    from mdpkit.solvers.toolkit import Environments, ScoredPolicy, TableIndex
     from mdpkit.studies.design import Contender
     from mdpkit.studies.interface import compare, plot, sweep
     from mdpkit.studies.outcome import StudyResult
@@ -23,7 +24,8 @@ _HOMES = {"Model": "api", "load": "api", "loads": "api", "Result": "results", "S
 _HOMES |= {"Contender": "studies.design", "StudyResult": "studies.outcome", "reproduce": "studies.reproduction"}
 _HOMES |= dict.fromkeys(("compare", "plot", "sweep"), "studies.interface")
 _HOMES |= dict.fromkeys(("Run", "Solution", "Solver", "option"), "solvers.base") | {"Problem": "problem"}
-_HOMES |= dict.fromkeys(("Environments", "TableIndex"), "solvers.toolkit") | {"QLearning": "solvers.tabular.learners"}
+_HOMES |= dict.fromkeys(("Environments", "ScoredPolicy", "TableIndex"), "solvers.toolkit")
+_HOMES |= {"Policy": "runtime.policies", "QLearning": "solvers.tabular.learners"}
 __all__ = [
     "Contender",
     "Environments",
@@ -31,11 +33,13 @@ __all__ = [
     "Model",
     "ModelError",
     "NotConverged",
+    "Policy",
     "Problem",
     "QLearning",
     "Result",
     "Run",
     "SavedRun",
+    "ScoredPolicy",
     "Solution",
     "Solver",
     "StudyResult",

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from mdpkit import running, timing
-from mdpkit.evaluation.sampled import half_width
+from mdpkit.evaluation.evaluator import FULL
+from mdpkit.evaluation.sampled import Effort, half_width
 from mdpkit.problem import Problem
 from mdpkit.results import Result, gap_between, strict
 from mdpkit.solvers.base import Run, Solver, Stacking
@@ -35,13 +36,9 @@ class SeedResults:
     @property
     def gap(self) -> float | None:
         gaps, first = [run.gap for run in self.runs], self.runs[0]
-        return (
-            None
-            if None in gaps
-            else gap_between(self.value, 0, first.optimum, first.optimum_error)
-            if any(gaps)
-            else 0.0
-        )
+        if None in gaps:
+            return None
+        return gap_between(self.value, 0, first.optimum, first.optimum_error) if any(gaps) else 0.0
 
     @property
     def terms(self) -> dict[str, float]:
@@ -71,19 +68,21 @@ class SeedResults:
         )
 
 
-def solve_seeds(problem: Problem, name: str, solver: Solver, run: Run, seeds: int) -> list[Result]:
+def solve_seeds(
+    problem: Problem, name: str, solver: Solver, run: Run, seeds: int, effort: Effort = FULL
+) -> list[Result]:
     """The seeds count up from the run's. After Ctrl-C, those that have not begun are left out."""
     if isinstance(solver, Stacking) and not problem.model.constraints:
-        return _stacked(problem, name, solver, run, seeds)
+        return _stacked(problem, name, solver, run, seeds, effort)
     results: list[Result] = []
     for seed in range(run.seed, run.seed + seeds):
-        results.append(running.solve(problem, name, solver, replace(run, seed=seed)))
+        results.append(running.solve(problem, name, solver, replace(run, seed=seed), effort))
         if results[-1].is_interrupted:
             break
     return results
 
 
-def _stacked(problem: Problem, name: str, solver: Stacking, run: Run, seeds: int) -> list[Result]:
+def _stacked(problem: Problem, name: str, solver: Stacking, run: Run, seeds: int, effort: Effort) -> list[Result]:
     results: list[Result] = []
     with timing.stopwatch() as watch:
         with timing.phase("run"):
@@ -92,5 +91,5 @@ def _stacked(problem: Problem, name: str, solver: Stacking, run: Run, seeds: int
             for seed, solution in enumerate(solutions, run.seed):
                 is_hurried = solution.is_interrupted or (bool(results) and results[-1].is_interrupted)
                 own = replace(solution, is_interrupted=is_hurried)
-                results.append(running.scored(problem, name, own, replace(run, seed=seed)))
+                results.append(running.scored(problem, name, own, replace(run, seed=seed), effort))
     return [replace(result, seconds={key: spent / seeds for key, spent in watch.seconds.items()}) for result in results]

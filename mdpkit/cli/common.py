@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -86,6 +87,15 @@ def load_model(model: str, sets: list[str] | None, instance: int) -> Model:
 
 @contextmanager
 def progress_display() -> Iterator[Report]:
+    """Shows progress, and then says each warning once, in a line of its own."""
+    with warnings.catch_warnings(record=True) as caught, _progress() as progress:
+        yield progress
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        print(f"warning: {message}", file=sys.stderr)
+
+
+@contextmanager
+def _progress() -> Iterator[Report]:
     """A bar on a terminal; elsewhere, a line now and then. Both go to standard error."""
     if sys.stderr.isatty():
         columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()

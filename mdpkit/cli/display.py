@@ -12,6 +12,7 @@ from mdpkit.cli.common import console
 from mdpkit.evaluation.summary import summarise
 from mdpkit.ir.types import show_number
 from mdpkit.results import Result
+from mdpkit.texts import number, percent
 
 _METHODS = {
     "exact": "exact, with a proven bound",
@@ -25,10 +26,6 @@ _OPTIMA = {
 }
 _SHOWN_ELEMENTS = 12
 _SHOWN_LEARNERS = 16
-
-
-def number(value: float | None, digits: int = 6) -> str:
-    return "none" if value is None or math.isnan(value) else f"{value + 0.0:.{digits}g}"
 
 
 def with_error(value: float, error: float) -> str:
@@ -123,7 +120,7 @@ def _gap(result: Result) -> Text:
             else "none"
         )
     margin = f" ± {100 * result.error / abs(result.optimum):.2g}%" if result.method == "simulation" else ""
-    return Text(f"{100 * result.gap:.3g}%{margin}", "bold")
+    return Text(percent(result.gap) + margin, "bold")
 
 
 def _terms(result: Result) -> Table:
@@ -187,7 +184,6 @@ def _shown_value(value: list | str | float) -> str:
 def curve_table(result: Result) -> Table:
     shown = table("steps", "greedy policy's value", "gap", "earned per step", right=(0, 1, 2, 3))
     for point in result.curve:
-        gap = "none" if point.gap is None else f"{100 * point.gap:.3g}%"
         value = with_error(point.value, point.error) if result.method == "simulation" else number(point.value)
-        shown.add_row(f"{point.steps:,}", value, gap, number(point.earned, 4))
+        shown.add_row(f"{point.steps:,}", value, percent(point.gap), number(point.earned, 4))
     return shown

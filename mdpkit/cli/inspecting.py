@@ -9,19 +9,7 @@ from mdpkit.cli import completion
 from mdpkit.cli.common import InstanceFlag, JsonFlag, ModelArgument, SetFlag, assignments, load_model, progress_display
 from mdpkit.cli.destinations import ForceFlag, destination
 from mdpkit.errors import UsageError
-
-
-def _split(items: list[str] | None) -> list[str]:
-    """`--at q=3,b=0` is two values, but a comma within brackets belongs to a list or a call."""
-    found = []
-    for item in items or ():
-        depth, first = 0, 0
-        for at, letter in enumerate(f"{item},"):
-            depth += (letter in "([{") - (letter in ")]}")
-            if at == len(item) or (letter == "," and depth == 0):
-                found.append(item[first:at])
-                first = at + 1
-    return found
+from mdpkit.texts import split_list
 
 
 def inspect(
@@ -56,14 +44,15 @@ def inspect(
     as_json: JsonFlag = False,
 ) -> None:
     """Show a model's formulas, and substitute, differentiate, average or plot them."""
-    given = assignments("--at", _split(at))
+    given = assignments("--at", [piece for item in at or () for piece in split_list(item)])
     if step and (names or expand or values or diff or expect or plot or latex):
         raise UsageError("--next shows a whole step, so it takes only --at, and no NAME")
     if plot and len(names or ()) > 1:
         raise UsageError("--plot draws one NAME at a time")
     written = load_model(model, sets, instance).written
     from mdpkit.cli import formulas
-    from mdpkit.files import replacing
+    from mdpkit.figures import output
+    from mdpkit.figures.formula_curves import formula_chart
     from mdpkit.inspection import curves
     from mdpkit.inspection.query import Query, Question
     from mdpkit.inspection.step import step_from
@@ -78,8 +67,7 @@ def inspect(
         path = destination(out, stem, (".png", ".pdf", ".svg"), force, may_number=True)
         with progress_display() as progress:
             found = curves.curves(written, name, query, plot, progress)
-        with replacing(path, "wb") as file:
-            curves.draw(written, found, query, file, path.suffix[1:].lower(), is_log)
+            output.render(formula_chart(written, found, query, is_log), [path])
         shown.curves(found, path)
     elif names or not query.is_plain:
         questions = [Question(written, name, query) for name in names or ["reward"]]

@@ -3,12 +3,9 @@
 from rich.text import Text
 
 from mdpkit.cli.common import console
-from mdpkit.cli.display import best_state, curve_table, facts, heading, number, section, table, with_error
+from mdpkit.cli.display import best_state, curve_table, facts, heading, section, table, with_error
 from mdpkit.seeds import SeedResults
-
-
-def _percent(gap: float | None) -> str:
-    return "none" if gap is None else f"{100 * gap:.3g}%"
+from mdpkit.texts import number, percent
 
 
 def show_seeds(results: SeedResults, with_curve: bool) -> None:
@@ -23,7 +20,7 @@ def show_seeds(results: SeedResults, with_curve: bool) -> None:
     ]
     if first.optimum is not None:
         kind = "" if first.optimum_kind == "true" else f"  ({first.optimum_kind})"
-        rows += [("optimum", number(first.optimum) + kind), ("gap", _percent(results.gap))]
+        rows += [("optimum", number(first.optimum) + kind), ("gap", percent(results.gap))]
     rows.append(("seconds", ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in results.seconds.items())))
     section(out, facts(rows))
 
@@ -31,8 +28,8 @@ def show_seeds(results: SeedResults, with_curve: bool) -> None:
     shown = table("seed", "value", "gap", "steps", *names, right=tuple(range(4 + len(names))))
     for run in runs:
         own = with_error(run.value, run.error) if run.method == "simulation" else number(run.value)
-        shown.add_row(str(run.seed), own, _percent(run.gap), f"{run.steps:,}", *map(number, run.terms.values()))
-    shown.add_row("mean", number(results.value), _percent(results.gap), "", *map(number, results.terms.values()))
+        shown.add_row(str(run.seed), own, percent(run.gap), f"{run.steps:,}", *map(number, run.terms.values()))
+    shown.add_row("mean", number(results.value), percent(results.gap), "", *map(number, results.terms.values()))
     section(out, shown)
     if searches := [run for run in runs if run.extras.get("best")]:
         section(out, best_state(max(searches, key=lambda run: run.extras["best"]["payoff"])))

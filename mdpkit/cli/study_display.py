@@ -10,11 +10,12 @@ from rich.table import Table
 from rich.text import Text
 
 from mdpkit.cli.common import console
-from mdpkit.cli.display import facts, heading, number, section, table
+from mdpkit.cli.display import facts, heading, section, table
 from mdpkit.figures.tables import with_interval
 from mdpkit.studies.outcome import Failure, Row, StudyResult
 from mdpkit.studies.reproduction import Reproduction
 from mdpkit.studies.study_charts import optimum_at, optimum_label
+from mdpkit.texts import number, percent
 
 _COLOURS = {"reproduced": "green", "not reproduced": "red", "inconclusive": "yellow"}
 _SHOWN_TERMS, _SHOWN_FAILURES = 4, 5
@@ -27,10 +28,6 @@ def _value(row: Row) -> str:
     return with_interval(row.value, row.error) + "".join(f" ({note})" for note in notes)
 
 
-def _gap(row: Row) -> str:
-    return "none" if math.isnan(row.gap) else f"{100 * row.gap:.3g}%"
-
-
 def _comparison(study: StudyResult) -> Table:
     ranked = [row for row in study.rows if math.isfinite(row.value)]
     best = max(ranked, key=lambda row: (not row.breaks_constraint, row.value)).algo if ranked[1:] else None
@@ -38,7 +35,9 @@ def _comparison(study: StudyResult) -> Table:
     for row in study.rows:
         change = study.difference(0, row.algo, best or row.algo)
         paired = ["" if row.algo == best else with_interval(change.value, change.error)] if best else []
-        shown.add_row(row.algo, _value(row), _gap(row), *paired, number(study.mean(0, row.algo, "seconds")[0], 2))
+        shown.add_row(
+            row.algo, _value(row), percent(row.gap), *paired, number(study.mean(0, row.algo, "seconds")[0], 2)
+        )
     return shown
 
 
@@ -66,7 +65,7 @@ def _sweep(study: StudyResult, width: int) -> Table:
         lines = [[*names, "", "value", "gap"]]
         for row in study.rows:
             place = [text if row.algo == study.algos[0] else "" for text in row.labels.values()]
-            lines.append([*place, row.algo, _value(row), _gap(row)])
+            lines.append([*place, row.algo, _value(row), percent(row.gap)])
     shown = table(*lines[0], right=tuple(at for at in range(len(names), len(lines[0])) if lines[0][at]))
     for line in lines[1:]:
         shown.add_row(*line)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -55,17 +54,13 @@ ClusterFlag = Annotated[str | None, _text("ADDRESS", "Run on the workers of this
 
 @contextmanager
 def _working(is_saved: bool) -> Iterator[Progress]:
-    """Shows progress, and says each warning once, in a line of its own."""
-    with warnings.catch_warnings(record=True) as caught:
-        try:
-            with progress_display() as progress:
-                yield progress
-        except KeyboardInterrupt:
-            hint = "the same command finishes what is missing" if is_saved else "`--out DIR` keeps the finished runs"
-            print(f"interrupted; {hint}", file=sys.stderr)
-            raise typer.Exit(INTERRUPTED) from None
-    for message in dict.fromkeys(str(warning.message) for warning in caught):
-        print(f"warning: {message}", file=sys.stderr)
+    try:
+        with progress_display() as progress:
+            yield progress
+    except KeyboardInterrupt:
+        hint = "the same command finishes what is missing" if is_saved else "`--out DIR` keeps the finished runs"
+        print(f"interrupted; {hint}", file=sys.stderr)
+        raise typer.Exit(INTERRUPTED) from None
 
 
 def _study(over: list[str], flags: dict[str, Any]) -> None:

@@ -1,12 +1,14 @@
 """Runs a policy in a batch of environments, starting a new episode wherever one ends."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.codegen.randomness import two_generators
+from mdpkit.errors import Unsuited
 from mdpkit.runtime.batches import lanes_of, take
 from mdpkit.runtime.memory import simulator_for
 from mdpkit.runtime.policies import Policy
@@ -22,8 +24,12 @@ class Moment(NamedTuple):
     ended: np.ndarray
 
 
-def live_starts(simulator: Simulator, lanes: int, generator: np.random.Generator) -> Batch | None:
-    """Start states that are not terminal, or None if the model has next to none."""
+class NoLiveStart(Unsuited):
+    """Next to no episode has a step."""
+
+
+def live_starts(simulator: Simulator, lanes: int, generator: np.random.Generator) -> Batch:
+    """Start states that are not terminal."""
     found, count = [], 0
     for attempt in range(_MOST_REDRAWS):
         states = simulator.start(lanes if not attempt else max(lanes, 256), generator)
@@ -31,14 +37,13 @@ def live_starts(simulator: Simulator, lanes: int, generator: np.random.Generator
         found.append(states if is_live.all() else take(states, is_live))
         if (count := count + lanes_of(found[-1])) >= lanes:
             return {name: np.concatenate([part[name] for part in found], axis=-1)[..., :lanes] for name in states}
-    return None
+    raise NoLiveStart("nearly every start is terminal, so an episode has no steps", simulator.model.terminals[0].place)
 
 
-def restarted(simulator: Simulator, states: Batch, ended: np.ndarray, generator: np.random.Generator) -> Batch | None:
+def restarted(simulator: Simulator, states: Batch, ended: np.ndarray, generator: np.random.Generator) -> Batch:
     if not ended.any():
         return states
-    if (fresh := live_starts(simulator, int(ended.sum()), generator)) is None:
-        return None
+    fresh = live_starts(simulator, int(ended.sum()), generator)
     mixed = {name: values.copy() for name, values in states.items()}
     for name, values in mixed.items():
         values[..., ended] = fresh[name]
@@ -50,12 +55,11 @@ def rollout(
 ) -> Iterator[Moment]:
     world, choices = two_generators(seed)
     simulator = simulator_for(policy, simulator)
-    states = live_starts(simulator, lanes, world)
-    for _ in range(steps):
-        if states is None:
-            return
-        actions = policy.act(states, choices)
-        step = simulator.step(states, actions, world)
-        ended = simulator.has_ended(step.states)
-        yield Moment(states, actions, step, ended)
-        states = restarted(simulator, step.states, ended, world)
+    with suppress(NoLiveStart):
+        states = live_starts(simulator, lanes, world)
+        for _ in range(steps):
+            actions = policy.act(states, choices)
+            step = simulator.step(states, actions, world)
+            ended = simulator.has_ended(step.states)
+            yield Moment(states, actions, step, ended)
+            states = restarted(simulator, step.states, ended, world)

@@ -40,6 +40,7 @@ class Lines(Chart):
     style: Literal["markers", "bands", "steps"] = "markers"
     ticks: Sequence[str] = ()  # the names of x = 0, 1, …, where x is no number
     reference_label: str = ""  # one entry in the legend for all the references
+    is_log: bool = False  # of the height
 
     def table(self) -> Table:
         has_errors = any(own.error is not None for own in self.series)

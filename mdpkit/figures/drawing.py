@@ -12,7 +12,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Patch, PathPatch
 from matplotlib.path import Path
-from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogFormatter, MaxNLocator, NullLocator
 
 from mdpkit.figures.charts import ActionMap, Chart, Dots, Lines, Panels, Paths, Series
 
@@ -97,6 +97,12 @@ def _lines(chart: Lines, figure: Figure) -> None:
         axes.set_xlim(-0.5, len(chart.ticks) - 0.5)
     else:
         _number_axis(axes, [x for series in chart.series for x in series.x])
+    if chart.is_log and (sizes := [y for series in chart.series for y in series.y if 0 < y < math.inf]):
+        axes.set_yscale("log")
+        axes.set_ylim(max(min(sizes), max(sizes) * 1e-12) / 2, max(sizes) * 2)
+        # The usual labels are mathematics, which is turned off so that users' text stays text.
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axes.yaxis.set_minor_formatter(LogFormatter())
     _finish(figure, axes, chart, list(handles.values()), list(handles))
 
 

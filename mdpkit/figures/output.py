@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,14 @@ def file_name(text: str) -> str:
 
 
 def save(chart: Chart, folder: Path, name: str, is_wide: bool = False) -> list[Path]:
-    """One column wide, or two."""
+    paths = [folder / f"{name}.{ending}" for ending in ("pdf", "png", "csv")]
+    render(chart, paths[:2], is_wide)
+    write_csv(paths[2], chart.table())
+    return paths
+
+
+def render(chart: Chart, paths: Sequence[Path], is_wide: bool = False) -> None:
+    """One column wide, or two, in the format of each path's suffix."""
     import matplotlib.style
     from matplotlib.figure import Figure
     from matplotlib.text import Text
@@ -42,7 +50,6 @@ def save(chart: Chart, folder: Path, name: str, is_wide: bool = False) -> list[P
         drawing.draw(chart, figure)
         return figure
 
-    paths = [folder / f"{name}.{ending}" for ending in ("pdf", "png", "csv")]
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = drawn()
@@ -51,12 +58,11 @@ def save(chart: Chart, folder: Path, name: str, is_wide: bool = False) -> list[P
         if len(families) > 1:
             matplotlib.rcParams["font.family"] = families
             figure = drawn()
-        with replacing(paths[0], "wb") as file:
-            figure.savefig(file, format="pdf", metadata={"CreationDate": None})
-        with replacing(paths[1], "wb") as file:
-            figure.savefig(file, format="png", dpi=300)
-    write_csv(paths[2], chart.table())
+        for path in paths:
+            ending = path.suffix[1:].lower()
+            undated = {"CreationDate": None} if ending == "pdf" else None
+            with replacing(path, "wb") as file:
+                figure.savefig(file, format=ending, dpi=300, metadata=undated)
     if missing:
         shown = "".join(sorted(missing))[:20]
         warnings.warn(f"no installed font has `{shown}`; install one, such as Noto Sans CJK", MissingFont, stacklevel=2)
-    return paths

@@ -1,18 +1,17 @@
-"""A formula's values along a range of one name, and their figure."""
+"""A formula's values along a range of one name."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from mdpkit.errors import MdpkitError, ModelError, NotConverged, Source, UsageError
 from mdpkit.inspection.numeric import NeedsMore
 from mdpkit.inspection.query import Query, Question
-from mdpkit.inspection.text import Text, printable
 from mdpkit.inspection.written import Written
 from mdpkit.ir.graph import unnamed
 from mdpkit.ir.interpreter import element_names
@@ -167,41 +166,3 @@ def curves(
         raise failures[0]
     notes += [f"{len(failures)} point(s) have no value: {failure.message}." for failure in failures[:1]]
     return Curves(name, axis, lines, query.expect, query.diff, tuple(notes))
-
-
-def draw(written: Written, found: Curves, query: Query, file: IO[bytes], file_format: str, is_log: bool | None) -> None:
-    from matplotlib.figure import Figure
-
-    text, axis = Text(written.names.declared), found.axis
-    figure = Figure(figsize=(6.4, 4.2), dpi=150, layout="constrained")
-    axes = figure.subplots()
-    places = axis.places or list(range(len(axis.texts)))
-    for label, values in found.lines.items():
-        marker = "o" if len(places) <= 25 else ""
-        axes.plot(places, values, marker=marker, markersize=4, linestyle="-" if axis.places else "", label=label)
-    if axis.places is None:
-        axes.set_xticks(places, axis.texts, parse_math=False)
-    sizes = [value for values in found.lines.values() for value in values if math.isfinite(value)]
-    if is_log is None:  # an error rate falls by decades; a rate that rises to its top reads better on a plain scale
-        is_falling = all(values[0] > values[-1] for values in found.lines.values())
-        is_log = is_falling and bool(sizes) and min(sizes) >= 0 and float(np.median(sizes)) < max(sizes) / 20
-    if is_log and (positive := [size for size in sizes if size > 0]):
-        axes.set_yscale("log")
-        axes.set_ylim(max(min(positive), max(positive) * 1e-12) / 2, max(positive) * 2)
-
-    def titled(name: str, shown: str) -> str:
-        description = printable(getattr(written.declaration(name), "description", ""))
-        return f"{shown}: {description}" if 0 < len(description) < 45 else shown
-
-    height = text.name(found.name) if found.name.isidentifier() else found.name
-    height = f"E[{height}]" if found.is_mean else height
-    height = f"∂{height} / ∂{text.name(found.diff)}" if found.diff else titled(found.name, height)
-    unit = f" ({text.quantity('', axis.unit).strip()})" if axis.unit else ""
-    axes.set_xlabel(titled(axis.name, text.name(axis.name)) + unit, parse_math=False)
-    axes.set_ylabel(height, parse_math=False)
-    given = ", ".join(f"{name} = {value}" for name, value in query.at.items())
-    axes.set_title(printable(written.model.name + (f" at {given}" if given else "")), parse_math=False, fontsize=10)
-    axes.grid(alpha=0.3)
-    if len(found.lines) > 1:
-        axes.legend(axes.lines, list(found.lines))
-    figure.savefig(file, format=file_format)

@@ -17,7 +17,7 @@ from mdpkit.inspection.symbolic import Converter, Style
 from mdpkit.inspection.written import Written, name_of, pinned
 from mdpkit.ir.graph import unnamed
 from mdpkit.ir.nodes import Const, Data, Input, Named, Node
-from mdpkit.ir.types import FiniteSet, Kind
+from mdpkit.ir.types import FiniteSet, Kind, ends_of
 from mdpkit.semantics import units
 
 POSITIVE = ({"positive": True}, {"nonnegative": True})
@@ -33,9 +33,7 @@ def _leaves(written: Written, node: Node) -> dict[str, Node]:
 def _least(leaf: Node) -> float:
     if not isinstance(leaf, Input):
         return leaf.value if isinstance(leaf, Const) else leaf.values.min()
-    if not isinstance(leaf.domain, FiniteSet):
-        return leaf.domain.low
-    return leaf.type.low if leaf.type.kind is Kind.INT else min(leaf.domain.members)
+    return ends_of(leaf.domain)[0]
 
 
 def signs(written: Written, node: Node) -> dict[str, dict[str, bool]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import math
 import string
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -12,6 +11,7 @@ from mdpkit.evaluation.summary import summarise
 from mdpkit.inspection.latex import Latex
 from mdpkit.inspection.outline import sections
 from mdpkit.inspection.written import Written
+from mdpkit.texts import number, percent
 
 if TYPE_CHECKING:
     from mdpkit.results import Result
@@ -41,23 +41,19 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "<table>" + "".join(f"<tr>{row}</tr>" for row in (head, *body)) + "</table>" if body else ""
 
 
-def _number(value: float | None) -> str:
-    return "none" if value is None or math.isnan(value) else f"{value + 0.0:.6g}"
-
-
 def result_html(result: Result) -> str:
     model = result.problem.model
-    optimum = _number(result.optimum) + ("" if result.optimum_kind in (None, "true") else f" ({result.optimum_kind})")
+    optimum = number(result.optimum) + ("" if result.optimum_kind in (None, "true") else f" ({result.optimum_kind})")
     facts = [
         ("objective", str(model.objective)),
-        ("value", f"{_number(result.value)} ± {result.error:.2g} ({result.method})"),
+        ("value", f"{number(result.value)} ± {result.error:.2g} ({result.method})"),
         ("optimum", optimum),
-        ("gap", "none" if result.gap is None else f"{100 * result.gap:.3g}%"),
+        ("gap", percent(result.gap)),
     ]
     per_step = result.terms_per_step
-    terms = [(t.name, t.keyword, _number(result.terms[t.name]), _number(per_step[t.name])) for t in model.terms]
-    terms += [(name, "report", _number(value), "") for name, value in result.reports.items()]
-    constraints = [(c.constraint, _number(c.value), "holds" if c.holds else "broken") for c in result.constraints]
+    terms = [(t.name, t.keyword, number(result.terms[t.name]), number(per_step[t.name])) for t in model.terms]
+    terms += [(name, "report", number(value), "") for name, value in result.reports.items()]
+    constraints = [(c.constraint, number(c.value), "holds" if c.holds else "broken") for c in result.constraints]
     rules = [(rule.when, rule.action) for rule in summarise(result.problem, result.policy, result.seed).rules]
     tables = [
         _table(("", ""), facts),

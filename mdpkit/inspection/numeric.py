@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import ModelError, NotConverged, Unsuited
 from mdpkit.inspection.written import Written, bare
 from mdpkit.ir import build
@@ -16,7 +15,6 @@ from mdpkit.ir.types import Kind, Scalar
 from mdpkit.runtime.batches import chunks
 from mdpkit.runtime.simulator import Formulas
 from mdpkit.tables import cuts
-from mdpkit.tables.outcomes import Outcomes, TooManyOutcomes
 from mdpkit.tables.summation import Summation
 from mdpkit.tables.unroll import unroll
 
@@ -32,13 +30,9 @@ class NeedsMore(Exception):
     """A formula reads something that has no value yet."""
 
 
-class QuickSummation(Summation):
+def quick_summation(level: int) -> Summation:
     """Gives up long before a solver would, since someone is waiting and a simulation can answer instead."""
-
-    def _joint(self, nodes: cuts.Nodes, batch: Batch, lanes: int, averaged: bool) -> Outcomes:
-        if lanes > _MOST_CASES and any(node.draws for node in nodes):
-            raise TooManyOutcomes
-        return super()._joint(nodes, batch, lanes, averaged)
+    return Summation(level, most_cases=_MOST_CASES)
 
 
 @dataclass(frozen=True)
@@ -124,7 +118,7 @@ def _without_inputs(node: Node) -> list[Node]:
 
 def _summed(written: Written, node: Node, elements: list[Node], is_rough: bool) -> Estimate:
     def at_level(level: int) -> tuple[np.ndarray, Summation]:
-        summation = QuickSummation(level)
+        summation = quick_summation(level)
         means, failed = zip(*(summation.expectation(element, {}, 1) for element in elements), strict=True)
         if np.any(failed):
             sampled(written, _without_inputs(node))

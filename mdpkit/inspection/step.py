@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mdpkit.errors import ModelError, Unsuited, UsageError
-from mdpkit.inspection.numeric import Estimate, NeedsMore, QuickSummation, is_summable, mean_of, sampled, value_of
+from mdpkit.inspection.numeric import Estimate, NeedsMore, is_summable, mean_of, quick_summation, sampled, value_of
 from mdpkit.inspection.query import given_values
 from mdpkit.inspection.written import Written, name_of, pinned
 from mdpkit.ir.interpreter import element_names
@@ -114,7 +114,7 @@ def _law(written: Written, nodes: list[Node], nexts: list[Node]) -> tuple[list[t
     try:
         if not is_summable(nodes) or len(nodes) > _MOST_JOINT_VALUES:
             raise Unsuited("too many draws")
-        summation = QuickSummation(1)
+        summation = quick_summation(1)
         law = summation.law(nodes, {}, 1)
     except Unsuited:
         draws = sampled(written, nodes)

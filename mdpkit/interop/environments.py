@@ -41,13 +41,11 @@ class _Lanes:
         self._masks: np.ndarray | None = None
         self._is_over = np.ones(lanes, bool)
 
-    def _fresh(self, lanes: int, generator: np.random.Generator) -> Batch:
-        if (states := live_starts(self._problem.simulator, lanes, generator)) is None:
-            raise Unsuited("this model starts in a terminal state, so an episode has no steps")
-        return states
-
     def _begin(self, generator: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
-        self._states, self._is_over = self._fresh(self._lanes, generator), np.zeros(self._lanes, bool)
+        self._states, self._is_over = (
+            live_starts(self._problem.simulator, self._lanes, generator),
+            np.zeros(self._lanes, bool),
+        )
         return self._seen(self._is_over)
 
     def _seen(self, has_ended: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
@@ -74,7 +72,7 @@ class _Lanes:
             for name, values in step.states.items():
                 following[name][..., live] = values
         if is_over.any():
-            for name, values in self._fresh(int(is_over.sum()), generator).items():
+            for name, values in live_starts(simulator, int(is_over.sum()), generator).items():
                 following[name][..., is_over] = values
         truncated = ~terminated & (following[TIME] >= (self._max_steps or np.inf))
         self._states, self._is_over = following, terminated | truncated

@@ -81,8 +81,7 @@ class ParallelEnvironment(ParallelEnv):
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         if seed is not None:
             self._generator = np.random.default_rng(seed)
-        if (states := live_starts(self._team.simulator, 1, self._generator)) is None:
-            raise Unsuited("this model starts in a terminal state, so an episode has no steps")
+        states = live_starts(self._team.simulator, 1, self._generator)
         self.agents, infos = list(self.possible_agents), self._enter(states, False)
         return dict(self._observations), infos
 

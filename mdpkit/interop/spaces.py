@@ -15,7 +15,7 @@ from mdpkit.errors import Unsuited, UsageError
 from mdpkit.evaluation.trace import names_of
 from mdpkit.ir.interpreter import element_names
 from mdpkit.ir.model import TIME, Model
-from mdpkit.ir.types import Domain, FiniteSet, Kind
+from mdpkit.ir.types import FiniteSet, Kind, ends_of
 from mdpkit.problem import Problem
 from mdpkit.runtime.actions import count_joint_actions
 from mdpkit.runtime.batches import lanes_of, take
@@ -25,14 +25,6 @@ from mdpkit.runtime.simulator import Formulas
 
 MOST_LISTED_ACTIONS = 1 << 16
 _LARGEST = float(np.finfo(np.float32).max)
-
-
-def _ends(domain: Domain) -> tuple[float, float]:
-    if not isinstance(domain, FiniteSet):
-        return domain.low, domain.high
-    return (
-        (min(domain.members), max(domain.members)) if domain.kind is Kind.REAL else (domain.type.low, domain.type.high)
-    )
 
 
 class VectorObservations:
@@ -48,7 +40,7 @@ class VectorObservations:
             names = element_names("time" if feature.name == TIME else feature.name, feature.node.axes)
             if isinstance(feature.domain, FiniteSet) and feature.domain.kind is Kind.SYMBOL:
                 names = [f"{name} = {label}" for name in names for label in feature.domain.labels]
-            low, high = _ends(feature.domain)
+            low, high = ends_of(feature.domain)
             self.names += names
             ends += [(0, 1) if math.isfinite(high - low) else (max(low, -_LARGEST), min(high, _LARGEST))] * len(names)
         low, high = np.array(ends or [(0, 1)], np.float32).T  # a model with no state shows one 0
@@ -58,7 +50,7 @@ class VectorObservations:
         lanes, rows = lanes_of(states), []
         for feature, values in zip(self._features, self._formulas(states, lanes), strict=True):
             domain, values = feature.domain, np.atleast_2d(values)
-            low, high = _ends(domain)
+            low, high = ends_of(domain)
             if isinstance(domain, FiniteSet) and domain.kind is Kind.SYMBOL:
                 rows.append((values[:, None] == domain.values[:, None]).reshape(-1, lanes))
             elif math.isfinite(high - low):
@@ -153,7 +145,7 @@ class ElementActions(Actions):
         self._model, self._allowed = model, Formulas(model, [model.allowed])
         self.names = names_of(model.actions)
         domains = [action.domain for action in model.actions for _ in range(action.size)]
-        ends = [(0, len(domain) - 1) if isinstance(domain, FiniteSet) else _ends(domain) for domain in domains]
+        ends = [(0, len(domain) - 1) if isinstance(domain, FiniteSet) else ends_of(domain) for domain in domains]
         self._low, self._high = np.array(ends, float).T
         self._is_rescaled = np.isfinite(self._high - self._low) & is_rescaled
         if all(isinstance(domain, FiniteSet) for domain in domains):

@@ -188,6 +188,13 @@ class Interval:
 Domain = FiniteSet | Interval
 
 
+def ends_of(domain: Domain) -> tuple[float, float]:
+    if isinstance(domain, Interval):
+        return domain.low, domain.high
+    members = (domain.members[0], domain.members[-1]) if isinstance(domain.members, range) else domain.members
+    return float(min(members)), float(max(members))
+
+
 def listed(domain: Domain) -> FiniteSet | None:
     """The points that stand for a domain in a table, if it has any."""
     return domain if isinstance(domain, FiniteSet) else domain.grid

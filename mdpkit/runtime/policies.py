@@ -28,7 +28,6 @@ class ListedPolicy(Policy):
 
     actions: ActionSpace
     reads_time = False
-    is_random = False
 
     @abstractmethod
     def chances(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
@@ -100,8 +99,6 @@ class TablePolicy(DeterministicPolicy):
 class MixedTablePolicy(ListedPolicy):
     """`table` is (rows, actions) of probabilities."""
 
-    is_random = True
-
     def __init__(self, actions: ActionSpace, rows: Rows, table: np.ndarray) -> None:
         self.actions, self.rows, self.table = actions, rows, table
         self.reads_time = rows.reads_time
@@ -115,8 +112,6 @@ class MixedTablePolicy(ListedPolicy):
 
 
 class UniformPolicy(ListedPolicy):
-    is_random = True
-
     def __init__(self, actions: ActionSpace) -> None:
         self.actions = actions
 

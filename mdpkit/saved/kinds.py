@@ -9,6 +9,7 @@ A kind's name and what it stores are part of the format: later releases must go 
 """
 
 import importlib
+import warnings
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -34,6 +35,11 @@ KINDS = {
     "agent tables": PolicyKind(("AgentTables",), "mdpkit.saved.agents"),
     "network": PolicyKind(("NetworkPolicy", "RecurrentPolicy"), "mdpkit.saved.networks"),
 }
+_CODE = "code"  # the kind of every other policy, of which nothing is stored
+
+
+class UnsavedPolicy(UserWarning):
+    """A policy is of a class of the user's own."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +54,15 @@ def pack(policy: Policy, problem: Problem) -> Packed:
             if ancestor.__name__ in kind.classes:
                 packed = importlib.import_module(kind.module).pack(policy, problem)
                 return Packed({"kind": name, **packed.description}, packed.arrays)
-    raise Unsuited(f"a policy of the class `{type(policy).__name__}` cannot be saved")
+    message = f"a `{type(policy).__name__}` is code, and a saved run holds none, so it keeps the results alone"
+    warnings.warn(message, UnsavedPolicy, stacklevel=2)
+    return Packed({"kind": _CODE})
 
 
 def unpack(packed: Packed, problem: Problem) -> Policy:
-    if (name := str(packed.description.get("kind"))) not in KINDS:
+    if (name := str(packed.description.get("kind"))) == _CODE:
+        raise Unsuited("this run's policy was a solver's own code, which is never saved; solve it again")
+    if name not in KINDS:
         raise MdpkitError(f"this release cannot read a policy of the kind `{name}`; upgrade mdpkit")
     try:
         return importlib.import_module(KINDS[name].module).unpack(packed, problem)

@@ -75,22 +75,31 @@ def _samples(fields: dict[str, np.ndarray], inputs: Inputs, numbers: np.ndarray)
     return Samples(*(field[None] for field in renumbered))
 
 
+def saved_q(packed: Packed, inputs: Inputs, actions: int, members: tuple[int, ...] = ()) -> QFunction:
+    """`members` is the leading axis of a stack's arrays."""
+    arrays, described = _part(packed, "network/"), packed.description["shape"]
+    shape = Shape(**described | {"hidden": tuple(described["hidden"])})
+    sizes: dict[str, tuple[int, ...]] = {"offset": (), "scale": (), **shape.layers}
+    sizes |= {f"{name}_bias": (1, columns) for name, (_, columns) in shape.layers.items()}
+    sizes |= dict.fromkeys(Scaling._fields, (1, inputs.number_count))
+    _check((shape.inputs, shape.actions) == (inputs.size, actions))
+    _check(
+        all(arrays[name].shape == members + size and np.isfinite(arrays[name]).all() for name, size in sizes.items())
+    )
+    return QFunction(inputs, shape, arrays)
+
+
 def unpack(packed: Packed, problem: Problem) -> Policy:
-    description, arrays = packed.description, _part(packed, "network/")
+    description = packed.description
     inputs = _inputs(problem, description["inputs"], description["one_hot"])
     numbers = variables.action_numbers(problem, description["actions"], packed.arrays)
     if sorted(numbers) != list(range(problem.actions.count)):
         raise variables.Misfit("the model's requirements leave other joint actions than the network has outputs for")
-    shape = Shape(**description["shape"] | {"hidden": tuple(description["shape"]["hidden"])})
-    sizes: dict[str, tuple[int, ...]] = {"offset": (), "scale": (), **shape.layers}
-    sizes |= {f"{name}_bias": (1, columns) for name, (_, columns) in shape.layers.items()}
-    sizes |= dict.fromkeys(Scaling._fields, (1, inputs.number_count))
-    _check((shape.inputs, shape.actions) == (inputs.size, len(numbers)))
-    _check(all(arrays[name].shape == size and np.isfinite(arrays[name]).all() for name, size in sizes.items()))
-    q = QFunction(
-        inputs, shape, arrays | {name: arrays[name][:, np.argsort(numbers)] for name in ("head", "head_bias")}
+    q = saved_q(packed, inputs, len(numbers))
+    q = replace(
+        q, arrays={**q.arrays, **{name: q.arrays[name][:, np.argsort(numbers)] for name in ("head", "head_bias")}}
     )
-    if shape.lstm:
+    if q.shape.lstm:
         return RecurrentPolicy(problem, q)
     fields = _part(packed, "samples/")
     return NetworkPolicy(problem, q, _samples(fields, inputs, numbers) if fields else None)

@@ -1,16 +1,17 @@
-"""Two conveniences for writing a solver in plain NumPy."""
+"""Conveniences for writing a solver in plain NumPy."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from mdpkit.codegen.numpy_backend import Batch
-from mdpkit.errors import Unsuited
+from mdpkit.errors import Unsuited, UsageError
 from mdpkit.evaluation.rollout import live_starts, restarted
 from mdpkit.problem import Problem, seed_for
 from mdpkit.runtime.batches import take
 from mdpkit.runtime.encoding import Encoding, observed_features
-from mdpkit.runtime.policies import Policy, Rows, TablePolicy
+from mdpkit.runtime.policies import DeterministicPolicy, Policy, Rows, TablePolicy, best_allowed
 
 _MOST_PAIRS = 200_000_000
 
@@ -31,9 +32,7 @@ class Environments:
         self._problem, self._generator = problem, np.random.default_rng(seed_for(seed, "learning"))
         self._arrive(live_starts(problem.simulator, count, self._generator))
 
-    def _arrive(self, states: Batch | None) -> None:
-        if states is None:
-            raise Unsuited("every episode ends before its first step", self._problem.model.objective.place)
+    def _arrive(self, states: Batch) -> None:
         self.states, self.allowed = states, self._problem.actions.allowed(states)
 
     def step(self, actions: np.ndarray) -> Transition:
@@ -67,3 +66,16 @@ class TableIndex:
     def policy(self, values: np.ndarray) -> Policy:
         """It takes the allowed action with the highest of these (rows, actions) values, and it can be saved."""
         return TablePolicy(self._problem.actions, Rows(self._encoding), np.array(values, float)[None])
+
+
+class ScoredPolicy(DeterministicPolicy):
+    """Takes the allowed action with the highest score. `scores` maps a batch of states to (actions, environments)."""
+
+    def __init__(self, problem: Problem, scores: Callable[[Batch], np.ndarray]) -> None:
+        self.actions, self._scores, self.reads_time = problem.actions, scores, problem.model.time is not None
+
+    def best(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
+        scores = np.asarray(self._scores(states), float)
+        if scores.shape != allowed.shape or np.isnan(scores[allowed]).any():
+            raise UsageError(f"a policy's scores must be numbers, as (actions, environments), here {allowed.shape}")
+        return best_allowed(scores, allowed)

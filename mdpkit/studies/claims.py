@@ -19,6 +19,7 @@ from mdpkit.figures.tables import with_interval
 from mdpkit.studies import estimates
 from mdpkit.studies.estimates import Estimate
 from mdpkit.studies.outcome import StudyResult
+from mdpkit.texts import joined
 
 TESTS = ("level", "gain", "difference", "rises", "falls")
 _TIE = 1e-7  # relative; a smaller difference is rounding, and neither side wins
@@ -197,9 +198,7 @@ class _Judge:
             margin = -_tie(*pair) if number else _tie(*pair)
             bounds = (margin, math.inf) if self._claim.test == "rises" else (-math.inf, -margin)
             estimate = _estimate(estimates.mean(pair[0].runs - pair[1].runs), *pair)
-            yield _Check(
-                _joined(where, f"{name} from {texts[first]} to {texts[last]}"), estimate, *bounds, bool(number)
-            )
+            yield _Check(joined(where, f"{name} from {texts[first]} to {texts[last]}"), estimate, *bounds, bool(number))
 
     def checks(self) -> list[_Check]:
         found: list[_Check] = []
@@ -212,7 +211,7 @@ class _Judge:
                 found.append(_Check(where, _estimate(estimates.mean(own.runs), own), *self._claim.bounds(_tie(own))))
             for other in self._against:
                 names = [str(at) if name in _NO_AXES else f"{name} = {at}" for name, at in other.items()]
-                label = _joined(where, f"against {', '.join(names)}" if self._against[1:] else "")
+                label = joined(where, f"against {', '.join(names)}" if self._against[1:] else "")
                 found.append(self._change(label, own, self._sample(_changed(choice, other))))
         if not found:
             raise _Absent("its points were not run")
@@ -223,10 +222,6 @@ def _changed(choice: Choice, changes: Choice) -> Choice:
     """Another experiment has axes and algorithms of its own."""
     kept = {name: at for name, at in choice.items() if name == "measure" or "experiment" not in changes}
     return {**kept, **changes}
-
-
-def _joined(*parts: str) -> str:
-    return ", ".join(filter(None, parts))
 
 
 def _tie(*samples: _Sample) -> float:

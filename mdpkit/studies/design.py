@@ -21,10 +21,12 @@ from mdpkit.saved.runs import POLICY, SavedRun
 from mdpkit.semantics.overrides import as_text, parse_overrides
 from mdpkit.semantics.sources import read_model
 from mdpkit.solvers import plugins, registry
-from mdpkit.solvers.base import Stacking
+from mdpkit.solvers.base import Solver, Stacking
+from mdpkit.solvers.deep.settings import TransferOptions
 from mdpkit.solvers.exact import ExactSolver
 from mdpkit.studies.tasks import Cargo, Role, Task
-from mdpkit.studies.values import Axis, Value, axis_of, option_text, split_list
+from mdpkit.studies.values import Axis, Value, axis_of, option_text
+from mdpkit.texts import split_list
 
 MOST_RUNS = 1_000_000
 _LARGEST_STACK = 8
@@ -84,10 +86,17 @@ class _Entrant:
     algo: str
     option_names: frozenset[str] = frozenset()
     can_stack: bool = False
+    transfers: bool = False
 
 
 def _texts(values: Mapping[str, Any]) -> dict[str, str]:
     return {unicodedata.normalize("NFC", name): option_text(value) for name, value in values.items()}
+
+
+def _as_contender(given: Any) -> Contender:
+    if isinstance(given, Solver | type):
+        raise UsageError("a study's workers find a solver by its name, so give it as in `my_solver.py:MySolver`")
+    return given if isinstance(given, Contender) else Contender(str(given))
 
 
 class Design:
@@ -95,21 +104,33 @@ class Design:
         self, model: Model, algos: str | Sequence[str | Contender], over: Mapping[str, Any], settings: Settings
     ) -> None:
         self.model, self.settings, self._policies = model, settings, dict[str, Packed]()
+        self._policy_keys, self._sources = dict[str, str](), dict[str, str]()
         self._declared = {entry.name: entry for entry in read_model(model.source).declarations if entry.name}
         self._params = {name: entry.description for name, entry in self._declared.items() if entry.keyword == "param"}
         self.axes = tuple(axis_of(unicodedata.normalize("NFC", name), values) for name, values in over.items())
         listed = split_list(algos) if isinstance(algos, str) else algos
-        self._entrants = [self._entrant(own if isinstance(own, Contender) else Contender(str(own))) for own in listed]
+        self._entrants = [self._entrant(_as_contender(own)) for own in listed]
         self.algos = [entrant.contender.name for entrant in self._entrants]
         self._check()
         given = [model.params, settings.train, *(e.contender.params for e in self._entrants)]
         given += [entrant.contender.train for entrant in self._entrants]
         swept = [value.text for axis in self.axes for value in axis.values]
         self.bundle = gather(model.source, [*swept, *(value for params in given for value in params.values())])
-        self.cargo = Cargo(storage.versions().get("mdpkit"), {self.bundle.fingerprint: self.bundle}, self._policies)
+        solvers = {own.algo: plugins.sources_of(own.algo) for own in self._entrants if plugins.is_in_a_file(own.algo)}
+        bundles = {self.bundle.fingerprint: self.bundle}
+        self.cargo = Cargo(storage.versions().get("mdpkit"), bundles, self._policies, solvers)
         self.tasks, self.cells = dict[str, Task](), list[Cell]()
         for number, point in enumerate(itertools.product(*(axis.values for axis in self.axes))):
             self._lay_out(number, dict(zip((axis.name for axis in self.axes), point, strict=True)))
+
+    def _policy_key(self, folder: str) -> str:
+        """The fingerprint of a saved run's policy, which travels to the workers under it."""
+        if folder not in self._policy_keys:
+            run = SavedRun.open(folder)
+            packed = run.packed_policy()
+            key = hashlib.sha256(repr(packed.description).encode() + (run.folder / POLICY).read_bytes()).hexdigest()
+            self._policy_keys[folder], self._policies[key] = key, packed
+        return self._policy_keys[folder]
 
     def _entrant(self, contender: Contender) -> _Entrant:
         name, model = contender.algo, self.model.problem.model
@@ -118,11 +139,7 @@ class Design:
             return _Entrant(contender, "policy", name)
         is_solver = name in model.presets or registry.algorithm_named(name)
         if not is_solver and (os.path.dirname(name) or os.path.isdir(name)):
-            run = SavedRun.open(name)
-            packed = run.packed_policy()
-            text = repr(packed.description).encode()
-            self._policies[key := hashlib.sha256(text + (run.folder / POLICY).read_bytes()).hexdigest()] = packed
-            return _Entrant(contender, "saved", key)
+            return _Entrant(contender, "saved", self._policy_key(name))
         try:
             shown, solver = registry.find_solver(model, name, {})
         except UsageError:
@@ -135,7 +152,9 @@ class Design:
             raise UsageError(f"there is no algorithm, preset or policy `{name}`{hint or known}") from None
         role: Role = "exact" if isinstance(solver, ExactSolver) else "learner"
         names = frozenset(option.name for option in fields(solver))
-        return _Entrant(contender, role, shown, names, isinstance(solver, Stacking))
+        return _Entrant(
+            contender, role, shown, names, isinstance(solver, Stacking), isinstance(solver, TransferOptions)
+        )
 
     def _check(self) -> None:
         if not self.algos:
@@ -208,6 +227,11 @@ class Design:
         general = sorted(_texts(settings.options).items(), key=lambda pair: "." in pair[0])
         written = [*general, *_texts(contender.options).items(), *others.items()]
         options = {name: text for given, text in written if (name := self._option_of(entrant, given))}
+        if entrant.transfers:
+            solver = registry.find_solver(self.model.problem.model, entrant.algo, options)[1]
+            if folder := getattr(solver, "source", None):
+                self._sources[folder] = self._policy_key(folder)
+                options["source"] = f"{folder}@{self._sources[folder]}"
         train = _texts({**settings.train, **contender.train}) if entrant.option_names else {}
         return {
             "model": self.bundle.fingerprint,
@@ -243,6 +267,7 @@ class Design:
                 "instance": self.model.instance,
                 "over": [asdict(axis) for axis in self.axes],
                 "algos": contenders,
+                **({"sources": self._sources} if self._sources else {}),
                 **asdict(self.settings),
                 "options": _texts(self.settings.options),
                 "train": _texts(self.settings.train),

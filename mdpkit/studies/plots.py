@@ -16,7 +16,8 @@ from mdpkit.saved.runs import SavedRun
 from mdpkit.studies import study_charts
 from mdpkit.studies.outcome import StudyResult
 from mdpkit.studies.study_charts import Charts
-from mdpkit.studies.values import split_list, values_of
+from mdpkit.studies.values import values_of
+from mdpkit.texts import split_list
 
 KINDS = ("sweep", "compare", "curves", "policy", "distribution", "trajectory", "path")
 NEEDS_POLICIES = KINDS[3:]

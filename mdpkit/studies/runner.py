@@ -1,8 +1,10 @@
 """Runs studies: finds what their folders already hold, and has a pool do the rest."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from mdpkit.studies.dispatch import Dispatch
 from mdpkit.studies.outcome import StudyResult
 from mdpkit.studies.pools import check_workers, open_pool
 from mdpkit.studies.store import Store
-from mdpkit.studies.tasks import Cargo, Done, Task
+from mdpkit.studies.tasks import Done, Task
 
 
 def run_studies(
@@ -42,10 +44,8 @@ def run_studies(
         done[finished.key] = replace(finished, policy=None) if all(stores) else finished
 
     if tasks:
-        pool, is_urgent = (
-            open_pool(_joined([design.cargo for design, _ in studies]), len(tasks), workers, cluster),
-            True,
-        )
+        cargo = reduce(operator.or_, (design.cargo for design, _ in studies))
+        pool, is_urgent = open_pool(cargo, len(tasks), workers, cluster), True
         try:
             Dispatch(tasks.values(), pool, progress).run(keep)
             is_urgent = False
@@ -55,11 +55,3 @@ def run_studies(
         StudyResult(manifest, done, design.bundle, folder)
         for (design, folder), manifest in zip(studies, manifests, strict=True)
     ]
-
-
-def _joined(cargoes: Sequence[Cargo]) -> Cargo:
-    return Cargo(
-        cargoes[0].release,
-        {key: bundle for cargo in cargoes for key, bundle in cargo.bundles.items()},
-        {key: policy for cargo in cargoes for key, policy in cargo.policies.items()},
-    )

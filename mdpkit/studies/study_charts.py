@@ -12,6 +12,7 @@ from mdpkit.figures.quantities import label_of
 from mdpkit.studies import estimates, measures
 from mdpkit.studies.measures import Record
 from mdpkit.studies.outcome import StudyResult
+from mdpkit.texts import joined
 
 _MOST_SERIES = 7  # past this, each point of the other axes gets a figure of its own
 _CURVES = {"value": "value of the greedy policy", "gap": "gap", "earned": "payoff per step, while learning"}
@@ -43,10 +44,6 @@ def describe_point(study: StudyResult, point: int, among: Sequence[int], skipped
     )
 
 
-def _joined(*parts: str) -> str:
-    return ", ".join(filter(None, parts))
-
-
 def optimum_at(study: StudyResult, points: Sequence[int], algos: Sequence[str]) -> float:
     """NaN unless there is one that holds for all of them."""
     found = [study.mean(point, algo, "optimum")[0] for point in points for algo in algos if study.records(point, algo)]
@@ -72,10 +69,10 @@ def sweep_lines(study: StudyResult, points: Sequence[int], algos: Sequence[str],
             xs = [axis.shown(v) if axis.is_numeric else values.index(v) for v in (study.points[p][at] for p in own)]
             for algo in algos:
                 means, errors = zip(*(study.mean(point, algo, measure) for point in own), strict=True)
-                series.append(Series(_joined(algo if algos[1:] or not label else "", label), xs, means, errors))
+                series.append(Series(joined(algo if algos[1:] or not label else "", label), xs, means, errors))
             optima = [optimum_at(study, [point], algos) for point in own]
             if measure == "value" and np.isfinite(optima).any():
-                series.append(Series(_joined(optimum_label(study.optimum_kind), label), xs, optima, is_reference=True))
+                series.append(Series(joined(optimum_label(study.optimum_kind), label), xs, optima, is_reference=True))
         return Lines(
             series=series,
             reference_label=optimum_label(study.optimum_kind),
@@ -142,7 +139,7 @@ def learning_curves(study: StudyResult, points: Sequence[int], algos: Sequence[s
     def chart(shown: Sequence[int], title: str) -> Lines:
         series = [
             curve_series(
-                _joined(algo if learners[1:] or not shown[1:] else "", describe_point(study, point, shown)),
+                joined(algo if learners[1:] or not shown[1:] else "", describe_point(study, point, shown)),
                 runs,
                 measure,
             )

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from mdpkit.saved.bundle import Bundle
 from mdpkit.saved.kinds import Packed
+from mdpkit.solvers.plugins import Sources
 
 Pairs = tuple[tuple[str, str], ...]
 Role = Literal["learner", "exact", "policy", "saved"]
@@ -46,6 +47,11 @@ class Cargo:
     release: str | None
     bundles: dict[str, Bundle] = field(default_factory=dict)
     policies: dict[str, Packed] = field(default_factory=dict)
+    solvers: dict[str, Sources] = field(default_factory=dict)  # those in a user's files, by their versioned names
+
+    def __or__(self, other: "Cargo") -> "Cargo":
+        bundles, policies = self.bundles | other.bundles, self.policies | other.policies
+        return Cargo(self.release, bundles, policies, self.solvers | other.solvers)
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,9 @@ from mdpkit.semantics.overrides import as_text
 from mdpkit.semantics.sets import unit_of
 from mdpkit.syntax import tree
 from mdpkit.syntax.parser import parse_expression
+from mdpkit.texts import split_list
 
 MOST_VALUES = 100_000
-_PIECES = re.compile(r'"[^"]*"|.', re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -66,18 +66,6 @@ class Axis:
 
 def option_text(value: Any) -> str:
     return "auto" if value is None else as_text(value)
-
-
-def split_list(text: str) -> list[str]:
-    """At the commas that no bracket or string holds."""
-    items, depth = [""], 0
-    for piece in _PIECES.findall(text):
-        depth += (piece in "([{") - (piece in ")]}")
-        if piece in ",，" and not depth:
-            items.append("")
-        else:
-            items[-1] += piece
-    return [item.strip() for item in items if item.strip()]
 
 
 def axis_of(name: str, given: Any) -> Axis:

@@ -4,9 +4,10 @@ import os
 import tempfile
 import threading
 import time
+import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,12 +18,14 @@ from mdpkit.errors import MdpkitError, Source
 from mdpkit.evaluation.baselines import named_policy
 from mdpkit.evaluation.evaluator import FULL, evaluate
 from mdpkit.evaluation.sampled import Effort
-from mdpkit.problem import Problem
+from mdpkit.problem import Origin, Problem
 from mdpkit.results import Result
 from mdpkit.runtime.policies import Policy
 from mdpkit.saved import kinds, storage
 from mdpkit.saved.tables import unplanned_share
-from mdpkit.solvers.base import Run, Solution, Stacking
+from mdpkit.seeds import solve_seeds
+from mdpkit.solvers import plugins
+from mdpkit.solvers.base import Run, Solution
 from mdpkit.solvers.registry import find_solver
 from mdpkit.studies.tasks import Cargo, Done, Pairs, Task
 
@@ -43,6 +46,21 @@ class _Recent:
         return self._items[key]
 
 
+@dataclass(frozen=True)
+class _SentOrigin:
+    """Finds a saved policy among those that were sent. Its folder's name ends in @ and its fingerprint."""
+
+    usual: Origin
+    policies: Mapping[str, kinds.Packed]
+
+    def with_params(self, changes: Mapping[str, Any]) -> Problem:
+        return self.usual.with_params(changes)
+
+    def saved_policy(self, folder: str, problem: Problem) -> Policy:
+        packed = self.policies.get(folder.rpartition("@")[2])
+        return kinds.unpack(packed, problem) if packed else self.usual.saved_policy(folder, problem)
+
+
 class Worker:
     def __init__(self, cargo: Cargo) -> None:
         self.cargo, self._roots = cargo, dict[str, Path]()
@@ -53,7 +71,7 @@ class Worker:
         return tempfile.TemporaryDirectory(prefix="mdpkit-", ignore_cleanup_errors=True)
 
     def close(self) -> None:
-        if self._roots:
+        if "_scratch" in vars(self):
             self._scratch.cleanup()
 
     def do_some(self, tasks: Sequence[Task]) -> list[Done]:
@@ -72,7 +90,8 @@ class Worker:
             if any(result.is_interrupted for result in results):
                 raise KeyboardInterrupt
             shown = [(result if task.with_curve else replace(result, trace_curve=list)).as_json() for result in results]
-            policy = kinds.pack(results[0].policy, results[0].problem) if task.with_policy else None
+            with warnings.catch_warnings(action="ignore", category=kinds.UnsavedPolicy):  # drawing it will say so
+                policy = kinds.pack(results[0].policy, results[0].problem) if task.with_policy else None
             seconds = time.perf_counter() - started
             compiling = sum(result.seconds["compile"] for result in results)
             return Done(task.key, storage.plain(shown), seconds - compiling if compiling < seconds else seconds, policy)
@@ -87,15 +106,20 @@ class Worker:
         return Done(task.key, [], time.perf_counter() - started, failure=failure)
 
     def _build(self, fingerprint: str, params: Pairs, instance: int) -> Problem:
+        problem = self._read(fingerprint, params, instance).problem
+        assert problem.origin
+        return Problem(problem.model, _SentOrigin(problem.origin, self.cargo.policies))
+
+    def _read(self, fingerprint: str, params: Pairs, instance: int) -> Model:
         bundle = self.cargo.bundles[fingerprint]
         if len(bundle.files) == 1:
             source = Source(str(Path(bundle.origin, bundle.main)), bundle.files[bundle.main].decode())
-            return Model(source, dict(params), instance).problem
+            return Model(source, dict(params), instance)
         if fingerprint not in self._roots:
             bundle.write(root := Path(self._scratch.name, fingerprint[:16]))
             self._roots[fingerprint] = root
         root = self._roots[fingerprint]
-        return Model(bundle.source_at(root), bundle.params_at(root, dict(params)), instance).problem
+        return Model(bundle.source_at(root), bundle.params_at(root, dict(params)), instance)
 
     def _problem(self, task: Task) -> Problem:
         shared = self._problems.get(task.setting, lambda: self._build(*task.setting))
@@ -117,6 +141,8 @@ class Worker:
             return [_scored(problem, task, named_policy(problem, task.algo), task.seeds[0])]
         if task.role == "saved":
             return [_carried_over(problem, task, self.cargo.policies[task.algo], task.seeds[0])]
+        if task.algo in self.cargo.solvers:
+            plugins.receive(task.algo, self.cargo.solvers[task.algo], Path(self._scratch.name))
         if not task.train:
             return _solved(problem, task)
         params = tuple(sorted((dict(task.params) | dict(task.train)).items()))
@@ -147,30 +173,14 @@ def _effort(task: Task) -> Effort:
 
 def _solved(problem: Problem, task: Task) -> list[Result]:
     name, solver = find_solver(problem.model, task.algo, dict(task.options))
-    run, clock, processor = Run(task.seeds[0], task.steps), time.perf_counter(), time.thread_time()
-    if task.seeds[1:] and isinstance(solver, Stacking):
-        results = _stacked(problem, task, solver, run)
-    else:
-        results = [running.solve(problem, name, solver, run, _effort(task))]
+    clock, processor = time.perf_counter(), time.thread_time()
+    results = solve_seeds(problem, name, solver, Run(task.seeds[0], task.steps), len(task.seeds), _effort(task))
     # Other work on the machine stretches the clock, so a time that is compared is scaled to the processor's.
     share = min(1.0, (time.thread_time() - processor) / (time.perf_counter() - clock))
     return [
         replace(r, extras=r.extras | {"options": asdict(solver), "processor_seconds": share * r.seconds["run"]})
         for r in results
     ]
-
-
-def _stacked(problem: Problem, task: Task, solver: Stacking, run: Run) -> list[Result]:
-    with timing.stopwatch() as watch:
-        with timing.phase("run"):
-            solutions = solver.solve_stacked(problem, run, len(task.seeds))
-        with timing.phase("evaluate"):
-            results = [
-                running.scored(problem, task.algo, solution, replace(run, seed=seed), _effort(task))
-                for seed, solution in zip(task.seeds, solutions, strict=True)
-            ]
-    seconds = {phase: total / len(results) for phase, total in watch.seconds.items()}
-    return [replace(result, seconds=seconds) for result in results]
 
 
 def _scored(problem: Problem, task: Task, policy: Policy, seed: int) -> Result:

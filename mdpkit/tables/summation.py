@@ -20,6 +20,7 @@ from mdpkit.runtime.batches import distinct_rows, ranges, take
 from mdpkit.tables import cuts, quadrature
 from mdpkit.tables.cuts import Cut, Nodes
 from mdpkit.tables.outcomes import ROUNDING, Outcomes, TooManyOutcomes, counted, independent, joined, merged
+from mdpkit.tables.poles import may_cross_a_pole
 from mdpkit.tables.thinning import thinned
 
 _MOST_HELD = 1e8  # values
@@ -30,14 +31,15 @@ _TAILS = (1e-30, 1e-100, 1e-280)
 
 class Summation:
     """`level` sets how fine the quadrature is, and how far an endless discrete tail is followed.
-    `most_work` bounds the values that it may compute in all, so that a hopeless model is given up soon.
+    `most_work` bounds the values that it may compute in all, and `most_cases` the lanes that it may sum over at once,
+    so that a hopeless model is given up soon.
 
     Afterwards `is_integrated` says whether quadrature was used, `lost` bounds the probability that one step
     leaves out, and `reach` is the largest size of any value that was averaged.
     """
 
-    def __init__(self, level: int = 0, most_work: float = np.inf) -> None:
-        self._work_left = most_work
+    def __init__(self, level: int = 0, most_work: float = np.inf, most_cases: float = np.inf) -> None:
+        self._work_left, self._most_cases = most_work, most_cases
         self.level, self.is_integrated, self.has_steps, self.reach = level, False, False, 0.0
         self._tail = _TAILS[min(level, len(_TAILS) - 1)]
         self._truncated: set[tuple[str, tuple[Node, ...]]] = set()
@@ -58,10 +60,25 @@ class Summation:
             inputs = dict(batch)
             for number, atom in enumerate(atoms):
                 mean = self._joint((atom,), batch, lanes, averaged=True)
-                inputs |= {f"#mean{number}": mean.values[0][mean.cases], f"#mean{number}?": ~mean.may_fail()}
+                values = mean.values[0][mean.cases]
+                if may_cross_a_pole(atom):
+                    values = self._unless_endless(values, atom, batch, lanes)
+                inputs |= {f"#mean{number}": values, f"#mean{number}?": ~mean.may_fail()}
         result = cuts.evaluate((formula,), inputs, lanes)
         failed = result.failed[0] | ~np.isfinite(result.values[0])
         return np.where(failed, 0.0, result.values[0]), failed
+
+    def _unless_endless(self, means: np.ndarray, node: Node, batch: Batch, lanes: int) -> np.ndarray:
+        """Where the mean of the node's size keeps growing as the rule is refined, that stands in, and never settles."""
+        size = Apply("abs", node)
+        try:
+            rules = [Summation(level, self._work_left, self._most_cases) for level in (0, 1, 2, self.level)]
+            laws = [rule._joint((size,), batch, lanes, averaged=True) for rule in rules]
+        except TooManyOutcomes:
+            return means
+        coarse, middle, fine, own = (law.values[0][law.cases] for law in laws)
+        with np.errstate(invalid="ignore"):
+            return np.where(fine - middle > np.maximum(0.9 * (middle - coarse), 1e-3 * fine), own, means)
 
     def _spend(self, values: float, held: float = 0) -> None:
         """`held` is how many must be in memory at once."""
@@ -73,6 +90,8 @@ class Summation:
         self._spend(_CALL + lanes * len(nodes))
         if not any(node.draws for node in nodes):
             return self._noted(cuts.evaluate(nodes, batch, lanes), averaged)
+        if lanes > self._most_cases:
+            raise TooManyOutcomes
         parts = cuts.groups(nodes)
         certain = [part[0] for part in parts if not nodes[part[0]].draws]
         parts = [part for part in parts if nodes[part[0]].draws]

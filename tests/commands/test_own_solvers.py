@@ -37,6 +37,42 @@ def test_a_study_never_takes_an_earlier_versions_results(cli):
     assert cli(*command, "--json").json["rows"][0]["gap"] > 0.5
 
 
+def test_an_edit_to_a_module_beside_the_solver_is_a_new_version(cli):
+    text = Path("my_solver.py").read_text().replace("index.policy(q)", "index.policy(__import__('signs').SIGN * q)")
+    Path("my_solver.py").write_text(text + "import signs")
+    command = "solve", "forest", "--algo", "my_solver.py:BatchQ", "--steps", 6400, "--json"
+    Path("signs.py").write_text("SIGN = 1")
+    first = cli(*command).json
+    Path("signs.py").write_text("SIGN = -1")
+    second = cli(*command).json
+    assert first["gap"] == 0 and second["gap"] > 0.5 and first["algo"] != second["algo"]
+
+
+SCORED = """
+import mdpkit, numpy
+
+class Waits(mdpkit.Solver):
+    def solve(self, problem, run):
+        return mdpkit.Solution(mdpkit.ScoredPolicy(problem, lambda states: [1 + 0 * states["age"], 0 * states["age"]]))
+"""
+
+
+def test_a_policy_that_is_code_is_scored_exactly_and_its_results_are_saved(cli):
+    Path("waits.py").write_text(SCORED)
+    solved = cli("solve", "forest", "--algo", "waits.py:Waits", "--out", "run", "--json")
+    assert (solved.json["method"], solved.json["gap"]) == ("exact", 0)
+    assert "warning: a `ScoredPolicy` is code" in solved.err
+    assert mdpkit.SavedRun.open("run").result["value"] == solved.json["value"]
+    assert "never saved" in cli("simulate", "forest", "--policy", "run").err
+    assert not mdpkit.compare("forest", "waits.py:Waits,vi", seeds=1, workers=1, out="study").failures
+
+
+def test_a_rule_that_gives_no_number_is_an_error(cli):
+    Path("my_rule.py").write_text(Path("my_rule.py").read_text().replace("math.log(total)", "math.log(-total)"))
+    outcome = cli("solve", "forest", "--algo", "my_rule.py:SoftQ", "--steps", 1000)
+    assert outcome.code == 1 and "no longer numbers" in outcome.err
+
+
 def test_an_entry_point_is_found_by_its_name(cli, monkeypatch):
     monkeypatch.syspath_prepend(".")
     point = EntryPoint("batch-q", "my_solver:BatchQ", "mdpkit.solvers")

@@ -90,10 +90,29 @@ def test_discrete_draws_are_summed_exactly(draws, formula, truth):
     assert result.error <= 1e-8 * truth
 
 
-@pytest.mark.parametrize(("draws", "formula"), [(FADE, "1 / h"), ("random k ~ Geometric(0.5)", "2.0^k")])
+@pytest.mark.parametrize(
+    ("draws", "formula"),
+    [
+        (FADE, "1 / h"),
+        ("random k ~ Geometric(0.5)", "2.0^k"),
+        ("random x ~ Normal(0, std=1)", "1 + 1 / x"),
+        ("random x ~ Normal(0, std=1)", "1 + x^-1"),
+        ("random x ~ Normal(0, std=1)", "(1 + x) / x"),
+        ("random x ~ Normal(0, std=1) random y ~ Normal(0, std=1)", "1 + y / x"),
+        ("random u ~ Uniform(-1, 1)", "1 + 1 / u"),
+        ("random u ~ Uniform(0, 1)", "1 + 1 / (u - 0.5)"),
+        ("random u ~ Uniform(0, pi)", "1 + tan(u)"),
+    ],
+)
 def test_a_mean_that_does_not_exist_is_refused(draws, formula):
     with pytest.raises(mdpkit.NotConverged):
         mean_of(draws, formula)
+
+
+def test_a_denominator_that_could_change_sign_and_does_not_is_no_pole():
+    assert mean_of("random u ~ Uniform(-1, 1)", "1 / (u - 2)").value == pytest.approx(-math.log(3) / 2, rel=1e-6)
+    sine_integral = mean_of("random u ~ Uniform(-1, 1)", "sin(u) / u").value
+    assert sine_integral == pytest.approx(special.sici(1)[0], rel=1e-6)
 
 
 @pytest.mark.parametrize("threshold", [0.01, 0.4, 1.0, 7.0])

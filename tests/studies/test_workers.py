@@ -22,6 +22,14 @@ STORED = Path(__file__).parent / "stored"
 RELAY = STORED / "run_format_1" / "model" / "relay.mdp"
 OVER, ALGOS, SETTINGS = {"price": "0.1..0.8 step 0.1"}, "qlearning,exact,random", {"seeds": 3, "steps": 200}
 FOREST = ("sweep", "forest", "--over", "fire=0.01..0.6 step 0.01", "--seeds", "1", "--workers", "1", "--json")
+FIXED_SOLVER = """
+import mdpkit, numpy, tastes
+
+class Fixed(mdpkit.Solver):
+    def solve(self, problem, run):
+        index = mdpkit.TableIndex(problem)
+        return mdpkit.Solution(index.policy(tastes.SIGN * numpy.tile(range(problem.actions.count), (index.size, 1))))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -85,9 +93,20 @@ def wait_for(condition, *processes):
         time.sleep(0.01)
 
 
+def own_contenders(folder):
+    """A solver in two files, and a transfer from a saved network."""
+    (folder / "tastes.py").write_text("SIGN = -1")
+    (folder / "fixed.py").write_text(FIXED_SOLVER)
+    mdpkit.load("forest").solve("dqn", steps=400, checkpoints=0, out=folder / "offline")
+    return [f"{folder}/fixed.py:Fixed", mdpkit.Contender("transfer-dqn", options={"source": f"{folder}/offline"})]
+
+
 def test_a_dask_cluster_agrees_with_a_local_run_even_if_a_worker_is_killed(alone, tmp_path):
     distributed = pytest.importorskip("distributed")
     model = mdpkit.load(shutil.copytree(RELAY.parent, tmp_path / "source") / RELAY.name)
+    (own := tmp_path / "own").mkdir()
+    contenders = own_contenders(own)
+    own_alone = mdpkit.compare("forest", contenders, seeds=1, steps=400, workers=1)
     with ExitStack() as stack:
         card = tmp_path / "scheduler.json"
         scheduler = started(stack, tmp_path / "scheduler", "scheduler", "--port", 0, "--scheduler-file", card)
@@ -103,7 +122,10 @@ def test_a_dask_cluster_agrees_with_a_local_run_even_if_a_worker_is_killed(alone
             kill(activity, done)
 
         study = mdpkit.sweep(model, OVER, ALGOS, cluster=address, progress=progress, **SETTINGS)
+        forget = lambda *_: shutil.rmtree(own, ignore_errors=True)  # noqa: E731
+        own_study = mdpkit.compare("forest", contenders, seeds=1, steps=400, cluster=address, progress=forget)
     assert acted and study.as_json() == alone
+    assert not own_study.failures and own_study.as_json() == own_alone.as_json()
 
 
 def test_a_scheduler_that_does_not_answer_gets_a_message(cli, monkeypatch):

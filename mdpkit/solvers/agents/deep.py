@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from mdpkit.errors import Unsuited
 from mdpkit.problem import Problem, seed_for
 from mdpkit.runtime.team import PASSIVE
 from mdpkit.solvers.agents.networks import AgentNetworks, Seating
@@ -16,7 +15,7 @@ from mdpkit.solvers.deep.network import Stack
 from mdpkit.solvers.deep.policy import QFunction, Shape
 from mdpkit.solvers.deep.replay import Samples
 from mdpkit.solvers.deep.settings import DeepOptions, Plan, plan_for
-from mdpkit.solvers.deep.training import device_named, shared_outputs, torch_settings
+from mdpkit.solvers.deep.training import check_memory, device_named, sample_bytes, shared_outputs, torch_settings
 from mdpkit.solvers.deep.updates import QLearner
 from mdpkit.solvers.interrupts import deferred_interrupt
 
@@ -52,6 +51,10 @@ def _plan(problem: Problem, options: DeepOptions, shape: Shape, steps: int | Non
     return plan
 
 
+def _replay_size(plan: Plan, seats: int, members: int) -> int:
+    return min(seats * plan.replay, max(1000, _REPLAY_IN_ALL // members))
+
+
 class _AgentsLoop(Loop):
     """It counts seats where the single learner's counts steps, and leaves out the samples that are passive."""
 
@@ -65,7 +68,7 @@ class _AgentsLoop(Loop):
             name: seats * getattr(plan, name) for name in ("steps", "envs", "warmup", "train_every", "target_every")
         }
         super().__init__(world, replace(plan, **counts), actions, 0, generator)
-        self.replay = UnevenReplay(min(seats * plan.replay, max(1000, _REPLAY_IN_ALL // members)), members)
+        self.replay = UnevenReplay(_replay_size(plan, seats, members), members)
         self._origins, self._moments = np.full(members, np.nan), np.zeros((2, members))
 
     def keep(self, samples: Samples) -> None:
@@ -95,21 +98,18 @@ class AgentsTraining:
         self._loop = _AgentsLoop(self._world, plan, self._seating.per_lane, team.widest, choices)
 
     def _check_memory(self) -> None:
-        team, plan, shape, seats = self._team, self._plan, self._shape, self._seating.per_lane
-        sample = 8 * self._seating.inputs.reading_size + 2 * team.widest * team.has_masks + 24
-        kept = min(seats * plan.replay, max(1000, _REPLAY_IN_ALL // team.learner_count))
-        values = max(plan.batch, plan.envs * seats, 512) * sum(map(sum, shape.layers.values()))
-        needed = team.learner_count * (kept * sample + 28 * shape.weights + 12 * values) / 1e9
-        if needed > self._options.memory:
-            message = f"training would take about {needed:.3g} GB, and the option `memory` is {self._options.memory:g}"
-            fix = f"there are {team.learner_count:,} networks; share them with `learner`, or raise `memory`"
-            raise Unsuited(message, max(team.blocks, key=lambda block: block.learner_count).place, [fix])
+        team, plan, seats = self._team, self._plan, self._seating.per_lane
+        replay = _replay_size(plan, seats, team.learner_count) * sample_bytes(
+            self._seating.inputs, self._shape, team.has_masks
+        )
+        fix = f"there are {team.learner_count:,} networks; share them with `learner`, or raise `memory`"
+        largest = max(team.blocks, key=lambda block: block.learner_count)
+        check_memory(plan, self._shape, team.learner_count, replay, plan.envs * seats, fix, largest.place)
 
     def _new_learner(self) -> QLearner:
         team, inputs, sharing = self._team, self._seating.inputs, None
-        if (
-            self._plan.is_dueling
-        ):  # blocks differ in what their actions' parts are, so they share only the common output
+        if self._plan.is_dueling:
+            # Blocks differ in what their actions' parts are, so they share only the common output.
             sharing = (
                 shared_outputs(team.options[0]) if len(team.blocks) == 1 else np.ones((1, team.widest), np.float32)
             )

@@ -3,7 +3,6 @@
 import numpy as np
 
 from mdpkit.codegen.numpy_backend import Batch
-from mdpkit.errors import Unsuited
 from mdpkit.evaluation.rollout import live_starts, restarted
 from mdpkit.ir.model import TIME
 from mdpkit.runtime.team import PASSIVE, Team
@@ -32,12 +31,8 @@ class AgentsWorld:
         self._open = self.readings, self.allowed, np.full(self._is_taken.shape, PASSIVE)
         self._gains, self._fades = np.zeros((2, *self._is_taken.shape))
 
-    def _enter(self, states: Batch | None) -> None:
+    def _enter(self, states: Batch) -> None:
         team, seating = self._team, self._seating
-        if states is None:
-            raise Unsuited(
-                "nearly every start is terminal, so there is nothing to learn from", team.model.terminals[0].place
-            )
         self.states, self.readings = states, seating.readings(states)
         self._acts = seating.seated(team.is_acting(states)) & self._is_taken
         if team.has_masks:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from mdpkit.codegen.numpy_backend import Batch
-from mdpkit.errors import Unsuited
 from mdpkit.evaluation.rollout import live_starts, restarted
 from mdpkit.problem import Problem
 from mdpkit.solvers.deep.backtracking import Backtracking
@@ -33,10 +32,7 @@ class Environments:
         flags = np.tile(lanes, self._shape[0])
         self._backtracking = Backtracking(flags, self._states, self._problem.actions.count, self._length)
 
-    def _enter(self, states: Batch | None) -> None:
-        if states is None:
-            place = self._problem.model.terminals[0].place
-            raise Unsuited("nearly every start is terminal, so there is nothing to learn from", place)
+    def _enter(self, states: Batch) -> None:
         self._states = states
         self.readings = self._inputs.read(states).reshape(*self._shape, self._inputs.reading_size)
         if self._has_masks:

@@ -13,7 +13,7 @@ import numpy as np
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.nodes import Input
-from mdpkit.ir.types import Domain, FiniteSet, Kind
+from mdpkit.ir.types import Domain, FiniteSet, Kind, ends_of
 from mdpkit.runtime.batches import lanes_of
 from mdpkit.runtime.encoding import Feature
 from mdpkit.runtime.simulator import Formulas
@@ -31,13 +31,6 @@ class Scaling(NamedTuple):
     knee: np.ndarray
     shift: np.ndarray
     gain: np.ndarray
-
-
-def _ends(domain: Domain) -> tuple[float, float]:
-    if not isinstance(domain, FiniteSet):
-        return domain.low, domain.high
-    members = (domain.members[0], domain.members[-1]) if isinstance(domain.members, range) else domain.members
-    return float(min(members)), float(max(members))
 
 
 def _fitted(values: np.ndarray, low: float, high: float) -> tuple[float, float, float, float]:
@@ -74,7 +67,7 @@ class Inputs:
         self._model, self.features, self.one_hot = model, tuple(features), one_hot
         self._numbers = [n for n, feature in enumerate(features) if feature.domain.kind is not Kind.SYMBOL]
         self._listed = {n: values for n, own in enumerate(features) if (values := one_hot_values(own.domain, one_hot))}
-        self._ends = [_ends(features[n].domain) for n in self._numbers for _ in range(features[n].node.size)]
+        self._ends = [ends_of(features[n].domain) for n in self._numbers for _ in range(features[n].node.size)]
         counts = [len(domain) for n, domain in self._listed.items() for _ in range(features[n].node.size)]
         self._firsts = len(self._ends) + np.cumsum([0, *counts])[:-1]
         self.number_count, self.value_counts = len(self._ends), np.array(counts, np.int64)

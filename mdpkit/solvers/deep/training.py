@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from mdpkit.errors import Unsuited, UsageError
+from mdpkit.errors import Place, Unsuited, UsageError
 from mdpkit.problem import Problem, seed_for
 from mdpkit.runtime.actions import ActionSpace
 from mdpkit.runtime.team import OwnActions
@@ -55,14 +55,29 @@ def shared_outputs(actions: ActionSpace | OwnActions) -> np.ndarray:
     return np.array([np.ones(actions.count), *(own for own in groups if 1 < own.sum() < actions.count)], np.float32)
 
 
+def sample_bytes(inputs: Inputs, shape: Shape, has_masks: bool) -> int:
+    return 8 * inputs.reading_size + 2 * shape.actions * has_masks + 8 * shape.lstm + 24
+
+
+def check_memory(
+    plan: Plan, shape: Shape, members: int, replay_bytes: int, lanes: int, fix: str, place: Place | None = None
+) -> None:
+    values = max(plan.batch, lanes, plan.sequence, 512) * sum(map(sum, shape.layers.values()))
+    needed = members * (replay_bytes + 28 * shape.weights + 12 * values) / 1e9
+    if needed > plan.options.memory:
+        message = f"training would take about {needed:.3g} GB, and the option `memory` is {plan.options.memory:g}"
+        raise Unsuited(message, place, [fix])
+
+
 class Training:
     def __init__(self, problem: Problem, inputs: Inputs, shape: Shape, plan: Plan, run: Run, seeds: int) -> None:
         model, options = problem.model, plan.options
         self._problem, self._plan, self._run, self._seeds = problem, plan, run, seeds
         self.inputs, self.shape, self.device = inputs, shape, device_named(options.device)
-        masks = 2 * self.shape.actions * bool(model.requirements)
-        self._sample_bytes = 8 * self.inputs.reading_size + masks + 8 * shape.lstm + 24
-        self._check_memory()
+        self._sample_bytes = sample_bytes(inputs, shape, bool(model.requirements))
+        sizes = f"there are {shape.inputs:,} inputs and {shape.actions:,} actions"
+        fix = f"{sizes}; lower `replay`, `hidden`, `batch` or the seeds, or raise `memory`"
+        check_memory(plan, shape, seeds, plan.replay * self._sample_bytes, plan.envs, fix)
         self._generators = [np.random.default_rng(seed_for(run.seed + n, "learning")) for n in range(seeds)]
         world, choices = self._generators[0].spawn(2)
         self._environments = Environments(problem, self.inputs, seeds, plan.envs, plan.episode_length, world)
@@ -73,17 +88,6 @@ class Training:
         self.loop = Loop(self._environments, plan, shape.actions, shape.lstm, choices)
         self._curves: list[list[Checkpoint]] = [[] for _ in range(seeds)]
         self._snapshots: list[tuple[int, list[NetworkPolicy | RecurrentPolicy]]] = []
-
-    def _check_memory(self) -> None:
-        plan, layers, weights = self._plan, self.shape.layers.values(), self.shape.weights
-        values = max(plan.batch, plan.envs, plan.sequence, 512) * sum(map(sum, layers))
-        needed = self._seeds * (plan.replay * self._sample_bytes + 28 * weights + 12 * values) / 1e9
-        if needed > plan.options.memory:
-            message = f"training would take about {needed:.3g} GB, and the option `memory` is {plan.options.memory:g}"
-            sizes = f"there are {self.shape.inputs:,} inputs and {self.shape.actions:,} actions"
-            raise Unsuited(
-                message, None, [f"{sizes}; lower `replay`, `hidden`, `batch` or the seeds, or raise `memory`"]
-            )
 
     def new_learner(self, scaling: Scaling) -> QLearner:
         sharing = shared_outputs(self._problem.actions) if self._plan.is_dueling else None
