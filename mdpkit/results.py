@@ -9,10 +9,13 @@ from functools import cached_property
 from typing import Any
 
 from mdpkit.evaluation.score import LearnerScore, Score
+from mdpkit.evaluation.summary import summarise
 from mdpkit.ir.interpreter import Fault, Interpreter, element_names
+from mdpkit.markup import html_table, plain
 from mdpkit.planning.limits import bounds_of
 from mdpkit.problem import Problem
 from mdpkit.runtime.policies import Policy
+from mdpkit.texts import number, percent
 
 
 @dataclass(frozen=True)
@@ -129,12 +132,12 @@ class Result:
     @cached_property
     def constraints(self) -> list[ConstraintResult]:
         found = []
-        for number, bound in enumerate(bounds_of(self.problem.model)):
+        for at, bound in enumerate(bounds_of(self.problem.model)):
             steps = (self.score.steps or 1.0) if bound.per_step else 1.0
             value = float(self.score.columns[bound.column]) / steps
             accuracy = 1e-4 if self.method == "quadrature" else 1e-7
             slack = self.score.column_errors[bound.column] / steps + accuracy * (abs(bound.limit) or 1e-5)
-            price = self.prices[number] if self.prices else None
+            price = self.prices[at] if self.prices else None
             found.append(
                 ConstraintResult(
                     str(bound), value, bound.limit, bool(bound.sign * (value - bound.limit) <= slack), price
@@ -148,9 +151,26 @@ class Result:
         return self.trace_curve()
 
     def _repr_html_(self) -> str:
-        from mdpkit.inspection.notebook import result_html
-
-        return result_html(self)
+        model = self.problem.model
+        optimum = number(self.optimum) + ("" if self.optimum_kind in (None, "true") else f" ({self.optimum_kind})")
+        facts = [
+            ("objective", str(model.objective)),
+            ("value", f"{number(self.value)} ± {self.error:.2g} ({self.method})"),
+            ("optimum", optimum),
+            ("gap", percent(self.gap)),
+        ]
+        per_step = self.terms_per_step
+        terms = [(t.name, t.keyword, number(self.terms[t.name]), number(per_step[t.name])) for t in model.terms]
+        terms += [(name, "report", number(value), "") for name, value in self.reports.items()]
+        constraints = [(c.constraint, number(c.value), "holds" if c.holds else "broken") for c in self.constraints]
+        rules = [(rule.when, rule.action) for rule in summarise(self.problem, self.policy, self.seed).rules]
+        tables = [
+            html_table(("", ""), facts),
+            html_table(("term", "", model.objective.criterion, "per step"), terms),
+            html_table(("constraint", "value", ""), constraints),
+            html_table(("when", "the policy takes"), rules),
+        ]
+        return f"<div><b>{plain(model.name)}</b>, {plain(self.algo)}{''.join(tables)}</div>"
 
     def as_json(self) -> dict[str, Any]:
         named = (

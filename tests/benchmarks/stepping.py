@@ -18,6 +18,9 @@ def main():
     theirs, ours = peer_rate("sim_numpy.py"), rate("simulate", "eh_link", "--envs", 4096, "--steps", 10_000)
     rows = [("simulator, 4,096 environments", ours, theirs, ours / theirs)]
     theirs = peer_rate("qlearn_numba.py")
+    textbook = "--opt", "learning_rate=0.1", "--opt", "epsilon=0.1", "--opt", "checkpoints=0"
+    ours = rate("solve", "eh_link", "--algo", "qlearning", "--steps", 3e7, *textbook)
+    rows.append(("qlearning, with the peer's settings", ours, theirs, ours / theirs))
     for learner in LEARNERS:
         plans = learner.startswith(("dyna", "de-"))
         options = ["--opt", "checkpoints=0", *(["--opt", "planning_steps=1"] if plans else [])]
