@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, cached_property, partial
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -29,6 +30,8 @@ from mdpkit.solvers.registry import find_solver
 if TYPE_CHECKING:
     from mdpkit.inspection.written import Written
 
+Actor = str | os.PathLike[str] | Policy | Result  # a policy's name, a saved run's folder, or a policy itself
+
 
 def load(model: str | os.PathLike[str], /, instance: int = 0, **params: Any) -> Model:
     """Reads a .mdp file, or a bundled model by name. A param's value is a number, a list or a text like "27 dBm"."""
@@ -40,9 +43,12 @@ def loads(text: str, /, instance: int = 0, **params: Any) -> Model:
     return Model(Source("model.mdp", text), params, instance)
 
 
-def _check_count(name: str, value: int | None, least: int) -> None:
-    if value is not None and not (isinstance(value, int) and least <= value < 1 << 62):
+def _count(name: str, value: Any, least: int) -> Any:
+    """None stays None, and 1e4 is a whole number."""
+    is_number = isinstance(value, Real)
+    if value is not None and not (is_number and least <= value < 1 << 62 and value % 1 == 0):
         raise UsageError(f"`{name}` must be a whole number, at least {least}, not {value}")
+    return value if value is None else int(value)
 
 
 class _Origin(NamedTuple):
@@ -59,7 +65,7 @@ class _Origin(NamedTuple):
 
 class Model:
     def __init__(self, source: Source, params: Mapping[str, Any], instance: int = 0) -> None:
-        _check_count("instance", instance, 0)
+        instance = _count("instance", instance, 0)
         self.source, self.params, self.instance = source, dict(params), instance
         with timing.stopwatch() as watch, timing.phase("compile"):
             self.problem = Problem(build_model(source, params, instance), _Origin(source, self.params, instance))
@@ -109,9 +115,7 @@ class Model:
 
         return Question(self.written, name, Query(expand, at or {}, diff, expect, values)).sympy_formula()
 
-    def export(
-        self, to: str, path: str | os.PathLike[str], policy: str | os.PathLike[str] | Policy | None = None
-    ) -> list[str]:
+    def export(self, to: str, path: str | os.PathLike[str], policy: Actor | None = None) -> list[str]:
         """Writes npz, mat, drn, latex, or a policy (the optimal one by default) as csv. Gives notes on the file."""
         from mdpkit.interop import exports, policy_table
 
@@ -133,15 +137,15 @@ class Model:
         rescale_actions: bool = False,
     ) -> Any:
         """A `gymnasium.Env`, or with `num_envs` a `VectorEnv`. `max_steps` truncates an episode that has no horizon."""
-        _check_count("num_envs", num_envs, 1)
-        _check_count("max_steps", max_steps, 1)
+        num_envs = _count("num_envs", num_envs, 1)
+        max_steps = _count("max_steps", max_steps, 1)
         from mdpkit.interop.exports import environment
 
         return environment(self.problem, num_envs, max_steps, observations, rescale_actions)
 
     def to_pettingzoo(self, max_steps: int | None = 1000) -> Any:
         """A `pettingzoo.ParallelEnv` of the model's agents. `max_steps` truncates an episode that has no horizon."""
-        _check_count("max_steps", max_steps, 1)
+        max_steps = _count("max_steps", max_steps, 1)
         from mdpkit.interop.exports import parallel_environment
 
         return parallel_environment(self.problem, max_steps)
@@ -152,6 +156,8 @@ class Model:
         return replace(result, seconds=seconds)
 
     def _solver(self, algo: str | Solver | None, options: Mapping[str, Any]) -> tuple[str, Solver]:
+        if isinstance(algo, type):
+            raise UsageError(f"give a solver and not its class, as in `{algo.__name__}()`")
         if isinstance(algo, Solver):
             return type(algo).__name__, replace(algo, **options)
         return find_solver(self.problem.model, algo or "exact", options)
@@ -168,8 +174,7 @@ class Model:
         **more_options: Any,
     ) -> Result:
         """`algo` is an algorithm, a preset of the model or a solver. The default is `exact`. `out` saves the run."""
-        _check_count("seed", seed, 0)
-        _check_count("steps", steps, 1)
+        seed, steps = _count("seed", seed, 0), _count("steps", steps, 1)
         run, options = Run(seed, steps, progress), {**(options or {}), **more_options}
         name, solver = self._solver(algo, options)
         if out is not None:
@@ -199,8 +204,7 @@ class Model:
         **more_options: Any,
     ) -> SeedResults:
         """As `solve`, for `seeds` seeds from `seed` up, each with the whole budget. `out` gets a folder for each."""
-        _check_count("seed", seed, 0)
-        _check_count("steps", steps, 1)
+        seed, steps = _count("seed", seed, 0), _count("steps", steps, 1)
         if not (isinstance(seeds, int) and 1 <= seeds <= MOST_SEEDS):
             raise UsageError(f"`seeds` must be a whole number from 1 to {MOST_SEEDS}, not {seeds}")
         name, solver = self._solver(algo, {**(options or {}), **more_options})
@@ -218,7 +222,7 @@ class Model:
 
     def simulate(
         self,
-        policy: str | os.PathLike[str] | Policy = "random",
+        policy: Actor = "random",
         /,
         seed: int = 0,
         envs: int | None = None,
@@ -227,14 +231,14 @@ class Model:
         progress: Progress = no_progress,
         out: str | os.PathLike[str] | None = None,
     ) -> Result:
-        """Runs `random`, `greedy`, a policy of the model, a saved run's folder or a policy object.
+        """Runs `random`, `greedy`, a policy of the model, a saved run's folder, a policy object or a result's.
 
         `trace` is a CSV file for every step, and `out` a folder to save the run in.
         """
-        _check_count("seed", seed, 0)
-        _check_count("envs", envs, 1)
-        _check_count("steps", steps, 1)
-        name = "policy" if isinstance(policy, Policy) else str(policy)
+        seed = _count("seed", seed, 0)
+        envs = _count("envs", envs, 1)
+        steps = _count("steps", steps, 1)
+        name = policy.algo if isinstance(policy, Result) else "policy" if isinstance(policy, Policy) else str(policy)
         if out is not None:
             settings = {"instance": self.instance, "seed": seed, "steps": steps, "envs": envs, "policy": name}
             return recorded(
@@ -250,9 +254,15 @@ class Model:
             result = running.simulate(self.problem, name, chosen, seed, envs, steps, progress, watcher)
         return self._booked(replace(result, extras=result.extras | extras))
 
-    def _policy(self, policy: str | os.PathLike[str] | Policy) -> tuple[Policy, dict[str, Any]]:
-        if isinstance(policy, Policy):
-            return policy, {}
+    def action(self, policy: Actor, state: Mapping[str, Any], seed: int = 0) -> dict[str, Any]:
+        """What a policy does in one state, whose values are given as a param's are. `seed` is for a random policy."""
+        from mdpkit.inspection.step import action_in
+
+        return action_in(self.written, self.problem, self._policy(policy)[0], state, _count("seed", seed, 0))
+
+    def _policy(self, policy: Actor) -> tuple[Policy, dict[str, Any]]:
+        if isinstance(policy, Policy | Result):
+            return policy.policy if isinstance(policy, Result) else policy, {}
         if policy in policy_names(self.problem) or not (os.path.exists(policy) or os.path.dirname(policy)):
             return named_policy(self.problem, str(policy)), {}
         saved = SavedRun.open(policy).policy_for(self.problem)

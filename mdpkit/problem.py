@@ -6,7 +6,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from mdpkit.ir.interpreter import Interpreter
 from mdpkit.ir.model import Model
+from mdpkit.ir.nodes import Node
+from mdpkit.ir.types import Kind
 from mdpkit.planning.store import TableStore
 from mdpkit.runtime.actions import ActionSpace
 from mdpkit.runtime.policies import Policy
@@ -32,6 +35,17 @@ class Origin(Protocol):
 class Problem:
     def __init__(self, model: Model, origin: Origin | None = None) -> None:
         self.model, self.origin = model, origin
+
+    @cached_property
+    def params(self) -> dict[str, Any]:
+        """Each param's value: numbers in SI units, symbols by name, and arrays in their declared shape."""
+        declared = [entry for entry in self.model.definitions.values() if entry.keyword == "param"]
+        return {entry.name: self.plain(entry.node, Interpreter().evaluate(entry.node)) for entry in declared}
+
+    def plain(self, node: Node, values: Any) -> Any:
+        """A node's value, or its flat elements, as a user would write them."""
+        array = np.array(self.model.symbols)[values] if node.type.kind is Kind.SYMBOL else np.array(values)
+        return array.reshape([len(axis) for axis in node.axes]) if node.axes else array.item()
 
     @cached_property
     def actions(self) -> ActionSpace:

@@ -45,11 +45,11 @@ def gap_between(value: float, error: float, optimum: float | None, optimum_error
 
 @dataclass(frozen=True)
 class Result:
-    problem: Problem = field(repr=False)
+    problem: Problem
     algo: str  # or the policy's name
     seed: int
-    policy: Policy = field(repr=False)
-    score: Score = field(repr=False)
+    policy: Policy
+    score: Score
     optimum: float | None
     optimum_error: float
     states: int | None
@@ -57,9 +57,9 @@ class Result:
     seconds: dict[str, float]
     prices: tuple[float, ...] = ()
     is_interrupted: bool = False
-    details: dict[str, Any] = field(default_factory=dict, repr=False)
-    extras: dict[str, Any] = field(default_factory=dict, repr=False)  # more keys for the JSON
-    trace_curve: Callable[[], list[CurvePoint]] = field(default=list, repr=False)
+    details: dict[str, Any] = field(default_factory=dict)
+    extras: dict[str, Any] = field(default_factory=dict)  # more keys for the JSON
+    trace_curve: Callable[[], list[CurvePoint]] = field(default=list)
 
     @property
     def value(self) -> float:
@@ -149,6 +149,10 @@ class Result:
     def curve(self) -> list[CurvePoint]:
         """A learner's greedy policy at each checkpoint. It is evaluated when first read."""
         return self.trace_curve()
+
+    def __repr__(self) -> str:
+        found = f"value {number(self.value)} ± {self.error:.2g} ({self.method}), gap {percent(self.gap)}"
+        return f"<mdpkit result of {self.algo} on {self.problem.model.name}: {found}>"
 
     def _repr_html_(self) -> str:
         model = self.problem.model

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from mdpkit import timing
-from mdpkit.errors import NotConverged, Unsuited
+from mdpkit.errors import NotConverged, Unsuited, UsageError
 from mdpkit.evaluation.evaluator import FULL, ROUGH, evaluate
 from mdpkit.evaluation.learners import resumed
 from mdpkit.evaluation.rollout import Moment, rollout
@@ -49,13 +49,21 @@ def yardstick(problem: Problem) -> Optimum | None:
     return _YARDSTICKS[problem]
 
 
+def _as_solution(returned: Any, name: str) -> Solution:
+    solution = returned if isinstance(returned, Solution) else Solution(returned)
+    if not isinstance(solution.policy, Policy):
+        kind = type(solution.policy).__name__
+        raise UsageError(f"`{name}` must return a policy, or a `Solution` that holds one, and not a `{kind}`")
+    return solution
+
+
 def solve(problem: Problem, name: str, solver: Solver, run: Run, effort: Effort = FULL) -> Result:
     if problem.model.constraints and not solver.honours_constraints:
         message = f"`{name}` cannot honour a `constraint`; use `--algo lp` or `--algo exact`"
         raise Unsuited(message, problem.model.constraints[0].place)
     with timing.stopwatch() as watch:
         with timing.phase("run"):
-            solution = solver.solve(problem, run)
+            solution = _as_solution(solver.solve(problem, run), name)
         with timing.phase("evaluate"):
             memory = getattr(solver, "memory", 0) * 1e9 if solution.optimum else 0
             result = scored(problem, name, solution, run, effort, memory)

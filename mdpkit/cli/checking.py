@@ -45,7 +45,7 @@ def check(model: ModelArgument, sets: SetFlag = None, instance: InstanceFlag = 0
             "" if report.memory is None else f"; {report.form} tables of all states take about {_bytes(report.memory)}"
         )
         exact = ("yes" if report.fits_exactly else "only if few of the states can be reached") + memory
-    checked = "every state that can be reached" if report.is_exhaustive else "a sample of steps"
+    checked = "any state that can be reached" if report.is_exhaustive else "a sample of steps"
     rows = [
         ("objective", str(problem.model.objective)),
         ("states", show_count(report.states) + reachable),

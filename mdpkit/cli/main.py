@@ -10,7 +10,7 @@ import typer
 
 from mdpkit.cli import catalogue, checking, exporting, inspecting, solving, starting, studying
 from mdpkit.cli.common import INTERRUPTED
-from mdpkit.errors import MdpkitError
+from mdpkit.errors import MdpkitError, describe
 
 app = typer.Typer(
     help="Write a Markov decision process once, in a .mdp file. Solve it, learn it, and see the true gap.",
@@ -65,3 +65,10 @@ def main() -> None:
         sys.exit("error: the machine ran out of memory")
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+    except Exception as error:
+        from mdpkit.solvers.plugins import own_frames
+
+        if not (frames := own_frames(error)):
+            raise
+        print(describe("error", f"your solver raised {type(error).__name__}: {error}", None, frames), file=sys.stderr)
+        sys.exit(1)

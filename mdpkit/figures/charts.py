@@ -18,6 +18,7 @@ class Series:
     error: Sequence[float] | None = None  # half-widths of 95% intervals
     is_reference: bool = False  # such as the optimum
     ticks: Sequence[str] = ()  # the names of y = 0, 1, …, for a variable of symbols
+    look: tuple[int, int] | None = None  # its algorithm's number and its setting's, where both vary
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +26,7 @@ class Chart(ABC):
     x_label: str = ""
     y_label: str = ""
     title: str = ""
+    is_share: bool = False  # what is measured is shown as a percentage
 
     @abstractmethod
     def table(self) -> Table: ...

@@ -27,6 +27,10 @@ _LEGEND_ROW_INCHES = 0.15
 _MOST_MARKERS = 12
 
 
+def _percent(share: float, _: Any) -> str:
+    return f"{100 * share:.6g}%"
+
+
 def _style(number: int) -> dict[str, Any]:
     return {"color": _COLOURS[number % len(_COLOURS)], "linestyle": _DASHES[number % len(_DASHES)]}
 
@@ -97,6 +101,8 @@ def _lines(chart: Lines, figure: Figure) -> None:
         axes.set_xlim(-0.5, len(chart.ticks) - 0.5)
     else:
         _number_axis(axes, [x for series in chart.series for x in series.x])
+    if chart.is_share:
+        axes.yaxis.set_major_formatter(_percent)
     if chart.is_log and (sizes := [y for series in chart.series for y in series.y if 0 < y < math.inf]):
         axes.set_yscale("log")
         axes.set_ylim(max(min(sizes), max(sizes) * 1e-12) / 2, max(sizes) * 2)
@@ -113,7 +119,10 @@ def _line(axes: Axes, chart: Lines, series: Series, number: int) -> Any:
         if chart.ticks or len(x) == 1:
             style |= {"linestyle": "", "marker": "_", "markersize": 24}
         return axes.plot(x, y, **style)[0]
-    style = _style(number) | _marker(number, len(x))
+    style = _style(number) | _marker(number, len(x) if chart.series[1:] else len(x) // 3 + 1)
+    if series.look:  # the algorithm has the colour and the marker, and the setting has the dashes
+        style |= {"color": _style(series.look[0])["color"], "linestyle": _style(series.look[1])["linestyle"]}
+        style |= {"marker": _MARKERS[series.look[0] % len(_MARKERS)]}
     if chart.ticks:  # nothing lies between two names, so no line joins them
         count = sum(not own.is_reference for own in chart.series)
         x, style = x + 0.5 * (number - (count - 1) / 2) / count, _style(number) | _marker(number, 1) | {"linestyle": ""}
@@ -134,6 +143,8 @@ def _dots(chart: Dots, figure: Figure) -> None:
     axes.set_yticks(range(len(names)), [_wrapped(name, figure.get_figwidth() / 2) for name in names])
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.xaxis.set_major_locator(MaxNLocator(4))
+    if chart.is_share:
+        axes.xaxis.set_major_formatter(_percent)
     if chart.reference:
         _finish(figure, axes, chart, [axes.axvline(chart.reference[1], **_REFERENCE)], [chart.reference[0]])
     else:
@@ -176,7 +187,7 @@ def _cell_ticks(axis: Axis, values: Sequence[float | str]) -> None:
     is_text = any(isinstance(value, str) for value in values)
     most = 12 if is_text else 7
     step = next(n for n in (1, 2, 4, 5, 10, 20, 25, 50, math.ceil(len(values) / 5)) if len(values) <= n * most)
-    at = range(0, len(values), step)
+    at = range(values.index(0) % step if 0 in values else 0, len(values), step)
     size = 1 if is_text else max(abs(float(value)) for value in values)
     shown = EngFormatter(sep="") if not 1e-2 <= size < 1e4 else "{:g}".format
     axis.set_ticks(at, [str(values[n]) if is_text else shown(float(f"{values[n]:.4g}")) for n in at])

@@ -1,28 +1,34 @@
 """A policy's action over two state variables, with the others held fixed."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from mdpkit.codegen.numpy_backend import Batch
-from mdpkit.errors import Unsuited, UsageError, suggestion
+from mdpkit.errors import ModelError, Unsuited, UsageError, suggestion
 from mdpkit.evaluation.trace import names_of
 from mdpkit.figures.behaviour import Subject
 from mdpkit.figures.charts import ActionMap, Chart, Lines, Series
 from mdpkit.figures.quantities import label_of
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.nodes import Input
-from mdpkit.ir.types import Domain, FiniteSet, Kind, Scalar, listed
-from mdpkit.runtime.batches import take
+from mdpkit.ir.types import Domain, FiniteSet, Kind, Scalar, listed, positions
+from mdpkit.problem import Problem
+from mdpkit.runtime.actions import is_crowded
+from mdpkit.runtime.agent_policies import UniformAgents
+from mdpkit.runtime.batches import lanes_of, take
 from mdpkit.runtime.memory import RememberingPolicy
-from mdpkit.runtime.policies import ListedPolicy
+from mdpkit.runtime.policies import ListedPolicy, RejectionPolicy, UniformPolicy
+from mdpkit.texts import joined
 
 _LANES, _STEPS = 64, 300
 _MOST_POINTS, _REAL_POINTS = 200, 60  # along one axis
 _MOST_JOINT_ACTIONS = 8  # past this, a map shows one part of the action
 _DRAWS = 25
+_SEARCH_BYTES = 2e8
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,7 @@ class _Decisions(NamedTuple):
     names: list[str]
     label: str
     amounts: list[float]  # for each name, if the action is one number
+    is_random: bool
 
 
 def _coordinates(model: Model, variables: tuple[Input, ...]) -> dict[str, _Coordinate]:
@@ -100,6 +107,12 @@ def _typical(coordinate: _Coordinate, visited: np.ndarray) -> Scalar:
     return values[counts.argmax()].item()
 
 
+def _dullness(coordinate: _Coordinate, visited: np.ndarray) -> tuple[bool, bool, int]:
+    """The best axes come first. A flag that only a terminal state sets never varies where there is a decision."""
+    count = len(listed(coordinate.domain) or range(99))
+    return count <= 2 and visited.min() == visited.max(), coordinate.key == TIME, -min(count, 8)
+
+
 def policy_map(
     subject: Subject, x: str | None, y: str | None, action: str | None, at: Mapping[str, Scalar | str], seed: int
 ) -> Chart:
@@ -107,14 +120,16 @@ def policy_map(
     model = subject.problem.model
     if isinstance(subject.policy, RememberingPolicy) or not model.actions or not model.variables:
         raise Unsuited("a map needs states, actions, and a policy that has no memory")
+    if isinstance(subject.policy, UniformPolicy | UniformAgents | RejectionPolicy):
+        raise Unsuited("`random` favours no action, so it has no map")
     known = _coordinates(model, model.variables)
     if model.time is not None:
-        known.setdefault("time", _Coordinate("time", TIME, None, model.time.domain))
+        known.setdefault("time", _Coordinate("time", TIME, None, positions(model.objective.horizon or 1)))
     held = {(own := _named(name, known, "a state variable")): _held_value(own, at[name], model) for name in at}
     moments = list(subject.moments(_LANES, _STEPS, seed))
     visited = {key: np.hstack([moment.states[key] for moment in moments]) for key in moments[0].states}
     given = [_named(name, known, "a state variable") for name in (x, y) if name]
-    free = sorted(known.values(), key=lambda own: (own.key == TIME, -min(len(listed(own.domain) or range(99)), 8)))
+    free = sorted(known.values(), key=lambda own: _dullness(own, own.of(visited)))
     axes = list(dict.fromkeys([*given, *(own for own in free if own not in held)]))[:2]
     if not axes:
         raise UsageError("`--at` holds every state variable, so none is left for the map")
@@ -125,9 +140,10 @@ def policy_map(
     states = take(visited, np.zeros(mesh[0].size, np.int64))
     for own, values in [*held.items(), *zip(axes, (grid.ravel() for grid in mesh), strict=True)]:
         own.of(states)[:] = values
-    cells, names, label, amounts = _decisions(subject, states, action, seed)
+    cells, names, label, amounts, is_random = _decisions(subject, states, action, seed)
     fixed = [f"{own.name} = {own.domain.show(value)}" for own, value in held.items()]
     title = "at " + ", ".join(fixed[:6] + ["…"] * (len(fixed) > 6)) if fixed else ""
+    title = joined("the likeliest action" * is_random, title)
     x_label = label_of(axes[0].name, axes[0].description)
     if amounts and not axes[1:] and axes[0].domain.kind in (Kind.INT, Kind.REAL):  # one number of another is a line
         line = Series(subject.label, points[0].tolist(), np.append(amounts, np.nan)[cells].tolist())
@@ -144,27 +160,36 @@ def policy_map(
     )
 
 
-def _likeliest(subject: Subject, states: Batch, parts: list[_Coordinate], seed: int) -> np.ndarray:
-    """As (parts, lanes)."""
+def _likeliest(subject: Subject, states: Batch, parts: list[_Coordinate], seed: int) -> tuple[np.ndarray, bool]:
+    """As (parts, lanes), and whether another action may be taken."""
     policy, generator = subject.policy, np.random.default_rng(seed)
     if isinstance(policy, ListedPolicy):
-        tries = [policy.actions.values(policy.chances(states, policy.actions.allowed(states)).argmax(axis=0))]
-    else:
-        tries = [policy.act(states, generator) for _ in range(_DRAWS)]
+        chances = policy.chances(states, policy.actions.allowed(states))
+        actions = policy.actions.values(chances.argmax(axis=0))
+        return np.array([part.of(actions) for part in parts], float), bool((chances.max(axis=0) < 1 - 1e-9).any())
+    tries = [policy.act(states, generator) for _ in range(_DRAWS)]
     drawn = np.array([[part.of(actions) for part in parts] for actions in tries], float)
     votes = np.array([(drawn == one).all(axis=1).sum(axis=0) for one in drawn])
-    return drawn[votes.argmax(axis=0), :, np.arange(drawn.shape[-1])].T
+    return drawn[votes.argmax(axis=0), :, np.arange(drawn.shape[-1])].T, bool((votes < _DRAWS).any())
+
+
+def _can_be_reached(problem: Problem, states: Batch) -> np.ndarray:
+    """Elsewhere a solver has made no choice. Where the search is too large, every state counts."""
+    with suppress(Unsuited, ModelError):
+        if not (problem.model.has_real_state or is_crowded(problem.model)):
+            return problem.tables.sparse(0, _SEARCH_BYTES, with_time=True).rows.find(states)[1]
+    return np.ones(lanes_of(states), bool)
 
 
 def _decisions(subject: Subject, states: Batch, action: str | None, seed: int) -> _Decisions:
     problem, known = subject.problem, _coordinates(subject.problem.model, subject.problem.model.actions)
     parts = [_named(action, known, "an action")] if action else list(known.values())[:3]
-    is_live = ~problem.simulator.has_ended(states)
+    is_live = ~problem.simulator.has_ended(states) & _can_be_reached(problem, states)
     if isinstance(subject.policy, ListedPolicy):
         is_live &= ~problem.actions.masks(states)[1]
     if not is_live.any():
         raise Unsuited("the policy has nothing to decide in these states; hold the others elsewhere with `--at`")
-    chosen = _likeliest(subject, take(states, is_live), parts, seed)
+    chosen, is_random = _likeliest(subject, take(states, is_live), parts, seed)
     if np.unique(chosen, axis=1).shape[1] > _MOST_JOINT_ACTIONS:
         parts, chosen = parts[:1], chosen[:1]
     distinct, numbers = np.unique(chosen, axis=1, return_inverse=True)
@@ -178,4 +203,4 @@ def _decisions(subject: Subject, states: Batch, action: str | None, seed: int) -
 
     is_number = len(parts) == 1 and parts[0].domain.kind in (Kind.INT, Kind.REAL)
     names, label = [name(values) for values in distinct.T.tolist()], ", ".join(part.name for part in parts)
-    return _Decisions(cells, names, label, distinct[0].tolist() if is_number else [])
+    return _Decisions(cells, names, label, distinct[0].tolist() if is_number else [], is_random)

@@ -43,7 +43,7 @@ def rounded(value: float, error: float, digits: int = 6) -> tuple[str, str]:
     if places <= 7 and max(abs(value), error) < 1e7:
         return f"{round(value, places) + 0.0:.{max(places, 0)}f}", f"{round(error, places):.{max(places, 0)}f}"
     decimals = math.floor(math.log10(abs(value))) + places if abs(value) > error else 1
-    return f"{value:.{decimals}e}", f"{error:.1e}"
+    return f"{value:.{decimals}e}" if value else "0", f"{error:.1e}"
 
 
 def with_interval(value: float, error: float, digits: int = 6) -> str:

@@ -141,7 +141,7 @@ def curves(
     if axis.name not in last.written.reads(target):
         notes.append(f"{name} does not read {axis.name} directly.")
     lines: dict[str, list[float]] = {}
-    failures: list[MdpkitError] = []
+    failures, forbidden = list[MdpkitError](), set[tuple[int, int]]()
     while not lines:
         try:
             for done, setting in enumerate(settings):
@@ -150,6 +150,7 @@ def curves(
                     progress("plotting", (done + at / len(axis.texts)) / len(settings))
                     try:
                         rows.append((last := question(setting, text)).estimate(is_rough=True).values)
+                        forbidden |= {(done, at)} if last.is_forbidden else set()
                     except (ModelError, NotConverged) as failure:
                         failures.append(failure)
                         rows.append([math.nan] * target.size)
@@ -165,4 +166,6 @@ def curves(
     if len(failures) == len(settings) * len(axis.texts):
         raise failures[0]
     notes += [f"{len(failures)} point(s) have no value: {failure.message}." for failure in failures[:1]]
+    if forbidden:
+        notes.append(f"{len(forbidden)} point(s) break a `require`, so no policy takes those steps.")
     return Curves(name, axis, lines, query.expect, query.diff, tuple(notes))

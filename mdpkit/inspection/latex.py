@@ -20,7 +20,7 @@ _SIGNS = {
     **{"with": r" \text{ w.p. } ", "for": r", \quad ", "pi": r"\pi ", "inf": r"\infty ", "e": r"\mathrm{e}"},
     **{"dots": r"\dots ", "real": r"\mathbb{R}", "int": r"\mathbb{Z}", "partial": r"\partial "},
     **{"indicator": r"\mathbf{1}", "mean": r"\mathbb{E}", "maximise": r"\max_{\text{policy}} \; "},
-    "long run": r"\lim_{n \to \infty} \frac{1}{n} \, ",
+    "long run": r"\lim_{@ \to \infty} \frac{1}{@} \, ",
 }
 _FENCES = {
     "(": ("(", ")"),

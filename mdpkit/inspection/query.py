@@ -12,7 +12,7 @@ from typing import Any
 import sympy
 
 from mdpkit import limits
-from mdpkit.errors import Unsuited, UsageError
+from mdpkit.errors import ModelError, Unsuited, UsageError
 from mdpkit.inspection import means
 from mdpkit.inspection.closed_form import Expectation
 from mdpkit.inspection.derivative import Derivative
@@ -99,6 +99,17 @@ class Question:
         if self._derivative:
             return means.slope_by_differences(self.written, self.name, self._given, self._derivative)
         return mean_of(self.written, self._node, is_rough)
+
+    @property
+    def is_forbidden(self) -> bool:
+        """Whether the values given settle that a `require` is broken."""
+        for requirement in self.written.all("require") if self._given else ():
+            assert requirement.value
+            with suppress(NeedsMore, ModelError):
+                test = pinned(self.written.scope.condition(requirement.value), self._given)
+                if not value_of(self.written, test).values[0]:
+                    return True
+        return False
 
     def missing(self) -> list[str]:
         """The names that still need a value."""
@@ -194,6 +205,8 @@ class Question:
 
     def answer(self) -> Answer:
         query, written = self.query, self.written
+        if self.is_forbidden:
+            self._notes.append("These values break a `require`, so no policy takes this step.")
         if not (query.diff or query.expect) and (about := self._declared()):
             return Answer(self.name, about, notes=tuple(self._notes))
         convert = Converter(written)

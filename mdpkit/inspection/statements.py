@@ -247,18 +247,23 @@ class Statements:
         return cases(pairs[:-1], pairs[-1][0])
 
     def objective(self) -> Statement:
-        goal, t = self._written.model.objective, sympy.Symbol("t")
+        goal, taken = self._written.model.objective, self._written.names.declared
+        t, n = (
+            sympy.Symbol(next((name for name in names if name not in taken), names[0] + "_steps"))
+            for names in (("t", "τ", "k"), ("n", "N", "T", "H"))
+        )
         term = subscripted(PAYOFF, [t])
         if goal.criterion == "discounted":
             term = sympy.Mul(sympy.Pow(number(goal.discount), t, evaluate=False), term, evaluate=False)
         last = sympy.oo if goal.horizon is None else number(goal.horizon - 1)
         if goal.criterion == "average":
-            last = sympy.Add(sympy.Symbol("n"), -1, evaluate=False)
+            last = sympy.Add(n, -1, evaluate=False)
         total = Shown.of(
             "mean", Shown.of("over", "sum", term, sympy.true, Shown.of("in", t, Shown.of("range", 0, last)))
         )
         return Statement(
-            "objective", (Shown.of("maximise", Shown.of("long run", total) if goal.criterion == "average" else total),)
+            "objective",
+            (Shown.of("maximise", Shown.of("long run", total, n) if goal.criterion == "average" else total),),
         )
 
     def constraint(self, declaration: Declaration) -> Statement:

@@ -1,4 +1,4 @@
-"""One step from a given state and action: where it leads, and what each term is worth."""
+"""One step from a given state: where it leads, what each term is worth, and what a policy does."""
 
 from __future__ import annotations
 
@@ -14,8 +14,12 @@ from mdpkit.inspection.numeric import Estimate, NeedsMore, is_summable, mean_of,
 from mdpkit.inspection.query import given_values
 from mdpkit.inspection.written import Written, name_of, pinned
 from mdpkit.ir.interpreter import element_names
+from mdpkit.ir.model import TIME
 from mdpkit.ir.nodes import Node
 from mdpkit.ir.types import Domain, FiniteSet, Interval, Kind, Scalar
+from mdpkit.problem import Problem
+from mdpkit.runtime.memory import RememberingPolicy
+from mdpkit.runtime.policies import Policy
 from mdpkit.tables import cuts
 from mdpkit.tables.unroll import unroll
 
@@ -74,6 +78,23 @@ def step_from(written: Written, at: Mapping[str, Any]) -> Step:
     method = max((term.method for _, term in counted), key=("exact", "quadrature", "simulation").index, default="exact")
     payoff = Estimate([sum(sign * t.values[0] for sign, t in counted)], sum(t.error for _, t in counted), method)
     return Step(*_successors(written, nexts), terms, payoff)
+
+
+def action_in(written: Written, problem: Problem, policy: Policy, at: Mapping[str, Any], seed: int) -> dict[str, Any]:
+    model = problem.model
+    leaves = [*model.variables, *([] if model.time is None else [model.time])]
+    if sorted(at) != sorted(map(name_of, leaves)):
+        raise UsageError(f"a state has a value for just these: {', '.join(map(name_of, leaves)) or 'nothing'}")
+    states = {TIME: np.zeros(1, np.int64)}
+    for leaf in leaves:
+        values = value_of(written, written.constant(name_of(leaf), at[name_of(leaf)])).values
+        states[leaf.name] = np.array(values, leaf.type.kind.dtype).reshape((-1, 1) if leaf.axes else 1)
+    if problem.simulator.has_ended(states)[0]:
+        raise Unsuited("an episode has ended in this state, so no action is taken there")
+    if isinstance(policy, RememberingPolicy):
+        raise Unsuited("this policy remembers the past, so a state alone does not give its action")
+    chosen = policy.act(states, np.random.default_rng(seed))
+    return {action.name: problem.plain(action, chosen[action.name][..., 0]) for action in model.actions}
 
 
 def _broken(written: Written, given: Mapping[str, Node]) -> Any:

@@ -15,7 +15,7 @@ _SIGNS = {
     **{"-": " − ", "*": "·", "neg": "−", "times": "×", "==": " = ", "!=": " ≠ ", "<=": " ≤ ", ">=": " ≥ ", ",": ", "},
     **{"approx": " ≈ ", "in": " ∈ ", "implies": " ⇒ ", "iff": " ⇔ ", "not": "not ", "with": ": ", "for": "  for "},
     **{"pi": "π", "inf": "∞", "e": "exp(1)", "dots": "…", "real": "ℝ", "int": "ℤ", "partial": "∂"},
-    **{"indicator": "𝟙", "mean": "E", "maximise": "maximise ", "long run": "lim[n → ∞] 1/n·"},
+    **{"indicator": "𝟙", "mean": "E", "maximise": "maximise ", "long run": "lim[@ → ∞] 1/@·"},
 }
 _FENCES = {"(": "()", "[": "[]", "{": "{}", "abs": "||", "floor": "⌊⌋", "ceil": "⌈⌉"}
 _TALL = {"(": "⎛⎜⎝⎞⎟⎠", "[": "⎡⎢⎣⎤⎥⎦", "{": "⎧⎪⎩⎫⎪⎭", "abs": "││││││", "floor": "⎢⎢⎣⎥⎥⎦", "ceil": "⎡⎢⎢⎤⎥⎥"}

@@ -261,7 +261,10 @@ class Typesetter(ABC):
             case "slope":
                 top, bottom = (Piece(self.beside(self.sign("partial"), self._at(part, POWER))) for part in parts)
                 return Piece(self.fraction(top, bottom), PRODUCT)
-            case "maximise" | "long run":
+            case "long run":  # the sign has an @ for the number of steps
+                limit = self.sign(kind).replace("@", self._piece(parts[1]).text)
+                return Piece(self.beside(limit, self._piece(parts[0]).text), PRODUCT)
+            case "maximise":
                 return Piece(self.beside(self.sign(kind), self._piece(parts[0]).text), PRODUCT)
             case "qfuncinv":
                 return self._call(self.power(self.function("Q"), "-1"), parts)

@@ -119,6 +119,8 @@ class Drawing:
             if set(given) == {name.rstrip("=") for name in names} and len(given) == len(syntax.arguments):
                 return given
         ways = " or ".join(f"{syntax.function}({form.replace('=', '=…')})" for form in FORMS[syntax.function])
+        if syntax.function == "LogNormal":
+            ways += ", which is shadowing in dB; for the usual form, take `exp` of a `Normal` draw"
         raise self._scope.error(f"write this distribution as {ways}", syntax)
 
     def _parameter(self, distribution: str, name: str, syntax: Syntax) -> Node:

@@ -10,6 +10,8 @@ from typing import Any, Literal
 from mdpkit.errors import suggestion
 from mdpkit.solvers.base import Solver
 
+_LETTERS = {"alpha": "learning_rate", "lr": "learning_rate", "gamma": "discount", "eps": "epsilon"}
+
 
 class BadOption(Exception):
     pass
@@ -23,7 +25,9 @@ def configured(solver: type[Solver], algorithm: str, values: Mapping[str, Any]) 
     for given, value in values.items():
         name = given.replace("-", "_")
         if name not in known:
-            hint = suggestion(name, known) or f"; it has {', '.join(known) or 'none'}"
+            usual = _LETTERS.get(name.lower(), "")
+            hint = f"; here it is `{usual}`" if usual in known else suggestion(name, known)
+            hint = hint or f"; it has {', '.join(known) or 'none'}"
             raise BadOption(f"`{algorithm}` has no option `{given}`{hint}")
         try:
             options[name] = _converted(value, hints[name], known[name])

@@ -22,6 +22,7 @@ _IN_A_FILE = re.compile(r"(?P<path>.+\.py):(?P<name>\w+)(?:@(?P<version>[0-9a-f]
 Sources = Mapping[str, bytes]  # a solver's file and the modules beside it that it imports, by their paths from there
 _copies: dict[str, Path] = {}  # by version, where this process has written a solver that it was sent
 _folders: set[Path] = set()  # that solvers have been loaded from
+_files: set[Path] = set()
 
 
 @cache
@@ -97,7 +98,7 @@ def receive(name: str, sources: Sources, scratch: Path) -> None:
 def own_solver(name: str) -> type[Solver]:
     if is_in_a_file(name):
         path, member, version = _parts(name)
-        members = vars(_module(path, version))
+        members = vars(_module(path, path.resolve().parent, version))
         if member not in members:
             raise UsageError(f"{path} has no `{member}`{suggestion(member, members)}")
         found = members[member]
@@ -108,11 +109,18 @@ def own_solver(name: str) -> type[Solver]:
     return found
 
 
+def own_frames(error: BaseException) -> list[str]:
+    """The lines of a traceback that lie in a solver's files."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).resolve() in _files]
+    return [f"{frame.filename}, line {frame.lineno}: {frame.line}" for frame in frames]
+
+
 def _import_afresh_from(folder: Path, sources: Sources) -> None:
     """Python would keep the modules that an earlier version, or another solver, imported under the same names."""
     earlier = [at for at, entry in enumerate(sys.path) if Path(entry) in _folders]
     sys.path.insert(min(earlier, default=len(sys.path)), str(folder))
     _folders.add(folder)
+    _files.update(folder / relative for relative in sources)
     for top in {Path(relative).parts[0].removesuffix(".py") for relative in sources}:
         origin = Path(getattr(sys.modules.get(top), "__file__", None) or "").resolve()
         if {own / top for own in _folders} & {origin.with_suffix(""), origin.parent}:
@@ -122,10 +130,10 @@ def _import_afresh_from(folder: Path, sources: Sources) -> None:
 
 
 @cache
-def _module(path: Path, version: str) -> ModuleType:
+def _module(path: Path, folder: Path, version: str) -> ModuleType:
     module = sys.modules[f"mdpkit_solver_{version}"] = ModuleType(f"mdpkit_solver_{version}")
     module.__file__, sources = str(path), _read(path)
-    _import_afresh_from(path.resolve().parent, sources)
+    _import_afresh_from(folder, sources)
     try:
         exec(compile(sources[path.name], path, "exec"), vars(module))
     except Exception as problem:

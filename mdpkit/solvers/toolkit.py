@@ -77,5 +77,8 @@ class ScoredPolicy(DeterministicPolicy):
     def best(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
         scores = np.asarray(self._scores(states), float)
         if scores.shape != allowed.shape or np.isnan(scores[allowed]).any():
-            raise UsageError(f"a policy's scores must be numbers, as (actions, environments), here {allowed.shape}")
+            given = "some are NaN" if scores.shape == allowed.shape else f"they are {scores.shape}"
+            raise UsageError(
+                f"a policy's scores must be numbers, as (actions, environments) = {allowed.shape}; {given}"
+            )
         return best_allowed(scores, allowed)

@@ -31,7 +31,7 @@ Choice = Mapping[str, Any]  # values for some axes, and perhaps for those three
 @dataclass(frozen=True, kw_only=True)
 class Claim:
     claim: str
-    paper: str  # what the paper reports
+    paper: str = ""  # what the paper reports
     experiment: str = ""
     test: str = "level"
     measure: str = "value"
@@ -40,7 +40,7 @@ class Claim:
     along: str = ""
     each: str | Sequence[str] = ()  # axes at each of whose values it must hold; over the others, runs are averaged
     about: float | None = None
-    tolerance: float = 0.5  # relative to `about`
+    tolerance: float | None = None  # relative to `about`
     at_least: float | None = None
     at_most: float | None = None
     above: float | None = None
@@ -51,6 +51,10 @@ class Claim:
         if self.test not in TESTS:
             raise UsageError(
                 f"there is no test `{self.test}`{suggestion(self.test, TESTS) or '; use ' + ', '.join(TESTS)}"
+            )
+        if (self.about is None) != (self.tolerance is None):
+            raise UsageError(
+                "`about` and `tolerance` go together: with `tolerance = 0.1`, 10% either way counts as met"
             )
         is_trend, is_bounded = self.test in ("rises", "falls"), self.bounds(0.0) != (-math.inf, math.inf)
         if not self.untested and (bool(self.against), bool(self.along), is_bounded) != (
@@ -65,7 +69,7 @@ class Claim:
 
     def bounds(self, tie: float) -> tuple[float, float]:
         lows, highs = [-math.inf], [math.inf]
-        if self.about is not None:
+        if self.about is not None and self.tolerance is not None:
             lows.append(self.about - self.tolerance * abs(self.about))
             highs.append(self.about + self.tolerance * abs(self.about))
         lows += [bound + shift for bound, shift in ((self.above, tie), (self.at_least, -tie)) if bound is not None]

@@ -182,7 +182,11 @@ class Design:
             raise UsageError(f"`{axis.name}` is both set and swept")
         if axis.name in self._params:
             for value in axis.values:
-                parse_overrides({axis.name: value.text}, self._declared)
+                try:
+                    parse_overrides({axis.name: value.text}, self._declared)
+                except UsageError as slip:
+                    forms = "values are a list or a range, as in `1,2,5` or `1..3 step 0.5`"
+                    raise UsageError(f"cannot read `{axis.name}={value.text}`: {slip.message}", None, [forms]) from None
         elif axis.name != "steps":
             self._check_option(axis.name, [value.text for value in axis.values], "param or option")
         elif wrong := [v.text for v in axis.values if not v.is_number or float(v.plain) < 1 or float(v.plain) % 1]:

@@ -35,9 +35,9 @@ class Dispatch:
         # A worker keeps to one setting while it can, since it has that model's tables.
         self._unclaimed, self._claimed = deque(by_setting.values()), defaultdict[int, deque[Task]](deque)
         self._running: dict[Future[list[Done]], tuple[int, list[Task]]] = {}
-        self._left = Counter(_sort(task) for queue in self._unclaimed for task in queue)
+        self._left = Counter(_sort(task) for queue in self._unclaimed for task in queue for _ in task.seeds)  # runs
         self._seconds, self._finished = defaultdict[Hashable, float](float), Counter[Hashable]()
-        self._runs, self._runs_done = sum(len(task.seeds) for queue in self._unclaimed for task in queue), 0
+        self._runs, self._runs_done = self._left.total(), 0
         self._suspects, self._last_report = set[str](), ""
 
     def run(self, keep: Callable[[Done], None]) -> None:
@@ -67,7 +67,7 @@ class Dispatch:
         while queue := self._next_queue(slot):
             sort, is_suspect = _sort(queue[0]), queue[0].key in self._suspects
             is_known = self._finished[sort] and not is_suspect
-            seconds += self._seconds[sort] / self._finished[sort] if is_known else BATCH_SECONDS
+            seconds += len(queue[0].seeds) * self._seconds[sort] / self._finished[sort] if is_known else BATCH_SECONDS
             if batch and seconds >= BATCH_SECONDS:
                 break
             batch.append(queue.popleft())
@@ -85,8 +85,8 @@ class Dispatch:
             raise MdpkitError(f"a worker could not do its runs: {problem!r}", None, [hint]) from None
         self._claimed[slot].extendleft(reversed(batch[len(finished) :]))
         for task, done in zip(batch, finished, strict=False):
-            self._left[sort := _sort(task)] -= 1
-            self._finished[sort] += 1
+            self._left[sort := _sort(task)] -= len(task.seeds)
+            self._finished[sort] += len(task.seeds)
             self._seconds[sort] += done.seconds
             self._runs_done += len(task.seeds)
         return finished
@@ -97,8 +97,8 @@ class Dispatch:
             activity += " (waiting for the cluster's workers)"
         elif self._finished:
             means = {sort: self._seconds[sort] / count for sort, count in self._finished.items()}
-            slowest = max(means.values())
-            work = sum(count * means.get(sort, slowest) for sort, count in self._left.items())
+            usual = sum(means.values()) / len(means)
+            work = sum(count * means.get(sort, usual) for sort, count in self._left.items())
             activity += f" (about {duration(work / min(workers, self._left.total()))} left)"
         if activity != self._last_report:
             self._last_report = activity

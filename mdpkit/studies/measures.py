@@ -2,11 +2,16 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
+
+from mdpkit.errors import UsageError, suggestion
+from mdpkit.ir.model import Model
 
 Record = Mapping[str, Any]  # a run, as `--json` prints it
 _SETTLED_WITHIN = 0.05
+_KEYS = ("states", "iterations", "processor_seconds", "unplanned_share")  # the other plain numbers of a record
+_FLAGS = ("interrupted", "seed")
 _OF_THE_MODEL = ("terms", "reports", "elements")
 
 
@@ -55,6 +60,19 @@ def read(record: Record, name: str) -> float:
         for part in re.split(r"\.(?![^\[]*\])", name):
             found = found.get(part) if isinstance(found, dict) else None
     return float(found) if isinstance(found, int | float) else math.nan
+
+
+def check_name(name: str, known: Collection[str]) -> None:
+    if name not in known:
+        hint = suggestion(name, [own for own in known if own not in _FLAGS])
+        note = "a measure is `value`, `gap`, `seconds`, a term or a report; to measure a `let`, declare a `metric`"
+        raise UsageError(f"there is no measure `{name}`{hint}", None, [note])
+
+
+def check_name_ahead(name: str, model: Model) -> None:
+    """Before any run. A dotted path depends on the solver, so it waits for the results."""
+    if "." not in (stem := name.partition("[")[0]):
+        check_name(stem, [*_BUILT_IN, *_KEYS, *(entry.name for entry in (*model.terms, *model.reports))])
 
 
 def names(record: Record) -> list[str]:

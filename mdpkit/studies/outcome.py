@@ -106,6 +106,9 @@ class StudyResult:
     def records(self, point: int, algo: str) -> list[Record]:
         return [record for cell in self._cells[point, algo] if (record := self.record(cell))]
 
+    def keys(self, point: int, algo: str) -> tuple[str, ...]:
+        return tuple(cell.key for cell in self._cells[point, algo])
+
     def by_instance(self, point: int, algo: str) -> list[list[Record]]:
         groups = itertools.groupby(self._cells[point, algo], lambda cell: cell.instance)
         return [[record for cell in cells if (record := self.record(cell))] for _, cells in groups]
@@ -122,9 +125,8 @@ class StudyResult:
         return list(dict.fromkeys(name for record in firsts for name in measures.names(record)))
 
     def check_measure(self, name: str) -> None:
-        if self.measure_names and name not in self.measure_names:
-            hint = suggestion(name, self.measure_names) or "; use `value`, `gap`, `seconds`, a term or a report"
-            raise UsageError(f"there is no measure `{name}`{hint}")
+        if self.measure_names:
+            measures.check_name(name, self.measure_names)
 
     def samples(self, point: int, algo: str, measure: str = "value") -> np.ndarray:
         """As (instances, seeds), with NaN for a run that failed. If a run lacks the measure, all are NaN."""
@@ -238,7 +240,7 @@ class StudyResult:
             raise MdpkitError(f"the first run of `{algo}` failed, so there is no policy")
         packed = self._done[cell.key].policy or (Store(self.folder).policy(cell.key) if self.folder else None)
         if packed is None:
-            raise UsageError("this study kept no policies; run it with `--policies`")
+            raise UsageError("this study kept no policies; run it with `--policies`, and another folder for `--out`")
         swept = {name: text for name, text in self.labels(point).items() if name in self.about["params"]}
         params, bundle = self.request["params"] | swept | self.contenders[algo]["params"], self._bundle
         with tempfile.TemporaryDirectory(prefix="mdpkit-") as scratch:

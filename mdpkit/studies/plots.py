@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from mdpkit.api import Model
 from mdpkit.errors import MdpkitError, Unsuited, UsageError, suggestion
@@ -17,11 +18,13 @@ from mdpkit.studies import study_charts
 from mdpkit.studies.outcome import StudyResult
 from mdpkit.studies.study_charts import Charts
 from mdpkit.studies.values import values_of
-from mdpkit.texts import split_list
+from mdpkit.texts import joined, split_list
 
 KINDS = ("sweep", "compare", "curves", "policy", "distribution", "trajectory", "path")
 NEEDS_POLICIES = KINDS[3:]
 _MOST_FIGURES = 24
+_MOST_OVERLAID = 3  # trajectories; more get a figure each
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,12 +122,31 @@ def _charts(source: SavedRun | StudyResult, request: FigureRequest) -> Charts:
 def _subjects(study: StudyResult, points: Sequence[int], algos: Sequence[str]) -> list[Subject]:
     if len(points) * len(algos) > _MOST_FIGURES:
         raise Unsuited(f"that would be {len(points) * len(algos):,} policies; pick some with `--algo` and `--at`")
-    subjects = []
+    places = {}
     for point in points:
         for algo in algos:
-            (model, policy), where = study.policy(algo, point), study_charts.describe_point(study, point, points)
-            subjects.append(Subject(f"{algo}, {where}" if where else algo, model.problem, policy))
-    return subjects
+            places[joined(algo, study_charts.describe_point(study, point, points))] = algo, point
+
+    def subject(label: str) -> Subject:
+        model, policy = study.policy(*places[label])
+        return Subject(label, model.problem, policy)
+
+    return list(_each_that_suits(places, subject).values())
+
+
+def _each_that_suits(labels: Iterable[str], make: Callable[[str], T]) -> dict[str, T]:
+    """One that cannot be drawn is left out with a warning, unless none can."""
+    made, refusals = dict[str, T](), dict[str, Unsuited]()
+    for label in labels:
+        try:
+            made[label] = make(label)
+        except Unsuited as refusal:
+            refusals[label] = refusal
+    for label, reason in refusals.items():
+        if not made:
+            raise reason
+        warnings.warn(f"`{label}` is left out: {reason.message}", stacklevel=2)
+    return made
 
 
 def _of_policies(subjects: Sequence[Subject], request: FigureRequest, at: Mapping[str, Any]) -> Charts:
@@ -134,15 +156,20 @@ def _of_policies(subjects: Sequence[Subject], request: FigureRequest, at: Mappin
     held = {name: values[0].plain for name in at if len(values := values_of(name, at[name])) == 1}
     if len(held) < len(at):
         raise UsageError("`--at` holds a state variable at one value")
+    alone = {own.label if subjects[1:] else "": own for own in subjects}
+    groups = {label: [own] for label, own in alone.items()} if subjects[_MOST_OVERLAID:] else {"": list(subjects)}
     makers: dict[str | None, Callable[[], Charts]] = {
-        "policy": lambda: {
-            own.label if subjects[1:] else "": policy_map(own, x, y, request.of or None, held, seed) for own in subjects
-        },
+        "policy": lambda: _each_that_suits(
+            alone, lambda label: policy_map(alone[label], x, y, request.of or None, held, seed)
+        ),
         "distribution": lambda: {
             name if names[1:] else "": behaviour.distribution(subjects, name or None, steps, seed)
             for name in names or [""]
         },
-        "trajectory": lambda: {"": behaviour.trajectory(subjects, names, steps, seed, request.together)},
+        "trajectory": lambda: {
+            label: replace(behaviour.trajectory(group, names, steps, seed, request.together), title=label)
+            for label, group in groups.items()
+        },
         "path": lambda: {"": behaviour.paths(subjects, x, y, split_list(request.circles), steps, seed)},
     }
     return makers[request.kind]()

@@ -50,6 +50,16 @@ def optimum_at(study: StudyResult, points: Sequence[int], algos: Sequence[str]) 
     return found[0] if found and all(math.isclose(own, found[0], rel_tol=1e-3) for own in found) else math.nan
 
 
+def _training(study: StudyResult) -> str:
+    given = joined(*(f"{name} = {text}" for name, text in study.request["train"].items()))
+    return given and f"trained with {given}"
+
+
+def _is_unmoved(study: StudyResult, algo: str, lines: Sequence[Sequence[int]]) -> bool:
+    """Whether the lines are the very same runs, as for a policy under another solver's option."""
+    return len({tuple(study.keys(point, algo) for point in line) for line in lines}) == 1
+
+
 def sweep_lines(study: StudyResult, points: Sequence[int], algos: Sequence[str], measure: str, x: str | None) -> Charts:
     names = [axis.name for axis in study.axes]
     if not names:
@@ -65,11 +75,17 @@ def sweep_lines(study: StudyResult, points: Sequence[int], algos: Sequence[str],
 
     def chart(shown: Mapping[str, list[int]], title: str) -> Lines:
         series = []
-        for label, own in shown.items():
+        for number, (label, own) in enumerate(shown.items()):
             xs = [axis.shown(v) if axis.is_numeric else values.index(v) for v in (study.points[p][at] for p in own)]
             for algo in algos:
                 means, errors = zip(*(study.mean(point, algo, measure) for point in own), strict=True)
-                series.append(Series(joined(algo if algos[1:] or not label else "", label), xs, means, errors))
+                look = (algos.index(algo), number) if algos[1:] and len(shown) > 1 else None
+                if look and _is_unmoved(study, algo, list(shown.values())):
+                    series += [Series(algo, xs, means, errors, look=look)] * (number == 0)
+                else:
+                    series.append(
+                        Series(joined(algo if algos[1:] or not label else "", label), xs, means, errors, look=look)
+                    )
             optima = [optimum_at(study, [point], algos) for point in own]
             if measure == "value" and np.isfinite(optima).any():
                 series.append(Series(joined(optimum_label(study.optimum_kind), label), xs, optima, is_reference=True))
@@ -79,7 +95,8 @@ def sweep_lines(study: StudyResult, points: Sequence[int], algos: Sequence[str],
             ticks=[] if axis.is_numeric else [value.text for value in values],
             x_label=label_of(axis.name, study.about["params"].get(axis.name, "")) + axis.heading[len(axis.name) :],
             y_label=_measure_label(study, measure),
-            title=title,
+            title=joined(title, _training(study)),
+            is_share=measure == "gap",
         )
 
     return {label: chart({"": own}, label) for label, own in lines.items()} if is_split else {"": chart(lines, "")}
@@ -95,7 +112,8 @@ def comparison(study: StudyResult, points: Sequence[int], algos: Sequence[str], 
             if measure == "value" and optimum == optimum
             else None,
             x_label=_measure_label(study, measure),
-            title=title,
+            title=joined(title, _training(study)),
+            is_share=measure == "gap",
         )
     return charts
 
@@ -121,7 +139,14 @@ def curve_chart(series: Sequence[Series], measure: str, references: Mapping[str,
     ends = [min(own.x[0] for own in series), max(own.x[-1] for own in series)]
     levels = [Series(label, ends, [level] * 2, is_reference=True) for label, level in references.items()]
     shown = [level for level in levels if measure == "value" and math.isfinite(level.y[0])]
-    return Lines(series=[*series, *shown], style="bands", x_label="steps", y_label=_CURVES[measure], title=title)
+    return Lines(
+        series=[*series, *shown],
+        style="bands",
+        x_label="steps",
+        y_label=_CURVES[measure],
+        title=title,
+        is_share=measure == "gap",
+    )
 
 
 def run_curve(result: Record, measure: str) -> Charts:

@@ -18,6 +18,7 @@ from mdpkit.studies import claims
 from mdpkit.studies.claims import Claim
 from mdpkit.studies.design import Contender, Design, Settings
 from mdpkit.studies.keywords import built
+from mdpkit.studies.measures import check_name_ahead
 from mdpkit.studies.outcome import StudyResult
 from mdpkit.studies.plots import NEEDS_POLICIES, FigureRequest
 
@@ -119,10 +120,13 @@ class StudyFile:
             with self.blaming(f"claim {number}"):
                 if claim.experiment:
                     claims.check_names(claim, empty)
+                    check_name_ahead(claim.measure, designs[claim.experiment].model.problem.model)
         for number, (experiment, figure) in enumerate(self.figures, 1):
             with self.blaming(f"figure {number}"):
                 for algo in figure.algo_names:
                     empty[experiment].check_algo(algo)
+                if figure.of and figure.kind in ("sweep", "compare"):
+                    check_name_ahead(figure.of, designs[experiment].model.problem.model)
         return {name: self._design(name, True) for name in designs} if is_quick else designs
 
     def _design(self, name: str, is_quick: bool) -> Design:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from mdpkit import running, timing
 from mdpkit.api import Model
-from mdpkit.errors import MdpkitError, Source
+from mdpkit.errors import MdpkitError, Source, describe
 from mdpkit.evaluation.baselines import named_policy
 from mdpkit.evaluation.evaluator import FULL, evaluate
 from mdpkit.evaluation.sampled import Effort
@@ -100,7 +100,7 @@ class Worker:
         except MemoryError:
             failure = "error: the machine ran out of memory"
         except Exception as error:  # whatever went wrong, the other runs are still wanted
-            failure = f"error: {type(error).__name__}: {error}"
+            failure = describe("error", f"{type(error).__name__}: {error}", None, plugins.own_frames(error))
         for fingerprint, root in self._roots.items():
             failure = failure.replace(str(root), self.cargo.bundles[fingerprint].origin)
         return Done(task.key, [], time.perf_counter() - started, failure=failure)

@@ -14,6 +14,7 @@ RESERVED = ("if", "then", "else", "and", "or", "not", "implies", "in", "for", "m
 # Comments and strings are matched so that what they hold is skipped.
 _TOKEN = re.compile(r'#[^\n]*|"[^"\n]*"|[“”][^“”"\n]*[“”"]|[0-9]+(?:\.[0-9]+)?|\w+|&&|\|\||[=!<>]=|//|\S')
 _BRACKET = re.compile(r'#[^\n]*|"[^"\n]*"|[“”][^“”"\n]*[“”"]|([][(){}])')
+_LONG_TIMES = ("min", "minute", "h", "hr", "hour", "day", "week", "month", "year")
 _UNITS = ["dB", "dBm", "dBW", "deg"]
 _UNITS += [prefix + base for base in ("W", "J", "Hz", "bps", "bit", "s", "m") for prefix in ("", *"pnuGMkm")]
 _FIXES = {
@@ -139,6 +140,8 @@ def _between_values(last: str, gap: str, word: str, accepted: Set[str]) -> str:
         same_letters = [unit for unit in _UNITS if unit.lower() in (word.lower(), word.lower().removesuffix("s"))]
         if same_letters:
             return f"the unit is written {' or '.join(f'`{unit}`' for unit in same_letters)}"
+    if last[0].isdigit() and word.lower().removesuffix("s") in _LONG_TIMES:
+        return f"it is not a unit; write a time in `s` or as a plain number, and a product as `{last} * {word}`"
     if last[0].isdigit() and gap and word.isidentifier():
         return f"it is not a unit; for a product, write `{last} * {word}`"
     if word in _UNITS and gap:

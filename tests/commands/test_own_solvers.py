@@ -67,6 +67,29 @@ def test_a_policy_that_is_code_is_scored_exactly_and_its_results_are_saved(cli):
     assert not mdpkit.compare("forest", "waits.py:Waits,vi", seeds=1, workers=1, out="study").failures
 
 
+@pytest.mark.parametrize("command", ["solve", "compare --workers 1 --seeds 1"])
+def test_a_fault_in_a_solver_is_shown_at_its_own_line(cli, command):
+    Path("waits.py").write_text(SCORED.replace('0 * states["age"]]', 'states["aeg"]]'))
+    outcome = cli(*command.split(), "forest", "--algo", "waits.py:Waits")
+    assert outcome.code == 1 and "KeyError: 'aeg'" in outcome.err and "waits.py, line 6" in outcome.err
+
+
+def test_a_solver_reads_params_and_may_return_a_bare_policy():
+    class Best(mdpkit.Solver):
+        def solve(self, problem, run):
+            gains = problem.params["gain"][:, 1] * problem.params["P"]
+            return mdpkit.ScoredPolicy(problem, lambda states: gains[:, None] * (1 + states["on"]))
+
+    model = mdpkit.loads("""set Way = {near, far}  param P = 2 mW  param gain[Way, 0..1] = [[3, 1], [0, 2]]
+        state on: bool = true  action way: Way  next on = on  reward = gain[way, 1] * P  objective average""")
+    result = model.solve(Best())
+    assert result.value == pytest.approx(0.004) and model.action(result, {"on": True}) == {"way": "far"}
+    assert model.simulate(result, steps=1e1).value == result.value
+    for slip in (lambda: model.solve(Best), lambda: model.action(result, {}), lambda: model.action(result, {"on": 7})):
+        with pytest.raises(mdpkit.UsageError):
+            slip()
+
+
 def test_a_rule_that_gives_no_number_is_an_error(cli):
     Path("my_rule.py").write_text(Path("my_rule.py").read_text().replace("math.log(total)", "math.log(-total)"))
     outcome = cli("solve", "forest", "--algo", "my_rule.py:SoftQ", "--steps", 1000)

@@ -218,3 +218,11 @@ def test_a_notebook_shows_formulas_and_keeps_text_as_text():
     assert r"$\displaystyle {\eta}_{\mathrm{max}} = 0.5$" in page and "信道" in page
     assert "<script>" not in page + result and "$" not in re.sub(r"\$\\displaystyle [^$]*\$", "", page) + result
     assert "very&#95;busy" in result and "gap" in result
+
+
+def test_values_that_break_a_requirement_get_a_note(cli, tmp_path):
+    assert "break a `require`" in cli("inspect", "eh_link", "ok", "--expect", "--at", "c=1,p=3,b=2").out
+    assert "break a `require`" not in cli("inspect", "eh_link", "ok", "--expect", "--at", "c=1,p=2,b=2").out
+    assert (
+        "2 point(s) break" in cli("inspect", "eh_link", "ok", "--plot", "p", "--at", "c=1,b=1", "--out", tmp_path).out
+    )

@@ -94,6 +94,28 @@ def test_a_path_and_a_map_over_one_variable(plot, tmp_path):
     assert [row["a"] for row in plot(tmp_path / "walk", "--kind", "policy")] == ["1.0", "1.0", "1.0", "2.0", ""]
 
 
+def test_a_map_is_blank_where_no_decision_is_made(plot, tmp_path):
+    tree = """state k: -3..3 = 0  state done: bool = false  action stop: bool  random up ~ Bernoulli(0.5)
+    next k = k + 2 * up - 1  next done = stop  terminal done  reward = stop * -k  objective total horizon 3"""
+    mdpkit.loads(tree).solve(out=tmp_path / "tree")
+    decided = {(row["time"], row["k"]) for row in plot(tmp_path / "tree", "--kind", "policy") if row["stop"]}
+    assert decided == {("0", "0"), ("1", "-1"), ("1", "1"), ("2", "-2"), ("2", "0"), ("2", "2")}
+
+
+def test_a_policy_without_a_map_is_left_out_and_named(cli, tmp_path):
+    mdpkit.compare("forest", "vi,random", seeds=1, workers=1, out=tmp_path)
+    outcome = cli("plot", tmp_path, "--kind", "policy", "--json")
+    assert [Path(path).name for path in outcome.json["data"]] == ["policy_vi.csv"]
+    assert "`random` is left out" in outcome.err
+
+
+def test_a_policy_that_an_option_does_not_touch_is_drawn_once(plot, tmp_path):
+    over = {"fire": [0.1, 0.2, 0.3], "epsilon": [0.1, 0.5]}
+    mdpkit.sweep("forest", over, "qlearning,greedy", seeds=1, steps=100, workers=1, out=tmp_path / "study")
+    drawn = {row["series"] for row in plot(tmp_path / "study", "--kind", "sweep", "--of", "gap")}
+    assert drawn == {"qlearning, epsilon = 0.1", "qlearning, epsilon = 0.5", "greedy"}
+
+
 def test_series_differ_by_more_than_colour():
     drawing.draw(Lines(series=[Series(str(n), [0, 1], [n, n]) for n in range(8)]), figure := Figure())
     assert len({line.get_marker() for line in figure.axes[0].lines}) == 8

@@ -39,6 +39,7 @@ measure = "twice"
 of = { algo = "always", p = 0.5 }
 against = { algo = "stays" }
 about = 0.1
+tolerance = 0.5
 """
 
 
@@ -148,8 +149,11 @@ def test_a_quick_run_gives_no_verdict_on_points_that_it_skips(paper):
         ("seeds = 1", 'seeds = "1"', "`seeds` must be a whole number"),
         ("p = 0.5 }", "p = 0.6 }", "claim 1: the experiment has no point at p = 0.6"),
         ('{ algo = "stays" }', '{ algo = "stay" }', "claim 1: this study has no `stay`"),
-        ("about = 0.1", "", "takes just `against` and a bound"),
-        ('paper = "10%"', "", "a claim needs `paper`"),
+        ("tolerance = 0.5", "", "go together"),
+        ('measure = "twice"', 'measure = "twise"', "did you mean `twice`"),
+        ('kind = "sweep"', 'kind = "sweep"\nof = "gab"', "did you mean `gap`"),
+        ("about = 0.1\ntolerance = 0.5", "", "takes just `against` and a bound"),
+        ('claim = "Betting gains"', "", "a claim needs `claim`"),
         ('"sweep"', '"swep"', "figure 1: there is no kind of figure `swep`"),
         ("experiments.odds", 'experiments."../odds"', "its name is its folder's"),
         ("coin.mdp", "dice.mdp", "there is no file or bundled model `dice.mdp`"),

@@ -148,3 +148,12 @@ def test_a_state_with_no_action_is_an_error():
 def test_a_real_state_without_bins_is_refused():
     with pytest.raises(mdpkit.Unsuited, match="bins"):
         mdpkit.load("cartpole").solve("sarsa")
+
+
+def test_what_was_earned_leaves_out_restarts_from_visited_states():
+    # A stock of 10 sells once, so an episode of 100 steps earns 0.1 a step. Each restart would find more to sell.
+    model = mdpkit.loads(
+        "state stock: 0..10 = 10  next stock = max(stock - 1, 0)  reward = stock > 0  objective average"
+    )
+    curve = model.solve("qlearning", steps=200_000, episode_length=100).curve
+    assert [point.earned for point in curve] == pytest.approx([0.1] * 10, abs=0.002)

@@ -179,7 +179,9 @@ def make_loop(
             payoff, is_valid = step(ints, reals, generator)
             cursor[at.STATUS] = at.RUNNING if is_valid else at.STEP_FAILED
             cursor[at.AGE], cursor[at.QUIET] = cursor[at.AGE] + 1, 0 if payoff else cursor[at.QUIET] + 1
-            levels[at.EARNED] += payoff
+            if not cursor[at.IS_REVISIT]:
+                levels[at.EARNED] += payoff
+                levels[at.EARNING_STEPS] += 1
         else:
             levels[at.REVISITS_DUE] += (settings.revisits - cursor[at.IS_REVISIT]) * cursor[at.AGE]
             cursor[at.IS_REVISIT] = begin(table, machine, settings, generator)

@@ -120,7 +120,7 @@ def make_loop(design: Design, start: Any, step: Any, ending: Any, key: Any, allo
             cursor[at.AGE],
             cursor[at.QUIET],
         )
-        taken, idle, earned = 0, 0, 0.0
+        taken, idle, earned, earning = 0, 0, 0.0, 0
         if actions:
             assume(table.q.shape[1] == actions)
             assume(table.visits.shape[1] == actions)
@@ -158,7 +158,9 @@ def make_loop(design: Design, start: Any, step: Any, ending: Any, key: Any, allo
                 else:
                     next_action = act(table, next_row, next_view, machine, settings, generator)
             if row >= 0:
-                taken, age, idle, earned, quiet = taken + 1, age + 1, 0, earned + payoff, 0 if payoff else quiet + 1
+                taken, age, idle, quiet = taken + 1, age + 1, 0, 0 if payoff else quiet + 1
+                if not cursor[at.IS_REVISIT]:  # a revisit starts where it has not earned its way to
+                    earned, earning = earned + payoff, earning + 1
                 visits = table.visits[uint64(row), uint64(action)] + 1
                 table.visits[uint64(row), uint64(action)] = visits
                 if visits == 1:
@@ -195,6 +197,7 @@ def make_loop(design: Design, start: Any, step: Any, ending: Any, key: Any, allo
             quiet,
         )
         levels[at.EARNED] += earned
+        levels[at.EARNING_STEPS] += earning
         return taken
 
     return loop

@@ -7,7 +7,7 @@ import numpy as np
 # Slots of `Machine.cursor`: where the loop is, so that the next call goes on from there.
 ROW, VIEW, ACTION, AGE, ROWS, EPISODES, ARCHIVED, TRIED, OUTCOMES, STALLED, STATUS, IS_REVISIT, QUIET = range(13)
 # Slots of `Machine.levels`.
-CENTRE, EARNED, SPREAD, REVISITS_DUE, EPSILON, TEMPERATURE = range(6)
+CENTRE, EARNED, EARNING_STEPS, SPREAD, REVISITS_DUE, EPSILON, TEMPERATURE = range(7)
 # Values of the status.
 RUNNING, FULL, START_FAILED, STEP_FAILED, STATE_FAILED, NO_ACTION, NOT_POSITIVE, NEVER_STARTS = range(8)
 SPARE_ROWS = 3  # at the head of the table, for views: two for the steps in turn, and one for planning

@@ -21,7 +21,7 @@ from mdpkit.solvers.tabular.storage import Storage
 from mdpkit.solvers.tabular.structures import Design, Settings
 
 _MOST_STRETCHES, _FEWEST_STRETCHES = 200, 40
-_LONGEST_STRETCH = 1e8  # of work
+_SHORT_STRETCH, _LONGEST_STRETCH = 1e6, 1e8  # of work
 _PAIRS_AVERAGED = 3e8  # in all; a large table is averaged over fewer snapshots
 _PILOT_STEPS = 100_000
 _WATCHED_ROWS = 10_000
@@ -226,9 +226,17 @@ class Training:
             values[taken] += _TIED * np.abs(values[taken])
         return self._layout.policy(table.keys[used] if self._design.is_hashed else None, values, table.visits[used])
 
+    def _checkpoint(self) -> Checkpoint:
+        levels = self._machine.levels
+        earned = levels[at.EARNED] / levels[at.EARNING_STEPS] if levels[at.EARNING_STEPS] else math.nan
+        levels[[at.EARNED, at.EARNING_STEPS]] = 0
+        return Checkpoint(self._steps, self._policy(self._learnt()), earned)
+
     def _stretch(self) -> int:
-        """The work between two stretches grows with the table, so a large table gets fewer of them."""
-        worthwhile = 20 * self._machine.cursor[at.ROWS] * self._storage.table.q.shape[1]
+        """The work between two stretches grows with the table, so a large table or a short run gets fewer."""
+        worthwhile = max(
+            20 * self._machine.cursor[at.ROWS] * self._storage.table.q.shape[1], _SHORT_STRETCH / self._cost
+        )
         steps = max(self._budget / _MOST_STRETCHES, min(worthwhile, self._budget / _FEWEST_STRETCHES))
         return int(max(1, min(steps, _LONGEST_STRETCH / self._cost)))
 
@@ -275,11 +283,8 @@ class Training:
                     self._add_snapshot()
                     last_snapshot = self._steps
                 if marks and self._steps >= marks[0]:
-                    since = marks.pop(0) - (checkpoints[-1].steps if checkpoints else 0)
-                    checkpoints.append(
-                        Checkpoint(self._steps, self._policy(self._learnt()), self._machine.levels[at.EARNED] / since)
-                    )
-                    self._machine.levels[at.EARNED] = 0
+                    marks.pop(0)
+                    checkpoints.append(self._checkpoint())
                 self._run.progress("learning", self._steps / max(1, self._budget))
         values, table, used = self._learnt(), self._storage.table, self._storage.used_rows(self._machine)
         details = {"q": values, "visits": table.visits[used]}
