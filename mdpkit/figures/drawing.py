@@ -119,7 +119,8 @@ def _line(axes: Axes, chart: Lines, series: Series, number: int) -> Any:
         if chart.ticks or len(x) == 1:
             style |= {"linestyle": "", "marker": "_", "markersize": 24}
         return axes.plot(x, y, **style)[0]
-    style = _style(number) | _marker(number, len(x) if chart.series[1:] else len(x) // 3 + 1)
+    is_sparse = len(chart.series) == 1 and len(x) <= 2 * _MOST_MARKERS
+    style = _style(number) | _marker(number, 1 if is_sparse else len(x))
     if series.look:  # the algorithm has the colour and the marker, and the setting has the dashes
         style |= {"color": _style(series.look[0])["color"], "linestyle": _style(series.look[1])["linestyle"]}
         style |= {"marker": _MARKERS[series.look[0] % len(_MARKERS)]}
