@@ -1,7 +1,6 @@
 """The `mdpkit` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import io
-import os
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -11,6 +10,7 @@ import typer
 from mdpkit.cli import catalogue, checking, exporting, inspecting, solving, starting, studying
 from mdpkit.cli.common import INTERRUPTED
 from mdpkit.errors import MdpkitError, describe
+from mdpkit.lifetime import take_over_process
 
 app = typer.Typer(
     help="Write a Markov decision process once, in a .mdp file. Solve it, learn it, and see the true gap.",
@@ -52,8 +52,7 @@ def _options(
 
 
 def main() -> None:
-    # The matrices here are small or sparse, so BLAS threads would only spin.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    take_over_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -100,7 +100,12 @@ class _Sweeps:
     def __init__(self, backup: FactoredBackup, policy: ListedPolicy, gives_up: bool) -> None:
         self._backup, self._policy, self._model = backup, policy, backup.scalars.model
         self._control = Control(tolerance=_TOLERANCE, gives_up_when_slow=gives_up)
-        self._actions_at = cache(self._actions)
+        self._chosen: dict[int, np.ndarray] = {}
+
+    def _actions_at(self, time: int) -> np.ndarray:
+        if time not in self._chosen:
+            self._chosen[time] = self._actions(time)
+        return self._chosen[time]
 
     def _actions(self, time: int) -> np.ndarray:
         """Each state's action, or how many a uniform policy draws from."""

@@ -16,7 +16,8 @@ def _falls_by_decades(found: Curves) -> bool:
     """As an error rate does. A rate that rises to its top reads better on a plain scale."""
     sizes = [value for values in found.lines.values() for value in values if math.isfinite(value)]
     is_falling = all(values[0] > values[-1] for values in found.lines.values())
-    return is_falling and bool(sizes) and 0 <= min(sizes) < max(sizes) / 100 and np.median(sizes).item() < max(sizes) / 10
+    spans_decades = bool(sizes) and 0 <= min(sizes) < max(sizes) / 100
+    return is_falling and spans_decades and float(np.median(sizes)) < max(sizes) / 10
 
 
 def formula_chart(written: Written, found: Curves, query: Query, is_log: bool | None) -> Lines:

@@ -8,7 +8,7 @@ bound on the optimum. So HiGHS never sees a small probability, which it would ro
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize
+import scipy  # which imports `optimize`, a slow one, on first use
 
 from mdpkit.errors import NotConverged
 from mdpkit.planning.components import end_components
@@ -111,20 +111,20 @@ class _Programme:
         sums = np.array([column.pairs @ np.column_stack([self.usage, -rewards]) for column in self.columns])
         rows, room = (sums - np.append(self.bounds, -least)).T, np.append(self.room, 1e-11)
         share = np.arange(len(sums)) == len(sums) - 1
-        found = optimize.linprog(-1.0 * share, rows, room, np.ones((1, len(sums))), [1], options=_TIGHT)
+        found = scipy.optimize.linprog(-1.0 * share, rows, room, np.ones((1, len(sums))), [1], options=_TIGHT)
         return found.x * (found.x > 1e-9) if found.status == 0 and found.x[-1] > 1e-6 else None
 
-    def mixture(self, rewards: np.ndarray | None) -> optimize.OptimizeResult:
+    def mixture(self, rewards: np.ndarray | None) -> "scipy.optimize.OptimizeResult":
         """The best mixture of the columns; without rewards, the one that passes the limits least."""
         is_policy = np.array([float(not column.is_loop) for column in self.columns])
         excess = np.array([column.pairs @ self.usage for column in self.columns]).T - np.outer(self.bounds, is_policy)
         if rewards is not None:
             costs, rows, room = [-column.pairs @ rewards for column in self.columns], excess, self.room
-            return optimize.linprog(costs, rows, room, is_policy[None], [1], options=_TIGHT)
+            return scipy.optimize.linprog(costs, rows, room, is_policy[None], [1], options=_TIGHT)
         count = len(self.bounds)
         penalties = np.concatenate([np.zeros(len(is_policy)), np.ones(count)])
         rows, total = np.hstack([excess, -np.eye(count)]), np.append(is_policy, np.zeros(count))[None]
-        return optimize.linprog(penalties, rows, np.zeros(count), total, [1], options=_TIGHT)
+        return scipy.optimize.linprog(penalties, rows, np.zeros(count), total, [1], options=_TIGHT)
 
     def make_feasible(self) -> None:
         self.add_best(np.zeros(len(self.process.owners)))

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import optimize, sparse
+import scipy  # which imports `optimize`, a slow one, on first use
+from scipy import sparse
 
 from mdpkit.errors import NotConverged
 from mdpkit.planning.backups import SparseBackup
@@ -93,7 +94,7 @@ def occupancy_programme(process: Process, discount: float, labels: np.ndarray | 
         sizes = np.bincount(labels[labels >= 0])
         balance = sparse.vstack([balance, sparse.csr_array((np.ones(len(pairs)), (labels[process.owners], pairs)))])
         supply = np.concatenate([supply, sizes])
-    result = optimize.linprog(-process.rewards / (largest(process.rewards) or 1), A_eq=balance, b_eq=supply)
+    result = scipy.optimize.linprog(-process.rewards / (largest(process.rewards) or 1), A_eq=balance, b_eq=supply)
     if result.status == 1:
         raise NotConverged(f"HiGHS stopped early: {result.message}")
     return result.x if result.status == 0 else None

@@ -1,7 +1,7 @@
 """Where tasks run: in this process, in processes of this machine, or on a Dask cluster."""
 
 import logging
-import os
+import pickle
 import signal
 import threading
 import time
@@ -16,6 +16,7 @@ import loky
 
 from mdpkit.errors import MdpkitError, UsageError
 from mdpkit.studies import worker
+from mdpkit.studies.birth import start_worker
 from mdpkit.studies.tasks import Cargo, Done, Task
 
 _ONE_THREAD = dict.fromkeys(("MDPKIT_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -55,17 +56,6 @@ class ThisProcess(Pool):
         self._worker.close()
 
 
-def _start_worker(cargo: Cargo) -> None:
-    def leave_with(parent: int) -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends the workers
-    threading.Thread(target=leave_with, args=[os.getppid()], daemon=True).start()
-    worker.settle(cargo)
-
-
 @contextmanager
 def _interrupts_held() -> Iterator[None]:
     """A process that starts meanwhile inherits this, so Ctrl-C cannot break into its imports."""
@@ -86,7 +76,7 @@ class Processes(Pool):
     deaths = (loky.BrokenProcessPool,)
 
     def __init__(self, cargo: Cargo, count: int) -> None:
-        self._cargo, self._executors = cargo, dict[int, Any]()
+        self._cargo, self._executors = pickle.dumps(cargo), dict[int, Any]()
         self._count = count
 
     def size(self) -> int:
@@ -99,7 +89,7 @@ class Processes(Pool):
             except loky.BrokenProcessPool:
                 self._executors[slot].shutdown(kill_workers=True)
         self._executors[slot] = loky.ProcessPoolExecutor(
-            1, initializer=_start_worker, initargs=(self._cargo,), env=_ENVIRONMENT
+            1, initializer=start_worker, initargs=(self._cargo,), env=_ENVIRONMENT
         )
         with _interrupts_held():
             return self._executors[slot].submit(worker.do_some, tasks)

@@ -1,5 +1,8 @@
 """The matrix-free backup against the sparse tables of the same model."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from known_values import MODELS
@@ -122,3 +125,15 @@ def test_a_large_model_with_two_closed_classes():
     """
     for algo in ("exact", "vi"):
         assert mdpkit.loads(text).solve(algo).value == pytest.approx(1.5, rel=1e-8)
+
+
+def test_tables_are_freed_with_their_model_without_waiting_for_the_collector():
+    gc.disable()
+    try:
+        model = mdpkit.load("eh_link", n=40)
+        model.solve()
+        tables = weakref.ref(model.problem.tables.factored(0, 1e9))
+        del model
+        assert tables() is None
+    finally:
+        gc.enable()
