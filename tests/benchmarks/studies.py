@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -56,12 +57,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tiny", action="store_true")
     is_tiny = parser.parse_args().tiny
-    long, small = ((2, 2, 10_000),) * 2 if is_tiny else ((12, 5, 40_000_000), (100, 10, 1_000_000))
+    long, small = ((2, 2, 10_000),) * 2 if is_tiny else ((24, 5, 40_000_000), (100, 10, 1_000_000))
     bare_loop(1, 1, 1000)  # fills the cache of compiled code
 
     (one, rows), (two, other_rows) = sweep(*long, workers=1), sweep(*long, workers=2)
     print(f"{long[0] * long[1]} runs of {long[2]:,} steps: {one:.1f} s on one worker, {two:.1f} s on two")
     print(f"  speed-up {one / two:.2f} (target {LEAST_SPEED_UP}); the same numbers: {rows == other_rows}")
+    # What the machine allows: its cores may share a cache, or be two threads of one.
+    with ThreadPoolExecutor() as pool:
+        halves = max(seconds for seconds, _ in pool.map(lambda _: sweep(long[0] // 2, *long[1:], workers=1), range(2)))
+    print(f"  two commands side by side, with half the runs each: {halves:.1f} s, a speed-up of {one / halves:.2f}")
 
     (bare, values), (alone, small_rows), (shared, _) = bare_loop(*small), sweep(*small, 1), sweep(*small, 2)
     runs, overheads = small[0] * small[1], (1 - bare / alone, 1 - bare / 2 / shared)

@@ -195,7 +195,8 @@ def plan_for(problem: Problem, options: DeepOptions, shape: Shape, steps: int | 
 
     replay = options.replay or min(max(steps // 2, 50_000), 2_000_000)
     roomy = min(steps // (_EPISODES_IN_A_LANE * episode_length), 2 * train_every)
-    envs = min(steps, options.envs or max(1, min(max(roomy, 32), steps // 250, replay // max(16, 4 * sequence))))
+    envs = options.envs or min(max(roomy, 32), steps // 250, replay // max(16, 4 * sequence))
+    envs = max(1, min(envs, steps // (2 * sequence)))  # or the warm-up would take the whole budget
     return Plan(
         options,
         steps=steps - steps % envs,
