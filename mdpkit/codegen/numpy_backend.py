@@ -192,7 +192,9 @@ class Kernel:
         fixed = _computed_once(once, each_call, namespace)
         lines = _with_deletions(each_call, kept=fixed)
         self.source = "def kernel(inputs, randomness):\n" + "".join(f"    {line}\n" for line in lines)
-        exec(self.source, namespace := namespace | fixed)
+        # A ufunc takes a 0-d array faster than a scalar.
+        namespace = {name: np.array(v) if isinstance(v, np.number) else v for name, v in (namespace | fixed).items()}
+        exec(self.source, namespace)
         self._function = namespace["kernel"]
         self._shapes = [(output.size,) if output.axes else () for output in outputs]
         self.width = max([width_of(order), *(node.size for node in order if isinstance(node, nodes.Input))])

@@ -41,7 +41,7 @@ def live_starts(simulator: Simulator, lanes: int, generator: np.random.Generator
 
 
 def restarted(simulator: Simulator, states: Batch, ended: np.ndarray, generator: np.random.Generator) -> Batch:
-    if not ended.any():
+    if not np.count_nonzero(ended):
         return states
     fresh = live_starts(simulator, int(ended.sum()), generator)
     mixed = {name: values.copy() for name, values in states.items()}

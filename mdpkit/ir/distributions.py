@@ -47,9 +47,11 @@ def table_position(uniform: np.ndarray, *probabilities: np.ndarray) -> np.ndarra
     for probability in probabilities[1:]:
         running.append(running[-1] + probability)
     total = running.pop()
-    scaled = uniform if np.ndim(total) == 0 and total == 1 else uniform * total
-    position: np.ndarray = np.zeros(np.shape(scaled), np.uint8 if len(running) < 256 else np.int64)
-    for edge in running:
+    scaled = uniform if np.isscalar(total) and total == 1 else uniform * total
+    position: np.ndarray = (scaled >= (running[0] if running else np.inf)).view(np.uint8)
+    if len(running) >= 256:
+        position = position.astype(np.int64)
+    for edge in running[1:]:
         position += (scaled >= edge).view(np.uint8)
     return position.astype(np.int64)
 

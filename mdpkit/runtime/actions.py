@@ -104,7 +104,8 @@ class ActionSpace:
             running = np.cumsum(self.allowed(states), axis=0)
             return (running <= (uniform * running[-1]).astype(np.int64)).sum(axis=0)
         rows, (counts, ranked) = self._rows(states), self._allowed_first
-        return ranked.take(rows * self.count + np.multiply(uniform, counts.take(rows), uniform).astype(np.int64))
+        ranks = np.multiply(uniform, counts.take(rows), uniform).astype(np.int64)
+        return ranks if ranked is None else ranked.take(rows * self.count + ranks)
 
     def error_in(self, state: dict[str, Any]) -> ModelError:
         repeated = {name: np.repeat(np.array(value)[..., None], self.count, axis=-1) for name, value in state.items()}
@@ -140,11 +141,15 @@ class ActionSpace:
         return self._computed(*all_combinations(self._read))
 
     @cached_property
-    def _allowed_first(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """For each row of the table, how many actions it allows and which; None if a row could be in error."""
+    def _allowed_first(self) -> tuple[np.ndarray, np.ndarray | None] | None:
+        """For each row of the table, how many actions it allows, and which unless they are always the first ones.
+
+        None if a row could be in error.
+        """
         if self._table is None or self._table[1].any():
             return None
-        return self._table[0].sum(axis=0).astype(float), np.argsort(~self._table[0].T, axis=1, kind="stable").ravel()
+        ranked = np.argsort(~self._table[0].T, axis=1, kind="stable")
+        return self._table[0].sum(axis=0).astype(float), None if (ranked == np.arange(self.count)).all() else ranked
 
     def _rows(self, states: Batch) -> np.ndarray:
         rows = None

@@ -27,7 +27,7 @@ class Formulas:
     def __call__(self, inputs: Batch, lanes: int, generator: np.random.Generator | None = None) -> list[np.ndarray]:
         stream = Stream(generator, lanes) if generator else None
         *values, failed = self._kernel(inputs, lanes, stream)
-        if failed.any():
+        if np.count_nonzero(failed):
             lane = int(failed.argmax())
             outcomes = [partial(stream.outcome, lane)] if stream else []
             raise faults.explain(self._model, self._nodes, one_lane(inputs, lane), *outcomes)

@@ -26,6 +26,7 @@ LAWS = {
     "{5: 0.2, -1: 0.5, 2: 0, 5: 0.3}": stats.rv_discrete(values=([-1, 5], [0.5, 0.5])),
     "{t: t / 10 for t in 0..4}": stats.rv_discrete(values=([1, 2, 3, 4], [0.1, 0.2, 0.3, 0.4])),
     "{i + j: 1 / 4 for i in 0..1, j in 0..1}": stats.binom(2, 0.5),
+    "{" + ", ".join(f"{k}: 1 / 300" for k in range(300)) + "}": stats.randint(0, 300),
     "Uniform(-1, 3)": stats.uniform(-1, 4),
     "Beta(2, 5)": stats.beta(2, 5),
     "Beta(0.5, 0.7)": stats.beta(0.5, 0.7),

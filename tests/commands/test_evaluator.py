@@ -59,6 +59,13 @@ def test_a_simulation_repeats_under_its_seed():
     assert (first.optimum, first.gap) == (None, None)
 
 
+@pytest.mark.parametrize(("rule", "mean"), [("a <= s", 1), ("a >= s", 3), ("a != s", 2), ("a < s", 0.5)])
+def test_the_random_policy_draws_evenly_from_what_is_allowed(rule, mean):
+    text = f"state s: 1..2 = 2\naction a: 0..4\nrequire {rule}\nnext s = s\nreward r = a\nobjective average"
+    sample = mdpkit.loads(text).simulate("random", envs=1000, steps=100).extras["sample"]
+    assert sample["terms_per_step"]["r"] == pytest.approx(mean, abs=0.02)
+
+
 def test_a_real_action_is_drawn_from_what_is_allowed():
     text = "action p: real[0, 2]  require p <= 1  reward = p  objective total horizon 1"
     result = mdpkit.loads(text).simulate(envs=4000, steps=1)
