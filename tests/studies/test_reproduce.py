@@ -1,3 +1,4 @@
+import csv
 import math
 from pathlib import Path
 
@@ -133,6 +134,14 @@ def test_a_study_file_of_the_user_s_runs_and_its_claims_can_be_edited(cli, paper
     assert runs == {path: path.stat().st_mtime_ns for path in runs}
     assert "holds a different study" in cli("reproduce", paper("seeds = 1", "seeds = 2")).err
     assert cli("plot", "results/paper", "--out", "again").out.split() == ["again/1_odds.pdf", "again/1_odds.png"]
+
+
+def test_a_reproduction_of_format_1_is_drawn_again(cli, tmp_path):
+    outcome = cli("plot", Path(__file__).parent / "stored" / "paper_format_1", "--out", tmp_path)
+    assert outcome.code == 0, outcome.err
+    with (tmp_path / "1_odds.csv").open(newline="", encoding="utf-8") as file:
+        drawn = [float(row["value (average)"]) for row in csv.DictReader(file) if row["series"] == "always"]
+    assert drawn == pytest.approx([10 + 4 * p * (1 - p) for p in (0.1, 0.3, 0.5)])
 
 
 def test_a_quick_run_gives_no_verdict_on_points_that_it_skips(paper):

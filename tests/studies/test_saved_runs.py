@@ -35,6 +35,20 @@ def test_a_run_of_format_1_still_opens():
     assert model.solve().value == pytest.approx(stored.result["value"], rel=1e-8)
 
 
+POLICIES = sorted((STORED.parent / "policies_format_1").iterdir())
+
+
+@pytest.mark.parametrize("folder", POLICIES, ids=lambda folder: folder.name)
+def test_a_policy_of_format_1_keeps_its_value(folder):
+    stored = mdpkit.SavedRun.open(folder).result["value"]
+    assert mdpkit.Model.from_run(folder).simulate(folder).value == pytest.approx(stored, rel=1e-8)
+
+
+def test_every_kind_of_policy_has_a_stored_sample():
+    sampled = {json.loads((folder / "run.json").read_text())["policy"]["kind"] for folder in POLICIES}
+    assert sampled == set(kinds.KINDS)
+
+
 def test_a_policy_is_stored_by_names_and_values_and_not_by_their_order(relay):
     reordered = relay(
         ("{bad, fair, good}", "{good, bad, fair}"),
