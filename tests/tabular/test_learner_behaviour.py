@@ -78,6 +78,22 @@ def test_the_average_is_optimised_and_not_a_discounted_value():
         assert table_model(moves, "average").solve(algo, steps=2_000_000).value == pytest.approx(1.5)
 
 
+ROOMS = """
+    state room: {hall, poor, fair, rich} = hall
+    action a[1..1]: {safe, risky}
+    next room ~ if room != hall then room else match a[1] { safe: fair, risky: {poor: 0.5, rich: 0.5} }
+    reward pay = match room { hall: 100, poor: 0, fair: 2, rich: 5 }
+    objective average
+"""
+
+
+@pytest.mark.parametrize("agents", ["", "agent only[i in 1..1] { sees room picks a[i] earns pay }"])
+def test_planning_ranks_closed_classes_by_their_gains(agents):
+    rooms = mdpkit.loads(ROOMS + agents)
+    values = [rooms.solve("de-sarsa", seed=seed, checkpoints=0).value for seed in range(8)]
+    assert values == pytest.approx([(0 + 5) / 2] * 8)
+
+
 def test_under_total_the_learner_does_not_wait_for_ever_on_a_tie():
     moves = [[(s, 0), (max(s - 1, 0), 0), (s + 1, s == 4)] for s in range(5)] + [[(5, 0)]]
     assert table_model(moves, "total", last=5).solve("qlearning", steps=20_000_000).value == 1

@@ -16,7 +16,7 @@ from mdpkit.solvers.tabular import structures as at
 from mdpkit.solvers.tabular.choices import CHOICES, random_action
 from mdpkit.solvers.tabular.lookup import make_lookup
 from mdpkit.solvers.tabular.loop import MOST_TERMINAL_STARTS, make_act, make_begin, make_note
-from mdpkit.solvers.tabular.planning import ending_worth, make_plan, make_remember, step_size, tried_pair
+from mdpkit.solvers.tabular.planning import ending_worth, make_plan, make_remember, move_centre, step_size, tried_pair
 from mdpkit.solvers.tabular.rules import RULES, double_update, single_update
 from mdpkit.solvers.tabular.structures import Design, Experience, Machine, Settings, Table
 
@@ -98,19 +98,22 @@ def _make_close(design: Design) -> Any:
             ends = False
         rate = step_size(settings, (visits + 1) / 2 if is_double else visits)
         error = update(table, machine, row, action, gain, fade * settings.discount, rate, next_row, view, next_action)
-        is_typical = table.q[uint64(row), uint64(action)] > settings.centre_floor
-        # The error of a long step holds the centre once for each step in it.
-        levels[at.CENTRE] += settings.centring * error * is_typical / (1 + settings.centring * crew.waits[own])
+        defers = plans and settings.centres_by_planning and not crew.waits[own]
+        if not defers:  # the error of a long step holds the centre once for each step in it
+            move_centre(table, machine, settings, row, action, error / (1 + settings.centring * crew.waits[own]))
         note(table, machine, settings, row, action, payoff, error)
         crew.centres[uint64(crew.learners[own])] = levels[at.CENTRE]
         crew.spreads[uint64(crew.learners[own])] = levels[at.SPREAD]
         if plans:
             remember(table, experience, machine, row, action, -1 if ends else next_row, -1 if ends else view)
-            for _ in range(settings.planning_steps):
-                pair = tried_pair(experience, machine)
-                learner = uint64(crew.row_learners[pair // table.q.shape[1]])
+            for turn in range(settings.planning_steps):
+                planned_row, planned = tried_pair(table, experience, machine)
+                learner = uint64(crew.row_learners[planned_row])
                 levels[at.CENTRE], levels[at.SPREAD] = crew.centres[learner], crew.spreads[learner]
-                plan(table, experience, machine, settings, generator, pair)
+                error = plan(table, experience, machine, settings, generator, planned_row, planned)
+                if defers and not turn:
+                    move_centre(table, machine, settings, planned_row, planned, error)
+                    crew.centres[learner] = levels[at.CENTRE]
 
     return close
 

@@ -10,7 +10,7 @@ from mdpkit.codegen.scalar_ops import assume, uniform
 from mdpkit.solvers.tabular import structures as at
 from mdpkit.solvers.tabular.choices import CHOICES, random_action, untried_action
 from mdpkit.solvers.tabular.lookup import make_lookup, restore
-from mdpkit.solvers.tabular.planning import ending_worth, make_plan, make_remember, step_size, tried_pair
+from mdpkit.solvers.tabular.planning import ending_worth, make_plan, make_remember, move_centre, step_size, tried_pair
 from mdpkit.solvers.tabular.rules import RULES, double_update, single_update
 from mdpkit.solvers.tabular.structures import Design, Experience, Machine, Settings, Table
 
@@ -175,13 +175,17 @@ def make_loop(design: Design, start: Any, step: Any, ending: Any, key: Any, allo
                 error = update(
                     table, machine, row, action, centred, settings.discount, rate, next_row, next_view, next_action
                 )
-                is_typical = table.q[uint64(row), uint64(action)] > settings.centre_floor
-                levels[at.CENTRE] += settings.centring * error * is_typical
+                defers = plans and settings.centres_by_planning
+                if not defers:
+                    move_centre(table, machine, settings, row, action, error)
                 note(table, machine, settings, row, action, payoff, error)
                 if plans:
                     remember(table, experience, machine, row, action, next_row, next_view)
-                    for _ in range(settings.planning_steps):
-                        plan(table, experience, machine, settings, generator, tried_pair(experience, machine))
+                    for turn in range(settings.planning_steps):
+                        planned_row, planned = tried_pair(table, experience, machine)
+                        error = plan(table, experience, machine, settings, generator, planned_row, planned)
+                        if defers and not turn:
+                            move_centre(table, machine, settings, planned_row, planned, error)
                 length = settings.revisit_length if cursor[at.IS_REVISIT] else settings.episode_length
                 if age >= length and not has_ended:  # cut off, after bootstrapping as usual
                     cursor[at.STALLED] += 2 * quiet > settings.episode_length and table.q[next_view, next_action] > 0

@@ -38,8 +38,14 @@ def ending_worth(machine: Machine, settings: Settings) -> float:
 
 
 @fused
-def tried_pair(experience: Experience, machine: Machine) -> int:
-    return experience.tried[int64(uniform(machine.ints) * machine.cursor[TRIED])]
+def move_centre(table: Table, machine: Machine, settings: Settings, row: int, action: int, error: float) -> None:
+    is_typical = table.q[uint64(row), uint64(action)] > settings.centre_floor
+    machine.levels[CENTRE] += settings.centring * error * is_typical
+
+
+@fused
+def tried_pair(table: Table, experience: Experience, machine: Machine) -> tuple[int, int]:
+    return divmod(experience.tried[int64(uniform(machine.ints) * machine.cursor[TRIED])], table.q.shape[1])
 
 
 @cached
@@ -91,7 +97,10 @@ def make_remember(design: Design) -> Any:
 
 
 def make_plan(design: Design, update: Any, worth: Any, choose: Any, mean_of: Any) -> Any:
-    """From the last outcome, a planning step is the learner's own update. From counts, it is that update's mean."""
+    """From the last outcome, a planning step is the learner's own update. From counts, it is that update's mean.
+
+    It returns the error.
+    """
     keeps_last, stores_masks = design.planning == "last", not design.row_decides_mask
     is_sarsa, is_own = design.rule == "sarsa", design.rule.startswith(OWN)
     needs_action = is_sarsa or is_own
@@ -107,17 +116,16 @@ def make_plan(design: Design, update: Any, worth: Any, choose: Any, mean_of: Any
 
     @fused
     def plan(
-        table: Table, experience: Experience, machine: Machine, settings: Settings, generator: Any, pair: int
-    ) -> None:
-        row, action = divmod(pair, table.q.shape[1])
+        table: Table, experience: Experience, machine: Machine, settings: Settings, generator: Any,
+        row: int, action: int,
+    ) -> float:  # fmt: skip
         outcome, payoff = experience.heads[row, action], table.payoffs[row, action] - machine.levels[CENTRE]
         if keeps_last:
             next_row, view = int64(experience.rows[outcome]), view_of(table, experience, outcome)
             chosen = choose(table, next_row, view, machine, settings, generator) if needs_action and view >= 0 else 0
             payoff += settings.discount * ending_worth(machine, settings) if view < 0 else 0.0
             rate = step_size(settings, table.visits[row, action])
-            update(table, machine, row, action, payoff, settings.discount, rate, next_row, view, chosen)
-            return
+            return update(table, machine, row, action, payoff, settings.discount, rate, next_row, view, chosen)
         total = 0.0
         while outcome:
             view = view_of(table, experience, outcome)
@@ -129,7 +137,8 @@ def make_plan(design: Design, update: Any, worth: Any, choose: Any, mean_of: Any
                 chosen = choose(table, next_row, view, machine, settings, generator) if is_own else 0
                 value = mean if is_sarsa else worth(table.q, view, chosen, mean)
             total, outcome = total + experience.counts[uint64(outcome)] * value, experience.links[uint64(outcome)]
-        target = payoff + settings.discount * total / table.visits[row, action]
-        table.q[row, action] += (settings.rate or 1.0) * (target - table.q[row, action])
+        error = payoff + settings.discount * total / table.visits[row, action] - table.q[row, action]
+        table.q[row, action] += (settings.rate or 1.0) * error
+        return error
 
     return plan

@@ -60,6 +60,7 @@ class Settings(NamedTuple):
     hurry: float  # a larger boost, for pairs whose step size is already small
     centring: float  # the step size of the centre; 0 for none
     centre_floor: float  # a pair whose Q is below this does not move the centre
+    centres_by_planning: bool  # the centre follows the errors of planning, and not those of real steps
     epsilon_decay: float  # for each episode
     epsilon_end: float
     temperature_decay: float

@@ -27,6 +27,7 @@ _PILOT_STEPS = 100_000
 _WATCHED_ROWS = 10_000
 _TIED = 1e-11
 _CENTRE_PACE = 200
+_FAR_APART = 100  # times the range of the payoffs
 LONGEST_EPISODE = 1000
 _FIRST_LEAK, _MOST_LEAK = 1e-3, 0.05
 
@@ -91,6 +92,7 @@ class Training:
             hurry=0.0,
             centring=0.0,
             centre_floor=-np.inf,
+            centres_by_planning=False,
             epsilon_decay=options.epsilon_decay or 1.0,
             epsilon_end=(options.epsilon_end or 0.0) if options.epsilon_decay else 0.0,
             temperature_decay=options.temperature_decay or 1.0,
@@ -134,6 +136,7 @@ class Training:
         self._settings = self._settings._replace(
             centring=centring,
             centre_floor=self._centre_floor() if centring and self._settings.discount == 1 else -np.inf,
+            centres_by_planning=self._design.planning == "counts" and self._has_drifted_apart(),
             untried_first=options.untried_at(self._steps),
             advice=options.advice_at(done),
             detours=options.detours_at(done, can_revisit=self._settings.revisits > 0),
@@ -150,6 +153,17 @@ class Training:
             return -np.inf
         middle = float(np.median(values))
         return middle - 5 * (values.max() - middle) if values.max() > middle else -np.inf
+
+    def _has_drifted_apart(self) -> bool:
+        """Undiscounted, planning pulls the values of classes with different gains apart without end.
+
+        The error of a real step into one of them is then too noisy to learn the gain from.
+        """
+        q, visits = self._watched()
+        if self._settings.discount < 1 or not (is_tried := visits > 0).any():
+            return False
+        payoffs = self._storage.table.payoffs[self._storage.used_rows(self._machine)][:_WATCHED_ROWS]
+        return bool(np.ptp(q[is_tried]) > _FAR_APART * np.ptp(payoffs[is_tried]))
 
     def _spread(self) -> float:
         q, visits = self._watched()
