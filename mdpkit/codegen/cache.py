@@ -1,41 +1,17 @@
 """Keeps generated numba modules on disk, where numba caches their machine code beside them."""
 
-import atexit
 import hashlib
 import importlib.util
 import os
-import shutil
 import sys
 import tempfile
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-import platformdirs
+from mdpkit.cache_folder import cache_folder, throwaway_folder
 
 _PACKAGE = Path(__file__).parent.parent
-
-
-def _is_writable(folder: Path) -> bool:
-    try:
-        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        return False
-    return True
-
-
-@cache
-def _throwaway_folder() -> Path:
-    folder = tempfile.mkdtemp(prefix="mdpkit-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
-
-
-def cache_folder() -> Path:
-    """$MDPKIT_CACHE, or the user's cache folder. If that cannot be written, one that lasts for this run."""
-    folder = Path(os.environ.get("MDPKIT_CACHE") or platformdirs.user_cache_path("mdpkit"))
-    return folder if _is_writable(folder) else _throwaway_folder()
 
 
 @cache
@@ -60,7 +36,7 @@ def load_module(source: str) -> ModuleType:
         try:
             path = _saved(cache_folder() / f"{name}.py", source)
         except OSError:
-            path = _saved(_throwaway_folder() / f"{name}.py", source)
+            path = _saved(throwaway_folder() / f"{name}.py", source)
         specification = importlib.util.spec_from_file_location(name, path)
         assert specification and specification.loader
         module = sys.modules[name] = importlib.util.module_from_spec(specification)

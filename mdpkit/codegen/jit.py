@@ -9,7 +9,8 @@ import numba
 from numba.core import caching, event
 
 from mdpkit import timing
-from mdpkit.codegen.cache import cache_folder, library_digest
+from mdpkit.cache_folder import cache_folder
+from mdpkit.codegen.cache import library_digest
 
 
 class _Booking(event.Listener):

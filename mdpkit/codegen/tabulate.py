@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,12 @@ _WORK = 20_000_000
 
 @timing.phase("compile")
 def tabulated(roots: Sequence[Node]) -> list[Node]:
-    roots = simplify(roots)
+    return list(_tabulated(*roots))
+
+
+@lru_cache(maxsize=16)  # enough for the functions of one learner, which each of its seeds asks for again
+def _tabulated(*given: Node) -> list[Node]:
+    roots = simplify(given)
     costs: dict[Node, int] = {}
     for node in operands_first(roots):
         costs[node] = min(1000, _own_cost(node) + sum(costs[operand] for operand in node.args))

@@ -1,12 +1,22 @@
-"""What a new worker process runs first. It imports nothing slow until the process is set up."""
+"""Starts worker processes. It imports nothing slow, so that a command can start one before its own imports."""
 
 import os
-import pickle
 import signal
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing import resource_tracker
+from typing import Any
+
+import loky
 
 from mdpkit.lifetime import take_over_process
+
+_ONE_THREAD = dict.fromkeys(("MDPKIT_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# loky would take a model's tables for a leak, and restart the worker.
+_ENVIRONMENT = {**_ONE_THREAD, "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
+_early: list[Any] = []
 
 
 def _leave_with(parent: int) -> None:
@@ -15,10 +25,44 @@ def _leave_with(parent: int) -> None:
     os._exit(1)
 
 
-def start_worker(pickled_cargo: bytes) -> None:
+def _set_up() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends the workers
     threading.Thread(target=_leave_with, args=[os.getppid()], daemon=True).start()
     take_over_process()
-    from mdpkit.studies import worker
+    import mdpkit.studies.worker  # noqa: F401
 
-    worker.settle(pickle.loads(pickled_cargo))
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """A process that starts meanwhile inherits this, so Ctrl-C cannot break into its imports."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # now, since starting it would lift the hold
+    usual = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+
+
+def new_executor() -> Any:
+    """An executor with one process, which is already starting."""
+    if _early:
+        return _early.pop()
+    executor = loky.ProcessPoolExecutor(1, initializer=_set_up, env=_ENVIRONMENT)
+    with _interrupts_held():
+        executor.submit(os.getpid)  # loky starts a process only when there is work for it
+    return executor
+
+
+@contextmanager
+def head_start(workers: int | None, cluster: Any) -> Iterator[None]:
+    """Starts the first worker on a core that would idle while a command reads its model."""
+    if cluster is None and (workers or loky.cpu_count()) > 1:
+        _early.append(new_executor())
+    try:
+        yield
+    finally:
+        while _early:
+            _early.pop().shutdown(kill_workers=True)

@@ -1,27 +1,20 @@
 """Where tasks run: in this process, in processes of this machine, or on a Dask cluster."""
 
 import logging
-import pickle
-import signal
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
-from multiprocessing import resource_tracker
 from typing import Any
 
 import loky
 
 from mdpkit.errors import MdpkitError, UsageError
 from mdpkit.studies import worker
-from mdpkit.studies.birth import start_worker
+from mdpkit.studies.birth import new_executor
 from mdpkit.studies.tasks import Cargo, Done, Task
 
-_ONE_THREAD = dict.fromkeys(("MDPKIT_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-# loky would take a model's tables for a leak, and restart the worker.
-_ENVIRONMENT = {**_ONE_THREAD, "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
 _CONNECTION_SECONDS = 10
 _RECOUNT_SECONDS = 1.0
 
@@ -56,43 +49,27 @@ class ThisProcess(Pool):
         self._worker.close()
 
 
-@contextmanager
-def _interrupts_held() -> Iterator[None]:
-    """A process that starts meanwhile inherits this, so Ctrl-C cannot break into its imports."""
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    resource_tracker.ensure_running()  # now, since starting it would lift the hold
-    usual = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, usual)
-
-
 class Processes(Pool):
     """One executor for each process, so that a process that dies takes only its own batch with it."""
 
     deaths = (loky.BrokenProcessPool,)
 
     def __init__(self, cargo: Cargo, count: int) -> None:
-        self._cargo, self._executors = pickle.dumps(cargo), dict[int, Any]()
+        self._cargo, self._executors = cargo, dict[int, Any]()
         self._count = count
 
     def size(self) -> int:
         return self._count
 
     def submit(self, slot: int, tasks: Sequence[Task]) -> Future[list[Done]]:
-        if slot in self._executors:
-            try:
-                return self._executors[slot].submit(worker.do_some, tasks)
-            except loky.BrokenProcessPool:
-                self._executors[slot].shutdown(kill_workers=True)
-        self._executors[slot] = loky.ProcessPoolExecutor(
-            1, initializer=start_worker, initargs=(self._cargo,), env=_ENVIRONMENT
-        )
-        with _interrupts_held():
-            return self._executors[slot].submit(worker.do_some, tasks)
+        is_new = slot not in self._executors
+        if is_new:
+            self._executors[slot] = new_executor()
+        try:
+            return self._executors[slot].submit(worker.do_some, tasks, self._cargo if is_new else None)
+        except loky.BrokenProcessPool:
+            self._executors.pop(slot).shutdown(kill_workers=True)
+            return self.submit(slot, tasks)
 
     def close(self, is_urgent: bool) -> None:
         closers = [threading.Thread(target=own.shutdown, args=(True, is_urgent)) for own in self._executors.values()]

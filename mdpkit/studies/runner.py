@@ -8,6 +8,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
+from mdpkit.figures.output import load_matplotlib
 from mdpkit.solvers.base import Progress
 from mdpkit.studies.design import Design
 from mdpkit.studies.dispatch import Dispatch
@@ -47,7 +48,7 @@ def run_studies(
         cargo = reduce(operator.or_, (design.cargo for design, _ in studies))
         pool, is_urgent = open_pool(cargo, len(tasks), workers, cluster), True
         try:
-            Dispatch(tasks.values(), pool, progress).run(keep)
+            Dispatch(tasks.values(), pool, progress).run(keep, load_matplotlib if any(stores) else None)
             is_urgent = False
         finally:
             pool.close(is_urgent)

@@ -3,16 +3,15 @@
 import re
 import unicodedata
 from dataclasses import dataclass, field
-from functools import cache
-from importlib.resources import files
 from itertools import pairwise
 from typing import Any
 
-from lark import Lark, Token, Tree, UnexpectedInput, UnexpectedToken
+from lark import Token, Tree, UnexpectedInput, UnexpectedToken
 
 from mdpkit import limits
 from mdpkit.errors import ModelError, ModelErrors, Place, Source
 from mdpkit.syntax import hints
+from mdpkit.syntax.lalr import lark_parser
 from mdpkit.syntax.transformer import ToSyntax
 from mdpkit.syntax.tree import Declaration, Syntax
 
@@ -37,12 +36,6 @@ class Parsed:
     declarations: list[Declaration] = field(default_factory=list)
     errors: list[ModelError] = field(default_factory=list)
     unread: set[str] = field(default_factory=set)
-
-
-@cache
-def _parser() -> Lark:
-    grammar = files("mdpkit.grammar").joinpath("mdp.lark").read_text("utf-8")
-    return Lark(grammar, parser="lalr", start=["start", "lone_expression"], propagate_positions=True)
 
 
 def parse_model(source: Source) -> tuple[Declaration, ...]:
@@ -107,7 +100,7 @@ def _parse(source: Source, text: str, offset: int, start: str = "start") -> Any:
         if depth > limits.BRACKET_DEPTH:
             raise error(f"brackets nest more than {limits.BRACKET_DEPTH} deep", *bracket.span())
     try:
-        parsed = _parser().parse(text, start=start)
+        parsed = lark_parser().parse(text, start=start)
     except UnexpectedInput as problem:
         at_end = isinstance(problem, UnexpectedToken) and problem.token.type == "$END"
         position = len(text) if at_end else problem.pos_in_stream or 0
@@ -120,7 +113,7 @@ def _parse(source: Source, text: str, offset: int, start: str = "start") -> Any:
 
 def _accepted(prefix: str, start: str) -> set[str]:
     """The terminals that may follow. The parser that failed cannot say, as it has reduced on the wrong token."""
-    parser = _parser().parse_interactive(prefix, start=start)
+    parser = lark_parser().parse_interactive(prefix, start=start)
     try:
         parser.exhaust_lexer()
     except UnexpectedInput:

@@ -123,7 +123,7 @@ def test_the_cache_serves_the_same_model_and_not_an_edited_one(tmp_path):
 
 def test_a_damaged_cache_only_costs_time(tmp_path):
     run_with_cache(tmp_path, "x + 2")
-    for path in tmp_path.rglob("mdpkit_*"):
+    for path in [*tmp_path.rglob("mdpkit_*"), next(tmp_path.glob("grammar_*"))]:
         if path.is_file():
             path.write_bytes(path.read_bytes()[:40])
     assert run_with_cache(tmp_path, "x + 2") == ["2.0 0"]

@@ -1,0 +1,32 @@
+"""Where things that are slow to make are kept between runs."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+
+
+def _is_writable(folder: Path) -> bool:
+    try:
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return False
+    return True
+
+
+@cache
+def throwaway_folder() -> Path:
+    folder = tempfile.mkdtemp(prefix="mdpkit-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+def cache_folder() -> Path:
+    """$MDPKIT_CACHE, or the user's cache folder. If that cannot be written, one that lasts for this run."""
+    folder = Path(os.environ.get("MDPKIT_CACHE") or platformdirs.user_cache_path("mdpkit"))
+    return folder if _is_writable(folder) else throwaway_folder()

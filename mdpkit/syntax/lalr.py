@@ -1,0 +1,29 @@
+"""lark's parser for the grammar. Building its tables would slow the start of every process, so they are cached."""
+
+import hashlib
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import lark
+
+from mdpkit.cache_folder import cache_folder
+from mdpkit.errors import MdpkitError
+from mdpkit.files import replacing
+
+_OPTIONS: dict[str, Any] = {"parser": "lalr", "start": ["start", "lone_expression"], "propagate_positions": True}
+
+
+@cache
+def lark_parser() -> lark.Lark:
+    """lark's own `cache` option writes in place, which workers that start together would garble."""
+    grammar = files("mdpkit.grammar").joinpath("mdp.lark").read_text("utf-8")
+    key = hashlib.sha256(f"{lark.__version__} {_OPTIONS} {grammar}".encode()).hexdigest()[:16]
+    path = cache_folder() / f"grammar_{key}"
+    with suppress(Exception), path.open("rb") as file:  # a damaged file can raise anything
+        return lark.Lark.load(file)
+    parser = lark.Lark(grammar, **_OPTIONS)
+    with suppress(MdpkitError), replacing(path, "wb") as file:
+        parser.save(file)
+    return parser
