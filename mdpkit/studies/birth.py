@@ -65,4 +65,4 @@ def head_start(workers: int | None, cluster: Any) -> Iterator[None]:
         yield
     finally:
         while _early:
-            _early.pop().shutdown(kill_workers=True)
+            _early.pop().shutdown()
