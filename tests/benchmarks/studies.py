@@ -13,12 +13,14 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from statistics import median
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import mdpkit
 
 LEAST_SPEED_UP, MOST_OVERHEAD = 1.7, 0.2
+ROUNDS = 7  # on a shared machine, one round can be off by more than the overhead itself
 MODEL, ALGO = "forest", "qlearning"
 
 
@@ -53,6 +55,12 @@ def bare_loop(points, seeds, steps):
     return time.perf_counter() - started, values
 
 
+def overheads(*sizes):
+    """The bare loop's seconds, the overhead on one worker and on two, and whether the numbers agree."""
+    (alone, rows), (bare, values), (shared, _) = sweep(*sizes, 1), bare_loop(*sizes), sweep(*sizes, 2)
+    return bare, 1 - bare / alone, 1 - bare / 2 / shared, values == [row["values"] for row in rows]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tiny", action="store_true")
@@ -68,13 +76,15 @@ def main():
         halves = max(seconds for seconds, _ in pool.map(lambda _: sweep(long[0] // 2, *long[1:], workers=1), range(2)))
     print(f"  two commands side by side, with half the runs each: {halves:.1f} s, a speed-up of {one / halves:.2f}")
 
-    (bare, values), (alone, small_rows), (shared, _) = bare_loop(*small), sweep(*small, 1), sweep(*small, 2)
-    runs, overheads = small[0] * small[1], (1 - bare / alone, 1 - bare / 2 / shared)
-    print(f"{runs:,} runs of {1000 * bare / runs:.0f} ms: {bare:.1f} s in a bare loop")
-    print(f"  overhead {overheads[0]:.1%} on one worker, {overheads[1]:.1%} on two (target {MOST_OVERHEAD:.0%})")
+    bare, *shares, agreements = zip(*(overheads(*small) for _ in range(1 if is_tiny else ROUNDS)), strict=True)
+    runs = small[0] * small[1]
+    print(f"{runs:,} runs of {1000 * median(bare) / runs:.0f} ms: {min(bare):.1f} to {max(bare):.1f} s in a bare loop")
+    for workers, share in zip(("one worker", "two"), shares, strict=True):
+        spread = f"{min(share):.1%} to {max(share):.1%}"
+        print(f"  overhead on {workers}: median {median(share):.1%}, from {spread} (target {MOST_OVERHEAD:.0%})")
 
-    is_same = rows == other_rows and values == [row["values"] for row in small_rows]
-    return is_same and (is_tiny or (one / two >= LEAST_SPEED_UP and max(overheads) < MOST_OVERHEAD))
+    is_same = rows == other_rows and all(agreements)
+    return is_same and (is_tiny or (one / two >= LEAST_SPEED_UP and max(map(median, shares)) < MOST_OVERHEAD))
 
 
 if __name__ == "__main__":
