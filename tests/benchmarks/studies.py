@@ -12,8 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
-from statistics import median
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from statistics import mean, median
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -55,10 +55,18 @@ def bare_loop(points, seeds, steps):
     return time.perf_counter() - started, values
 
 
+def bare_pair(points, seeds, steps):
+    """The mean seconds of two bare loops side by side, with half the runs each."""
+    with ProcessPoolExecutor(2, initializer=bare_loop, initargs=(1, 1, 1000)) as pool:
+        halves = [pool.submit(bare_loop, points // 2, seeds, steps) for _ in range(2)]
+        return mean(half.result()[0] for half in halves)
+
+
 def overheads(*sizes):
-    """The bare loop's seconds, the overhead on one worker and on two, and whether the numbers agree."""
+    """The bare loop's seconds, the overhead on one worker, on two and of a bare pair, and whether the numbers agree."""
     (alone, rows), (bare, values), (shared, _) = sweep(*sizes, 1), bare_loop(*sizes), sweep(*sizes, 2)
-    return bare, 1 - bare / alone, 1 - bare / 2 / shared, values == [row["values"] for row in rows]
+    is_same = values == [row["values"] for row in rows]
+    return bare, 1 - bare / alone, 1 - bare / 2 / shared, 1 - bare / 2 / bare_pair(*sizes), is_same
 
 
 def main():
@@ -76,12 +84,16 @@ def main():
         halves = max(seconds for seconds, _ in pool.map(lambda _: sweep(long[0] // 2, *long[1:], workers=1), range(2)))
     print(f"  two commands side by side, with half the runs each: {halves:.1f} s, a speed-up of {one / halves:.2f}")
 
-    bare, *shares, agreements = zip(*(overheads(*small) for _ in range(1 if is_tiny else ROUNDS)), strict=True)
+    rounds = [overheads(*small) for _ in range(1 if is_tiny else ROUNDS)]
+    bare, *shares, floor, agreements = zip(*rounds, strict=True)
     runs = small[0] * small[1]
     print(f"{runs:,} runs of {1000 * median(bare) / runs:.0f} ms: {min(bare):.1f} to {max(bare):.1f} s in a bare loop")
     for workers, share in zip(("one worker", "two"), shares, strict=True):
         spread = f"{min(share):.1%} to {max(share):.1%}"
         print(f"  overhead on {workers}: median {median(share):.1%}, from {spread} (target {MOST_OVERHEAD:.0%})")
+    print(
+        f"  lost by two bare loops side by side: median {median(floor):.1%}, from {min(floor):.1%} to {max(floor):.1%}"
+    )
 
     is_same = rows == other_rows and all(agreements)
     return is_same and (is_tiny or (one / two >= LEAST_SPEED_UP and max(map(median, shares)) < MOST_OVERHEAD))
