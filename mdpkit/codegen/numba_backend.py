@@ -22,16 +22,17 @@ import numpy as np
 from numba import float64, int64, intc, uint64
 
 from mdpkit.codegen.jit import cached, fused
-from mdpkit.codegen.scalar_ops import geometric, j0, ndtri, poisson, power, search, select, uniform
+from mdpkit.codegen.scalar_ops import geometric, j0, ndtri, owens_t, poisson, power, search, select, uniform
 
 true = True
 """
 _FROM_MATH = ("exp", "log", "log2", "log10", "sqrt", "sin", "cos", "tan", "asin", "acos", "atan", "tanh", "erf", "erfc")
 _FUNCTIONS = {
-    **{name: f"math.{name}({{}})" for name in _FROM_MATH},
+    **{name: f"math.{name}({{}})" for name in (*_FROM_MATH, "expm1", "log1p")},
     "atan2": "math.atan2({}, {})",
     "hypot": "math.hypot({}, {})",
     "j0": "j0({}, intc(0))",
+    "owens_t": "owens_t({}, {}, intc(0))",
     "abs": "abs({})",
     "min": "select({0} < {1}, {0}, {1})",
     "max": "select({0} > {1}, {0}, {1})",

@@ -24,12 +24,13 @@ from mdpkit.ir.simplify import simplify
 
 Batch = Mapping[str, np.ndarray]
 
-_SAME_NAME = ("exp", "log", "log2", "log10", "sqrt", "sin", "cos", "tan", "tanh", "abs")
+_SAME_NAME = ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "sin", "cos", "tan", "tanh", "abs")
 _FUNCTIONS = {
     **{name: f"np.{name}({{}})" for name in _SAME_NAME},
     **{name: f"special.{name}({{}})" for name in ("erf", "erfc", "j0")},
     **{name: f"np.arc{name[1:]}({{}})" for name in ("asin", "acos", "atan")},
     "atan2": "np.arctan2({}, {})",
+    "owens_t": "special.owens_t({}, {})",
     "hypot": "np.hypot({}, {})",
     "min": "np.minimum({}, {})",
     "max": "np.maximum({}, {})",

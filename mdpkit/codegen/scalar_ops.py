@@ -114,11 +114,13 @@ def search(reals: np.ndarray, first: int, count: int, value: float) -> int:
     return low
 
 
-def _from_scipy(name: str) -> Any:
+def _from_scipy(name: str, arguments: int = 1) -> Any:
     """Linked by name and not by address, so that code which calls it can be cached."""
     address = get_cython_function_address("scipy.special.cython_special", name)
     llvmlite.binding.add_symbol(f"mdpkit_{name}", address)
-    return types.ExternalFunction(f"mdpkit_{name}", float64(float64, intc))
+    return types.ExternalFunction(f"mdpkit_{name}", float64(*[float64] * arguments, intc))
 
 
-j0, ndtri = _from_scipy("j0"), _from_scipy("ndtri")
+j0 = _from_scipy("j0")
+ndtri = _from_scipy("ndtri")
+owens_t = _from_scipy("owens_t", arguments=2)

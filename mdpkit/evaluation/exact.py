@@ -49,8 +49,8 @@ def score_exactly(store: TableStore, policy: ListedPolicy, memory: float, value_
                 return found
             raise
 
-    found = refined(at_level, store.model.objective)
-    return Score(found.value, found.error, found.method, found.columns, np.zeros(len(found.columns)), found.steps)
+    found = refined(at_level, store.model)
+    return Score(found.value, found.error, found.method, found.columns, found.column_errors, found.steps)
 
 
 def _on_graph(tables: SparseTables, policy: ListedPolicy) -> _Evaluated:
@@ -90,6 +90,7 @@ def _on_graph(tables: SparseTables, policy: ListedPolicy) -> _Evaluated:
         payoff_size=payoff_size,
         largest_value=largest(process.rewards) * max(1.0, float(found.pairs.sum())),
         columns=found.totals(tables.columns),
+        column_errors=np.zeros(tables.columns.shape[1]),
         steps=steps,
     )
 
@@ -163,6 +164,7 @@ class _Sweeps:
             payoff_size=payoff_size,
             largest_value=payoff_size * max(1.0, steps),
             columns=np.full(len(signs), np.nan) if value_only else np.where(np.abs(means) > errors, means, 0.0),
+            column_errors=np.zeros(len(signs)) if value_only else errors * np.where(np.abs(means) > errors, 1, 2),
             is_resolved=value_only or bool((errors <= 1e-4 * np.abs(means)).all()),
             steps=steps,
         )

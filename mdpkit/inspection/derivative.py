@@ -10,11 +10,12 @@ from mdpkit.errors import UsageError, suggestion
 from mdpkit.inspection.written import Written, name_of
 from mdpkit.ir import build, nodes
 from mdpkit.ir.build import apply
-from mdpkit.ir.graph import substitute
-from mdpkit.ir.nodes import Const, Index, Named, Node, Reduce
+from mdpkit.ir.graph import renewed
+from mdpkit.ir.nodes import Apply, Const, Index, Named, Node, Reduce
 from mdpkit.ir.types import Kind
 
 ZERO, ONE = Const(0), Const(1)
+_ROOT_OF_TAU = Apply("sqrt", Const(2 * math.pi))
 _STEPS = ("floor", "ceil", "round", "sign", "//")
 
 
@@ -69,6 +70,8 @@ def _erf_slope(x: Node) -> Node:
 _SLOPES: dict[str, Callable[[Node, Node], Node]] = {
     "exp": lambda x, y: y,
     "log": lambda x, y: _over(ONE, x),
+    "expm1": lambda x, y: apply("exp", x),
+    "log1p": lambda x, y: _over(ONE, apply("+", 1, x)),
     "log2": lambda x, y: _over(ONE, apply("*", x, apply("log", 2))),
     "log10": lambda x, y: _over(ONE, apply("*", x, apply("log", 10))),
     "sqrt": lambda x, y: _over(ONE, apply("*", 2, y)),
@@ -90,12 +93,6 @@ _SLOPES: dict[str, Callable[[Node, Node], Node]] = {
     "neg": lambda x, y: Const(-1),
     **dict.fromkeys(["as_real", "as_int", "linear", "settle"], lambda x, y: ONE),
 }
-
-
-def _renewed(node: Node) -> tuple[list[Node], list[Index]]:
-    """A loop's operands over new indexes, since an index belongs to one loop."""
-    fresh = {index: Index(index.name, index.domain) for index in node.bound}
-    return substitute(node.args[: len(node.args) - len(fresh)], fresh), list(fresh.values())
 
 
 class Derivative:
@@ -149,7 +146,7 @@ class Derivative:
             case Reduce():
                 return self._reduced(node)
             case nodes.Array():
-                (body,), indices = _renewed(node)
+                (body,), indices = renewed(node)
                 return ZERO if self(body) is ZERO else nodes.Array(self(body), *indices)
             case nodes.Element():
                 self.met_steps |= any(self.name in self._written.reads(position) for position in node.args[1:])
@@ -191,18 +188,23 @@ class Derivative:
                 return _either(apply("<", x, y), dy, _either(apply(">", x, high), self(high), dx))
             case "hypot":
                 return _over(_plus(_times(x, dx), _times(y, dy)), node)
+            case "owens_t":
+                spread = apply("+", 1, _square(y))
+                in_x = _times(_density(x), apply("-", apply("qfunc", apply("*", x, y)), 0.5))
+                in_y = apply("/", _density(apply("*", x, apply("sqrt", spread))), apply("*", _ROOT_OF_TAU, spread))
+                return _plus(_times(in_x, dx), _times(in_y, dy))
         assert operation == "atan2"
         return _over(_plus(_times(y, dx), _negated(_times(x, dy))), apply("+", _square(x), _square(y)))
 
     def _reduced(self, node: Reduce) -> Node:
-        (body, keep), indices = _renewed(node)
+        (body, keep), indices = renewed(node)
         self(keep)
         self.met_steps |= node.operation.startswith("arg")
         if node.operation.startswith("arg") or (slope := self(body)) is ZERO:
             return ZERO
         if node.operation == "sum":
             return Reduce("sum", slope, keep, *indices)
-        (other, other_keep), others = _renewed(node)
+        (other, other_keep), others = renewed(node)
         if node.operation == "prod":
             is_same = build.both(*[apply("==", a, b) for a, b in zip(others, indices, strict=True)])
             rest = Reduce("prod", other, build.both(other_keep, apply("not", is_same)), *others)

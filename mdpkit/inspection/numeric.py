@@ -22,7 +22,7 @@ SAMPLES = 200_000
 _MOST_DRAWS = 200
 _MOST_CASES = 300_000
 _FINEST = 4
-_STEP_ERROR = 1e-7  # the share of the mass that may lie on the wrong side of a step
+_STEP_ERROR = 1e-11  # the share of the mass that may lie on the wrong side of a step
 _AIM, _SETTLED = 1e-8, 1e-2
 
 
@@ -46,7 +46,7 @@ class Estimate:
 
 def value_of(written: Written, node: Node) -> Estimate:
     try:
-        value = Interpreter(symbols=written.names.symbol_names).evaluate(node)
+        value = Interpreter(symbols=written.names.symbol_names).evaluate(written.names.keep_digits(node))
     except KeyError:
         raise NeedsMore from None
     except Fault as fault:
@@ -88,7 +88,7 @@ def _summands(node: Node) -> list[Node]:
 
 def mean_of(written: Written, node: Node, is_rough: bool = False) -> Estimate:
     """The expectation over the draws. A rough one over several integrals takes the coarsest rule alone."""
-    node = as_real(bare(node))
+    node = written.names.keep_digits(as_real(bare(node)))
     try:
         (elements,) = unroll([node])
         if any(element.inputs for element in elements):
@@ -130,14 +130,19 @@ def _summed(written: Written, node: Node, elements: list[Node], is_rough: bool) 
     depth = max(len(cuts.continuous_draws(part)) for element in elements for part in _summands(element))
     if (is_rough and depth > 1) or not (summation.is_integrated or summation.lost):
         return Estimate(means.tolist(), 0.0, method)
-    change = np.inf
-    for level in range(1, 2 if depth > 1 else _FINEST + 1):
-        coarse, means = means, at_level(level)[0]
-        if (change := float(np.abs(means - coarse).max())) <= _AIM * np.abs(means).max():
+    changes = [0.0]
+    is_cheap = depth <= 1 or (depth == 2 and summation.has_small_regions)
+    for level in range(1, _FINEST + 1 if is_cheap else 2):
+        coarse = means
+        means, summation = at_level(level)
+        changes.append(float(np.abs(means - coarse).max()))
+        if changes[-1] <= _AIM * np.abs(means).max():
             break
+    change = max(changes[-1], changes[-2] / 3 * summation.has_small_regions)
+    if summation.has_endless_mean and change > _SETTLED * np.abs(means).max():
+        raise NotConverged("this formula has no finite mean: it passes too near a pole, as 1 / h does")
     if change > _SETTLED * max(np.abs(means).max(), 1e-12 * summation.reach):
-        message = f"the expectation does not settle: it is {means[0]:.6g} ± {change:.2g}"
-        raise NotConverged(message, None, ["a formula such as 1 / h may have no finite mean"])
+        raise NotConverged(f"the expectation does not settle: it is {means[0]:.6g} ± {change:.2g}")
     # Every level finds a step to the same width, so refining cannot show that error.
     change += _STEP_ERROR * float(np.abs(means).max()) * summation.has_steps
     return Estimate(means.tolist(), change if summation.is_integrated else 0.0, method)

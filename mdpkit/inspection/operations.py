@@ -25,8 +25,18 @@ _SYMPY_FUNCTIONS = {
     **{name: getattr(sympy, name) for name in ("tanh", "erf", "erfc", "sign", "floor")},
     **{"abs": sympy.Abs, "ceil": sympy.ceiling, "%": sympy.Mod, "min": sympy.Min, "max": sympy.Max},
 }
+
+
+def _owens_t(h: Formula, a: Formula) -> Formula:
+    x = sympy.Dummy("x")
+    return sympy.Integral(sympy.exp(-(h**2) * (1 + x**2) / 2) / (1 + x**2), (x, 0, a)) / (2 * sympy.pi)
+
+
 # Papers have a notation of their own for these. In sympy's terms they are:
 _SPELT_OUT: dict[str, Callable[..., Formula]] = {
+    "expm1": lambda x: sympy.exp(x) - 1,
+    "log1p": lambda x: sympy.log(1 + x),
+    "owens_t": _owens_t,
     "log2": lambda x: sympy.log(x) / sympy.log(2),
     "log10": lambda x: sympy.log(x) / sympy.log(10),
     "hypot": lambda x, y: sympy.sqrt(x**2 + y**2),

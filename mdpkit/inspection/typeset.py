@@ -30,6 +30,7 @@ _LOGIC = {
 }
 _FENCES = {sympy.Abs: "abs", sympy.floor: "floor", sympy.ceiling: "ceil"}
 _FUNCTION_NAMES = {"log": "ln", "sign": "sgn", "Min": "min", "Max": "max", "Heaviside": "step", "qfunc": "Q"}
+_FUNCTION_NAMES |= {"owens_t": "T"}
 _FUNCTION_NAMES |= {"asin": "arcsin", "acos": "arccos", "atan": "arctan", "gamma": "Gamma", "beta": "B"}
 _WITH_SUBSCRIPT = {"log2": ("log", "2"), "log10": ("log", "10"), "j0": ("J", "0"), "j1": ("J", "1")}
 

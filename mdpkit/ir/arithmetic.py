@@ -56,11 +56,14 @@ def _power(base: Scalar, exponent: Scalar) -> Scalar:
         return -math.inf if base < 0 and exponent % 2 == 1 else math.inf
 
 
-def _exp(x: float) -> float:
-    try:
-        return math.exp(x)
-    except OverflowError:
-        return math.inf
+def _exponential(function: Callable[[float], float]) -> Callable[[float], float]:
+    def without_overflow(x: float) -> float:
+        try:
+            return function(x)
+        except OverflowError:
+            return math.inf
+
+    return without_overflow
 
 
 def _logarithm(function: Callable[[float], float]) -> Callable[[float], float]:
@@ -84,7 +87,9 @@ def _clip(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
 _log10 = _logarithm(math.log10)
 
 REAL_FUNCTIONS: dict[str, Callable[..., Scalar]] = {
-    "exp": _exp,
+    "exp": _exponential(math.exp),
+    "expm1": _exponential(math.expm1),
+    "log1p": lambda x: -math.inf if x == -1 else math.log1p(x),
     "log": _logarithm(math.log),
     "log2": _logarithm(math.log2),
     "log10": _log10,
@@ -101,6 +106,7 @@ REAL_FUNCTIONS: dict[str, Callable[..., Scalar]] = {
     "erf": math.erf,
     "erfc": math.erfc,
     "j0": lambda x: float(special.j0(x)),
+    "owens_t": lambda h, a: float(special.owens_t(h, a)),
     "qfunc": lambda x: math.erfc(x / math.sqrt(2)) / 2,
     "qfuncinv": lambda p: -float(special.ndtri(p)),
     "to_dB": lambda x: 10 * _log10(x),

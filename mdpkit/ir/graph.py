@@ -55,3 +55,9 @@ def unnamed(node: Node) -> Node:
     while isinstance(node, Named):
         node = node.args[0]
     return node
+
+
+def renewed(loop: Node) -> tuple[list[Node], list[Index]]:
+    """A loop's operands over new indexes, since an index belongs to one loop."""
+    fresh = {index: Index(index.name, index.domain) for index in loop.bound}
+    return substitute(loop.args[: len(loop.args) - len(fresh)], fresh), list(fresh.values())

@@ -71,6 +71,8 @@ class Interpreter:
         return node.domain.member(where[node])
 
     def _named_node(self, node: nodes.Named, where: Where) -> Scalar:
+        if node.role == nodes.REWRITTEN:  # the formula as written words any error
+            self._value(node.args[1], where)
         value = self._value(node.args[0], where)
         if node.role == "random":
             self.drawn[node.name] = self._show(node, value)

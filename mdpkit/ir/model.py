@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from mdpkit.errors import ModelWarning, Place
 from mdpkit.ir import build
-from mdpkit.ir.agents import AgentBlock, OwnRule
+from mdpkit.ir.agents import AgentBlock, OwnRule, View
 from mdpkit.ir.graph import substitute
 from mdpkit.ir.interpreter import element_names
 from mdpkit.ir.nodes import FALSE, Apply, Check, Const, Data, Input, Node
@@ -192,3 +192,16 @@ class Model:
             states=tuple(replace(state, next=node) for state, node in zip(self.states, outputs, strict=False)),
             terms=tuple(replace(term, node=node) for term, node in zip(self.terms, outputs[len(nexts) :], strict=True)),
         )
+
+
+def with_nodes(part: Any, change: Callable[[Node], Node]) -> Any:
+    """A model, or any part of one, with each of its formulas changed."""
+    if isinstance(part, Node):
+        return change(part)
+    if isinstance(part, tuple):
+        return tuple(with_nodes(item, change) for item in part)
+    if isinstance(part, Mapping):
+        return {name: with_nodes(item, change) for name, item in part.items()}
+    if isinstance(part, Model | Definition | State | Condition | Baseline | AgentBlock | View | OwnRule):
+        return replace(part, **{entry.name: with_nodes(getattr(part, entry.name), change) for entry in fields(part)})
+    return part

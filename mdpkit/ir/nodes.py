@@ -21,6 +21,8 @@ from mdpkit.ir.types import BOOL, REAL, Domain, FiniteSet, Interval, Kind, Scala
 
 _SHARED: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 _NOTHING: frozenset[Any] = frozenset()
+# Two roles of a `Named`: an accurate form, which shows the formula as written; a probability, which shows 1 minus it.
+REWRITTEN, WITH_COMPLEMENT = "rewritten", "with complement"
 
 
 def _union(sets: list[frozenset[Any]]) -> frozenset[Any]:

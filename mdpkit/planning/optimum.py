@@ -37,7 +37,7 @@ def find_optimum(store: TableStore, method: str, control: Control, memory: float
     """`method` is vi, mpi, pi, lp, or quick for whichever is fastest."""
     search, objective = _Search(store, method, control, memory), store.model.objective
     try:
-        return refined(search.constrained if store.model.constraints else search.at_level, objective)
+        return refined(search.constrained if store.model.constraints else search.at_level, store.model)
     except Unbounded as reason:
         hint = "add a `terminal` state, a `horizon` or a discount, or use `objective average`"
         raise ModelError(f"the total is unbounded: {reason}", objective.place, [hint]) from None

@@ -8,9 +8,11 @@ from typing import TypeVar
 import numpy as np
 
 from mdpkit.errors import NotConverged
-from mdpkit.ir.model import Objective
+from mdpkit.ir.bounds import bounds
+from mdpkit.ir.model import Model, Objective
 from mdpkit.tables.budget import TooLarge
 from mdpkit.tables.outcomes import TooManyOutcomes
+from mdpkit.tables.poles import may_be_endless
 from mdpkit.tables.summation import Summation
 
 _FINEST = 10
@@ -30,6 +32,7 @@ class Computed:
     payoff_size: float
     largest_value: float  # among the states
     columns: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the terms, where they are worked out
+    column_errors: np.ndarray = field(default_factory=lambda: np.zeros(0))
     is_interrupted: bool = False
 
     @property
@@ -49,55 +52,95 @@ def _tail_error(found: Computed, objective: Objective) -> float:
 
 
 class _Changes:
-    """How far the value, and then each column, moved at the last refinement."""
+    """How far the value, and then each column, moved at each refinement."""
 
     def __init__(self, found: Computed) -> None:
-        self.latest = np.full(1 + len(found.columns), math.inf if found.summation.is_integrated else 0.0)
-        self._first: np.ndarray | None = None
+        self._unknown = np.full(1 + len(found.columns), math.inf if found.summation.is_integrated else 0.0)
+        self._moves: list[np.ndarray] = []
+        self._is_uneven = False
 
     def note(self, coarse: Computed, fine: Computed) -> None:
         if fine.summation.is_integrated:
             with np.errstate(invalid="ignore"):
-                self.latest = np.nan_to_num(np.abs(_numbers(fine) - _numbers(coarse)))
-            self._first = self.latest if self._first is None else self._first
+                self._moves.append(np.nan_to_num(np.abs(_numbers(fine) - _numbers(coarse))))
+            self._is_uneven = fine.summation.has_small_regions and fine.summation.has_steps
+
+    @property
+    def errors(self) -> np.ndarray:
+        """The rim of a small region falls anywhere in its panels, so there two levels may agree by luck."""
+        *_, before, last = [self._unknown, self._unknown, *self._moves]
+        return np.maximum(last, before / 3) if self._is_uneven else last
+
+    @property
+    def recent(self) -> np.ndarray:
+        return np.max(self._moves[-2:] or [self._unknown], axis=0)
 
     def are_within(self, found: Computed, share: float) -> np.ndarray:
         """A mean of about 0 never settles relative to itself, so a change that has all but died away counts too."""
         scales = np.nan_to_num(np.abs(_numbers(found)))
         scales[0] = max(scales[0], 1e-4 * found.payoff_size)
-        return (self.latest <= share * scales) | (self.latest < (0 if self._first is None else 1e-5 * self._first))
+        return (self.errors <= share * scales) | (self.errors < (1e-5 * self._moves[0] if self._moves else 0))
 
 
 def _numbers(found: Computed) -> np.ndarray:
     return np.append(found.value, found.columns)
 
 
-def refined(compute: Callable[[int], C], objective: Objective) -> C:
-    """A column whose integral does not settle becomes NaN; a value that does not is an error."""
+def refined(compute: Callable[[int], C], model: Model) -> C:
+    """A metric with no finite mean becomes NaN. Such a reward or cost is an error, as is a value that never settles."""
     found = compute(0)
-    changes, tail, summation = _Changes(found), _tail_error(found, objective), found.summation
-    aim, needed = (_STEPPED / 10, _STEPPED) if summation.has_steps else (_SMOOTH / 5, _SMOOTH)
+    changes = _Changes(found)
+    has_steps = found.summation.has_steps
+    aim, needed = (_STEPPED / 10, _STEPPED) if has_steps else (_SMOOTH / 5, _SMOOTH)
     for level in range(1, _FINEST + 1):
         if found.is_interrupted or not math.isfinite(found.value):
             return found
-        may_be_rare = summation.has_steps and not found.value and level <= _RAREST
-        is_whole = tail <= 1e-10 * abs(found.value) or level > _DEEPEST_TAIL
-        if changes.are_within(found, aim).all() and is_whole and not may_be_rare:
+        may_be_rare = has_steps and not found.value and level <= _RAREST
+        is_whole = _tail_error(found, model.objective) <= 1e-10 * abs(found.value) or level > _DEEPEST_TAIL
+        is_done = changes.are_within(found, aim) | (_are_endless(found, changes) & (level > _DEEPEST_TAIL))
+        if is_done.all() and is_whole and not may_be_rare:
             break
         try:
             coarse, found = found, compute(level)
         except (TooLarge, TooManyOutcomes):
-            if level == 1 and summation.is_integrated:
+            if level == 1 and found.summation.is_integrated:
                 raise
             break
         changes.note(coarse, found)
-        tail = _tail_error(found, objective)
-    change, is_settled = changes.latest[0], changes.are_within(found, needed)
+    return _judged(found, changes, needed, model)
+
+
+def _are_endless(found: Computed, changes: _Changes) -> np.ndarray:
+    """What stands for an infinite mean grows by a fair share of itself at each level."""
+    return found.summation.has_endless_mean & (changes.errors > np.maximum(0.05 * np.abs(_numbers(found)), 1e-9))
+
+
+def _judged(found: C, changes: _Changes, needed: float, model: Model) -> C:
+    is_settled = changes.are_within(found, needed)
+    is_endless = ~is_settled & _are_endless(found, changes)
+    if is_endless[np.append(True, model.column_signs[: len(found.columns)] != 0)].any():
+        raise _no_finite_mean(model)
+    change = float(changes.errors[0])
     if not is_settled[0]:
         message = f"the integral over the continuous draws does not settle: it is {found.value:.6g} ± {change:.2g}"
-        raise NotConverged(message, objective.place, ["a payoff such as 1 / h may have no finite mean"])
-    found = replace(found, columns=np.where(is_settled[1:], found.columns, np.nan))
+        raise NotConverged(message, model.objective.place, ["its formulas change too fast, or have too heavy a tail"])
+    tail = _tail_error(found, model.objective)
     if tail > 1e-9 * max(abs(found.value), found.payoff_size, 1e-200):
         message = "a payoff grows too fast in the tail of a Poisson or Geometric draw for its mean to be bounded"
-        raise NotConverged(message, objective.place)
-    return replace(found, value=float(found.value), error=float(found.error + change + tail))
+        raise NotConverged(message, model.objective.place)
+    # Changes that shrink slowly have more still to come than the last of them.
+    errors = np.where(is_settled, changes.errors, 4 * changes.recent)[1:]
+    return replace(
+        found,
+        value=float(found.value),
+        error=float(found.error + change + tail),
+        columns=np.where(is_endless[1:], np.nan, found.columns),
+        column_errors=found.column_errors + errors + tail,
+    )
+
+
+def _no_finite_mean(model: Model) -> NotConverged:
+    paid = [term for term in model.terms if term.keyword != "metric"]
+    term = next((term for term in paid if may_be_endless(bounds([term.node])[term.node])), paid[0])
+    note = "it passes too near a pole, as 1 / h does for a fading gain h; bound it, or leave out the deepest fades"
+    return NotConverged(f"`{term.name}` has no finite mean", term.place, [note])

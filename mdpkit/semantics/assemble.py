@@ -11,7 +11,7 @@ from mdpkit.errors import Missing, ModelError, Place, Source, suggestion
 from mdpkit.ir import build
 from mdpkit.ir.agents import AgentBlock
 from mdpkit.ir.graph import substitute
-from mdpkit.ir.model import Baseline, Condition, Constraint, Definition, Model, Objective, Preset, State
+from mdpkit.ir.model import Baseline, Condition, Constraint, Definition, Model, Objective, Preset, State, with_nodes
 from mdpkit.ir.nodes import Array, Check, Node
 from mdpkit.ir.types import Kind
 from mdpkit.semantics import agents, arrays, name_checks, ownership, suspicions
@@ -114,6 +114,7 @@ class _Assembly:
             *suspicions.greedy_else(self._declarations),
             *suspicions.peeking_policies(model),
         ]
+        model = with_nodes(model, names.keep_digits)
         return replace(model, warnings=tuple(sorted(warnings, key=in_file_order)))
 
     def _prepare(self, declaration: Declaration) -> None:

@@ -21,7 +21,7 @@ from mdpkit.syntax.tree import Declaration, Syntax
 
 _ARITIES = {
     **dict.fromkeys([*REAL_FUNCTIONS, "ln", "abs", "sign", "floor", "ceil", "round"], 1),
-    **{"hypot": 2, "atan2": 2, "clip": 3},
+    **{"hypot": 2, "atan2": 2, "owens_t": 2, "clip": 3},
 }
 # What other tools and papers call things.
 _ELSEWHERE = {"Q": "qfunc(x)", "pow": "x^y", "mod": "x % y", "int": "floor(x)", "range": "a range, as in 0..N - 1"}
@@ -36,7 +36,7 @@ def library() -> dict[str, Declaration]:
 
 
 def function_names() -> list[str]:
-    return [*_ARITIES, *_REDUCTIONS, *library()]
+    return [*_ARITIES, *_REDUCTIONS, *(name for name in library() if not name.startswith("_"))]
 
 
 def call(scope: Scope, syntax: tree.Call) -> Value:
@@ -46,7 +46,7 @@ def call(scope: Scope, syntax: tree.Call) -> Value:
     if own and not (name in scope.calling and name in function_names()):
         scope.names.called.add(name)
         return _inline(scope, syntax, own)
-    if name in library():
+    if name in library() and (scope.library_call or not name.startswith("_")):
         return _inline(replace(scope, library_call=scope.place(syntax)), syntax, library()[name], caller=scope)
     apply = partial(build.apply, "log" if name == "ln" else name, place=scope.place(syntax))
     if name in _ARITIES:

@@ -16,7 +16,7 @@ from mdpkit.syntax.tree import Declaration, Syntax
 
 Local = Mapping[str, Measure]
 _RESULTS = {
-    **dict.fromkeys(["log", "ln", "log2", "exp", "LogNormal"], PURE_NUMBER),
+    **dict.fromkeys(["log", "ln", "log2", "exp", "log1p", "expm1", "LogNormal"], PURE_NUMBER),
     **dict.fromkeys(["log10", "to_dB", "to_dBm"], DECIBELS),
     "from_dBm": Measure(POWER),  # only a guess: the number may have been in dBm/Hz
 }

@@ -174,6 +174,10 @@ def branches(scope: Scope, syntax: tree.Conditional | tree.Match, lower: Callabl
 def _last_case(scope: Scope, syntax: tree.Match, subject: Node, seen: set[float], test: Node, value: Node) -> Node:
     """The last case of a `match` without `else`. Coverage is checked now where the subject's values are known."""
     domain = getattr(unnamed(subject), "domain", None)
+    if scope.library_call:  # its cases cannot be added to, and its caller may keep other values from it
+        function = next(name for name in reversed(scope.calling) if not name.startswith("_"))
+        message = f"`{function}` takes {', '.join(map(str, sorted(seen)))}, not {{}}"
+        return sets.checked(scope, value, test, syntax, message, subject)
     if subject.type.kind is Kind.SYMBOL:
         possible = scope.names.typed_symbols(subject) or subject.type.symbols
         missing = sorted(name for name in possible if scope.names.symbols[name] not in seen)

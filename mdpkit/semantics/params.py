@@ -8,6 +8,7 @@ from mdpkit.codegen.numpy_backend import Kernel
 from mdpkit.codegen.randomness import Instance
 from mdpkit.errors import ModelError
 from mdpkit.ir import build
+from mdpkit.ir.cancellation import NEAR_ONE, typed_complement
 from mdpkit.ir.graph import operands_first
 from mdpkit.ir.interpreter import Fault, Interpreter, element_name
 from mdpkit.ir.nodes import Array, Const, Data, Element, Fails, Fit, Named, Node
@@ -31,15 +32,32 @@ def evaluate_param(scope: Scope, declaration: Declaration, formula: Formula, ins
     if not node.axes and not node.draws:
         value = scope.constant(node, declaration.value, "a param")
     else:
-        values = _computed(declaration, formula, instance, symbols)
+        values = _computed(declaration, scope.names.keep_digits(node), instance, symbols)
         if node.axes:
             return Data(values, node.axes, node.type.symbols, unit)
         value = values.item()
     return Const(value, unit, symbols[value] if node.type.kind is Kind.SYMBOL else "")
 
 
-def _computed(declaration: Declaration, formula: Formula, instance: int, symbols: tuple[str, ...]) -> np.ndarray:
-    node = formula.node
+def complement_of_param(
+    scope: Scope, declaration: Declaration, formula: Formula, value: Node, instance: int
+) -> Node | None:
+    """1 minus a param's value, where that is so small that a subtraction would lose its digits."""
+    values = np.atleast_1d(value.values if value.axes else value.value)
+    if value.type.kind is not Kind.REAL or not (is_near := np.abs(1 - values) < NEAR_ONE).any():
+        return None
+    keep_digits = scope.names.keep_digits
+    if (formula_of_rest := keep_digits.complement(keep_digits(formula.element))) is not None:
+        rest = evaluate_param(scope, declaration, Formula(formula_of_rest, formula.indices), instance)
+        return rest if np.any(rest.values if rest.axes else rest.value) else None
+    if (values[is_near] == 1).all():
+        return None
+    rests = 1 - values
+    rests[is_near] = list(map(typed_complement, values[is_near].tolist()))
+    return Data(rests, value.axes) if value.axes else Const(rests.item())
+
+
+def _computed(declaration: Declaration, node: Node, instance: int, symbols: tuple[str, ...]) -> np.ndarray:
     randomness = Instance(instance, node.axes)
     element, indices = build.each_element(node)
     values, failed = Kernel([node, Array(Fails(element), *indices) if indices else Fails(node)])({}, 1, randomness)

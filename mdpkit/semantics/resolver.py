@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from mdpkit.errors import Missing, ModelError, suggestion
 from mdpkit.ir import build
+from mdpkit.ir.cancellation import DigitKeeper
 from mdpkit.ir.graph import operands_first, substitute
 from mdpkit.ir.model import TIME
 from mdpkit.ir.nodes import Array, Const, Element, Input, Named, Node
@@ -14,7 +15,7 @@ from mdpkit.semantics import arrays, draws, sets
 from mdpkit.semantics.arrays import Formula
 from mdpkit.semantics.expressions import ExpressionScope
 from mdpkit.semantics.overrides import parse_overrides
-from mdpkit.semantics.params import evaluate_param
+from mdpkit.semantics.params import complement_of_param, evaluate_param
 from mdpkit.semantics.scope import ArrayView, Value, first_read
 from mdpkit.semantics.symbols import Symbols
 from mdpkit.syntax import tree
@@ -59,6 +60,7 @@ class Resolver:
         }
         self.inlined: dict[Any, Value] = {}
         self.called: set[str] = set()
+        self.keep_digits = DigitKeeper()
         self.scope = ExpressionScope(self, {})
         self.overrides, self._instance = parse_overrides(overrides, self.declared), instance
         self._results: dict[str, Any] = {}
@@ -166,7 +168,7 @@ class Resolver:
                 raise ModelError(f"`{name}` needs a type, as in `state {name}: 0..9 = 0`", declaration.place)
             return Input(name, keyword, domain, arrays.axes_of(self.scope, declaration))
         if keyword == "param":
-            return Named(self._param(declaration), name, keyword)
+            return self._param(declaration)
         if declaration.drawn != (keyword == "random"):
             how = f"`random {name} ~ …` draws a value, and `let {name} = …` names a formula"
             raise ModelError(f"`{keyword}` cannot take `{'~' if declaration.drawn else '='}`: {how}", declaration.place)
@@ -191,7 +193,11 @@ class Resolver:
         was_real = isinstance(declared_value, tree.Number) and not declared_value.digits.isdecimal()
         if was_real and formula.element.type.kind is Kind.INT:
             formula = formula.map(lambda element: build.as_kind(element, Kind.REAL))
-        return evaluate_param(self.scope, declaration, self._typed(declaration, formula, f"`{name}`"), self._instance)
+        formula = self._typed(declaration, formula, f"`{name}`")
+        param = Named(evaluate_param(self.scope, declaration, formula, self._instance), name, "param")
+        rest = complement_of_param(self.scope, declaration, formula, param.args[0], self._instance)
+        self.keep_digits.complements[param] = None if rest is None else Named(rest, name, "param")
+        return param
 
     def _primed(self, name: tree.Name, declaration: Declaration) -> Node:
         if declaration.keyword == "state":

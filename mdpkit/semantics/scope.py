@@ -9,6 +9,7 @@ from typing import Any, Protocol, Self
 
 from mdpkit.codegen.numpy_backend import Kernel, width_of
 from mdpkit.errors import ModelError, Place
+from mdpkit.ir.cancellation import DigitKeeper
 from mdpkit.ir.graph import operands_first
 from mdpkit.ir.interpreter import Fault, Interpreter
 from mdpkit.ir.nodes import Const, Fails, Input, Named, Node
@@ -45,6 +46,7 @@ class Names(Protocol):
     set_names: set[str]
     distributions: tuple[str, ...]
     called: set[str]
+    keep_digits: DigitKeeper
     inlined: dict[Any, Value]  # the result of each call of a def
 
     def lookup(self, name: tree.Name, in_report: bool) -> Value | None: ...
@@ -106,6 +108,7 @@ class Scope(ABC):
             raise self.error(f"{what} must be a constant, but it reads {first_read(node)}", syntax)
         if isinstance(node, Const):
             return node.value
+        node = self.names.keep_digits(node)
         if width_of(operands_first([node])) > _INTERPRETED_ELEMENTS:
             values, failed = (kernel := Kernel([node, Fails(node)]))({}, 1)
             if not failed.any():

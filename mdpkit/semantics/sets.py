@@ -8,6 +8,7 @@ from itertools import pairwise
 from mdpkit import limits
 from mdpkit.ir import build
 from mdpkit.ir.arithmetic import near
+from mdpkit.ir.bounds import bounds
 from mdpkit.ir.graph import unnamed
 from mdpkit.ir.nodes import FALSE, TRUE, Apply, Check, Const, Fails, Index, Locate, Node
 from mdpkit.ir.types import BOOLEANS, Domain, FiniteSet, Interval, Kind, Scalar, positions, show_number
@@ -173,9 +174,11 @@ def open_loop(scope: Scope, loop: tree.Loop) -> tuple[Scope, tuple[Index, ...], 
         if axis.name in [index.name for index in indices]:
             raise scope.error(f"the index `{axis.name}` is named twice", axis)
         if ends := varying_ends(scope, axis.over):
-            widest = range(ends[0].type.low, max(ends[0].type.low, ends[1].type.high) + 1)
-            if widest.stop - widest.start > limits.LISTED_SET_SIZE:
+            found = bounds(ends)
+            first, last = float(found[ends[0]].low), float(found[ends[1]].high)
+            if not last - first < limits.LISTED_SET_SIZE:
                 raise scope.error("this range has no known largest size; bound its ends with `min` or `clip`", axis)
+            widest = range(int(first), int(max(first, last)) + 1)
             indices.append(Index(axis.name, FiniteSet(Kind.INT, widest)))
             tests += [build.apply("<=", ends[0], indices[-1]), build.apply("<=", indices[-1], ends[1])]
         elif members := finite_set(scope, axis.over):

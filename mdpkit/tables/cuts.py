@@ -181,3 +181,10 @@ def _edges(nodes: Nodes, last: Sample) -> list[Node]:
     shared = [node for node in shared if not any(last in draw.draws for draw in node.draws - {last})]
     ends = _ENDS.get(last.distribution, (1e-300, 1e30)) if is_continuous(last) else ()
     return [edge for end in ends for edge in simplify(shared, {last: Const(end)}) if edge.draws]
+
+
+def last_continuous_draw(nodes: Nodes) -> Draw:
+    """The one that is integrated with all the others fixed."""
+    while len(draws := continuous_draws(*nodes)) > 1 and (cut := cut_draws(nodes)):
+        nodes = cut.above if continuous_draws(*cut.above) else cut.below
+    return next(iter(draws))

@@ -1,5 +1,6 @@
 """A model as the table builders see it: scalar variables, each of whose next value is a digit of the state's key."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,10 +27,12 @@ def _flat(parts: Sequence[list[Node]]) -> list[Node]:
 def term_columns(model: Model) -> list[Node]:
     """One real for each column, without the check that it is finite, which would tie all of its draws together."""
     columns = _flat(unroll([term.node for term in model.terms]))
-    return [
-        c.args[0] if isinstance(c, Check) and c.args[1] is simplify([build.is_finite(c.args[0])])[0] else c
-        for c in columns
-    ]
+    return [column.args[0] if _only_checks_finite(column) else column for column in columns]
+
+
+def _only_checks_finite(node: Node) -> bool:
+    test = node.args[1] if isinstance(node, Check) else node
+    return test is not node and getattr(test, "operation", "") == "<" and test.args[1] is Const(math.inf)
 
 
 class ScalarModel:

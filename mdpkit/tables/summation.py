@@ -13,18 +13,21 @@ import numpy as np
 from mdpkit import limits
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.ir import build
+from mdpkit.ir.bounds import DEEPEST, batch_bounds, bounds
 from mdpkit.ir.distributions import DISTRIBUTIONS
+from mdpkit.ir.intervals import Bounds
 from mdpkit.ir.nodes import Apply, Check, Cond, Input, Node, Sample
 from mdpkit.ir.types import BOOLEANS, Interval, Kind
 from mdpkit.runtime.batches import distinct_rows, ranges, take
-from mdpkit.tables import cuts, quadrature
+from mdpkit.tables import cuts, poles, quadrature, regions
 from mdpkit.tables.cuts import Cut, Nodes
 from mdpkit.tables.outcomes import ROUNDING, Outcomes, TooManyOutcomes, counted, independent, joined, merged
-from mdpkit.tables.poles import may_cross_a_pole
+from mdpkit.tables.regions import DrawKey
 from mdpkit.tables.thinning import thinned
 
 _MOST_HELD = 1e8  # values
-_CALL, _QUADRATURE = 3000, 1500  # what a call, and a lane's coarsest rule, cost as values
+_CALL, _PANEL = 3000, 60  # what a call, and a panel of a lane's rule, cost as values
+_FOR_AN_ENDLESS_MEAN = 1e12
 _FEW_DRAWS = 6
 _TAILS = (1e-30, 1e-100, 1e-280)
 
@@ -35,14 +38,19 @@ class Summation:
     so that a hopeless model is given up soon.
 
     Afterwards `is_integrated` says whether quadrature was used, `lost` bounds the probability that one step
-    leaves out, and `reach` is the largest size of any value that was averaged.
+    leaves out, and `reach` the size of what is averaged there. `has_endless_mean` says whether some mean was infinite.
+    A huge number that grows with the level stands for it, so a solver can avoid it, and no value that holds it settles.
     """
 
     def __init__(self, level: int = 0, most_work: float = np.inf, most_cases: float = np.inf) -> None:
         self._work_left, self._most_cases = most_work, most_cases
         self.level, self.is_integrated, self.has_steps, self.reach = level, False, False, 0.0
+        self.has_endless_mean = False
+        self.has_small_regions = False
         self._tail = _TAILS[min(level, len(_TAILS) - 1)]
-        self._truncated: set[tuple[str, tuple[Node, ...]]] = set()
+        self._truncated: set[DrawKey] = set()
+        self._features: dict[DrawKey, np.ndarray] | None = None  # edges for the draws that are being taken
+        self._may_be_endless = False  # of the mean that is being taken
 
     @property
     def lost(self) -> float:
@@ -59,26 +67,39 @@ class Summation:
             formula, atoms = _by_linearity(node)
             inputs = dict(batch)
             for number, atom in enumerate(atoms):
-                mean = self._joint((atom,), batch, lanes, averaged=True)
-                values = mean.values[0][mean.cases]
-                if may_cross_a_pole(atom):
-                    values = self._unless_endless(values, atom, batch, lanes)
-                inputs |= {f"#mean{number}": values, f"#mean{number}?": ~mean.may_fail()}
+                inputs[f"#mean{number}"], failed = self._mean(atom, batch, lanes)
+                inputs[f"#mean{number}?"] = ~failed
+        self._reach_past_the_cut(node, batch)
         result = cuts.evaluate((formula,), inputs, lanes)
         failed = result.failed[0] | ~np.isfinite(result.values[0])
         return np.where(failed, 0.0, result.values[0]), failed
 
-    def _unless_endless(self, means: np.ndarray, node: Node, batch: Batch, lanes: int) -> np.ndarray:
-        """Where the mean of the node's size keeps growing as the rule is refined, that stands in, and never settles."""
-        size = Apply("abs", node)
-        try:
-            rules = [Summation(level, self._work_left, self._most_cases) for level in (0, 1, 2, self.level)]
-            laws = [rule._joint((size,), batch, lanes, averaged=True) for rule in rules]
-        except TooManyOutcomes:
-            return means
-        coarse, middle, fine, own = (law.values[0][law.cases] for law in laws)
-        with np.errstate(invalid="ignore"):
-            return np.where(fine - middle > np.maximum(0.9 * (middle - coarse), 1e-3 * fine), own, means)
+    def _mean(self, node: Node, batch: Batch, lanes: int) -> tuple[np.ndarray, np.ndarray]:
+        extent = bounds([node], batch_bounds([node], batch))[node] if cuts.continuous_draws(node) else Bounds(0, 0)
+        self._may_be_endless = poles.may_be_endless(extent)
+        reach = self.reach
+        mean = self._joint((node,), batch, lanes, averaged=True)
+        values = sizes = mean.values[0][mean.cases]
+        if self._may_be_endless and extent.low < 0 < extent.high and len(node.draws) > 1:
+            size = self._joint((Apply("abs", node),), batch, lanes, averaged=True)  # an inner mean may cancel
+            sizes = size.values[0][size.cases]
+        if self._may_be_endless and (is_endless := poles.is_endless(sizes)).any():
+            self.has_endless_mean = True
+            self.reach = reach
+            values = np.where(is_endless, np.copysign(_FOR_AN_ENDLESS_MEAN * (1 + self.level), values), values)
+        return values, mean.may_fail()
+
+    def _reach_past_the_cut(self, node: Node, batch: Batch) -> None:
+        """A formula may grow, or first pay, where a count is no longer listed."""
+        counts = [draw for draw in node.draws if (draw.label, draw.element) in self._truncated]
+        if not counts:
+            return
+        depths = np.linspace(-np.log(self._tail), DEEPEST, 200)
+        logits = dict.fromkeys(counts, Bounds(-depths, depths))
+        sizes = np.broadcast_to(bounds([node], batch_bounds([node], batch), 30.0, logits)[node].size, len(depths))
+        if np.isfinite(sizes[0]):  # otherwise the bounds are too loose to say anything
+            with np.errstate(all="ignore"):
+                self.reach = max(self.reach, float(np.nansum(np.diff(sizes) * np.exp(depths[0] - depths[:-1]))))
 
     def _spend(self, values: float, held: float = 0) -> None:
         """`held` is how many must be in memory at once."""
@@ -124,14 +145,29 @@ class Summation:
                 for value, own in sides.items()
             ]
             return joined(parts, list(sides.values()))
+        if self._features is None and len(cuts.continuous_draws(*nodes)) > 1:
+            return self._around_features(nodes, batch, lanes, averaged)
         if cut := cuts.cut_draws(nodes):
             return self._chained(cut, batch, lanes, averaged)
         (draw,) = nodes[0].draws
         if cuts.is_continuous(draw):
             self.is_integrated, self.has_steps = True, self.has_steps or bool(cuts.switches(nodes))
-            self._spend(lanes * _QUADRATURE * 2**self.level)
-            return quadrature.integrate(nodes, draw, batch, lanes, self.level, averaged)
+            features = (self._features or {}).get((draw.label, draw.element), np.zeros(0))
+            rule = quadrature.Rule(self.level, features, averaged, self._may_be_endless)
+            self._spend(lanes * _PANEL * rule.panels)
+            return rule.integrate(nodes, draw, batch, lanes)
         return self._listed(draw, batch, lanes, averaged)
+
+    def _around_features(self, nodes: Nodes, batch: Batch, lanes: int, averaged: bool) -> Outcomes:
+        """One search serves every rule beneath."""
+        self._features = regions.edges_around_features(nodes, batch, lanes, self.level)
+        self.has_small_regions |= bool(self._features)
+        last = cuts.last_continuous_draw(nodes)  # its own rule sees the whole formula
+        self._features.pop((last.label, last.element), None)
+        try:
+            return self._distinct(nodes, batch, lanes, averaged)
+        finally:
+            self._features = None
 
     def _chained(self, cut: Cut, batch: Batch, lanes: int, averaged: bool) -> Outcomes:
         first = self._joint(cut.below, batch, lanes, averaged=False)
@@ -142,7 +178,15 @@ class Summation:
         inputs = take({name: batch[name] for name in read & batch.keys()}, owners) | cut.inputs(first, rows)
         then = self._joint(cut.above, inputs, len(rows), averaged)
         pairs, later = then.spread()
-        return then.select(later, first.weights[rows[pairs]] * then.weights[later], owners[pairs], lanes, averaged)
+        weights = first.weights[rows[pairs]] * then.weights[later]
+        if not (averaged and self._may_be_endless):
+            return then.select(later, weights, owners[pairs], lanes, averaged)
+        values = then.values[0][later]
+        weights = poles.without_slivers(owners[pairs], weights, values)
+        means = then.select(later, weights, owners[pairs], lanes, averaged)
+        signs = poles.endless_signs(owners[pairs], lanes, weights, values, poles.AMONG_MEANS)
+        means.values[0][signs != 0] = poles.ENDLESS * signs[signs != 0]
+        return means
 
     def _listed(self, draw: Sample, batch: Batch, lanes: int, averaged: bool) -> Outcomes:
         law, given = DISTRIBUTIONS[draw.distribution], cuts.evaluate(draw.parameters, batch, lanes)
@@ -172,6 +216,11 @@ def _first_alike(known: Outcomes) -> np.ndarray:
     return kept[numbers]
 
 
+def _is_shortfall(difference: Node) -> bool:
+    """Whether it is a count's distance from something certain, as in 1 - all(…), which is cheap to take whole."""
+    return difference.type.kind is Kind.INT and not all(side.draws for side in difference.args)
+
+
 @lru_cache(maxsize=4096)
 def _by_linearity(root: Node) -> tuple[Node, list[Node]]:
     """The mean of a node as a formula of the means of smaller ones, which read fewer draws each."""
@@ -193,7 +242,7 @@ def _by_linearity(root: Node) -> tuple[Node, list[Node]]:
         if operation in ("+", "neg") or is_product or (operation == "/" and not node.args[1].draws):
             return Apply(operation, *[mean(operand) for operand in node.args])
         # A small difference of two means would lose its digits, so a difference of few draws is taken whole.
-        if operation == "-" and len(node.draws) > _FEW_DRAWS:
+        if operation == "-" and len(node.draws) > _FEW_DRAWS and not _is_shortfall(node):
             return build.settled(Apply("-", *[mean(operand) for operand in node.args]), ROUNDING)
         if isinstance(node, Cond) and not node.args[0].draws:
             return Cond(node.args[0], mean(node.args[1]), mean(node.args[2]))

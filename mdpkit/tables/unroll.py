@@ -73,6 +73,13 @@ class _Unroller:
                 return self.scalar(node.args[1 if test.value else 2], where)
             case nodes.Element():
                 return self._read(node.args[0], [self.scalar(position, where) for position in node.args[1:]])
+            case nodes.Named(role=nodes.REWRITTEN | nodes.WITH_COMPLEMENT):
+                return self.scalar(node.args[0], where)
+            case nodes.Sample(args=(nodes.Named(role=nodes.WITH_COMPLEMENT) as chance, *_)):
+                # Each outcome gets a formula of its own, so that a rare failure keeps its digits.
+                chances = tuple([self.scalar(part, where) for part in reversed(chance.args)])
+                element = tuple([self.scalar(position, where) for position in node.element])
+                return build.apply("==", nodes.Sample("table", node.label, chances, element), 1)
             case nodes.Pick():
                 (index,) = node.bound
                 weights = tuple([self.scalar(node.args[0], {**where, index: at}) for (at,) in _positions(node)])

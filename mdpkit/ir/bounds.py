@@ -1,0 +1,164 @@
+"""Bounds on every node of a graph, by interval arithmetic. One interval stands for all the elements of an array."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, reduce
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from mdpkit.ir import nodes
+from mdpkit.ir.distributions import DISTRIBUTIONS
+from mdpkit.ir.graph import operands_first, unnamed
+from mdpkit.ir.intervals import EVERYTHING, RULES, Bounds, either, hull, point, span, within
+from mdpkit.ir.nodes import Node
+from mdpkit.ir.types import Domain, FiniteSet, Kind, ends_of
+
+DEEPEST = 690.0  # the logit of the rarest quantile that is looked at, 1e-300
+
+
+def domain_bounds(domain: Domain) -> Bounds:
+    return Bounds(*np.array(ends_of(domain)))
+
+
+def given_values(roots: Sequence[Node], batch: Mapping[str, np.ndarray]) -> dict[Node, Bounds]:
+    """The scalar inputs that a batch holds, lane by lane."""
+    return {leaf: point(batch[leaf.name]) for root in roots for leaf in root.inputs if leaf.name in batch}
+
+
+def batch_bounds(roots: Sequence[Node], batch: Mapping[str, np.ndarray]) -> dict[Node, Bounds]:
+    """The inputs that a batch holds, over all its lanes."""
+    held = {leaf: batch[leaf.name] for root in roots for leaf in root.inputs if np.size(batch.get(leaf.name, ()))}
+    return {leaf: span(float(values.min()), float(values.max())) for leaf, values in held.items()}
+
+
+def stacked(found: Mapping[Node, Bounds], wanted: Sequence[Node], count: int) -> Bounds:
+    """As (nodes, count)."""
+    return Bounds(*(np.array([np.broadcast_to(found[node][end], count) for node in wanted]) for end in (0, 1)))
+
+
+@lru_cache(maxsize=1024)
+def _order(roots: tuple[Node, ...]) -> list[Node]:
+    return operands_first(roots)
+
+
+def bounds(
+    roots: Sequence[Node],
+    known: Mapping[Any, Bounds] | None = None,
+    depth: Any = DEEPEST,
+    logits: Mapping[Any, Bounds] | None = None,
+) -> dict[Node, Bounds]:
+    """`known` narrows any nodes. A draw runs over the quantiles whose logits are `logits`, or else within ±`depth`."""
+    found: dict[Node, Bounds] = {}
+    known = known or {}
+    logits = logits or {}
+    with np.errstate(all="ignore"):
+        for node in _order(tuple(roots)):
+            operands = [found[operand] for operand in node.args]
+            if isinstance(node, nodes.Sample):
+                result = _sample(node, operands, logits.get(node, Bounds(-depth, depth)))
+            else:
+                result = _of(node, operands)
+            result = _within_type(node, result)
+            found[node] = within(known[node], result) if node in known else result
+    return found
+
+
+def _within_type(node: Node, result: Bounds) -> Bounds:
+    """An end that is NaN says nothing, and gives way to the type's."""
+    limits = Bounds(float(node.type.low), float(node.type.high)) if node.type.is_bounded else EVERYTHING
+    return Bounds(np.fmax(result.low, limits.low), np.fmin(result.high, limits.high))
+
+
+def _of(node: Node, operands: list[Bounds]) -> Bounds:
+    match node:
+        case nodes.Apply():
+            return RULES[node.operation](*operands)
+        case nodes.Const():
+            return point(node.value)
+        case nodes.Data():
+            return span(float(node.values.min()), float(node.values.max()))
+        case nodes.Input() | nodes.Index():
+            return domain_bounds(node.domain)
+        case nodes.Named() | nodes.Check() | nodes.Array():
+            return operands[0]
+        case nodes.Cond():
+            test, then, otherwise = operands
+            return either(test.low > 0, then, either(test.high > 0, hull(then, otherwise), otherwise))
+        case nodes.Reduce():
+            return _reduction(node, *operands[:2])
+        case nodes.Element():
+            return _element(unnamed(node.args[0]), operands[0], operands[1:])
+        case nodes.Locate():
+            return _position(operands[0], node.domain)
+        case nodes.Fit():
+            return _fitted(operands[0], node.domain)
+        case nodes.Fails():
+            return Bounds(0.0, float(node.args[0].can_fail))
+        case nodes.Pick():
+            return operands[1]
+    raise NotImplementedError(f"no bounds are known for {type(node).__name__}")
+
+
+def _reduction(node: nodes.Reduce, body: Bounds, keep: Bounds) -> Bounds:
+    if node.operation.startswith("arg"):
+        return domain_bounds(node.bound[0].domain)
+    if node.operation in ("min", "max"):
+        return body
+    neutral = point(node.operation in ("prod", "all"))
+    counted = either(keep.low > 0, body, either(keep.high > 0, hull(body, neutral), neutral))
+    if node.operation == "sum":
+        return RULES["*"](counted, point(node.length))
+    if node.operation == "prod":
+        power = RULES["^"](RULES["abs"](counted), point(node.length))
+        return either(counted.low >= 0, power, Bounds(-power.high, power.high))
+    return counted
+
+
+def _element(array: Node, whole: Bounds, positions: list[Bounds]) -> Bounds:
+    """A constant array gives its very element where the positions are known."""
+    if not isinstance(array, nodes.Data):
+        return whole
+    at = np.broadcast_arrays(*(np.asarray(position.low, np.int64) for position in positions))
+    values = array.values[np.ravel_multi_index(at, [len(axis) for axis in array.axes], mode="clip")]
+    is_known = reduce(np.logical_and, [position.low == position.high for position in positions])
+    return either(is_known, point(values), whole)
+
+
+def _position(value: Bounds, domain: FiniteSet) -> Bounds:
+    every = Bounds(0.0, max(0.0, len(domain) - 1.0))
+    if not domain.members:
+        return every
+    if domain.is_contiguous:
+        return within(Bounds(*(np.rint(end) - domain.members[0] for end in value)), every)
+    order = np.argsort(domain.values)
+    ranked = domain.values[order].astype(float)
+    first, last = (np.searchsorted(ranked[:-1] / 2 + ranked[1:] / 2, end) for end in value)
+    return either(first == last, point(order[first]), every)
+
+
+def _fitted(value: Bounds, domain: Domain) -> Bounds:
+    whole = value if domain.kind is Kind.REAL else Bounds(*map(np.rint, value))
+    return within(whole, domain_bounds(domain))
+
+
+def _sample(node: nodes.Sample, operands: list[Bounds], logits: Bounds) -> Bounds:
+    """Every distribution moves one way with each parameter, so the corners of their bounds give the extremes."""
+    law, parameters = DISTRIBUTIONS[node.distribution], operands[: len(node.parameters)]
+    tail = expit(logits.low)
+    if node.distribution == "table":
+        listed = [(position, chance.high > tail) for position, chance in enumerate(parameters)]
+        low = reduce(np.minimum, [np.where(is_met, position, len(listed) - 1.0) for position, is_met in listed])
+        return span(low, reduce(np.maximum, [np.where(is_met, position, 0.0) for position, is_met in listed]))
+    if node.distribution == "bernoulli":
+        return span(1.0 * (1 - parameters[0].low <= tail), 1.0 * (parameters[0].high > tail))
+    if node.distribution == "uniform":  # its quantile keeps off the upper end, and a pole may lie there
+        return Bounds(tail, expit(logits.high))
+    ends: list[Any] = []
+    for corner in itertools.product(*(own[: 1 + (not np.array_equal(*own))] for own in parameters)):
+        if law.support:
+            ends += law.support(tail, *corner)
+        else:
+            ends += [law.quantile(expit(x), expit(-x), *corner) for x in logits]
+    return within(span(*ends), EVERYTHING if node.distribution == "normal" else Bounds(0.0, np.inf))
