@@ -98,6 +98,14 @@ class Result:
         return {term.name: float(self.score.columns[model.columns_of(term.name)].sum()) for term in model.terms}
 
     @property
+    def term_errors(self) -> dict[str, float]:
+        """Each has the meaning of `error`."""
+        model = self.problem.model
+        if self.score.term_errors is not None:
+            return dict(zip([term.name for term in model.terms], self.score.term_errors.tolist(), strict=False))
+        return {term.name: float(self.score.column_errors[model.columns_of(term.name)].sum()) for term in model.terms}
+
+    @property
     def terms_per_step(self) -> dict[str, float]:
         return {name: total / self.score.steps if self.score.steps else math.nan for name, total in self.terms.items()}
 
@@ -185,6 +193,7 @@ class Result:
             "optimum_kind",
             "gap",
             "terms",
+            "term_errors",
             "terms_per_step",
             "elements",
             "reports",

@@ -71,7 +71,7 @@ def _on_graph(tables: SparseTables, policy: ListedPolicy) -> _Evaluated:
         return chances
 
     if objective.horizon is None or scalars.with_time:
-        found = occupancy(process, chances_at(None), objective.criterion, objective.discount)
+        found = occupancy(process, chances_at(None), objective.criterion, objective.discount, tables.columns)
     else:
         fixed = cache(chances_at)
         at_time = chances_at if policy.reads_time else lambda _: fixed(0)
@@ -90,7 +90,7 @@ def _on_graph(tables: SparseTables, policy: ListedPolicy) -> _Evaluated:
         payoff_size=payoff_size,
         largest_value=largest(process.rewards) * max(1.0, float(found.pairs.sum())),
         columns=found.totals(tables.columns),
-        column_errors=np.zeros(tables.columns.shape[1]),
+        column_errors=found.pair_errors @ np.abs(tables.columns),
         steps=steps,
     )
 

@@ -24,6 +24,7 @@ class Score:
     error: float
     method: str  # exact, quadrature or simulation
     columns: np.ndarray  # in the order of the model's columns
-    column_errors: np.ndarray  # of a simulation; 0 otherwise
+    column_errors: np.ndarray  # as `error` is of the value
     steps: float  # the same sum of 1
+    term_errors: np.ndarray | None = None  # of a simulation, where an array's sum is surer than its elements
     learners: tuple[LearnerScore, ...] = ()  # of a model with agents

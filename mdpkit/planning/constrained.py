@@ -88,7 +88,7 @@ class _Programme:
         return plan.value + plan.error
 
     def _add(self, chances: np.ndarray) -> None:
-        found = occupancy(self.process, chances, self._criterion, self._discount)
+        found = occupancy(self.process, chances, self._criterion, self._discount, self.usage)
         self.columns.append(_Column(found.pairs, 1e-100 * chances + (0 if found.passing is None else found.passing)))
 
     def connected_mixture(self, rewards: np.ndarray, least: float) -> np.ndarray | None:
@@ -113,6 +113,14 @@ class _Programme:
         share = np.arange(len(sums)) == len(sums) - 1
         found = scipy.optimize.linprog(-1.0 * share, rows, room, np.ones((1, len(sums))), [1], options=_TIGHT)
         return found.x * (found.x > 1e-9) if found.status == 0 and found.x[-1] > 1e-6 else None
+
+    def lone_column(self, rewards: np.ndarray, least: float) -> np.ndarray | None:
+        """The weights that pick one policy which keeps the limits and earns at least so much, if there is one."""
+        for number, column in enumerate(self.columns):
+            is_within = (column.pairs @ self.usage <= self.bounds + self.room).all()
+            if is_within and not column.is_loop and column.pairs @ rewards >= least:
+                return 1.0 * (np.arange(len(self.columns)) == number)
+        return None
 
     def mixture(self, rewards: np.ndarray | None) -> "scipy.optimize.OptimizeResult":
         """The best mixture of the columns; without rewards, the one that passes the limits least."""
@@ -181,5 +189,11 @@ def solve_constrained(
             break
         last = (low, *prices)
     weights = programme.connected_mixture(rewards / scale, low / scale) if criterion == "average" else None
-    chances = programme.original_chances(best.x if weights is None else weights, process)
+    weights = best.x if weights is None else weights
+    if discount == 1 and np.count_nonzero(weights > 0) > 1:
+        # A mixture may need a coin that is remembered. Where the optimum is a tie, one policy alone may reach it.
+        programme.add_best(rewards - programme.usage @ (prices + 1e-7 * scale))
+        alone = programme.lone_column(rewards, low - control.tolerance * abs(low) / 4)
+        weights = weights if alone is None else alone
+    chances = programme.original_chances(weights, process)
     return ConstrainedPlan(chances, low, max(low, high), prices / limits.sizes, largest(process.rewards[chances > 0]))

@@ -4,6 +4,7 @@ Without a discount it moves only between policies that end. A strict improvement
 found a loop that gains, and then the total is unbounded.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,8 @@ from mdpkit.tables.process import Process
 
 GAINING_LOOP = "some policy can go round a loop that gains for ever"
 _TIGHT = 1e-10  # a relative bound that is not worth more work
+_NOTICEABLE = 1e-9  # a relative error
+_LOOSE = 1e3  # a bound this many times the sum itself is worth another try
 _LEVEL = 1e-12  # a loop whose gain is below this share of its payoffs gains nothing
 
 
@@ -30,7 +33,7 @@ def _refuse_gaining_loop(process: Process, policy: np.ndarray) -> None:
     gains = long_run.class_gains()[0]
     sizes = LongRun(replace(chain, rewards=np.abs(chain.rewards))).class_gains()[0]
     if (is_gaining := gains > _LEVEL * sizes).any():
-        shares = long_run.shares(np.arange(len(gains)) == is_gaining.argmax())
+        shares = long_run.shares(np.arange(len(gains)) == is_gaining.argmax()).counts
         raise Unbounded(GAINING_LOOP, process.chances(policy) * shares[process.owners])
 
 
@@ -80,6 +83,7 @@ def proven(
     discount: float,
     flat: np.ndarray | None = None,
     doubt: np.ndarray | float = 0.0,
+    retries: int = 3,
 ) -> Plan:
     """Bounds a plan's error with a W that satisfies W >= gap + discount P W on every pair.
 
@@ -92,6 +96,11 @@ def proven(
     first = _bounded(process, plan, discount, flat, doubt, np.abs(process.rewards))
     if first.error <= _TIGHT * abs(first.value):
         return first
+    is_chain = len(process.owners) == np.count_nonzero(process.is_live)
+    if is_chain and (summed := _by_visits(process, first, discount, doubt)).error < first.error:
+        first = summed
+        if first.error <= _TIGHT * abs(first.value):
+            return first
     # On a very long episode the last digits of V add up. Solving again for the advantages doubles the digits.
     gains, slack = advantages(process, first.values, discount)
     rest = replace(process, rewards=gains)
@@ -99,12 +108,31 @@ def proven(
         second = improve(rest, plan.policy, discount, Control())
     except Unbounded:
         return first
+    if retries and abs(second.value) > _NOTICEABLE * abs(first.value) and (second.policy != plan.policy).any():
+        # The first digits hid a better policy, so the values are worked out again from it.
+        better = replace(improve(process, second.policy, discount, Control()), iterations=plan.iterations)
+        return proven(process, better, discount, flat, doubt, retries - 1)
     sizes = np.abs(process.rewards) + np.abs(first.values[process.owners]) * EPSILON
     second = _bounded(rest, second, discount, flat, doubt + slack, sizes)
     error = second.error + _rounding(process, first.values)
     if not error < first.error:
         return first
-    return replace(first, policy=second.policy, value=first.value + second.value, error=error)
+    return replace(first, policy=second.policy, value=float(process.start @ first.values) + second.value, error=error)
+
+
+def _by_visits(chain: Process, plan: Plan, discount: float, doubt: np.ndarray | float) -> Plan:
+    """A chain's value as a sum over its visits, which keep their digits on an episode of any length."""
+    if plan.error <= _NOTICEABLE * abs(plan.value):
+        return plan
+    visits = Transient(chain, discount).proven_visits(chain.start)
+    if visits is None:
+        return plan
+    at_the_end = np.where(chain.is_live, 0.0, plan.values)
+    counts = visits.counts[chain.owners]
+    value = chain.start @ at_the_end + counts @ (chain.rewards + discount * (chain.transitions @ at_the_end))
+    sizes = np.abs(chain.rewards) + chain.transitions @ np.abs(at_the_end)
+    error = visits.errors[chain.owners] @ sizes + (counts * doubt).sum() + _rounding(chain, at_the_end)
+    return replace(plan, value=float(value), error=float(error))
 
 
 def _rounding(process: Process, values: np.ndarray) -> float:
@@ -151,14 +179,27 @@ def _without_level_loops(process: Process, is_level: np.ndarray) -> tuple[Proces
 
 def _worst_sum(gaps: Process, policy: np.ndarray, discount: float) -> float:
     """The largest expected sum of gaps that any policy can collect, checked as a bound; inf if that check fails."""
-    try:
+    bound = np.inf
+    with suppress(Unbounded):
         rough = improve(gaps, policy, discount, Control())
         # Room for the error of this solve itself: first in step with each state's own sum, and failing that, ample.
         for margin in (1e-9 * np.abs(rough.values[gaps.owners]), gaps.rewards.max(initial=0.0)):
             sums = improve(replace(gaps, rewards=gaps.rewards + margin), rough.policy, discount, Control()).values
             excess, slack = advantages(gaps, sums, discount)
             if (excess + slack <= 0).all():
-                return float(gaps.start @ sums)
-    except Unbounded:
-        pass
-    return np.inf
+                bound = float(gaps.start @ sums)
+                break
+        if bound > _LOOSE * abs(rough.value):
+            bound = min(bound, _sum_in_two_parts(gaps, rough.policy, discount))
+    return bound
+
+
+def _sum_in_two_parts(gaps: Process, policy: np.ndarray, discount: float) -> float:
+    """The same bound, for an episode so long that one number cannot hold a state's sum and its next step too."""
+    ample = replace(gaps, rewards=gaps.rewards + np.abs(gaps.rewards) / 2)
+    coarse = improve(ample, policy, discount, Control())
+    rest = replace(ample, rewards=advantages(ample, coarse.values, discount)[0])
+    fine = improve(rest, coarse.policy, discount, Control()).values
+    excess, slack = advantages(gaps, coarse.values, discount)
+    excess, slack = advantages(replace(gaps, rewards=excess + slack), fine, discount)
+    return float(gaps.start @ (coarse.values + fine)) if (excess + slack <= 0).all() else np.inf

@@ -1,7 +1,9 @@
 """Solves the sparse linear systems of a Markov chain."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -9,27 +11,55 @@ from scipy.sparse import linalg
 
 from mdpkit.errors import NotConverged
 from mdpkit.planning import kernels
+from mdpkit.planning.elimination import TooDense
+from mdpkit.planning.plan import EPSILON
 
 _ALWAYS_FACTORISED = 2500
-_FACTORISED_FOR_RARE_STATES = 10_000
 _KRYLOV_STEPS = 250
+_STIFF = 1e7  # a condition number; for a chain that ends, about the length of an episode
+_RESOLVED = 1e-7  # the relative error of a term
+
+Solve = Callable[[np.ndarray, bool], np.ndarray]  # takes the right side, and whether to transpose
+
+
+class Visits(NamedTuple):
+    """How often each state is met. The errors are bounds if `is_proven`, and estimates otherwise."""
+
+    counts: np.ndarray
+    errors: np.ndarray
+    is_proven: bool = False
 
 
 class LinearSystem:
     """Krylov iteration where that converges soon, else an LU factorisation.
 
     The two fail on opposite chains: one that mixes slowly is long and thin, and then the factors stay sparse.
+    Where subtraction costs them the digits that are wanted, `eliminated` makes a slower solver that has none.
     """
 
-    def __init__(self, matrix: sparse.csr_array) -> None:
-        self._matrix, self._is_direct = matrix, matrix.shape[0] <= _ALWAYS_FACTORISED
+    def __init__(self, matrix: sparse.csr_array, eliminated: Callable[[], Solve]) -> None:
+        self._matrix = matrix
+        self._eliminated = eliminated
+        self._is_direct = matrix.shape[0] <= _ALWAYS_FACTORISED
 
     @cached_property
-    def _factors(self) -> Any:
+    def _without_subtraction(self) -> Solve | None:
+        with suppress(TooDense):
+            return self._eliminated()
+        return None
+
+    @cached_property
+    def _direct(self) -> Solve:
         try:
-            return linalg.splu(sparse.csc_array(self._matrix))
+            factors = linalg.splu(sparse.csc_array(self._matrix))
         except RuntimeError:
+            if self._without_subtraction:
+                return self._without_subtraction
             raise NotConverged("a policy's equations are singular: it takes too long to leave some states") from None
+        probe = np.random.default_rng(0).random(self._matrix.shape[0])
+        if not np.abs(factors.solve(probe)).max() < _STIFF and self._without_subtraction:
+            return self._without_subtraction
+        return lambda right, transposed: factors.solve(right, "T" if transposed else "N")
 
     def solve(self, right: np.ndarray, transposed: bool = False, tolerance: float = 1e-10) -> np.ndarray:
         if not right.any():
@@ -40,17 +70,30 @@ class LinearSystem:
             if solution is not None:
                 return solution * scale
             self._is_direct = True
-        return self._factors.solve(right, "T" if transposed else "N")
+        return self._direct(right, transposed)
 
-    def solve_closely(self, right: np.ndarray, transposed: bool = False) -> np.ndarray:
-        solution, matrix = self.solve(right, transposed), self._matrix.T if transposed else self._matrix
-        if self._is_direct:
-            return solution
-        solution += self.solve(right - matrix @ solution, transposed, 1e-6)
-        # Iteration is accurate beside the largest entry only, and a rare event lives in the smallest.
-        if len(solution) <= _FACTORISED_FOR_RARE_STATES and solution.min() < 1e-11 * solution.max():
-            return self._factors.solve(right, "T" if transposed else "N")
-        return solution
+    def visits(self, right: np.ndarray, terms: np.ndarray | None) -> Visits:
+        """The transposed system's solution. `terms` is (states, terms) of sizes whose sums must keep their digits."""
+        counts = self.solve(right, transposed=True)
+        if not (right.any() and self._is_direct and self._direct is vars(self).get("_without_subtraction")):
+            # The residual, shaken as rounding would shake it, shows how far each entry may be off.
+            rounding = EPSILON * (abs(self._matrix.T) @ np.abs(counts))
+            shaken = right - self._matrix.T @ counts + rounding * np.random.default_rng(0).normal(size=len(right))
+            change = self.solve(shaken, transposed=True, tolerance=1e-6)
+            counts = np.maximum(counts + change, 0)
+            errors = 8 * (np.abs(change) + EPSILON * counts)
+            if not self._is_direct:  # iteration is accurate beside the largest entry only
+                errors += 1e-5 * errors.max()
+            if terms is None or (errors @ terms <= _RESOLVED * (counts @ terms)).all() or not self._without_subtraction:
+                return Visits(counts, errors)
+        return self.proven_visits(right) or Visits(counts, np.full(len(right), np.inf))
+
+    def proven_visits(self, right: np.ndarray) -> Visits | None:
+        """None if the chain is too large for it."""
+        if not self._without_subtraction:
+            return None
+        counts = self._without_subtraction(right, True)
+        return Visits(counts, 4 * EPSILON * (len(right) + 8) * counts, is_proven=True)
 
 
 def _iterated(matrix: sparse.csr_array, right: np.ndarray, tolerance: float) -> np.ndarray | None:

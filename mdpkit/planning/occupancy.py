@@ -9,6 +9,7 @@ from mdpkit.planning.chains import LongRun, Transient
 from mdpkit.planning.components import reached
 from mdpkit.planning.gains import gain_bounds
 from mdpkit.planning.improvement import proven
+from mdpkit.planning.linear import Visits
 from mdpkit.planning.plan import EPSILON, Plan
 from mdpkit.tables.process import Process
 
@@ -20,6 +21,7 @@ class Occupancy:
     """
 
     pairs: np.ndarray
+    pair_errors: np.ndarray
     value: float
     error: float
     endless: np.ndarray | None = None
@@ -52,38 +54,63 @@ def _bounded(
     return plan.value, plan.error
 
 
-def occupancy(process: Process, chances: np.ndarray, criterion: str, discount: float) -> Occupancy:
-    """`chances` is the probability of each pair in its state."""
+def occupancy(
+    process: Process, chances: np.ndarray, criterion: str, discount: float, columns: np.ndarray | None = None
+) -> Occupancy:
+    """`chances` is the probability of each pair in its state. The sums of `columns` keep their digits if they can."""
     chain = _chain(process, chances)
+    terms = None if columns is None else process.mixing(chances) @ np.abs(columns)
+
+    def of_pairs(visits: Visits) -> tuple[np.ndarray, np.ndarray]:
+        return chances * visits.counts[process.owners], chances * visits.errors[process.owners]
+
     if discount < 1:
         transient = Transient(chain, discount)
-        visits = transient.visits(chain.start)
-        return Occupancy(chances * visits[process.owners], *_bounded(chain, transient.values(), discount))
+        visits = transient.visits(chain.start, terms)
+        return Occupancy(*of_pairs(visits), *_bounded(chain, transient.values(), discount))
     long_run = LongRun(chain)
-    passing, is_closed = long_run.passing, long_run.labels >= 0
-    visits = long_run.transient.visits(chain.start)
-    if criterion != "average":
-        value, error = _bounded(passing, long_run.transient.values(), 1.0)
-        endless = chances * is_closed[process.owners]
-        found = Occupancy(chances * visits[process.owners], value, error, endless if is_closed.any() else None)
-        if not chain.rewards[is_closed[chain.owners]].any():
-            return found
-        gains = long_run.class_gains()[0]
-        gains = gains[np.abs(gains) > 1e-12 * np.abs(chain.rewards).max()]
-        is_one_way = len(gains) and gains.min() * gains.max() > 0
-        return replace(found, value=float(np.inf * gains[0]) if is_one_way else np.nan, error=0.0)
-    closed = chain.with_pairs(np.flatnonzero(is_closed[chain.owners]))
+    is_closed = long_run.labels >= 0
+    if criterion == "average":
+        shares, passing, value, error = _average(chain, long_run, terms)
+        return Occupancy(*of_pairs(shares), value, error, passing=of_pairs(passing)[0])
+    visits = long_run.transient.visits(chain.start, terms)
+    value, error = _bounded(long_run.passing, long_run.transient.values(), 1.0)
+    endless = chances * is_closed[process.owners] if is_closed.any() else None
+    found = Occupancy(*of_pairs(visits), value, error, endless)
+    if not chain.rewards[is_closed[chain.owners]].any():
+        return found
+    gains = long_run.class_gains()[0]
+    gains = gains[np.abs(gains) > 1e-12 * np.abs(chain.rewards).max()]
+    is_one_way = len(gains) and gains.min() * gains.max() > 0
+    return replace(found, value=float(np.inf * gains[0]) if is_one_way else np.nan, error=0.0)
+
+
+def _average(chain: Process, long_run: LongRun, terms: np.ndarray | None) -> tuple[Visits, Visits, float, float]:
+    """The long-run shares, the visits on the way to a closed class, and the gain with its bound."""
+    closed = chain.with_pairs(np.flatnonzero(long_run.labels[chain.owners] >= 0))
     low, high = gain_bounds(closed, closed.best_pairs(closed.rewards), long_run.class_gains()[1], long_run.labels)
-    entering = long_run.entering(visits) if len(low) > 1 else np.ones(1)
-    value, error = float(entering @ (low + high)) / 2, float(entering @ (high - low)) / 2
+    passing = long_run.transient.visits(chain.start)
+    entering = np.ones(1)
+    doubt = np.zeros(1)  # of each class's probability, relative to it
     if len(low) > 1:
-        free = replace(passing, rewards=np.zeros(len(passing.owners)))
-        value, passage = _bounded(
-            free, long_run.transient.values(free.rewards, np.append((low + high) / 2, 0)[long_run.labels]), 1.0
-        )
+        entering = long_run.entering(chain.start, passing.counts)
+        if (long_run.entering(0 * chain.start, passing.errors) > 1e-7 * entering).any():
+            passing = long_run.transient.proven_visits(chain.start) or passing
+            entering = long_run.entering(chain.start, passing.counts)
+        doubt = long_run.entering(0 * chain.start, passing.errors) / np.maximum(entering, 1e-300)
+    value = float(entering @ (low + high)) / 2
+    error = float(entering @ (high - low)) / 2
+    if len(low) > 1:
+        free = replace(long_run.passing, rewards=np.zeros(len(long_run.passing.owners)))
+        gains = long_run.transient.values(free.rewards, np.append((low + high) / 2, 0)[long_run.labels])
+        value, passage = _bounded(free, gains, 1.0)
         error = 2 * error + passage
-    shares = long_run.shares(entering)
-    return Occupancy(chances * shares[process.owners], value, error, passing=chances * visits[process.owners])
+    shares = long_run.shares(entering, terms)
+    shares = shares._replace(errors=shares.errors + doubt[long_run.labels] * shares.counts)
+    summed_error = float(shares.errors[chain.owners] @ np.abs(chain.rewards))
+    if shares.is_proven and summed_error < error:
+        return shares, passing, float(shares.counts[chain.owners] @ chain.rewards), summed_error
+    return shares, passing, value, error
 
 
 def occupancy_over_horizon(
@@ -96,5 +123,5 @@ def occupancy_over_horizon(
         here = discount * (forward @ used)
     # Only positive numbers are added, so each step loses a few digits relative to the sum itself.
     operations = horizon * (int(np.diff(forward.indptr).max(initial=0)) + 8) + np.log2(2 + len(pairs))
-    error = EPSILON * operations * float(pairs @ np.abs(process.rewards))
-    return Occupancy(pairs, float(pairs @ process.rewards), error)
+    errors = EPSILON * operations * pairs
+    return Occupancy(pairs, errors, float(pairs @ process.rewards), float(errors @ np.abs(process.rewards)))

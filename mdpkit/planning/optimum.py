@@ -143,8 +143,9 @@ class _Search:
             plan = solve_constrained(process, given, objective.criterion, objective.discount, self._control)
         except Infeasible as proof:
             raise limits.infeasible(bounds, proof.involved, proof.excess * given.sizes) from None
-        found = occupancy(process, plan.chances, objective.criterion, objective.discount)
-        scale, tolerance = max(abs(plan.low), plan.payoff_size), self._control.tolerance
+        found = occupancy(process, plan.chances, objective.criterion, objective.discount, given.usage)
+        tolerance = self._control.tolerance
+        scale = max(abs(plan.low), plan.payoff_size) or largest(process.rewards) or 1.0
         is_within = (found.totals(given.usage) <= given.bounds + 1e-7 * given.sizes * max(1, found.pairs.sum())).all()
         if not (is_within and abs(found.value - plan.low) <= 1e-7 * scale):
             message = f"the optimum is {plan.low:.10g}, but no table policy was found that reaches it"

@@ -206,3 +206,28 @@ def test_a_step_that_ties_many_variables_together_is_refused_before_it_fills_the
     text = "state q[1..40]: 0..5 = 0  action k: 1..40  random a ~ Choice(1..40)  cost = q[1]  objective average"
     with pytest.raises(mdpkit.Unsuited, match=r"(?s)too large.*6\^40"):
         mdpkit.loads(f"{text}  next q[i] = clip(q[i] + (a == i) - (k == i), 0, 5)").solve(memory=1)
+
+
+@pytest.mark.parametrize(
+    ("payoff", "ending", "truth"),
+    [
+        ("reward = 0", "total objective total", 0),
+        ("cost = a == send", "total objective total", 0),
+        ("reward = 0", "total objective discounted 0.9", 0),
+        ("reward = fresh", "total objective total", 1),
+    ],
+)
+def test_a_constrained_optimum_that_is_a_tie(payoff, ending, truth):
+    result = mdpkit.loads(f"""
+        state lost: bool = false
+        state fresh: bool = true
+        action a: {{send, wait}}
+        next lost = a == send
+        next fresh = false
+        terminal lost
+        {payoff}
+        metric risk = lost'
+        constraint risk <= 0.003 {ending}
+    """).solve()
+    assert result.value == pytest.approx(truth, abs=1e-12)
+    assert result.constraints[0].holds
