@@ -8,23 +8,30 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
+from mdpkit.evaluation.reports import report_errors, report_values
 from mdpkit.evaluation.score import LearnerScore, Score
 from mdpkit.evaluation.summary import summarise
-from mdpkit.ir.interpreter import Fault, Interpreter, element_names
 from mdpkit.markup import html_table, plain
 from mdpkit.planning.limits import bounds_of
 from mdpkit.problem import Problem
 from mdpkit.runtime.policies import Policy
-from mdpkit.texts import number, percent
+from mdpkit.texts import number, percent, to_error, with_error
+
+_ALLOWED_EXCESS = {"exact": 1e-7, "quadrature": 1e-3, "simulation": 1e-9}  # relative to a bound
 
 
 @dataclass(frozen=True)
 class ConstraintResult:
     constraint: str
     value: float
+    error: float
     bound: float
-    holds: bool  # within the error of the evaluation
+    holds: bool | None  # None where the value's interval straddles the bound
     price: float | None  # the optimum's gain for each unit that the bound rises
+
+    @property
+    def verdict(self) -> str:
+        return {True: "holds", False: "broken", None: "undecided"}[self.holds]
 
 
 @dataclass(frozen=True)
@@ -76,7 +83,7 @@ class Result:
 
     @property
     def gap(self) -> float | None:
-        if not all(constraint.holds for constraint in self.constraints):
+        if any(constraint.holds is False for constraint in self.constraints):
             return None
         return gap_between(
             self.value, 0 if self.method == "simulation" else self.error, self.optimum, self.optimum_error
@@ -102,7 +109,7 @@ class Result:
         """Each has the meaning of `error`."""
         model = self.problem.model
         if self.score.term_errors is not None:
-            return dict(zip([term.name for term in model.terms], self.score.term_errors.tolist(), strict=False))
+            return dict(zip([term.name for term in model.terms], self.score.term_errors.tolist(), strict=True))
         return {term.name: float(self.score.column_errors[model.columns_of(term.name)].sum()) for term in model.terms}
 
     @property
@@ -123,19 +130,12 @@ class Result:
     @cached_property
     def reports(self) -> dict[str, float]:
         """NaN where a report has no value, such as a ratio for a policy that never transmits."""
-        model, found = self.problem.model, dict[str, float]()
-        means = {term.name: self.score.columns[model.columns_of(term.name)] for term in model.terms}
-        interpreter = Interpreter(
-            {term.name: means[term.name] if term.node.axes else means[term.name][0] for term in model.terms}
-        )
-        for report in model.reports:
-            names = element_names(report.name, report.node.axes)
-            try:
-                values = interpreter.evaluate(report.node)
-            except Fault:
-                values = [math.nan] * len(names)
-            found |= dict(zip(names, map(float, values if isinstance(values, list) else [values]), strict=True))
-        return found
+        return report_values(self.problem.model, self.score.columns)
+
+    @cached_property
+    def report_errors(self) -> dict[str, float]:
+        """How far the errors of the terms can move each."""
+        return report_errors(self.problem.model, self.score.columns, self.score.column_errors)
 
     @cached_property
     def constraints(self) -> list[ConstraintResult]:
@@ -143,14 +143,13 @@ class Result:
         for at, bound in enumerate(bounds_of(self.problem.model)):
             steps = (self.score.steps or 1.0) if bound.per_step else 1.0
             value = float(self.score.columns[bound.column]) / steps
-            accuracy = 1e-4 if self.method == "quadrature" else 1e-7
-            slack = self.score.column_errors[bound.column] / steps + accuracy * (abs(bound.limit) or 1e-5)
+            error = float(self.score.column_errors[bound.column]) / steps
+            excess = bound.sign * (value - bound.limit)
+            # An optimum sits on its bound, so a computed value may pass it by what the solver itself allows.
+            allowed = _ALLOWED_EXCESS[self.method] * (abs(bound.limit) or 1e-5)
+            holds = True if excess + error <= allowed else False if excess - error > allowed else None
             price = self.prices[at] if self.prices else None
-            found.append(
-                ConstraintResult(
-                    str(bound), value, bound.limit, bool(bound.sign * (value - bound.limit) <= slack), price
-                )
-            )
+            found.append(ConstraintResult(str(bound), value, error, bound.limit, holds, price))
         return found
 
     @cached_property
@@ -158,8 +157,23 @@ class Result:
         """A learner's greedy policy at each checkpoint. It is evaluated when first read."""
         return self.trace_curve()
 
+    def shown(self, value: float, error: float) -> str:
+        """One of its numbers, with no more digits than are known."""
+        return to_error(value, error if value or self.method == "simulation" else 0.0)
+
+    def shown_per_step(self, total: float, error: float) -> str:
+        steps = self.score.steps or math.nan
+        return self.shown(total / steps, error / steps)
+
+    def _simulation_keys(self) -> dict[str, Any]:
+        keys: dict[str, Any] = {"failure": self.score.failure.message} if self.score.failure else {}
+        if self.score.biases is not None and self.method == "simulation":
+            keys["bias"], *others = self.score.biases.tolist()
+            keys["term_biases"] = dict(zip(self.terms, others, strict=True))
+        return keys
+
     def __repr__(self) -> str:
-        found = f"value {number(self.value)} ± {self.error:.2g} ({self.method}), gap {percent(self.gap)}"
+        found = f"value {with_error(self.value, self.error)} ({self.method}), gap {percent(self.gap)}"
         return f"<mdpkit result of {self.algo} on {self.problem.model.name}: {found}>"
 
     def _repr_html_(self) -> str:
@@ -167,14 +181,16 @@ class Result:
         optimum = number(self.optimum) + ("" if self.optimum_kind in (None, "true") else f" ({self.optimum_kind})")
         facts = [
             ("objective", str(model.objective)),
-            ("value", f"{number(self.value)} ± {self.error:.2g} ({self.method})"),
+            ("value", f"{with_error(self.value, self.error)} ({self.method})"),
             ("optimum", optimum),
             ("gap", percent(self.gap)),
         ]
-        per_step = self.terms_per_step
-        terms = [(t.name, t.keyword, number(self.terms[t.name]), number(per_step[t.name])) for t in model.terms]
-        terms += [(name, "report", number(value), "") for name, value in self.reports.items()]
-        constraints = [(c.constraint, number(c.value), "holds" if c.holds else "broken") for c in self.constraints]
+        terms = []
+        for term in model.terms:
+            total = self.terms[term.name], self.term_errors[term.name]
+            terms.append((term.name, term.keyword, self.shown(*total), self.shown_per_step(*total)))
+        terms += [(name, "report", self.shown(own, self.report_errors[name]), "") for name, own in self.reports.items()]
+        constraints = [(own.constraint, self.shown(own.value, own.error), own.verdict) for own in self.constraints]
         rules = [(rule.when, rule.action) for rule in summarise(self.problem, self.policy, self.seed).rules]
         tables = [
             html_table(("", ""), facts),
@@ -197,6 +213,7 @@ class Result:
             "terms_per_step",
             "elements",
             "reports",
+            "report_errors",
         )
         return strict(
             {
@@ -204,6 +221,7 @@ class Result:
                 "algo": self.algo,
                 "seed": self.seed,
                 **{name: getattr(self, name) for name in named},
+                **self._simulation_keys(),
                 "constraints": [asdict(constraint) for constraint in self.constraints],
                 **({"learners": [asdict(learner) for learner in self.learners]} if self.learners else {}),
                 "curve": [asdict(point) for point in self.curve],

@@ -13,8 +13,8 @@ from mdpkit.errors import NotConverged, Unsuited, UsageError
 from mdpkit.evaluation.evaluator import FULL, ROUGH, evaluate
 from mdpkit.evaluation.learners import resumed
 from mdpkit.evaluation.rollout import Moment, rollout
-from mdpkit.evaluation.sampled import Effort
 from mdpkit.evaluation.score import Score
+from mdpkit.evaluation.simulation.sampler import Effort
 from mdpkit.planning.optimum import Optimum, find_optimum
 from mdpkit.planning.plan import Control
 from mdpkit.problem import Problem, seed_for
@@ -26,7 +26,7 @@ from mdpkit.solvers.interrupts import deferred_interrupt
 from mdpkit.tables.budget import YARDSTICK_MEMORY
 
 _YARDSTICKS: WeakKeyDictionary[Problem, Optimum | None] = WeakKeyDictionary()
-_HURRIED = Effort(steps=1e6, precision=1e-2, least_length=512)
+_HURRIED = Effort(steps=1e6, precision=1e-2, least_length=512, is_rough=True)
 _HURRIED_MEMORY = 3e7
 _AGENT_ELEMENTS = 8192  # in a batch of `simulate`, where a model with agents may be very wide
 _YARDSTICK_ITERATIONS = 100_000
@@ -171,7 +171,7 @@ def simulate(
         extras = {"sample": {"envs": lanes, "episodes": int(episodes), "terms_per_step": means}}
         solution = Solution(policy, taken * lanes, is_interrupted=interrupt.is_set(), extras=extras)
         effort = (
-            Effort(steps=lanes * length, lanes=envs, precision=0, least_length=min(length, 1024))
+            Effort(steps=lanes * length, lanes=envs, precision=0, least_length=int(np.clip(length, 256, 1024)))
             if envs or steps
             else FULL
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from mdpkit import running, timing
 from mdpkit.evaluation.evaluator import FULL
-from mdpkit.evaluation.sampled import Effort, half_width
+from mdpkit.evaluation.simulation.sampler import Effort, half_width
 from mdpkit.problem import Problem
 from mdpkit.results import Result, gap_between, strict
 from mdpkit.solvers.base import Run, Solver, Stacking
@@ -27,11 +27,14 @@ class SeedResults:
     @property
     def error(self) -> float:
         """The half-width of a 95% interval over the seeds. It is never less than their evaluations leave."""
-        own = sum(run.error for run in self.runs) / len(self.runs)
-        if len(self.runs) == 1 or not math.isfinite(self.value):
+        return self._interval([run.value for run in self.runs], [run.error for run in self.runs])
+
+    def _interval(self, values: list[float], errors: list[float]) -> float:
+        own = sum(errors) / len(errors)
+        if len(values) == 1 or not np.isfinite(values).all():
             return own
-        own /= math.sqrt(len(self.runs)) if self.runs[0].method == "simulation" else 1
-        return max(own, float(half_width(np.array([run.value for run in self.runs]))))
+        own /= math.sqrt(len(values)) if self.runs[0].method == "simulation" else 1
+        return max(own, float(half_width(np.array(values))))
 
     @property
     def gap(self) -> float | None:
@@ -43,6 +46,13 @@ class SeedResults:
     @property
     def terms(self) -> dict[str, float]:
         return {name: sum(run.terms[name] for run in self.runs) / len(self.runs) for name in self.runs[0].terms}
+
+    @property
+    def term_errors(self) -> dict[str, float]:
+        return {
+            name: self._interval([run.terms[name] for run in self.runs], [run.term_errors[name] for run in self.runs])
+            for name in self.runs[0].terms
+        }
 
     @property
     def is_interrupted(self) -> bool:
@@ -60,7 +70,7 @@ class SeedResults:
                     key: runs[0][key]
                     for key in ("model", "algo", "seed", "method", "optimum", "optimum_kind", "states")
                 },
-                **{key: getattr(self, key) for key in ("value", "error", "gap", "terms", "seconds")},
+                **{key: getattr(self, key) for key in ("value", "error", "gap", "terms", "term_errors", "seconds")},
                 "steps": sum(run.steps for run in self.runs),
                 "interrupted": self.is_interrupted,
                 "runs": runs,

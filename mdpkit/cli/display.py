@@ -12,7 +12,7 @@ from mdpkit.cli.common import console
 from mdpkit.evaluation.summary import summarise
 from mdpkit.ir.types import show_number
 from mdpkit.results import Result
-from mdpkit.texts import number, percent
+from mdpkit.texts import number, percent, with_error
 
 _METHODS = {
     "exact": "exact, with a proven bound",
@@ -26,14 +26,6 @@ _OPTIMA = {
 }
 _SHOWN_ELEMENTS = 12
 _SHOWN_LEARNERS = 16
-
-
-def with_error(value: float, error: float) -> str:
-    """As many digits as the error leaves meaningful."""
-    if not math.isfinite(value) or not 0 < error < math.inf:
-        return number(value, 10)
-    digits = math.floor(math.log10(abs(value) / error)) + 2 if abs(value) > error else 2
-    return f"{value:.{min(digits, 10)}g} ± {error:.2g}"
 
 
 def table(*headings: str, right: tuple[int, ...] = ()) -> Table:
@@ -111,7 +103,7 @@ def _headline(result: Result) -> list[tuple[str, str | Text]]:
 
 def _gap(result: Result) -> Text:
     if result.gap is None or not result.optimum:
-        is_broken = not all(constraint.holds for constraint in result.constraints)
+        is_broken = any(constraint.holds is False for constraint in result.constraints)
         return Text(
             "none: a constraint is broken"
             if is_broken
@@ -120,24 +112,26 @@ def _gap(result: Result) -> Text:
             else "none"
         )
     margin = f" ± {100 * result.error / abs(result.optimum):.2g}%" if result.method == "simulation" else ""
-    return Text(percent(result.gap) + margin, "bold")
+    is_undecided = any(constraint.holds is None for constraint in result.constraints)
+    return Text.assemble((percent(result.gap) + margin, "bold"), "  (if the constraints hold)" * is_undecided)
 
 
 def _terms(result: Result) -> Table:
     model, is_average = result.problem.model, result.problem.model.objective.criterion == "average"
     shown = table("term", "", *([] if is_average else [model.objective.criterion]), "per step", right=(2, 3))
 
-    def add(name: str, kind: str, total: float) -> None:
-        per_step = total / result.score.steps if result.score.steps else math.nan
-        shown.add_row(name, kind, *([] if is_average else [number(total)]), number(per_step))
+    def add(name: str, kind: str, total: float, error: float) -> None:
+        totals = [] if is_average else [result.shown(total, error)]
+        shown.add_row(name, kind, *totals, result.shown_per_step(total, error))
 
     for term in model.terms:
-        add(term.name, term.keyword, result.terms[term.name])
+        add(term.name, term.keyword, result.terms[term.name], result.term_errors[term.name])
         if term.node.axes and term.node.size <= _SHOWN_ELEMENTS:
-            for name in model.columns[model.columns_of(term.name)]:
-                add(f"  {name}", "", result.elements[name])
+            own = model.columns_of(term.name)
+            for name, error in zip(model.columns[own], result.score.column_errors[own], strict=True):
+                add(f"  {name}", "", result.elements[name], error)
     for name, value in result.reports.items():
-        shown.add_row(name, "report", number(value))
+        shown.add_row(name, "report", result.shown(value, result.report_errors[name]))
     return shown
 
 
@@ -155,13 +149,8 @@ def _learners(result: Result) -> Table:
 
 def _constraints(result: Result) -> Table:
     shown = table("constraint", "value", "", "price", right=(1, 3))
-    for constraint in result.constraints:
-        shown.add_row(
-            constraint.constraint,
-            number(constraint.value),
-            "holds" if constraint.holds else "broken",
-            number(constraint.price),
-        )
+    for own in result.constraints:
+        shown.add_row(own.constraint, result.shown(own.value, own.error), own.verdict, number(own.price))
     return shown
 
 

@@ -22,6 +22,7 @@ from mdpkit.inspection.text import Text, fitted, printable
 from mdpkit.inspection.written import Written
 from mdpkit.ir.types import Kind
 from mdpkit.results import strict
+from mdpkit.texts import with_error
 
 _SHOWN_ROWS = 30
 _SHOWN_CHANCE = 1e-6
@@ -31,7 +32,7 @@ _SHOWN_POINTS = 11
 def _estimated(estimate: Estimate) -> str:
     if not estimate.error:
         return display.number(estimate.values[0], 10)
-    return f"{display.with_error(estimate.values[0], estimate.error)}  (by {estimate.method})"
+    return f"{with_error(estimate.values[0], estimate.error)}  (by {estimate.method})"
 
 
 class Display:

@@ -3,9 +3,9 @@
 from rich.text import Text
 
 from mdpkit.cli.common import console
-from mdpkit.cli.display import best_state, curve_table, facts, heading, section, table, with_error
+from mdpkit.cli.display import best_state, curve_table, facts, heading, section, table
 from mdpkit.seeds import SeedResults
-from mdpkit.texts import number, percent
+from mdpkit.texts import number, percent, to_error, with_error
 
 
 def show_seeds(results: SeedResults, with_curve: bool) -> None:
@@ -28,8 +28,10 @@ def show_seeds(results: SeedResults, with_curve: bool) -> None:
     shown = table("seed", "value", "gap", "steps", *names, right=tuple(range(4 + len(names))))
     for run in runs:
         own = with_error(run.value, run.error) if run.method == "simulation" else number(run.value)
-        shown.add_row(str(run.seed), own, percent(run.gap), f"{run.steps:,}", *map(number, run.terms.values()))
-    shown.add_row("mean", number(results.value), percent(results.gap), "", *map(number, results.terms.values()))
+        terms = map(run.shown, run.terms.values(), run.term_errors.values())
+        shown.add_row(str(run.seed), own, percent(run.gap), f"{run.steps:,}", *terms)
+    means = map(first.shown, results.terms.values(), results.term_errors.values())
+    shown.add_row("mean", to_error(results.value, results.error), percent(results.gap), "", *means)
     section(out, shown)
     if searches := [run for run in runs if run.extras.get("best")]:
         section(out, best_state(max(searches, key=lambda run: run.extras["best"]["payoff"])))

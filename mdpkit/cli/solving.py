@@ -120,6 +120,8 @@ def _report_seeds(results: SeedResults, as_json: bool, with_curve: bool) -> None
 def _exit_if_unfinished(result: Result) -> None:
     if result.is_interrupted:
         raise typer.Exit(INTERRUPTED)
+    if result.score.failure:
+        raise result.score.failure
     if not math.isfinite(result.value):
         message = "this policy has no finite value: it may go on for ever with payoffs that never end, or keep growing"
         raise NotConverged(message, result.problem.model.objective.place)

@@ -21,11 +21,11 @@ _COLOURS = {"reproduced": "green", "not reproduced": "red", "inconclusive": "yel
 _SHOWN_TERMS, _SHOWN_FAILURES = 4, 5
 
 
-def _value(row: Row) -> str:
+def _value(study: StudyResult, point: int, row: Row) -> str:
     if not row.runs:
         return "failed"
-    notes = [f"{row.failed} failed"] * bool(row.failed) + ["breaks a constraint"] * row.breaks_constraint
-    return with_interval(row.value, row.error) + "".join(f" ({note})" for note in notes)
+    notes = [f"{row.failed} failed"] * bool(row.failed) + [study.constraint_note(point, row.algo)]
+    return with_interval(row.value, row.error) + "".join(f" ({note})" for note in notes if note)
 
 
 def _comparison(study: StudyResult) -> Table:
@@ -36,7 +36,7 @@ def _comparison(study: StudyResult) -> Table:
         change = study.difference(0, row.algo, best or row.algo)
         paired = ["" if row.algo == best else with_interval(change.value, change.error)] if best else []
         shown.add_row(
-            row.algo, _value(row), percent(row.gap), *paired, number(study.mean(0, row.algo, "seconds")[0], 2)
+            row.algo, _value(study, 0, row), percent(row.gap), *paired, number(study.mean(0, row.algo, "seconds")[0], 2)
         )
     return shown
 
@@ -60,12 +60,13 @@ def _sweep(study: StudyResult, width: int) -> Table:
     lines = [[*names, *study.algos, *last]]
     for point in range(len(study.points)):
         optimum = [number(optimum_at(study, [point], study.algos))] if last else []
-        lines.append([*study.labels(point).values(), *map(_value, study.rows[point * count :][:count]), *optimum])
+        values = [_value(study, point, row) for row in study.rows[point * count :][:count]]
+        lines.append([*study.labels(point).values(), *values, *optimum])
     if sum(max(map(cell_len, column)) + 3 for column in zip(*lines, strict=True)) > width:
         lines = [[*names, "", "value", "gap"]]
-        for row in study.rows:
+        for at, row in enumerate(study.rows):
             place = [text if row.algo == study.algos[0] else "" for text in row.labels.values()]
-            lines.append([*place, row.algo, _value(row), percent(row.gap)])
+            lines.append([*place, row.algo, _value(study, at // count, row), percent(row.gap)])
     shown = table(*lines[0], right=tuple(at for at in range(len(names), len(lines[0])) if lines[0][at]))
     for line in lines[1:]:
         shown.add_row(*line)
@@ -132,8 +133,13 @@ def report_trouble(study: StudyResult) -> bool:
         print(f"{message}\n  in the run of {', '.join(where)}{more}", file=sys.stderr)
     if study.failures:
         print(f"{len(study.failures):,} of {len(study.cells):,} runs failed", file=sys.stderr)
-    for algo in dict.fromkeys(row.algo for row in study.rows if row.runs and math.isnan(row.value)):
-        print(f"warning: a policy of `{algo}` may go on for ever, so it has no finite total", file=sys.stderr)
+    causes = [
+        (cell.algo, record.get("failure", "it may go on for ever, so it has no finite total"))
+        for cell in study.cells
+        if (record := study.record(cell)) and record["value"] is None
+    ]
+    for algo, cause in dict(causes).items():
+        print(f"warning: a policy of `{algo}` has no value: {cause}", file=sys.stderr)
     for algo in dict.fromkeys(cell.algo for cell in study.cells if (study.record(cell) or {}).get("unplanned_share")):
         print(
             f"warning: `{algo}` meets states that its table lacks, and takes the first allowed action", file=sys.stderr

@@ -197,16 +197,23 @@ class Kernel:
         namespace = {name: np.array(v) if isinstance(v, np.number) else v for name, v in (namespace | fixed).items()}
         exec(self.source, namespace)
         self._function = namespace["kernel"]
-        self._shapes = [(output.size,) if output.axes else () for output in outputs]
+        self._shapes = [None if output.indices else (output.size,) if output.axes else () for output in outputs]
         self.width = max([width_of(order), *(node.size for node in order if isinstance(node, nodes.Input))])
 
     def __call__(self, inputs: Batch, lanes: int, randomness: Randomness | None = None) -> list[np.ndarray]:
-        """Each output as (lanes,), or as (elements, lanes) for an array. They may be read-only."""
+        """Each output as (lanes,), or as (elements, lanes) for an array. They may be read-only.
+
+        An output from inside a loop of a later output keeps an axis for each index.
+        """
         with np.errstate(all="ignore"):
             results = self._function(inputs, randomness)
-        return [
-            result if result.shape == (*shape, lanes) else np.broadcast_to(result, (*shape, lanes))
+        shapes = [
+            (*(result.shape[:-1] if shape is None else shape), lanes)
             for result, shape in zip(results, self._shapes, strict=True)
+        ]
+        return [
+            result if result.shape == shape else np.broadcast_to(result, shape)
+            for result, shape in zip(results, shapes, strict=True)
         ]
 
 

@@ -26,7 +26,7 @@ def two_generators(seed: np.random.SeedSequence) -> list[np.random.Generator]:
     return np.random.Generator(np.random.SFC64(seed)).spawn(2)
 
 
-class _ByInversion:
+class ByInversion:
     """Draws by inverting uniforms, and remembers each draw so that a failed step can be replayed."""
 
     def __init__(self) -> None:
@@ -51,7 +51,7 @@ class _ByInversion:
         return self.drawn[label][(*element, lane)].item() if label in self.drawn else 0
 
 
-class Stream(_ByInversion):
+class Stream(ByInversion):
     """Fresh draws for every lane."""
 
     def __init__(self, generator: np.random.Generator, lanes: int) -> None:
@@ -78,7 +78,7 @@ def _mixed(state: np.ndarray) -> np.ndarray:
     return state ^ (state >> np.uint64(31))
 
 
-class Instance(_ByInversion):
+class Instance(ByInversion):
     """A random param's draws. Each depends on the instance, the name and the index alone,
     so adding nodes or other params leaves the rest of a topology as it was.
     """

@@ -22,12 +22,13 @@ _WORK = 20_000_000
 
 
 @timing.phase("compile")
-def tabulated(roots: Sequence[Node]) -> list[Node]:
-    return list(_tabulated(*roots))
+def tabulated(roots: Sequence[Node], of_inputs: bool = True) -> list[Node]:
+    """Without `of_inputs`, only formulas of params and indexes become tables."""
+    return list(_tabulated(of_inputs, *roots))
 
 
 @lru_cache(maxsize=16)  # enough for the functions of one learner, which each of its seeds asks for again
-def _tabulated(*given: Node) -> list[Node]:
+def _tabulated(of_inputs: bool, *given: Node) -> list[Node]:
     roots = simplify(given)
     costs: dict[Node, int] = {}
     for node in operands_first(roots):
@@ -35,7 +36,8 @@ def _tabulated(*given: Node) -> list[Node]:
     tables: dict[Node, Node] = {}
 
     def is_replaced(node: Node) -> bool:
-        if not node.draws and node.args and (table := _table(node, costs[node])) is not None:
+        is_candidate = node.args and not node.draws and (of_inputs or not node.inputs)
+        if is_candidate and (table := _table(node, costs[node])) is not None:
             tables[node] = table
         return node in tables
 

@@ -4,23 +4,39 @@ import math
 from functools import cached_property
 
 import numpy as np
+from numpy.random import SeedSequence
 
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Unsuited, UsageError, suggestion
-from mdpkit.ir.model import TIME
-from mdpkit.ir.types import TOLERANCE, FiniteSet, listed
+from mdpkit.evaluation.rollout import rollout
+from mdpkit.ir.graph import substitute
+from mdpkit.ir.model import TIME, Model
+from mdpkit.ir.nodes import Input, Node
+from mdpkit.ir.types import TOLERANCE, FiniteSet, Kind, listed
 from mdpkit.problem import Problem
 from mdpkit.runtime.actions import FEW_JOINT_ACTIONS, all_combinations, count_joint_actions, is_crowded
 from mdpkit.runtime.agent_policies import UniformAgents
-from mdpkit.runtime.batches import lanes_of, take
-from mdpkit.runtime.encoding import Encoding, state_features
-from mdpkit.runtime.policies import DeterministicPolicy, FormulaPolicy, Policy, RejectionPolicy, UniformPolicy
+from mdpkit.runtime.batches import concatenated, lanes_of, take
+from mdpkit.runtime.encoding import Encoding, observed_features, state_features
+from mdpkit.runtime.policies import (
+    DeterministicPolicy,
+    FormulaPolicy,
+    Policy,
+    RejectionPolicy,
+    Rows,
+    TablePolicy,
+    UniformPolicy,
+)
+from mdpkit.runtime.simulator import Formulas
 from mdpkit.tables.scalar_model import term_columns
 from mdpkit.tables.summation import Summation
 from mdpkit.tables.unroll import scalar_batch
 
 _LISTED_FOR_RANDOM = 4096
 _REMEMBERED_PAIRS = 200_000
+_SAMPLED_PAIRS, _SAMPLED_STEPS = 1_000_000, 256
+_ROUNDS = 8
+_UNPLANNED_SHARE = 1e-3  # of the steps, in which the first allowed action is taken
 
 
 def policy_names(problem: Problem) -> list[str]:
@@ -41,11 +57,78 @@ def named_policy(problem: Problem, name: str) -> Policy:
     if name == "greedy":
         if model.agents and count_joint_actions(model) > FEW_JOINT_ACTIONS:
             raise Unsuited("`greedy` tries every joint action, and the agents have too many", model.agents[0].place)
-        return GreedyPolicy(problem)
+        return _greedy_on_observations(problem) if _hidden_from_greedy(model) else GreedyPolicy(problem)
     if name not in model.baselines:
         names = policy_names(problem)
         raise UsageError(f"there is no policy `{name}`{suggestion(name, names) or '; there are ' + ', '.join(names)}")
     return FormulaPolicy(model, name)
+
+
+def _hidden_from_greedy(model: Model) -> set[Input]:
+    """The variables that bear on the choice of a step, other than through an observation."""
+    if not model.observations:
+        return set()
+    seen: dict[Node, Node] = {
+        own.node: Input(f"#{own.name}", "cut", own.domain, own.node.axes) for own in model.observations if own.domain
+    }
+    chosen = [term.node for term in model.terms if term.keyword != "metric" and term.node.inputs & set(model.actions)]
+    return {leaf for node in substitute(chosen, seen) for leaf in node.inputs} & {
+        *model.variables,
+        *filter(None, [model.time]),
+    }
+
+
+def _met_states(problem: Problem, policy: Policy, seed: int) -> list[Batch]:
+    lanes = int(np.clip(_SAMPLED_PAIRS // _SAMPLED_STEPS // problem.actions.count, 4, 1024))
+    return [own.states for own in rollout(problem.simulator, policy, lanes, _SAMPLED_STEPS, SeedSequence(seed))]
+
+
+def _greedy_on_observations(problem: Problem) -> Policy:
+    """For each observation, the best mean payoff over the states behind it, as random play meets them."""
+    model = problem.model
+    greedy = GreedyPolicy(problem)
+    if not (parts := _met_states(problem, UniformPolicy(problem.actions), 0)):
+        return greedy
+    states = concatenated(parts)
+    hidden = [variable.name for variable in _hidden_from_greedy(model) if not _is_revealed(model, variable, states)]
+    if not hidden:
+        return greedy
+    features = observed_features(model)
+    if all(feature.grid is not None or feature.domain.kind is Kind.INT for feature in features):
+        encoding = Encoding(model, features)
+        for seed in range(1, _ROUNDS):  # the policy may itself lead to observations that random play never did
+            policy = _best_on_average(greedy, encoding, states)
+            met = concatenated(_met_states(problem, policy, seed))
+            is_new = ~policy.rows.find(met)[1]
+            if is_new.mean() < _UNPLANNED_SHARE:
+                return policy
+            if is_new.mean() > 0.1 and len(np.unique(encoding.keys(met)[is_new])) > is_new.sum() / 10:
+                break
+            states = concatenated([states, take(met, is_new)])
+    message = f"`greedy` needs `{min(hidden)}`, which `observe` hides, and the observations are too many to average it"
+    raise Unsuited(message, features[0].place, ["write a `policy` that reads the observations"])
+
+
+def _best_on_average(greedy: "GreedyPolicy", encoding: Encoding, states: Batch) -> TablePolicy:
+    keys, rows = np.unique(encoding.keys(states), return_inverse=True)
+    allowed = greedy.actions.allowed(states)
+    payoffs = np.where(allowed, greedy.payoffs(states, allowed), 0.0)
+    sums, counts = (np.array([np.bincount(rows, own) for own in table]) for table in (payoffs, allowed))
+    means = np.where(counts > 0, sums / np.maximum(counts, 1), -np.inf)
+    return TablePolicy(greedy.actions, Rows(encoding, keys), means.T[None])
+
+
+def _is_revealed(model: Model, variable: Input, states: Batch) -> bool:
+    """Whether the observations of it alone tell all its values apart: those of its type, or else those in `states`."""
+    nodes = [own.node for own in model.observations if own.node.inputs == {variable}]
+    if not nodes:
+        return False
+    domain = variable.domain
+    if isinstance(domain, FiniteSet) and variable.size * math.log2(len(domain)) <= math.log2(_REMEMBERED_PAIRS):
+        values, count = all_combinations([variable])
+        states = {TIME: np.zeros(count, np.int64), **values}
+    observed = np.vstack(Formulas(model, nodes)(states, lanes_of(states)))
+    return np.unique(observed, axis=1).shape[1] == np.unique(np.atleast_2d(states[variable.name]), axis=1).shape[1]
 
 
 class GreedyPolicy(DeterministicPolicy):
@@ -57,7 +140,7 @@ class GreedyPolicy(DeterministicPolicy):
         self._read = [feature for feature in state_features(model, True) if feature.node in model.payoff.inputs]
         self._model, self.reads_time = model, model.time in model.payoff.inputs
 
-    def _payoffs(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
+    def payoffs(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
         """An action that may fail is never preferred; if it is taken all the same, the step reports it."""
         numbers, lanes = np.nonzero(allowed)
         batch, summation = scalar_batch({**take(states, lanes), **self.actions.values(numbers)}), Summation(1)
@@ -75,12 +158,12 @@ class GreedyPolicy(DeterministicPolicy):
         if sum(feature.bits for feature in self._read) > math.log2(_REMEMBERED_PAIRS / self.actions.count):
             return None
         states, count = all_combinations([feature.node for feature in self._read])
-        payoffs = self._payoffs({TIME: np.zeros(count, np.int64)} | states, np.ones((self.actions.count, count), bool))
+        payoffs = self.payoffs({TIME: np.zeros(count, np.int64)} | states, np.ones((self.actions.count, count), bool))
         return Encoding(self._model, self._read), payoffs
 
     def best(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
         if self._remembered is None:
-            payoffs = self._payoffs(states, allowed)
+            payoffs = self.payoffs(states, allowed)
         else:
             payoffs = np.where(allowed, self._remembered[1][:, self._remembered[0].keys(states)], -np.inf)
         top = payoffs.max(axis=0, initial=-np.inf).reshape(lanes_of(states))

@@ -3,8 +3,11 @@
 from mdpkit.errors import NotConverged, Unsuited
 from mdpkit.evaluation.exact import score_exactly
 from mdpkit.evaluation.learners import by_learner, resumed, with_earnings
-from mdpkit.evaluation.sampled import Effort, score_by_simulation
 from mdpkit.evaluation.score import Score
+from mdpkit.evaluation.simulation.episodes import Episodes
+from mdpkit.evaluation.simulation.long_run import LongRun
+from mdpkit.evaluation.simulation.sampler import Effort
+from mdpkit.evaluation.simulation.system import System
 from mdpkit.problem import Problem, seed_for
 from mdpkit.runtime.actions import is_crowded
 from mdpkit.runtime.agent_policies import AgentsPolicy, JointPolicy
@@ -13,7 +16,7 @@ from mdpkit.tables.budget import YARDSTICK_MEMORY
 
 FULL = Effort()
 # For the points of a learning curve.
-ROUGH = Effort(steps=2e5, precision=2e-2, least_length=256)
+ROUGH = Effort(steps=2e5, precision=2e-2, least_length=256, is_rough=True)
 
 
 def evaluate(
@@ -45,4 +48,5 @@ def _score(problem: Problem, policy: Policy, seed: int, effort: Effort, memory: 
             pass
         except NotConverged as failure:
             raise NotConverged(f"cannot evaluate the policy: {failure.message}", failure.place, failure.notes) from None
-    return score_by_simulation(problem.simulator, policy, seed_for(seed, "evaluation"), effort)
+    sampler = LongRun if problem.model.objective.criterion == "average" else Episodes
+    return sampler(System(problem.simulator, policy), seed_for(seed, "evaluation"), effort).run()

@@ -59,6 +59,9 @@ def by_learner(problem: Problem, score: Score) -> Score:
         sizes = np.bincount(block.learners).tolist()
         per_step = values / score.steps if 0 < score.steps < np.inf else np.full(len(values), np.nan)
         learners += map(LearnerScore, block.learner_names, sizes, values.tolist(), errors.tolist(), per_step.tolist())
+    if score.term_errors is not None and score.biases is not None:
+        terms = len(problem.model.terms)
+        score = replace(score, term_errors=score.term_errors[:terms], biases=score.biases[: 1 + terms])
     return replace(
         score, columns=score.columns[:own], column_errors=score.column_errors[:own], learners=tuple(learners)
     )

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mdpkit.errors import MdpkitError
+
 
 @dataclass(frozen=True)
 class LearnerScore:
@@ -27,4 +29,6 @@ class Score:
     column_errors: np.ndarray  # as `error` is of the value
     steps: float  # the same sum of 1
     term_errors: np.ndarray | None = None  # of a simulation, where an array's sum is surer than its elements
+    biases: np.ndarray | None = None  # of a simulation: the part of `error`, then of each term's, that is not noise
     learners: tuple[LearnerScore, ...] = ()  # of a model with agents
+    failure: MdpkitError | None = None  # why there is no value

@@ -1,8 +1,9 @@
 """Describes any policy in a few rules, in the model's own names, from the steps that it takes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,12 +17,13 @@ from mdpkit.ir.nodes import Input
 from mdpkit.ir.types import Domain, FiniteSet, Kind
 from mdpkit.problem import Problem, seed_for
 from mdpkit.runtime import faults
-from mdpkit.runtime.batches import distinct_rows, one_lane
-from mdpkit.runtime.policies import ListedPolicy, Policy
+from mdpkit.runtime.batches import concatenated, distinct_rows, one_lane
+from mdpkit.runtime.policies import ListedPolicy, MixedTablePolicy, Policy
 
 _LISTED_STATES = 32
 _MOST_RULES = 14
 _MOST_FEATURES = 64
+_MOST_CHOICES = 31
 _LANES, _STEPS = 64, 300
 
 
@@ -51,14 +53,47 @@ def _sampled(problem: Problem, policy: Policy, seed: int) -> Summary:
     if not moments:
         return Summary([], None)
     variables = [*model.variables, *([] if model.time is None else [model.time])]
-    joined = {
-        name: np.concatenate([{**m.states, **m.actions}[name] for m in moments], axis=-1)
-        for name in {**moments[0].states, **moments[0].actions}
-    }
+    joined = concatenated([{**moment.states, **moment.actions} for moment in moments])
     names = ["time" if name == TIME else name for name in names_of(variables)]
     domains: list[Domain] = [variable.domain for variable in variables for _ in range(variable.size)]
     features = [row for variable in variables for row in np.atleast_2d(joined[variable.name])]
-    return _Tree(names, domains, features, model.actions, joined).summary()
+    choices = (
+        _mixed_choices(policy, joined) if isinstance(policy, MixedTablePolicy) else _choices(model.actions, joined)
+    )
+    return _Tree(names, domains, features, choices).summary()
+
+
+class _Choices(NamedTuple):
+    labels: list[str]
+    taken: np.ndarray  # the label's number on each step
+
+
+def _commonest(rows: list[np.ndarray], label: Callable[[int], str]) -> _Choices:
+    """Steps that agree in all `rows` make one choice. `label` describes that of a step."""
+    examples, kinds = distinct_rows(rows, len(rows[0]))
+    common = [kind for kind, _ in Counter(kinds.tolist()).most_common(_MOST_CHOICES)]
+    numbers = np.full(len(examples), len(common))
+    numbers[common] = np.arange(len(common))
+    return _Choices([*(label(examples[kind]) for kind in common), "other actions"], numbers[kinds])
+
+
+def _choices(actions: Sequence[Input], taken: Batch) -> _Choices:
+    rows = [row for action in actions for row in np.atleast_2d(taken[action.name])]
+    return _commonest(rows, lambda step: faults.show_values(actions, one_lane(taken, step)))
+
+
+def _mixed_choices(policy: MixedTablePolicy, states: Batch) -> _Choices:
+    """By the policy's own probabilities, which a sample's frequencies would blur."""
+    chances = policy.chances(states, policy.actions.allowed(states))
+    return _commonest(list(chances[chances.any(axis=1)]), lambda step: _with_chances(policy, chances[:, step]))
+
+
+def _with_chances(policy: ListedPolicy, chances: np.ndarray) -> str:
+    ranked = [number for number in np.argsort(-chances, kind="stable") if chances[number] > 1e-9]
+    if len(ranked) == 1:
+        return policy.actions.label(ranked[0])
+    shown = [f"{policy.actions.label(number)} ({100 * chances[number]:.4g}%)" for number in ranked[:4]]
+    return "; ".join(shown + ["…"] * (len(ranked) > 4))
 
 
 def _by_agent(problem: Problem, policy: Policy, seed: int) -> Summary:
@@ -67,7 +102,7 @@ def _by_agent(problem: Problem, policy: Policy, seed: int) -> Summary:
     for steps in agent_steps(problem, policy, seed):
         block, own = steps.block, Summary([], None)
         if steps.share:
-            own = _Tree(steps.names, steps.domains, steps.features, steps.levers, steps.picked).summary()
+            own = _Tree(steps.names, steps.domains, steps.features, _choices(steps.levers, steps.picked)).summary()
         rules += [
             Rule(f"{block.name}: {rule.when}", rule.action, steps.share * (rule.share or 0)) for rule in own.rules
         ]
@@ -79,9 +114,9 @@ def _by_agent(problem: Problem, policy: Policy, seed: int) -> Summary:
 
 def _mixture(shares: list[tuple[str, float]]) -> str:
     shown = [(label, share) for label, share in shares[:3] if share >= 0.05] or shares[:1]
-    if len(shown) == 1 and shown[0][1] > 0.9995:
+    if len(shown) == 1 and shown[0][1] > 0.995:
         return shown[0][0]
-    return "; ".join(f"{label} ({100 * share:.3g}%)" for label, share in shown)
+    return "; ".join(f"{label} (about {100 * share:.0f}%)" for label, share in shown)
 
 
 def _listing(problem: Problem, policy: Policy) -> Summary | None:
@@ -103,10 +138,7 @@ def _listing(problem: Problem, policy: Policy) -> Summary | None:
     for lane, own in enumerate(chances.T):
         state = one_lane(states, lane)
         when = [f"time = {state[TIME]}"] * tables.scalars.with_time + [faults.show_values(model.variables, state)]
-        ranked = [number for number in np.argsort(-own, kind="stable") if own[number] > 1e-9]
-        shown = [f"{problem.actions.label(number)} ({100 * own[number]:.4g}%)" for number in ranked[:4]]
-        action = problem.actions.label(ranked[0]) if len(ranked) == 1 else "; ".join(shown + ["…"] * (len(ranked) > 4))
-        rules.append(Rule(", ".join(filter(None, when)) or "always", action, None))
+        rules.append(Rule(", ".join(filter(None, when)) or "always", _with_chances(policy, own), None))
     return Summary(rules, None)
 
 
@@ -123,25 +155,10 @@ def _passes(values: np.ndarray, sign: str, bound: float) -> np.ndarray:
 class _Tree:
     """A decision tree, grown where a split removes the most disagreement (by Gini impurity)."""
 
-    def __init__(
-        self,
-        names: list[str],
-        domains: list[Domain],
-        features: list[np.ndarray],
-        actions: Sequence[Input],
-        taken: Batch,
-    ) -> None:
+    def __init__(self, names: list[str], domains: list[Domain], features: list[np.ndarray], choices: _Choices) -> None:
         self._names, self._domains, self._features = names, domains, features[:_MOST_FEATURES]
-        chosen = [row for action in actions for row in np.atleast_2d(taken[action.name])]
-        self._count = len(chosen[0])
-        examples, kinds = distinct_rows(chosen, self._count)
-        common = [kind for kind, _ in Counter(kinds.tolist()).most_common(31)]
-        self._labels = [faults.show_values(actions, one_lane(taken, examples[kind])) for kind in common] + [
-            "other actions"
-        ]
-        numbers = np.full(len(examples), len(common))
-        numbers[common] = np.arange(len(common))
-        self._actions = numbers[kinds]
+        self._labels, self._actions = choices
+        self._count = len(choices.taken)
 
     def _best_split(self, leaf: _Leaf) -> tuple[float, list[_Leaf]]:
         best: tuple[float, list[_Leaf]] = (0.002 * self._count, [])

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Literal
 
 import numpy as np
@@ -19,6 +20,7 @@ class Series:
     is_reference: bool = False  # such as the optimum
     ticks: Sequence[str] = ()  # the names of y = 0, 1, …, for a variable of symbols
     look: tuple[int, int] | None = None  # its algorithm's number and its setting's, where both vary
+    notes: Sequence[str] = ()  # for each point, a warning to mark it with, or nothing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,14 @@ class Chart(ABC):
 
     @abstractmethod
     def table(self) -> Table: ...
+
+
+def _with_notes(table: Table, notes: Sequence[str]) -> Table:
+    if not any(notes):
+        return table
+    return Table(
+        [*table.headings, "note"], [(*row, note) for row, note in zip_longest(table.rows, notes, fillvalue="")]
+    )
 
 
 def _named(values: Sequence[float], names: Sequence[str]) -> Sequence[float | str]:
@@ -51,7 +61,8 @@ class Lines(Chart):
             for own in self.series
             for cells in zip(_named(own.x, self.ticks), own.y, own.error or [np.nan] * len(own.x), strict=True)
         ]
-        return Table(["series", self.x_label, self.y_label, "error"][: 3 + has_errors], rows)
+        notes = [note for own in self.series for note in own.notes or [""] * len(own.x)]
+        return _with_notes(Table(["series", self.x_label, self.y_label, "error"][: 3 + has_errors], rows), notes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,10 +71,11 @@ class Dots(Chart):
 
     entries: Sequence[tuple[str, float, float]]
     reference: tuple[str, float] | None = None
+    notes: Sequence[str] = ()  # as for a series
 
     def table(self) -> Table:
         reference = [(*self.reference, np.nan)] if self.reference else []
-        return Table(["series", self.x_label, "error"], [*self.entries, *reference])
+        return _with_notes(Table(["series", self.x_label, "error"], [*self.entries, *reference]), self.notes)
 
 
 @dataclass(frozen=True, kw_only=True)

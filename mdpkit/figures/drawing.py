@@ -83,6 +83,15 @@ def _number_axis(axes: Axes, values: Sequence[float]) -> None:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
+def _mark_notes(axes: Axes, points: Sequence[tuple[float, float, str]]) -> dict[str, Any]:
+    """Crosses out the points that have a note, and returns the legend's entries."""
+    handles = {}
+    for note, marker in zip(sorted({note for *_, note in points if note}), "x+1", strict=False):
+        xs, ys = zip(*((x, y) for x, y, own in points if own == note), strict=True)
+        (handles[note],) = axes.plot(xs, ys, marker, color="#C00000", markersize=9, markeredgewidth=1.1, zorder=3)
+    return handles
+
+
 @singledispatch
 def draw(chart: Chart, figure: Figure) -> None:
     raise TypeError(chart)
@@ -91,9 +100,12 @@ def draw(chart: Chart, figure: Figure) -> None:
 @draw.register
 def _lines(chart: Lines, figure: Figure) -> None:
     axes, handles = figure.subplots(), {}
+    points: list[tuple[float, float, str]] = []
     for number, series in enumerate(sorted(chart.series, key=lambda own: own.is_reference)):
         label = (series.is_reference and chart.reference_label) or series.label
         handles[label] = _line(axes, chart, series, number)
+        points += zip(handles[label].get_xdata(), series.y, series.notes, strict=False)
+    handles |= _mark_notes(axes, points)
     if chart.ticks:
         axes.set_xticks(range(len(chart.ticks)), chart.ticks)
         if sum(map(len, chart.ticks)) > 12 * figure.get_figwidth():
@@ -146,10 +158,10 @@ def _dots(chart: Dots, figure: Figure) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(4))
     if chart.is_share:
         axes.xaxis.set_major_formatter(_percent)
+    handles = _mark_notes(axes, list(zip(values, range(len(names)), chart.notes, strict=False)))
     if chart.reference:
-        _finish(figure, axes, chart, [axes.axvline(chart.reference[1], **_REFERENCE)], [chart.reference[0]])
-    else:
-        _finish(figure, axes, chart)
+        handles[chart.reference[0]] = axes.axvline(chart.reference[1], **_REFERENCE)
+    _finish(figure, axes, chart, list(handles.values()), list(handles))
 
 
 @draw.register

@@ -4,12 +4,14 @@ import csv
 import itertools
 import math
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mdpkit.files import replacing
 from mdpkit.inspection.latex import escaped
+
+_FOOTNOTE_MARKS = (r"\dagger", r"\ddagger", "*")
 
 
 class Table(NamedTuple):
@@ -20,6 +22,7 @@ class Table(NamedTuple):
 class Uncertain(NamedTuple):
     value: float
     error: float
+    note: str = ""  # for a footnote
 
 
 def _csv_cell(cell: Any) -> Any:
@@ -64,22 +67,26 @@ def _latex_number(text: str) -> str:
     return rf"{digits} \times 10^{{{int(exponent)}}}" if exponent else digits
 
 
-def _latex_cell(cell: Any) -> str:
+def _latex_cell(cell: Any, marks: Mapping[str, str]) -> str:
     if isinstance(cell, str | bool):
         return _latex_text(str(cell))
-    value, error = cell if isinstance(cell, Uncertain) else (cell, 0.0)
+    value, error, note = cell if isinstance(cell, Uncertain) else (cell, 0.0, "")
     if not math.isfinite(value):
         return "--"
-    return "$" + r" \pm ".join(map(_latex_number, filter(None, rounded(value, error)))) + "$"
+    return "$" + r" \pm ".join(map(_latex_number, filter(None, rounded(value, error)))) + "$" + marks.get(note, "")
 
 
 def write_latex(path: Path, table: Table) -> None:
     """A `tabular` to `\\input`, which needs no package."""
+    notes = sorted({cell.note for row in table.rows for cell in row if isinstance(cell, Uncertain)} - {""})
+    marks = {note: rf"\rlap{{$^{mark}$}}" for note, mark in zip(notes, _FOOTNOTE_MARKS, strict=False)}
 
     def lines(rows: Iterable[Sequence[Any]]) -> list[str]:
-        return [" & ".join(map(_latex_cell, row)) + r" \\" for row in rows]
+        return [" & ".join(_latex_cell(cell, marks) for cell in row) + r" \\" for row in rows]
 
     columns = "".join("l" if isinstance(cell, str) else "r" for cell in (table.rows or [table.headings])[0])
     body = [r"\hline", *lines([table.headings]), r"\hline", *lines(table.rows), r"\hline"]
+    for note, mark in marks.items():
+        body.append(rf"\multicolumn{{{len(columns)}}}{{l}}{{{mark}\enspace{{}} {_latex_text(note)}}} \\")
     with replacing(path) as file:
         file.write("\n".join([rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}", ""]))

@@ -58,6 +58,8 @@ def bounds(
             operands = [found[operand] for operand in node.args]
             if isinstance(node, nodes.Sample):
                 result = _sample(node, operands, logits.get(node, Bounds(-depth, depth)))
+            elif getattr(node, "operation", "") in ("==", "!=") and isinstance(node.args[0], nodes.Cond):
+                result = _by_branch(node.operation, node.args[0], operands[1], found)
             else:
                 result = _of(node, operands)
             result = _within_type(node, result)
@@ -84,8 +86,7 @@ def _of(node: Node, operands: list[Bounds]) -> Bounds:
         case nodes.Named() | nodes.Check() | nodes.Array():
             return operands[0]
         case nodes.Cond():
-            test, then, otherwise = operands
-            return either(test.low > 0, then, either(test.high > 0, hull(then, otherwise), otherwise))
+            return _conditional(*operands)
         case nodes.Reduce():
             return _reduction(node, *operands[:2])
         case nodes.Element():
@@ -101,13 +102,25 @@ def _of(node: Node, operands: list[Bounds]) -> Bounds:
     raise NotImplementedError(f"no bounds are known for {type(node).__name__}")
 
 
+def _conditional(test: Bounds, then: Bounds, otherwise: Bounds) -> Bounds:
+    return either(test.low > 0, then, either(test.high > 0, hull(then, otherwise), otherwise))
+
+
+def _by_branch(operation: str, left: Node, right: Bounds, found: Mapping[Node, Bounds], depth: int = 8) -> Bounds:
+    """A choice between two symbols never equals a third, although its code may lie between theirs."""
+    if not (isinstance(left, nodes.Cond) and depth):
+        return RULES[operation](found[left], right)
+    branches = [_by_branch(operation, branch, right, found, depth - 1) for branch in left.args[1:]]
+    return _conditional(found[left.args[0]], *branches)
+
+
 def _reduction(node: nodes.Reduce, body: Bounds, keep: Bounds) -> Bounds:
     if node.operation.startswith("arg"):
         return domain_bounds(node.bound[0].domain)
     if node.operation in ("min", "max"):
         return body
     neutral = point(node.operation in ("prod", "all"))
-    counted = either(keep.low > 0, body, either(keep.high > 0, hull(body, neutral), neutral))
+    counted = _conditional(keep, body, neutral)
     if node.operation == "sum":
         return RULES["*"](counted, point(node.length))
     if node.operation == "prod":

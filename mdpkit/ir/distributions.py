@@ -63,7 +63,7 @@ def _chernoff_ends(tail: float, mean: np.ndarray) -> tuple[np.ndarray, np.ndarra
     for _ in range(8):  # Newton's method on the exponent, which approaches its root from above
         slope = np.log(high / np.maximum(mean, 1e-300))
         high = high - (high * slope - high + mean - depth) / slope
-    return np.floor(np.maximum(0, mean - np.sqrt(2 * depth * mean))), np.where(mean > 0, np.ceil(high), 0)
+    return np.floor(np.maximum(0, mean - np.sqrt(2 * depth * mean))), np.where(mean > tail, np.ceil(high), 0)
 
 
 def _binomial_support(tail: float, n: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

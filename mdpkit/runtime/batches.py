@@ -65,3 +65,12 @@ def _renumbered(codes: np.ndarray, span: int) -> tuple[np.ndarray, np.ndarray]:
     lane = np.full(span, -1)
     lane[codes] = np.arange(len(codes))
     return lane[lane >= 0], (np.cumsum(lane >= 0) - 1)[codes]
+
+
+def concatenated(batches: Sequence[Batch]) -> dict[str, np.ndarray]:
+    return {name: np.concatenate([batch[name] for batch in batches], axis=-1) for name in batches[0]}
+
+
+def in_any_element(flags: np.ndarray) -> np.ndarray:
+    """For each lane of a variable, which may be an array."""
+    return np.asarray(np.atleast_2d(flags).any(axis=0))

@@ -8,8 +8,9 @@ would stray by chance. Anything else is inconclusive.
 import itertools
 import math
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,17 +115,22 @@ class _Absent(Exception):
 
 class _Sample(NamedTuple):
     runs: np.ndarray  # as (instances, seeds)
-    is_certain: bool
+    has_spread: bool
+    bound: float  # as for `Estimate`
 
 
-def _estimate(estimate: Estimate, *samples: _Sample) -> Estimate:
-    return Estimate(estimate.value, 0.0, 1) if all(sample.is_certain for sample in samples) else estimate
+def _estimate(estimate: Estimate, *samples: _Sample, scale: float = 1.0) -> Estimate:
+    bound = scale * sum(sample.bound for sample in samples)
+    if any(sample.has_spread for sample in samples):
+        return replace(estimate, bound=bound)
+    return Estimate(estimate.value, 0.0, 1, bound)
 
 
 class _Judge:
     def __init__(self, claim: Claim, studies: Mapping[str, StudyResult]) -> None:
         self._claim, self._studies, self._study = claim, studies, studies[claim.experiment]
         self._against = [claim.against] if isinstance(claim.against, Mapping) else claim.against
+        self.notes: set[str] = set()  # on the constraints, for the runs that were read
 
     def _study_of(self, choice: Choice) -> StudyResult:
         if (name := str(choice.get("experiment", self._claim.experiment))) not in self._studies:
@@ -180,13 +186,19 @@ class _Judge:
         runs = np.mean([study.samples(point, algo, choice["measure"]) for point in points], axis=0)
         if np.isnan(runs).any():
             raise _Absent(f"its runs have no `{choice['measure']}`")
-        return _Sample(
-            runs, all(study.is_certain(point, algo) for point in points) and "seconds" not in choice["measure"]
-        )
+        self.notes |= {f"{algo} {note}" for point in points if (note := study.constraint_note(point, algo))}
+        has_spread = any(study.has_spread(point, algo) for point in points) or "seconds" in choice["measure"]
+        bound = float(np.mean([study.bound(point, algo, choice["measure"]) for point in points]))
+        if any(study.is_simulated(point, algo) for point in points):
+            return _Sample(runs, has_spread, bound)
+        return _Sample(np.where(np.abs(runs) <= bound, 0.0, runs), has_spread, 0.0)  # rounding may hide an exact 0
 
     def _change(self, where: str, own: _Sample, base: _Sample) -> _Check:
         if self._claim.test == "gain":
-            return _Check(where, _estimate(estimates.gain(own.runs, base.runs), own, base), *self._claim.bounds(_TIE))
+            gain = estimates.gain(own.runs, base.runs)
+            least = abs(float(base.runs.mean())) - base.bound
+            scale = (1 + abs(gain.value)) / least if least > 0 else math.inf
+            return _Check(where, _estimate(gain, own, base, scale=scale), *self._claim.bounds(_TIE))
         estimate = _estimate(estimates.mean(own.runs - base.runs), own, base)
         return _Check(where, estimate, *self._claim.bounds(_tie(own, base)))
 
@@ -229,7 +241,8 @@ def _changed(choice: Choice, changes: Choice) -> Choice:
 
 
 def _tie(*samples: _Sample) -> float:
-    return _TIE * max(float(np.abs(sample.runs).max()) for sample in samples) or _TIE
+    """Never quite 0, so that an exact 0 is neither above nor below 0."""
+    return max(_TIE * max(float(np.abs(sample.runs).max()) for sample in samples), sys.float_info.min)
 
 
 def _room(check: _Check, level: float = 0.95) -> tuple[float, float]:
@@ -252,16 +265,21 @@ def check_names(claim: Claim, studies: Mapping[str, StudyResult]) -> None:
 
 
 def judge(claim: Claim, studies: Mapping[str, StudyResult]) -> Verdict:
+    notes: set[str] = set()
+
     def verdict(word: str, measured: str, checks: Sequence[_Check] = ()) -> Verdict:
         listed = [
             {"where": own.where, "value": own.estimate.value, "error": own.estimate.half_width()} for own in checks
         ]
+        measured = "; ".join([measured, *sorted(notes)])
         return Verdict(claim.claim, claim.paper, measured, word, claim.criterion, claim.experiment, listed)
 
     try:
         if claim.untested:
             raise _Absent(claim.untested)
-        checks = _Judge(claim, studies).checks()
+        own_judge = _Judge(claim, studies)
+        checks = own_judge.checks()
+        notes |= own_judge.notes
     except _Absent as reason:
         return verdict("inconclusive", f"not measured: {reason}")
     broken = [check for check in checks if _room(check, 1 - 0.05 / len(checks))[1] > 0]

@@ -15,9 +15,10 @@ class Estimate:
     value: float
     deviation: float  # the standard error; infinite if there is only one sample
     freedom: int
+    bound: float = 0.0  # an error that the samples' spread does not show
 
     def half_width(self, level: float = 0.95) -> float:
-        return float(stdtrit(max(1, self.freedom), (1 + level) / 2) * self.deviation)
+        return float(stdtrit(max(1, self.freedom), (1 + level) / 2) * self.deviation) + self.bound
 
 
 def _samples(runs: np.ndarray) -> np.ndarray:

@@ -2,13 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from mdpkit.errors import UsageError, suggestion
 from mdpkit.ir.model import Model
 
 Record = Mapping[str, Any]  # a run, as `--json` prints it
+BREAKS, MAY_BREAK = "breaks a constraint", "may break a constraint"
 _SETTLED_WITHIN = 0.05
 _KEYS = ("states", "iterations", "processor_seconds", "unplanned_share")  # the other plain numbers of a record
 _FLAGS = ("interrupted", "seed")
@@ -60,6 +61,34 @@ def read(record: Record, name: str) -> float:
         for part in re.split(r"\.(?![^\[]*\])", name):
             found = found.get(part) if isinstance(found, dict) else None
     return float(found) if isinstance(found, int | float) else math.nan
+
+
+def _uncertainty(record: Record, name: str, of_value: str, groups: Mapping[str, str], otherwise: float) -> float:
+    """JSON's null stands for an infinite one."""
+    group, _, own = name.rpartition(".")
+    if name in _BUILT_IN:
+        found = [record.get(of_value, otherwise)] * (name == "value")
+    else:
+        found = [record[key][own] for at, key in groups.items() if group in ("", at) and own in record.get(key, ())]
+    return otherwise if not found else math.inf if found[0] is None else found[0]
+
+
+def error(record: Record, name: str) -> float:
+    """The evaluation's own error in a measure. It is infinite where a simulation did not record one."""
+    unrecorded = math.inf if record["method"] == "simulation" else 0.0
+    return _uncertainty(record, name, "error", {"terms": "term_errors", "reports": "report_errors"}, unrecorded)
+
+
+def bias(record: Record, name: str) -> float:
+    """The part of that error which another seed would not show."""
+    if record["method"] != "simulation":
+        return error(record, name)
+    return _uncertainty(record, name, "bias", {"terms": "term_biases"}, 0.0)
+
+
+def constraint_note(records: Iterable[Record]) -> str:
+    verdicts = {bound["holds"] for record in records for bound in record["constraints"]}
+    return BREAKS if False in verdicts else MAY_BREAK if None in verdicts else ""
 
 
 def check_name(name: str, known: Collection[str]) -> None:

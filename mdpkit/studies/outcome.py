@@ -138,24 +138,31 @@ class StudyResult:
         is_whole = np.isnan(values).sum() == records.count(None)
         return (values if is_whole else np.full(len(values), math.nan)).reshape(self._shape)
 
-    def is_certain(self, point: int, algo: str) -> bool:
-        """Whether another seed would give the very same numbers."""
-        is_simulated = any(record["method"] == "simulation" for record in self.records(point, algo))
-        return self.contenders[algo]["role"] != "learner" and not is_simulated and self._shape[0] == 1
+    def has_spread(self, point: int, algo: str) -> bool:
+        """Whether its interval comes from the differences between runs. Otherwise `bound` is all of it."""
+        if self.contenders[algo]["role"] == "learner" or self._shape[0] > 1:
+            return True
+        return self._shape[1] > 1 and self.is_simulated(point, algo)
+
+    def is_simulated(self, point: int, algo: str) -> bool:
+        return any(record["method"] == "simulation" for record in self.records(point, algo))
+
+    def bound(self, point: int, algo: str, measure: str = "value") -> float:
+        """The part of the runs' own errors that their spread does not show."""
+        records = self.records(point, algo)
+        if not (self.is_simulated(point, algo) and self.has_spread(point, algo)):
+            return max((measures.error(record, measure) for record in records), default=0.0)
+        return sum(measures.bias(record, measure) for record in records) / len(records) ** 1.5
 
     def mean(self, point: int, algo: str, measure: str = "value") -> tuple[float, float]:
         """With the half-width of its 95% interval."""
-        estimate, records = estimates.mean(self.samples(point, algo, measure)), self.records(point, algo)
-        error = 0.0 if self.is_certain(point, algo) else estimate.half_width()
-        if measure != "value" or not records:
-            return estimate.value, error
-        if self._shape == (1, 1) and self.contenders[algo]["role"] != "learner":
-            return estimate.value, measures.read(records[0], "error")
-        return estimate.value, error + self._bound(point, algo)
+        estimate = estimates.mean(self.samples(point, algo, measure))
+        spread = estimate.half_width() if self.has_spread(point, algo) else 0.0
+        return estimate.value, spread + self.bound(point, algo, measure)
 
-    def _bound(self, point: int, algo: str) -> float:
-        """The numerical error. A simulation's own noise is in the spread of the runs already."""
-        return max((r["error"] or 0.0 for r in self.records(point, algo) if r["method"] != "simulation"), default=0.0)
+    def constraint_note(self, point: int, algo: str) -> str:
+        """Empty if every run keeps the model's constraints."""
+        return measures.constraint_note(self.records(point, algo))
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -180,13 +187,13 @@ class StudyResult:
             runs=len(records),
             failed=math.prod(self._shape) - len(records),
             values=[measures.read(record, "value") for record in records],
-            breaks_constraint=any(not bound["holds"] for record in records for bound in record["constraints"]),
+            breaks_constraint=self.constraint_note(point, algo) == measures.BREAKS,
         )
 
     def difference(self, point: int, algo: str, against: str) -> Difference:
         estimate = estimates.mean(self.samples(point, algo) - self.samples(point, against))
-        spread = 0.0 if self.is_certain(point, algo) and self.is_certain(point, against) else estimate.half_width()
-        error = spread + self._bound(point, algo) + self._bound(point, against)
+        spread = estimate.half_width() if self.has_spread(point, algo) or self.has_spread(point, against) else 0.0
+        error = spread + self.bound(point, algo) + self.bound(point, against)
         return Difference(self.params(point), algo, against, estimate.value, error)
 
     @cached_property

@@ -80,12 +80,12 @@ def sweep_lines(study: StudyResult, points: Sequence[int], algos: Sequence[str],
             for algo in algos:
                 means, errors = zip(*(study.mean(point, algo, measure) for point in own), strict=True)
                 look = (algos.index(algo), number) if algos[1:] and len(shown) > 1 else None
+                notes = [study.constraint_note(point, algo) for point in own]
                 if look and _is_unmoved(study, algo, list(shown.values())):
-                    series += [Series(algo, xs, means, errors, look=look)] * (number == 0)
+                    series += [Series(algo, xs, means, errors, look=look, notes=notes)] * (number == 0)
                 else:
-                    series.append(
-                        Series(joined(algo if algos[1:] or not label else "", label), xs, means, errors, look=look)
-                    )
+                    name = joined(algo if algos[1:] or not label else "", label)
+                    series.append(Series(name, xs, means, errors, look=look, notes=notes))
             optima = [optimum_at(study, [point], algos) for point in own]
             if measure == "value" and np.isfinite(optima).any():
                 series.append(Series(joined(optimum_label(study.optimum_kind), label), xs, optima, is_reference=True))
@@ -108,6 +108,7 @@ def comparison(study: StudyResult, points: Sequence[int], algos: Sequence[str], 
         optimum, title = optimum_at(study, [point], algos), describe_point(study, point, points)
         charts[title] = Dots(
             entries=[(algo, *study.mean(point, algo, measure)) for algo in algos],
+            notes=[study.constraint_note(point, algo) for algo in algos],
             reference=(optimum_label(study.optimum_kind), optimum)
             if measure == "value" and optimum == optimum
             else None,

@@ -36,31 +36,46 @@ def _quantities(study: StudyResult) -> dict[str, str]:
     }
 
 
+def _constraint_heading(study: StudyResult) -> list[str]:
+    has_constraints = any((study.record(cell) or {}).get("constraints") for cell in study.cells)
+    return ["breaks_constraint"] * has_constraints
+
+
+def _constraint_cell(note: str) -> bool | str:
+    return "undecided" if note == measures.MAY_BREAK else bool(note)
+
+
 def _means(study: StudyResult) -> Table:
     own, quantities = ["algo", "value", "error", "gap", "optimum", "runs", "failed"], _quantities(study)
+    last = _constraint_heading(study)
     rows = [
         [
             *_place(study, point := number // len(study.algos)),
             *(getattr(row, name) for name in own),
+            *(_constraint_cell(study.constraint_note(point, row.algo)) for _ in last),
             *(cell for measure in quantities.values() for cell in study.mean(point, row.algo, measure)),
         ]
         for number, row in enumerate(study.rows)
     ]
-    return Table(_headings(study, own, [f"{name}{end}" for name in quantities for end in ("", " error")]), rows)
+    terms = [f"{name}{end}" for name in quantities for end in ("", " error")]
+    return Table(_headings(study, own + last, terms), rows)
 
 
 def _runs(study: StudyResult) -> Table:
     own, quantities = ["value", "error", "gap", "optimum", "steps"], _quantities(study)
+    last = _constraint_heading(study)
     rows = [
         [
             *_place(study, cell.point),
             *(cell.algo, cell.instance, cell.seed),
-            *(measures.read(record, name) for name in (*own, *quantities.values())),
+            *(measures.read(record, name) for name in own),
+            *(_constraint_cell(measures.constraint_note([record])) for _ in last),
+            *(measures.read(record, name) for name in quantities.values()),
         ]
         for cell in study.cells
         if (record := study.record(cell))
     ]
-    return Table(_headings(study, ["algo", "instance", "seed", *own], list(quantities)), rows)
+    return Table(_headings(study, ["algo", "instance", "seed", *own, *last], list(quantities)), rows)
 
 
 def _seconds(study: StudyResult) -> Table:
@@ -76,7 +91,7 @@ def _for_a_paper(study: StudyResult) -> Table:
         rows = [
             [
                 row.algo,
-                Uncertain(row.value, row.error),
+                Uncertain(row.value, row.error, study.constraint_note(0, row.algo)),
                 round(100 * row.gap, 2),
                 *(Uncertain(*study.mean(0, row.algo, f"terms.{name}")) for name in terms),
             ]
@@ -87,7 +102,7 @@ def _for_a_paper(study: StudyResult) -> Table:
     rows = [
         [
             *_place(study, point),
-            *(Uncertain(*study.mean(point, algo)) for algo in study.algos),
+            *(Uncertain(*study.mean(point, algo), study.constraint_note(point, algo)) for algo in study.algos),
             *[optimum_at(study, [point], study.algos)] * has_optimum,
         ]
         for point in range(len(study.points))

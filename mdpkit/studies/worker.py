@@ -18,7 +18,7 @@ from mdpkit.api import Model
 from mdpkit.errors import MdpkitError, Source, describe
 from mdpkit.evaluation.baselines import named_policy
 from mdpkit.evaluation.evaluator import FULL, evaluate
-from mdpkit.evaluation.sampled import Effort
+from mdpkit.evaluation.simulation.sampler import Effort
 from mdpkit.problem import Origin, Problem
 from mdpkit.results import Result
 from mdpkit.runtime.policies import Policy
@@ -165,7 +165,7 @@ class Worker:
             (
                 kinds.pack(r.policy, r.problem),
                 {"steps": r.steps, "seconds": r.seconds},
-                {"options": r.extras["options"]},
+                {name: r.extras[name] for name in ("options", "processor_seconds")},
             )
             for r in results
         ]

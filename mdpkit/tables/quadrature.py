@@ -55,7 +55,9 @@ class Rule:
     def _panels(self, integrand: Integrand) -> Cells:
         count = integrand.lanes
         edges = self._edges
-        cells = Cells(np.repeat(np.arange(count), len(edges) - 1), np.tile(edges[:-1], count), np.tile(edges[1:], count))
+        cells = Cells(
+            np.repeat(np.arange(count), len(edges) - 1), np.tile(edges[:-1], count), np.tile(edges[1:], count)
+        )
         if self._averaged:
             for sign, reaches in zip((-1, 1), mesh.tail_reaches(integrand, edges), strict=True):
                 more = np.ceil(reaches / _TAIL_PANEL).astype(np.int64)

@@ -71,7 +71,8 @@ def edges_around_features(nodes: Nodes, batch: Batch, lanes: int, level: int) ->
     for node in order:
         read = tuple(draw for draw in draws if draw in node.draws)
         if len(read) > 1 and not node.axes:
-            for searched in [read] if len(read) == 2 else [(draw,) for draw in read]:
+            groups: list[tuple[Draw, ...]] = [read] if len(read) == 2 else [(draw,) for draw in read]
+            for searched in groups:
                 watched.setdefault(searched, []).append(node)
     found: dict[DrawKey, np.ndarray] = {}
     for searched, own in watched.items():

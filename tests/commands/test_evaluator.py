@@ -7,7 +7,7 @@ import pytest
 import mdpkit
 from mdpkit.evaluation.baselines import named_policy
 from mdpkit.evaluation.evaluator import evaluate
-from mdpkit.evaluation.sampled import Effort
+from mdpkit.evaluation.simulation.sampler import Effort
 
 CHOICE = """
     state rich: bool = false

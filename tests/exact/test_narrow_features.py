@@ -11,7 +11,8 @@ FADE = "random h ~ Exponential(mean=1) "
 FADES = "random h[1..4] ~ Exponential(mean=1) "
 LINE = "random x ~ Uniform(0, 1000) "
 SQUARE = LINE + "random y ~ Uniform(0, 1000) "
-CELL = "random u ~ Uniform(0, 1) random a ~ Uniform(-pi, pi) let x = 500 * sqrt(u) * cos(a) let y = 500 * sqrt(u) * sin(a) "
+CELL = "random u ~ Uniform(0, 1) random a ~ Uniform(-pi, pi) "
+CELL += "let x = 500 * sqrt(u) * cos(a) let y = 500 * sqrt(u) * sin(a) "
 ROOT_PI = math.sqrt(math.pi)
 FEATURES = [
     *[(LINE, f"1 + 1e3 / {w} * exp(-((x - 371.3) / {w})^2)", 1 + ROOT_PI) for w in (3, 1e-2, 1e-5)],

@@ -1,11 +1,10 @@
 """Formulas that subtract from 1 keep their digits. The references are worked out to 400 digits."""
 
-from mpmath import MPContext
 import pytest
+from mpmath import MPContext
 from small_models import errors_of, first_step, value_of
 
 import mdpkit
-
 
 mpmath = MPContext()
 mpmath.dps = 400

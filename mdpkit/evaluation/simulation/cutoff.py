@@ -1,0 +1,65 @@
+"""When an episode that does not end by itself has gone far enough to stand for the whole of it."""
+
+import math
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.ir.model import Model, Objective
+
+FADED = 1e-4  # the share of a discounted sum that may be left out
+_FADES_AT_MOST = 8  # times the steps after which the discount alone has faded
+LONGEST_EPISODE = 1 << 17
+_FIRST_LOOK = 2048
+
+
+def usual_length(objective: Objective) -> float:
+    fades = math.log(FADED) / math.log(max(objective.discount, 1e-9)) + 1 if objective.discount < 1 else math.inf
+    return objective.horizon if objective.horizon and objective.horizon <= _FADES_AT_MOST * fades else fades
+
+
+class Cutoff:
+    """It waits for at least `least` steps. `left_out` is then about what an episode had still to earn: of the payoff,
+    and then of each column. That is infinite where the sizes show no sign of adding up.
+    """
+
+    def __init__(self, model: Model, least: float) -> None:
+        self._objective = model.objective
+        self._names = [variable.name for variable in model.variables]
+        self._usual = usual_length(model.objective)
+        self._least = least
+        self.watches = self._usual != model.objective.horizon
+        self._block = max(4, int(self._usual // 4)) if math.isfinite(self._usual) else _FIRST_LOOK // 2
+        self.left_out = np.zeros(1 + len(model.columns))
+        self._sizes = [self.left_out.copy()]  # of the weighed steps, block by block
+        self._states: list[np.ndarray] = []
+
+    def is_reached(self, time: int, states: Batch, sizes: np.ndarray) -> bool:
+        """`sizes` are the mean sizes of the weighed payoff and columns of the step that led to `time`."""
+        self._sizes[-1] += sizes
+        if time % self._block:
+            return False
+        is_reached = self._has_faded(time) if self._objective.discount < 1 else self._has_rested(time, states)
+        self._sizes.append(np.zeros(len(sizes)))
+        return is_reached and time >= self._least
+
+    def _has_faded(self, time: int) -> bool:
+        if time < self._usual - self._block / 2 or len(self._sizes) < 2:
+            return False
+        before, last = self._sizes[-2:]
+        earned = np.sum(self._sizes, axis=0)
+        with np.errstate(all="ignore"):
+            ratio = np.maximum(np.where(before > 0, last / before, last > 0), self._objective.discount**self._block)
+            self.left_out = np.where(ratio < 1, last * ratio / (1 - ratio), np.inf)
+        # A rare event in the last block is no sign of growth.
+        self.left_out = np.where(np.isinf(self.left_out) & (last <= 30 * FADED * earned), last, self.left_out)
+        is_small = earned[0] > 0 and ratio[0] < 1 and self.left_out[0] <= 3 * FADED * earned[0]
+        return bool(is_small and np.isfinite(self.left_out).all()) or time >= _FADES_AT_MOST * self._usual
+
+    def _has_rested(self, time: int, states: Batch) -> bool:
+        now = [states[name] for name in self._names]
+        is_still = bool(self._states or not now) and all(map(np.array_equal, now, self._states))
+        self._states = now
+        is_paying = np.any(self._sizes[len(self._sizes) // 2 :], axis=0)
+        self.left_out = np.where(is_paying, np.inf, 0.0)
+        return time >= LONGEST_EPISODE or (time >= _FIRST_LOOK and is_still and not is_paying[0])

@@ -1,0 +1,125 @@
+"""Whether a long run's state has forgotten its start, and what the terms would be where it is heading."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.evaluation.simulation.system import UNREACHABLE, System
+from mdpkit.ir.nodes import Input
+from mdpkit.ir.types import FiniteSet, Kind, ends_of
+from mdpkit.runtime.batches import lanes_of, take
+
+_SLOW = 0.3  # the change between two blocks' means, squared, over the variance in time
+_FEWEST_MOVERS = 20
+_JUDGED_APART = 64  # elements of an array; a larger one is judged as a whole
+_CONVERGES = 0.8  # the ratio of two moves, in blocks that double
+_FAR = 1e6
+_PUSHED_LANES, _PUSHED_STEPS = 256, 256
+
+
+class Block(NamedTuple):
+    """Some steps of every lane."""
+
+    means: np.ndarray  # of the columns, as (columns, lanes)
+    looks: list[Batch]  # the states at some of the steps
+
+    def take(self, lanes: slice) -> "Block":
+        return Block(self.means[:, lanes], [take(states, lanes) for states in self.looks])
+
+    def course(self, variable: Input) -> np.ndarray:
+        """As (looks, elements, lanes). A symbol's code is scrambled, so that no two changes cancel."""
+        values = np.array([np.atleast_2d(states[variable.name]) for states in self.looks], float)
+        return np.sin(values**2) if variable.type.kind is Kind.SYMBOL else values
+
+
+class Motion(NamedTuple):
+    """Of a state variable, from one block to the next."""
+
+    is_frozen: bool
+    is_drifting: bool  # its distribution over the lanes is still changing, or too few have moved to tell
+    memory: float  # about how many blocks it takes to forget; 0 if far less than one
+    move: np.ndarray  # as (elements, lanes) or (elements, 1)
+
+
+def _is_significant(changes: np.ndarray, deviations: np.ndarray | float) -> np.ndarray:
+    """Whether the mean over the last axis is more than noise."""
+    noise = changes.std(axis=-1) / np.sqrt(changes.shape[-1])
+    return np.abs(changes.mean(axis=-1)) > deviations * noise
+
+
+def motion_of(variable: Input, earlier: Block, later: Block) -> Motion:
+    before, after = earlier.course(variable), later.course(variable)
+    whole = np.concatenate([before, after])
+    move = after.mean(axis=0) - before.mean(axis=0)
+    pooled = (lambda values: values) if variable.size <= _JUDGED_APART else lambda values: values.mean(0, keepdims=True)
+    in_time = pooled(whole.var(axis=0)).mean(axis=1)
+    is_moving = in_time > (1e-11 * np.abs(whole).max()) ** 2
+    squares = pooled(move**2)
+    is_slow = is_moving & (squares.mean(axis=1) > _SLOW * in_time)
+    centre = whole.mean(axis=(0, 2), keepdims=True)
+    spread = np.abs(after - centre).mean(axis=0) - np.abs(before - centre).mean(axis=0)
+    deviations = np.where(is_slow, 3.5, 5.0)
+    shifts, widens = (
+        is_moving & _is_significant(change, deviations) & (change.mean(axis=1) ** 2 > 1e-3 * in_time)
+        for change in (pooled(move), pooled(spread))
+    )
+    movers = squares.sum(axis=1) ** 2 / np.maximum((squares**2).sum(axis=1), 1e-300)
+    are_few = is_slow & (movers < min(_FEWEST_MOVERS, squares.shape[1] / 10))
+    # With the correlation r between a lane's two means, this is r / (1 - r).
+    apart = pooled(before.mean(axis=0).var(axis=1) + after.mean(axis=0).var(axis=1))
+    memory = apart[is_slow] / squares.mean(axis=1)[is_slow] - 1
+    return Motion(
+        bool((whole == whole[0]).all()),
+        bool((shifts | widens | are_few).any()),
+        float(memory.max(initial=0.0)),
+        move.mean(axis=1, keepdims=True) if shifts.any() else move,
+    )
+
+
+def is_ordered(variable: Input) -> bool:
+    domain = variable.domain
+    is_listed = isinstance(domain, FiniteSet) and not domain.is_contiguous
+    return variable.type.kind in (Kind.INT, Kind.REAL) and not is_listed
+
+
+def _pushed(variable: Input, values: np.ndarray, motion: Motion, before: Motion | None, shares: np.ndarray) -> Any:
+    """So much of the way to where it is heading. A share above 1 goes further, if there is room."""
+    move = motion.move[:, : values.shape[-1]].reshape(*values.shape[:-1], -1)
+    ratio = np.abs(motion.move).mean() / (np.abs(before.move).mean() or 1e-300) if before else np.inf
+    way = np.sign(move) * np.maximum(_FAR * np.abs(move), 1e3 * (1 + np.abs(values)))
+    if ratio < _CONVERGES and motion.move.shape[-1] == 1:
+        way = move * ratio / (1 - ratio)
+    low, high = np.clip(ends_of(variable.domain), -1e15, 1e15)
+    pushed = np.clip(values + shares * (np.clip(values + way, low, high) - values), low, high)
+    return np.rint(pushed).astype(values.dtype) if variable.type.kind is Kind.INT else pushed
+
+
+def change_ahead(
+    system: System, states: Batch, means: np.ndarray, motions: dict[Input, tuple[Motion, Motion | None]], seed: int
+) -> np.ndarray:
+    """How far each column would move from the lanes' own `means` if these variables went on as they are going."""
+    twins = take(states, slice(_PUSHED_LANES))
+    lanes = lanes_of(twins)
+    is_far = np.arange(lanes) % 2 == 0
+    shares = is_far + np.random.default_rng(seed).random(lanes)
+    pushed = {own.name: _pushed(own, twins[own.name], *pair, shares) for own, pair in motions.items()}
+    batches: list[Batch] = [twins | pushed, twins]
+    sums = np.zeros((2, len(means), lanes))
+    try:
+        for time in range(_PUSHED_STEPS):
+            steps = system.step_alike(batches, seed + time)
+            batches = [step.states for step in steps]
+            if time >= _PUSHED_STEPS // 2:
+                sums += np.array([step.columns for step in steps]) / (_PUSHED_STEPS // 2)
+    except UNREACHABLE:
+        return np.full(len(means), np.inf)
+    changes = []
+    for group in (is_far, ~is_far):
+        # The twins show a small change through the noise, but their short run may cover only part of a period.
+        paired = (sums[0] - sums[1])[:, group]
+        plain = (sums[0] - means[:, :lanes])[:, group]
+        size = np.abs(plain.mean(axis=1))
+        slight = np.minimum(size, np.abs(paired.mean(axis=1))) * _is_significant(paired, 4.0)
+        changes.append(np.where(_is_significant(plain, 4.0), size, slight))
+    return np.max(changes, axis=0)

@@ -1,0 +1,158 @@
+"""The long-run average, from many environments that run side by side.
+
+Each block of steps is as long as all before it. The early blocks are the warm-up, and the last two must agree.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.evaluation.score import Score
+from mdpkit.evaluation.simulation import drift
+from mdpkit.evaluation.simulation.drift import Block, Motion
+from mdpkit.evaluation.simulation.rare import RareOutcome, rare_outcomes
+from mdpkit.evaluation.simulation.sampler import FEWEST_LANES, Sampler, half_width
+from mdpkit.evaluation.simulation.tails import Tails, tails_of
+from mdpkit.evaluation.simulation.visited import Visited
+from mdpkit.ir.model import TIME
+from mdpkit.ir.nodes import Input
+from mdpkit.runtime.batches import lanes_of, take
+
+_FIRST_BLOCK = 64
+_LONGEST_RUN, _LONGEST_WIDE_RUN = 1 << 15, 1 << 12
+_LOOKS = 24  # at the state, in a block
+_TOO_UNSURE = 0.1  # the share of a term's size by which it may yet move
+_ADVICE = "give the real states ends and `bins`, so that `solve` can find it; or use a discount or a horizon"
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """Of the last two blocks."""
+
+    samples: np.ndarray  # the columns' means, for each lane
+    steps: int  # behind them, in each lane
+    moved: np.ndarray  # each column, and then the payoff
+    biases: np.ndarray  # how far each of those may yet move
+    motions: dict[Input, Motion]
+    is_steady: bool
+
+
+class LongRun(Sampler):
+    def run(self) -> Score:
+        effort = self.effort
+        lanes = max(FEWEST_LANES, self.lanes_for(2 * effort.least_length))
+        self._states: Batch = self.system.simulator.start(lanes, self.world)
+        self._checks: tuple[list[RareOutcome], Tails] | None = None
+        longest = max(_LONGEST_WIDE_RUN, _LONGEST_RUN / max(1.0, self.system.simulator.width / 32))
+        length = _FIRST_BLOCK
+        latest = self._block(length)
+        found = None
+        while True:
+            earlier, latest, before = latest, self._block(length), found
+            found = self._compared(earlier, latest, length, before)
+            length *= 2
+            is_spent = self.spent + length * lanes_of(self._states) > self.budget
+            score = self._scored(found, 0.0)
+            if length < effort.least_length or not (is_spent or (found.is_steady and self.is_precise(score))):
+                continue
+            ahead = self._change_ahead(found, latest, before)
+            score = self._scored(found, ahead)
+            may_move = found.biases[-1] + ahead[self.signs != 0].sum()
+            is_settled = may_move <= max(effort.precision, 5e-3) * abs(score.value) or not ahead.any()
+            is_settled &= found.is_steady or may_move <= max(effort.precision, 5e-3) * abs(score.value)
+            is_last = length >= longest or effort.is_rough
+            if is_settled or is_last:
+                self._refuse_unsettled(found, ahead)
+                self._check(found, earlier, latest)
+                score = self._scored(found, ahead)
+                if is_spent or is_last or self.has_given_up or self.is_precise(score):
+                    return self.finished(score)
+            elif is_spent:  # it goes on with fewer environments
+                kept = slice(max(4 * FEWEST_LANES, lanes_of(self._states) // 2))
+                self._states, latest = take(self._states, kept), latest.take(kept)
+
+    def _block(self, steps: int) -> Block:
+        simulator, policy, states = self.system.simulator, self.system.policy, self._states
+        sums = np.zeros((len(self.signs), lanes_of(states)))
+        # One look in each stretch, at an uneven place in case of a period.
+        times = set(((np.arange(_LOOKS) + np.random.default_rng(steps).random(_LOOKS)) * steps / _LOOKS).astype(int))
+        looks: list[Batch] = []
+        for time in range(steps):
+            step = simulator.step(states, policy.act(states, self.choices), self.world)
+            states = step.states
+            sums += step.columns
+            if time in times:
+                looks.append(states)
+        self._states = states
+        self.spent += steps * lanes_of(states)
+        return Block(sums / steps, looks)
+
+    def _with_payoff(self, columns: np.ndarray) -> np.ndarray:
+        return np.vstack([columns, self.signs @ columns])
+
+    def _compared(self, earlier: Block, latest: Block, length: int, before: _Comparison | None) -> _Comparison:
+        """`length` is that of the latest block."""
+        motions = {variable: drift.motion_of(variable, earlier, latest) for variable in self.model.variables}
+        changes = self._with_payoff(latest.means - earlier.means)
+        moved = np.abs(changes.mean(axis=1))
+        noise = half_width(changes)
+        are_steady = moved <= np.maximum(1.5 * noise, 1e-12 * np.abs(self._with_payoff(latest.means)).max(axis=1))
+        # A slow variable has shown only a part of its way, so the change that it allows counts several times over.
+        memories = np.zeros(len(self.signs))
+        for variable, motion in motions.items():
+            if not motion.is_drifting:
+                memories = np.maximum(memories, motion.memory * self.system.readers[variable])
+        memories = np.append(memories, memories[self.signs != 0].max(initial=0.0))
+        biases = np.where(are_steady, 0.0, moved) + memories * np.hypot(moved, noise) / 2
+        is_cycling = any(not (motion.is_frozen or motion.is_drifting) for motion in motions.values())
+        if before and is_cycling:  # without noise, a period may line up with one pair of blocks
+            biases = np.maximum(biases, np.where(noise > 1e-3 * before.moved, 0.0, before.moved / 2))
+        if are_steady[-1]:
+            return _Comparison((2 * latest.means + earlier.means) / 3, length * 3 // 2, moved, biases, motions, True)
+        return _Comparison(latest.means, length, moved, biases, motions, False)
+
+    def _scored(self, found: _Comparison, ahead: np.ndarray | float) -> Score:
+        more = np.zeros(len(self.signs)) + ahead
+        if self._checks:
+            outcomes, tails = self._checks
+            lanes = found.samples.shape[1]
+            errors = [outcome.error_in_the_long_run(lanes, found.steps) for outcome in outcomes]
+            more += tails.beyond(lanes * found.steps) + np.max([0 * self.signs, *errors], axis=0)
+        bias = float(found.biases[-1] + more[self.signs != 0].sum())
+        return self.score(found.samples, 1.0, found.biases[:-1] + more, bias)
+
+    def _change_ahead(self, found: _Comparison, latest: Block, before: _Comparison | None) -> np.ndarray:
+        """How far each column may move when the variables that still drift have gone their way."""
+        drifting = [variable for variable, motion in found.motions.items() if motion.is_drifting]
+        ahead = np.zeros(len(self.signs))
+        earlier = before.motions if before else {}
+        pushed = {own: (found.motions[own], earlier.get(own)) for own in drifting if drift.is_ordered(own)}
+        if pushed:
+            ahead = drift.change_ahead(self.system, self._states, latest.means, pushed, self.checking_seed)
+        for variable in drifting:
+            if variable not in pushed:
+                ahead[self.system.readers[variable]] = np.inf
+        return ahead
+
+    def _refuse_unsettled(self, found: _Comparison, ahead: np.ndarray) -> None:
+        sizes = np.abs(found.samples).mean(axis=1)
+        payoff_size = sizes[self.signs != 0].sum()
+        are_unsure = ahead > _TOO_UNSURE * np.where(self.signs != 0, payoff_size, sizes)
+        drifting = [variable for variable, motion in found.motions.items() if motion.is_drifting]
+        for variable in sorted(drifting, key=lambda own: -np.count_nonzero(self.system.readers[own] & are_unsure))[:1]:
+            steps = int(self._states[TIME][0])
+            cause = f"the average of `{{}}` has no limit, or one too slow to simulate: `{variable.name}` still drifts"
+            self.give_up(are_unsure, f"{cause} after {steps:,} steps", self.model.place_of(variable), _ADVICE)
+
+    def _check(self, found: _Comparison, earlier: Block, latest: Block) -> None:
+        if self._checks or self.has_given_up:
+            return
+        frozen = {variable for variable, motion in found.motions.items() if motion.is_frozen or motion.is_drifting}
+        visited = Visited(self.system, [*earlier.looks, *latest.looks], frozen, self.checking_seed)
+        self._checks = outcomes, tails = rare_outcomes(visited), tails_of(visited)
+        self.judge_tails(tails, found.samples)
+        for variable in (variable for outcome in outcomes for variable in outcome.stranded):
+            if not found.motions[variable].is_drifting:
+                cause = f"the average of `{{}}` cannot be simulated: a rare event changes `{variable.name}` for long"
+                self.give_up(self.system.readers[variable], cause, self.model.place_of(variable), _ADVICE)

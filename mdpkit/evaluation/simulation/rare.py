@@ -1,0 +1,206 @@
+"""The outcomes that a run met seldom or never, although the model's text allows them, and what they could cost.
+
+Each is forced to happen in a sample of the states that were met. If that leads to states unlike any that were met,
+the run goes on from there, beside a twin under the same draws, until it is back.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.codegen.randomness import Stream
+from mdpkit.evaluation.simulation.system import GROWING, KINKS, UNREACHABLE, Forcing, Trial, is_listed
+from mdpkit.evaluation.simulation.visited import RARITIES, Visited
+from mdpkit.ir.nodes import Element, Input, Node
+from mdpkit.ir.types import Kind
+from mdpkit.runtime.batches import in_any_element, lanes_of, take
+
+_SELDOM = 5  # times in the sample
+_UNLIKELY = 2e-3  # a listed outcome's probability
+_UNSEEN = 3.0  # what did not happen in n trials has a probability below this over n, with 95% confidence
+_TWINS = 64
+_LONGEST_EXCURSION = 1024  # steps that are followed
+
+
+@dataclass(frozen=True)
+class RareOutcome:
+    """The arrays have an entry for each column."""
+
+    chance: float  # at most, in a step
+    cost: np.ndarray  # of one step in which it happens
+    aftermath: np.ndarray  # of the steps that follow, up to the end of an episode
+    ends: float  # how often it changes whether the episode ends
+    persistence: float  # for about how many steps it goes on happening
+    weight: float  # the discount at the earliest time that it can happen
+    is_certain: bool  # it happens at the same times in every run
+    moved: tuple[Input, ...]  # the state variables that it changes
+    stranded: tuple[Input, ...]  # those of them that showed no sign of coming back
+
+    def error_in_the_long_run(self, lanes: int, steps: int) -> np.ndarray:
+        """Of an average over so many lanes of so many steps."""
+        unseen = _UNSEEN / (lanes * steps) * (min(self.persistence, steps) * self.cost + self.aftermath)
+        return np.minimum(unseen, self.chance * (self.cost + self.aftermath)) * (not self.is_certain)
+
+    def error_in_episodes(self, episodes: int, steps: float, returns: np.ndarray) -> np.ndarray:
+        """Of a mean over episodes of about `steps` weighed steps, whose sums have the size of `returns`."""
+        spell = 1.0 if self.ends > 0.5 else min(self.persistence, steps)
+        later = self.aftermath + self.ends * returns
+        unseen = _UNSEEN / episodes * self.weight * (spell * self.cost + later)
+        return np.minimum(unseen, self.chance * steps * (self.cost + later)) * (not self.is_certain)
+
+
+class _Unlucky(Stream):
+    """Gives one draw an unlikely outcome wherever it has one. All other draws are those of a plain stream."""
+
+    def __init__(self, visited: Visited, label: str) -> None:
+        super().__init__(np.random.default_rng(visited.seed + 1), visited.lanes)
+        self._label = label
+        self._chooser = np.random.default_rng(visited.seed)
+        self.chance = 0.0
+
+    def sample(self, label: str, distribution: str, shape: tuple[int, ...], *parameters: Any) -> np.ndarray:
+        drawn = super().sample(label, distribution, shape, *parameters)
+        if label != self._label:
+            return drawn
+        weights = [1 - parameters[0], parameters[0]] if distribution == "bernoulli" else parameters
+        return self._unlikely(drawn, np.array([np.broadcast_to(weight, drawn.shape) for weight in weights]))
+
+    def pick(self, label: str, shape: tuple[int, ...], weights: np.ndarray) -> np.ndarray:
+        drawn = super().pick(label, shape, weights)
+        if label != self._label:
+            return drawn
+        return self._unlikely(drawn, np.array([np.broadcast_to(weight, drawn.shape) for weight in weights]))
+
+    def _unlikely(self, drawn: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        is_unlikely = (weights > 0) & (weights < _UNLIKELY)
+        has_one = is_unlikely.any(axis=0)
+        self.chance = float((weights * is_unlikely).sum() / max(1, has_one.sum()))
+        chosen = (is_unlikely * (1 + self._chooser.random(weights.shape))).argmax(axis=0)
+        return np.where(has_one, chosen, drawn).astype(drawn.dtype)
+
+
+def rare_outcomes(visited: Visited) -> list[RareOutcome]:
+    system = visited.system
+    found = []
+    for draw in filter(is_listed, system.formulas.draws):
+        stream = _Unlucky(visited, draw.label)
+        trial = system.trial(visited.states, visited.actions, stream)
+        if stream.chance:
+            found.append(_followed(visited, trial, stream.chance, 1.0, 1.0, False))
+    for number, node in enumerate(system.formulas.watched):
+        for forcing, chance, weight in _unmet_values(visited, number):
+            trial = system.trial(visited.states, visited.actions, visited.stream(), forcing)
+            outcome = _followed(visited, trial, chance, visited.persistence(node), weight, system.is_certain(node))
+            if not _has_common_cause(node):  # it then happens to one element at a time
+                count = max(1, np.count_nonzero(forcing.elements))
+                outcome = replace(outcome, cost=outcome.cost / count, aftermath=outcome.aftermath / count)
+            found.append(outcome)
+    return found
+
+
+def _has_common_cause(node: Node) -> bool:
+    """Whether all its elements read one draw, or one variable."""
+    return any(not leaf.axes for leaf in node.inputs) or any(not draw.element for draw in node.draws)
+
+
+def _unmet_values(visited: Visited, number: int) -> Iterator[tuple[Forcing, float, float]]:
+    """On each side of a node's usual values, the one that matters most: with its chance, and its earliest discount."""
+    node = visited.system.formulas.watched[number]
+    operation = getattr(node, "operation", "")
+    extent = visited.extent(node)
+    if operation in GROWING and not extent.size[-1, -1] <= 2 * extent.size[-3, -1] < math.inf:
+        return  # a tail, which is probed
+    ranked = np.sort(np.nan_to_num(1.0 * visited.step.watched[number]), axis=-1)
+    seldom = min(_SELDOM, visited.lanes // 4)
+    low, high = ranked[..., seldom], ranked[..., -1 - seldom]
+    # Any other node follows its operands, and can surprise only where it has been flat.
+    is_curved = isinstance(node, Element) or (node.type.kind is Kind.REAL and operation not in KINKS)
+    margin = np.where(is_curved | (low == high), np.maximum(high - low, 1e-9 * np.abs(high)), np.inf)
+    draws = max(1, sum(math.prod(len(at.domain) for at in draw.element) for draw in node.draws))
+    chances = np.append(1.0, 2 * draws * RARITIES[:-1])[:, None]
+    weights = visited.system.model.objective.discount ** np.append(0, visited.times[:-1])
+    for sign, ends, usual in ((-1, extent.low, low), (1, extent.high, high)):
+        excess = np.where(np.abs(ends) < 1e18, sign * ends, 0.0) - (sign * usual + margin).min()
+        is_unmet = (excess > 0) & (np.abs(ends) < 1e18)
+        if is_unmet.any():
+            stakes = np.where(is_unmet, excess, 0.0) * np.minimum(chances, RARITIES[1]) * np.maximum(weights, 1e-200)
+            level, time = np.unravel_index(stakes.argmax(), stakes.shape)
+            elements = np.asarray(sign * ends[level, time] > sign * usual + margin)
+            yield Forcing(number, elements, ends[level, time]), chances[level, 0], weights[time]
+
+
+def _followed(
+    visited: Visited, trial: Trial, chance: float, persistence: float, weight: float, is_certain: bool
+) -> RareOutcome:
+    usual = visited.step
+    variables = visited.system.model.variables
+    is_valid = trial.is_valid & usual.is_valid
+    count = max(1, int(is_valid.sum()))
+    changes = np.where(is_valid, trial.columns, 0.0) - np.where(is_valid, usual.columns, 0.0)
+    goes_on = is_valid & ~trial.ended & ~usual.ended
+    moved = tuple(own for own in variables if (_differs(own, trial.states, usual.states) & goes_on).any())
+    is_away = goes_on & _are_away(visited, moved, trial.states, usual.states).any(axis=0)
+    aftermath, stranded = np.zeros(len(changes)), tuple[Input, ...]()
+    ends = np.count_nonzero(is_valid & (trial.ended != usual.ended)) / count
+    if is_away.any() and not is_certain:
+        lanes = np.flatnonzero(is_away)[: min(_TWINS, max(8, visited.lanes // 16))]
+        aftermath, ended, stranded = _excursion(visited, take(trial.states, lanes), take(usual.states, lanes))
+        share = np.count_nonzero(is_away) / count
+        aftermath *= share
+        ends += share * ended
+    cost = np.abs(changes).sum(axis=1) / count
+    return RareOutcome(chance, cost, aftermath, ends, persistence, weight, is_certain, moved, stranded)
+
+
+def _differs(variable: Input, states: Batch, twins: Batch) -> np.ndarray:
+    return in_any_element(states[variable.name] != twins[variable.name])
+
+
+def _are_away(visited: Visited, variables: tuple[Input, ...], states: Batch, twins: Batch) -> np.ndarray:
+    """As (variables, lanes): where a variable has come to a value that it never took by itself."""
+    away = np.zeros((len(variables), lanes_of(states)), bool)
+    for row, variable in zip(away, variables, strict=True):
+        is_new = visited.is_outside(variable, states) & ~visited.is_outside(variable, twins)
+        row[:] = _differs(variable, states, twins) & (is_new | (variable in visited.frozen))
+    return away
+
+
+def _excursion(visited: Visited, states: Batch, twins: Batch) -> tuple[np.ndarray, float, tuple[Input, ...]]:
+    """The size of all that it changes in each column, how often it changes the end, and the variables left behind."""
+    system = visited.system
+    variables = system.model.variables
+    discount = system.model.objective.discount
+    count = lanes_of(states)
+    sums = np.zeros((2, len(system.model.columns)))  # over the first half of the steps, and the second
+    ends = 0.0
+    for time in range(_LONGEST_EXCURSION):
+        if time == _LONGEST_EXCURSION // 2:
+            halfway = _distances(variables, states, twins)
+        try:
+            step, twin = system.step_alike([states, twins], visited.seed + time)
+            ended, twin_ended = (system.simulator.has_ended(own.states) for own in (step, twin))
+        except UNREACHABLE:
+            return np.abs(sums.sum(axis=0)), ends, ()
+        sums[2 * time // _LONGEST_EXCURSION] += (
+            discount ** (time + 1) * (step.columns - twin.columns).sum(axis=1) / count
+        )
+        ends += discount ** (time + 1) * np.count_nonzero(ended != twin_ended) / count
+        away = _are_away(visited, variables, step.states, twin.states) & ~ended & ~twin_ended
+        states, twins = (take(own.states, away.any(axis=0)) for own in (step, twin))
+        if not lanes_of(states) or discount**time < 1e-4:
+            return np.abs(sums.sum(axis=0)), ends, ()
+    # What is left is taken to shrink at the pace of the second half.
+    left = _distances(variables, states, twins)
+    is_away = away.any(axis=1)
+    is_stranded = is_away & (left > 0.9999 * halfway) & (away.sum(axis=1) > count / 8)
+    halves = (left / np.maximum(halfway - left, 1e-4 * left + 1e-300))[is_away].max()
+    stranded = tuple(variable for variable, flag in zip(variables, is_stranded, strict=True) if flag)
+    return np.abs(sums.sum(axis=0)) + halves * np.abs(sums[1]), ends, stranded
+
+
+def _distances(variables: tuple[Input, ...], states: Batch, twins: Batch) -> np.ndarray:
+    return np.array([np.abs(1.0 * states[own.name] - twins[own.name]).sum() for own in variables])

@@ -1,0 +1,181 @@
+"""A model under a policy, with the means to ask what a step would have done under other draws."""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Batch, Kernel, Randomness
+from mdpkit.codegen.tabulate import tabulated
+from mdpkit.errors import MdpkitError
+from mdpkit.ir import build
+from mdpkit.ir.graph import operands_first, substitute
+from mdpkit.ir.model import TIME, Model
+from mdpkit.ir.nodes import Apply, Cond, Data, Draw, Element, Fails, Input, Node, Reduce, Sample
+from mdpkit.ir.types import BOOLEANS, Domain, FiniteSet, Interval, Kind
+from mdpkit.runtime.batches import lanes_of
+from mdpkit.runtime.memory import MEMORY, simulator_for
+from mdpkit.runtime.policies import FormulaPolicy, Policy
+from mdpkit.runtime.simulator import Simulator, Step
+
+# What a policy or the model may raise in a state that was made up, and that no run need ever reach.
+UNREACHABLE = (MdpkitError, LookupError)
+GROWING = ("/", "^", "exp", "expm1", "tan", "from_dB", "from_dBm")
+KINKS = ("min", "max", "clip")
+_WATCHED_REALS = (*GROWING, *KINKS, "qfunc", "erf", "erfc", "tanh")
+_WATCHED_INTEGERS = (*KINKS, "floor", "ceil", "round", "sign", "//", "*", "^")
+
+
+def is_listed(node: Node) -> bool:
+    """Whether it is a draw with a probability for each outcome."""
+    return isinstance(node, Draw) and getattr(node, "distribution", "table") in ("bernoulli", "table")
+
+
+def _is_watched(node: Node) -> bool:
+    """Whether it may leap, rarely, to a value far from its usual ones."""
+    if node.axes or node.type.kind is Kind.SYMBOL:
+        return False
+    if any(is_listed(operand) and operand.type.kind is not Kind.BOOL for operand in node.args):
+        return False  # such a draw's own probabilities say more than bounds can
+    if isinstance(node, Sample):
+        return node.distribution in ("poisson", "binomial", "geometric")
+    if not node.draws and all(leaf.role == "action" for leaf in node.inputs):
+        return False
+    if isinstance(node, Element):
+        return isinstance(node.args[0], Data) and node.type.kind is not Kind.BOOL
+    if node.type.kind is Kind.BOOL:
+        return isinstance(node, Apply | Cond | Reduce) and getattr(node, "operation", "") != "not"
+    operation = getattr(node, "operation", "")
+    if operation == "/" and not (node.args[1].inputs or node.args[1].draws):
+        return False
+    return operation in (*(_WATCHED_REALS if node.type.kind is Kind.REAL else _WATCHED_INTEGERS), "prod")
+
+
+def _stand_in(node: Node) -> Input:
+    domain: Domain = BOOLEANS if node.type.kind is Kind.BOOL else Interval(node.type.kind)
+    if node.type.kind is Kind.INT and node.type.is_bounded and node.type.high - node.type.low < 1 << 62:
+        domain = FiniteSet(Kind.INT, range(node.type.low, node.type.high + 1))
+    return Input(f"#{node.type.kind.value}", "cut", domain)
+
+
+class Trial(NamedTuple):
+    """One step, in which a lane may fail without an error."""
+
+    states: Batch
+    columns: np.ndarray
+    ended: np.ndarray
+    is_valid: np.ndarray
+    watched: list[np.ndarray]  # each with an axis for each loop around it
+
+
+class Forcing(NamedTuple):
+    """Some elements of a watched node take a value."""
+
+    number: int
+    elements: np.ndarray
+    value: float
+
+
+class StepFormulas:
+    """The formulas of a step, simplified. Any one `watched` node can be forced to a value."""
+
+    def __init__(self, model: Model) -> None:
+        following: dict[Node, Node] = {state.variable: state.next for state in model.states}
+        if model.time is not None:
+            following[model.time] = build.apply("+", model.time, 1)
+        count = len(model.states)
+        roots = [*(state.next for state in model.states), *(term.node for term in model.terms)]
+        self.roots = tabulated([*roots, *substitute([model.terminal], following)], of_inputs=False)
+        self.nexts = dict(zip(model.variables, self.roots, strict=False))
+        self.terms = self.roots[count:-1]
+        order = operands_first(self.roots)
+        self.watched = [node for node in order if _is_watched(node)]
+        self.draws = [node for node in order if node in node.draws]
+        numbers = {node: number for number, node in enumerate(self.watched)}
+        forced: dict[Node, Node] = {}
+        for node in order:
+            forced[node] = node.func(*(forced[operand] for operand in node.args))
+            if node in numbers:
+                forced[node] = Cond(Input(f"#forced{numbers[node]}", "cut", BOOLEANS), _stand_in(node), forced[node])
+        self.unforced = {f"#forced{number}": np.zeros(1, bool) for number in numbers.values()}
+        self.unforced |= {f"#{kind.value}": np.zeros(1, kind.dtype) for kind in (Kind.BOOL, Kind.INT, Kind.REAL)}
+        outputs = [forced[root] for root in self.roots]
+        self.kernel = Kernel([*(forced[node] for node in self.watched), *outputs, build.either(*map(Fails, outputs))])
+        starts = [state.start for state in model.states]
+        self.start = Kernel([*starts, build.either(*map(Fails, starts))])
+
+    def upstream(self, node: Node) -> set[Node]:
+        """The inputs that reach a node, in this step or through earlier ones."""
+        read = set[Node](node.inputs)
+        while (wider := read.union(*(self.nexts[leaf].inputs for leaf in read if leaf in self.nexts))) != read:
+            read = wider
+        return read
+
+
+_FORMULAS: WeakKeyDictionary[Model, StepFormulas] = WeakKeyDictionary()
+
+
+class System:
+    """A policy of the model's own is part of `model`, so that its comparisons are watched too."""
+
+    def __init__(self, simulator: Simulator, policy: Policy) -> None:
+        self.simulator = simulator_for(policy, simulator)
+        self.policy = policy
+        self.model = policy.chain if isinstance(policy, FormulaPolicy) else simulator.model
+
+    @cached_property
+    def formulas(self) -> StepFormulas:
+        if self.model not in _FORMULAS:
+            _FORMULAS[self.model] = StepFormulas(self.model)
+        return _FORMULAS[self.model]
+
+    @cached_property
+    def readers(self) -> dict[Input, np.ndarray]:
+        """For each state variable, the columns that the model's text lets it reach."""
+        model = self.model
+        steering = set[Node]().union(*map(self.formulas.upstream, (model.allowed, model.terminal)))
+        read = [steering | self.formulas.upstream(term) for term in self.formulas.terms for _ in range(term.size)]
+        return {variable: np.array([variable in own for own in read], bool) for variable in model.variables}
+
+    def is_certain(self, node: Node) -> bool:
+        """Whether it takes the same course in every run."""
+        read = self.formulas.upstream(node)
+        origins = [state for state in self.model.states if state.variable in read]
+        is_drawn = node.draws or any(state.start.draws or state.next.draws for state in origins)
+        return not is_drawn and all(leaf.role != "action" for leaf in read)
+
+    @property
+    def is_deterministic(self) -> bool:
+        """Whether nothing in the model's text is random. The policy may be."""
+        return not self.formulas.draws and not any(state.start.draws for state in self.model.states)
+
+    def act(self, states: Batch, generator: np.random.Generator) -> Batch:
+        return self.policy.act(states, generator) if self.model.actions or MEMORY in states else {}
+
+    def trial(self, states: Batch, actions: Batch, randomness: Randomness, forcing: Forcing | None = None) -> Trial:
+        formulas = self.formulas
+        inputs = {**states, **actions, **formulas.unforced}
+        if forcing:
+            node = formulas.watched[forcing.number]
+            inputs[f"#forced{forcing.number}"] = forcing.elements[..., None]
+            inputs[_stand_in(node).name] = np.array([forcing.value], node.type.kind.dtype)
+        *results, ended, failed = formulas.kernel(inputs, lanes_of(states), randomness)
+        watched = results[: len(formulas.watched)]
+        results = results[len(watched) :]
+        following = {variable.name: values for variable, values in zip(self.model.variables, results, strict=False)}
+        following[TIME] = states[TIME] + 1
+        if MEMORY in actions:
+            following[MEMORY] = actions[MEMORY]
+        columns = Step(following, results[len(self.model.states) :]).columns
+        is_over = following[TIME] >= (self.model.objective.horizon or math.inf)
+        return Trial(following, columns, ended | is_over, ~failed, watched)
+
+    def step_alike(self, batches: list[Batch], seed: int) -> list[Step]:
+        """A step of each batch, under the same draws."""
+        steps = []
+        for states in batches:
+            choices, world = (np.random.default_rng([seed, purpose]) for purpose in range(2))
+            steps.append(self.simulator.step(states, self.policy.act(states, choices), world))
+        return steps

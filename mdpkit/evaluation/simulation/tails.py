@@ -1,0 +1,187 @@
+"""What the tails that a run did not reach add to each mean, which may be infinite.
+
+Subset simulation (Au and Beck, 2001) drives a node that can grow without limit into its tail: each round keeps the
+tenth of the lanes in which it is largest, and moves their draws about under that condition.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtr
+
+from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.codegen.randomness import ByInversion
+from mdpkit.evaluation.simulation.system import GROWING, UNREACHABLE
+from mdpkit.evaluation.simulation.visited import RARITIES, Visited
+from mdpkit.ir.distributions import DISTRIBUTIONS
+from mdpkit.ir.nodes import Node
+from mdpkit.runtime.batches import take
+
+_LANES, _ROUNDS, _MOVES = 500, 26, 4
+_ELEMENTS = 8000
+_KEPT = 0.1
+_JUDGED = 8  # rounds
+_SLOWEST_DECAY = 0.75  # from one round to the next; the tail of 1 / h^0.88 has it
+_LIGHT = 3.0  # growth in a round that leaves a finite variance
+_FINEST_STRIDE = 1e-13  # double precision can come no closer to a pole amid a draw's range
+_MOST_PROBES = 6
+_STEPS = 2  # so that a draw may pass through the state, and the policy answer it
+
+
+class Tails(NamedTuple):
+    parts: np.ndarray  # (rounds, columns): what the outcomes that each round leaves behind add to a step's size
+    are_endless: np.ndarray
+    are_unprobed: np.ndarray  # the bounds allow a heavy tail, and no probe could follow it
+
+    def beyond(self, steps: float) -> np.ndarray:
+        """The part of each mean that lies past what so many steps are likely to have met."""
+        return 2 * self.parts[_KEPT ** np.arange(len(self.parts)) * steps < 30].sum(axis=0)
+
+
+class _Given(ByInversion):
+    """Draws from standard normals that the caller keeps, and can move."""
+
+    def __init__(self, normals: dict[Any, np.ndarray], step: int, lanes: int, generator: np.random.Generator) -> None:
+        super().__init__()
+        self._normals, self._step, self._lanes, self._generator = normals, step, lanes, generator
+
+    def _normal(self, label: str, shape: tuple[int, ...]) -> np.ndarray:
+        if (self._step, label) not in self._normals:
+            self._normals[self._step, label] = self._generator.standard_normal((*shape, self._lanes))
+        return self._normals[self._step, label]
+
+    def _uniform(self, label: str, shape: tuple[int, ...]) -> np.ndarray:
+        return np.minimum(ndtr(self._normal(label, shape)), 1 - 1e-16)
+
+    def sample(self, label: str, distribution: str, shape: tuple[int, ...], *parameters: Any) -> np.ndarray:
+        law = DISTRIBUTIONS[distribution]
+        drawn = law.quantile(self._uniform(label, shape), ndtr(-self._normal(label, shape)), *parameters)
+        return drawn.astype(law.kind.dtype)
+
+
+def _may_be_heavy(visited: Visited, node: Node, values: np.ndarray) -> bool:
+    usual = np.median(np.abs(values[np.isfinite(values)])) if np.isfinite(values).any() else 0.0
+    sizes = visited.extent(node).size[:, -1]
+    return (
+        bool(sizes[-1] > 10 * sizes[0] or np.isinf(sizes[-1]))
+        and not (sizes[4:] * RARITIES[3:-1] <= 1e-4 * usual).all()
+    )
+
+
+def tails_of(visited: Visited) -> Tails:
+    system = visited.system
+    formulas = system.formulas
+    may_be_heavy = np.zeros(len(system.model.columns), bool)
+    for term, node in zip(system.model.terms, formulas.terms, strict=True):
+        columns = system.model.columns_of(term.name)
+        may_be_heavy[columns] = _may_be_heavy(visited, node, visited.step.columns[columns])
+    parts = np.zeros((_ROUNDS, len(may_be_heavy)))
+    are_endless = np.zeros(len(may_be_heavy), bool)
+    growing = [
+        number
+        for number, node in enumerate(formulas.watched if may_be_heavy.any() else ())
+        if getattr(node, "operation", "") in GROWING
+        and not system.is_certain(node)
+        and _may_be_heavy(visited, node, visited.step.watched[number])
+    ]
+    is_probed = bool(growing)
+    for number in growing[-_MOST_PROBES:]:
+        read = formulas.upstream(formulas.watched[number])
+        is_in_start = any(
+            state.start.draws and state.variable in read & visited.frozen for state in system.model.states
+        )
+        is_episodic = system.model.objective.criterion != "average" and any(s.start.draws for s in system.model.states)
+        for from_start in [False, True] if is_in_start or is_episodic else [False]:
+            found = _Probe(visited, number, from_start).climb() * may_be_heavy
+            parts[: len(found)] = np.maximum(parts[: len(found)], found)
+            is_probed &= from_start or len(found) > _JUDGED + 2
+            # The last rounds may have met the end of double precision.
+            if len(judged := found[:-2][-_JUDGED - 1 :]) > _JUDGED:
+                early, late = judged[:3].sum(axis=0), judged[-3:].sum(axis=0)
+                are_endless |= late > early * _SLOWEST_DECAY ** (_JUDGED - 2)
+    return Tails(parts, are_endless, may_be_heavy & (not is_probed))
+
+
+def _is_light(thresholds: list[float], parts: list[np.ndarray]) -> bool:
+    """Whether the node and every column have grown slowly over the last three rounds."""
+    if len(parts) < 5:
+        return False
+    return thresholds[-1] < _LIGHT**3 * thresholds[-4] and bool((parts[-1] <= (_LIGHT * _KEPT) ** 3 * parts[-4]).all())
+
+
+class _Probe:
+    def __init__(self, visited: Visited, number: int, from_start: bool) -> None:
+        self._system, self._number, self._from_start = visited.system, number, from_start
+        self._generator = np.random.default_rng(visited.seed)
+        self._lanes = int(np.clip(_ELEMENTS // visited.system.simulator.width, 150, _LANES))
+        self._states = take(visited.states, np.arange(self._lanes) % visited.lanes)
+        if from_start:
+            self._states = self._system.simulator.start(self._lanes, self._generator)
+
+    def _run(self, states: Batch, normals: dict[Any, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The node's largest size in each lane, and the columns' sizes. A lane that fails or ends stays behind."""
+        system = self._system
+        is_valid = np.ones(self._lanes, bool)
+        if self._from_start:
+            *starts, failed = system.formulas.start({}, self._lanes, _Given(normals, -1, self._lanes, self._generator))
+            names = [variable.name for variable in system.model.variables]
+            states = {**states, **dict(zip(names, starts, strict=True))}
+            is_valid = ~failed & ~system.simulator.has_ended(states)
+        score = np.zeros(self._lanes)
+        sizes = np.zeros((len(system.model.columns), self._lanes))
+        for step in range(_STEPS):
+            states = {name: np.where(is_valid, values, self._states[name]) for name, values in states.items()}
+            actions = system.act(states, np.random.default_rng(step))
+            trial = system.trial(states, actions, _Given(normals, step, self._lanes, self._generator))
+            is_valid &= trial.is_valid
+            reached = np.abs(1.0 * trial.watched[self._number]).reshape(-1, self._lanes).max(axis=0)
+            score = np.maximum(score, np.where(is_valid & np.isfinite(reached), reached, 0.0))
+            sizes += np.where(is_valid, np.abs(trial.columns), 0.0) / _STEPS
+            is_valid &= ~trial.ended
+            states = trial.states
+        return score, sizes
+
+    def climb(self) -> np.ndarray:
+        """As (rounds, columns). It stops where the node will grow no further."""
+        parts: list[np.ndarray] = []
+        normals: dict[Any, np.ndarray] = {}
+        thresholds: list[float] = []
+        states, stride = self._states, 1.0
+        try:
+            score, sizes = self._run(states, normals)
+            for number in range(_ROUNDS):
+                threshold = np.quantile(score, 1 - _KEPT, method="higher")
+                is_left = score < threshold
+                if is_left.mean() < 0.5 or stride < _FINEST_STRIDE:
+                    break
+                parts.append(_KEPT**number * sizes[:, is_left].sum(axis=1) / self._lanes)
+                thresholds.append(threshold)
+                if _is_light(thresholds, parts):
+                    parts += [parts[-1] * (_LIGHT * _KEPT) ** later for later in range(1, _ROUNDS - number)]
+                    break
+                kept = np.resize(np.flatnonzero(~is_left), self._lanes)
+                states, normals, score, sizes = take(states, kept), take(normals, kept), score[kept], sizes[:, kept]
+                for _ in range(_MOVES):
+                    strides = np.minimum(stride * 10 ** self._generator.uniform(-1.5, 0.5, self._lanes), 1.0)
+                    moved = {key: self._moved(values, strides) for key, values in normals.items()}
+                    new_score, new_sizes = self._run(states, moved)
+                    is_taken = new_score >= threshold
+                    normals = {key: np.where(is_taken, moved[key], values) for key, values in normals.items()}
+                    score, sizes = np.where(is_taken, new_score, score), np.where(is_taken, new_sizes, sizes)
+                    stride = float(np.quantile(strides[is_taken], 0.9)) if is_taken.any() else stride / 30
+        except UNREACHABLE:
+            pass
+        return np.reshape(parts, (len(parts), len(self._system.model.columns)))
+
+    def _moved(self, normals: np.ndarray, strides: np.ndarray) -> np.ndarray:
+        """A move that leaves their distribution as it is."""
+        return np.sqrt(1 - strides**2) * normals + strides * self._generator.standard_normal(normals.shape)
+
+
+def look_endless(samples: np.ndarray) -> np.ndarray:
+    """Whether each row's largest values thin out no faster than 1 / x. This sees a tail that builds up slowly."""
+    if samples.shape[1] < 256:
+        return np.zeros(len(samples), bool)
+    sizes = np.abs(samples - np.median(samples, axis=1, keepdims=True))
+    quantiles = np.quantile(sizes, [1 - 1 / 8, 1 - 1 / 32, 1 - 1 / 128], axis=1)
+    return (quantiles[0] > 0) & (quantiles[1:] > 2.7 * quantiles[:-1]).all(axis=0) & (quantiles[2] > 10 * quantiles[0])

@@ -1,0 +1,132 @@
+"""A sample of the states that a run met, and bounds on what it might have met with less and less luck."""
+
+import itertools
+import math
+from functools import cached_property
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.codegen.randomness import Stream
+from mdpkit.evaluation.simulation.system import System, Trial
+from mdpkit.ir.bounds import batch_bounds, bounds, domain_bounds
+from mdpkit.ir.intervals import Bounds, hull, point, within
+from mdpkit.ir.model import TIME
+from mdpkit.ir.nodes import Input, Node
+from mdpkit.ir.types import Kind
+from mdpkit.runtime.batches import ELEMENTS_AT_ONCE, concatenated, in_any_element, lanes_of, take
+
+# At each of these levels, every draw keeps within its quantiles of this rarity.
+RARITIES = 10.0 ** -np.array([4, 5, 6, 7, 8, 9, 10, 12, 15, 20, 30.0])
+# A state keeps within its sampled range, stretched so many times. That is ample for a tail that falls like x^-4.
+_STRETCHES = 1.5 * (RARITIES[0] / RARITIES) ** 0.25
+_NARROWINGS = 8
+_MOST_STATES, _FEWEST_STATES = 4096, 64
+_MOST_BOXES = 16
+
+
+def sample_size(system: System) -> int:
+    return int(np.clip(ELEMENTS_AT_ONCE // 8 // system.simulator.width, _FEWEST_STATES, _MOST_STATES))
+
+
+class Visited:
+    """`frozen` are the variables that did not wander back and forth. `seed` repeats the draws of `step`."""
+
+    def __init__(self, system: System, parts: list[Batch], frozen: set[Input], seed: int) -> None:
+        self.system = system
+        self.frozen = frozen
+        self.seed = seed
+        generator = np.random.default_rng(seed)
+        states = concatenated(parts)
+        self.ranges = batch_bounds(system.model.variables, states)
+        self.states = take(states, generator.permutation(lanes_of(states))[: sample_size(system)])
+        self.actions = system.act(self.states, generator)
+        self.lanes = lanes_of(self.states)
+
+    def stream(self) -> Stream:
+        return Stream(np.random.default_rng(self.seed + 1), self.lanes)
+
+    @cached_property
+    def step(self) -> Trial:
+        return self.system.trial(self.states, self.actions, self.stream())
+
+    def is_outside(self, variable: Input, states: Batch) -> np.ndarray:
+        """The lanes in which a variable has a value that the run did not meet."""
+        values = states[variable.name]
+        if variable.type.kind is Kind.SYMBOL:
+            return in_any_element(~np.isin(values, self.states[variable.name]))
+        low, high = self.ranges[variable]
+        return in_any_element((values < low) | (values > high))
+
+    def persistence(self, node: Node) -> float:
+        """For about how many steps the state that a node reads stays alike, from its correlation over one step."""
+        longest = math.inf if node.inputs & self._drawn_once.keys() else 1.0
+        for variable in node.inputs.intersection(self.system.model.variables) - self.frozen:
+            now = 1.0 * self.states[variable.name]
+            change = np.square(self.step.states[variable.name] - now)[..., self.step.is_valid]
+            if change.any():
+                longest = max(longest, 4 * float(now.var(axis=-1).mean() / change.mean()) - 1)
+        return longest
+
+    @cached_property
+    def _drawn_once(self) -> dict[Input, Node]:
+        """The variables that keep their random start, with its formula."""
+        states = self.system.model.states
+        is_kept = [state.next.inputs == {state.variable} and not state.next.draws for state in states]
+        kept = [state for state in itertools.compress(states, is_kept) if state.variable in self.frozen]
+        return {state.variable: state.start for state in kept if state.start.draws}
+
+    @cached_property
+    def times(self) -> np.ndarray:
+        """The steps up to which each box of `possible` reaches. A discount makes what can only come late count less."""
+        last = self.states[TIME].max()
+        is_fading = self.system.model.objective.discount < 1
+        return np.unique(np.linspace(0, last, 9)[1:].astype(np.int64) if is_fading else [last])
+
+    @cached_property
+    def possible(self) -> dict[Node, Bounds]:
+        """Bounds on each node of a step, as (rarities, times, boxes). The boxes differ in the frozen variables."""
+        formulas = self.system.formulas
+        leaves = frozenset().union(*(root.inputs for root in formulas.roots))
+        known = self._chosen()
+        depths = -np.log(RARITIES)[:, None, None]
+        known |= {variable: bounds([start], depth=depths)[start] for variable, start in self._drawn_once.items()}
+        moving = [leaf for leaf in leaves.difference(known) if leaf.axes or leaf not in self.frozen]
+        for variable in leaves.difference(moving, known):
+            known[variable] = point(self.states[variable.name][self._distinct_frozen_lanes()])
+        met = {leaf: self._met(leaf) for leaf in moving}
+        for leaf in moving:
+            has_order = leaf.type.kind in (Kind.INT, Kind.REAL)
+            room = met[leaf].width * has_order * _STRETCHES[:, None, None]
+            known[leaf] = within(Bounds(met[leaf].low - room, met[leaf].high + room), domain_bounds(leaf.domain))
+        for _ in range(_NARROWINGS):  # a state must also be some state's successor
+            found = bounds(formulas.roots, known, depths)
+            for leaf in formulas.nexts.keys() & met.keys():
+                known[leaf] = hull(met[leaf], within(found[formulas.nexts[leaf]], known[leaf]))
+        return bounds(formulas.roots, known, depths)
+
+    def _chosen(self) -> dict[Node, Bounds]:
+        """Bounds on the actions, and on each formula of them alone, from the choices that the policy made."""
+        roots = self.system.formulas.roots
+        known = batch_bounds(roots, self.actions)
+        scalars = {leaf: point(self.actions[leaf.name]) for leaf in known if not leaf.axes}
+        for node, (low, high) in bounds(roots, scalars).items():
+            if node.inputs and node.inputs <= scalars.keys() and not node.draws:
+                known[node] = Bounds(np.min(low), np.max(high))
+        return known
+
+    def _met(self, leaf: Input) -> Bounds:
+        values = np.atleast_2d(1.0 * self.states[leaf.name])
+        earliest = self.states[TIME].min()
+        parts = [values[:, self.states[TIME] <= max(time, earliest)] for time in self.times]
+        return Bounds(np.array([[part.min()] for part in parts]), np.array([[part.max()] for part in parts]))
+
+    def _distinct_frozen_lanes(self) -> np.ndarray:
+        values = np.array([1.0 * self.states[variable.name] for variable in self.frozen if not variable.axes])
+        return np.sort(np.unique(values, axis=1, return_index=True)[1])[:_MOST_BOXES]
+
+    def extent(self, node: Node) -> Bounds:
+        """A node's bounds, as (rarities, times)."""
+        shape = len(RARITIES), len(self.times)
+        low, high = (np.asarray(end) + np.zeros((*shape, 1)) for end in self.possible[node])
+        return Bounds(low.min(axis=2), high.max(axis=2))
