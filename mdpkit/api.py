@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,13 +19,15 @@ from mdpkit.evaluation.trace import trace_writer
 from mdpkit.problem import Problem
 from mdpkit.results import Result
 from mdpkit.runtime.policies import Policy
-from mdpkit.saved.runs import SavedRun, recorded, solver_settings
+from mdpkit.saved.recording import recorded, solver_settings
+from mdpkit.saved.runs import SavedRun
 from mdpkit.saved.tables import unplanned_share
 from mdpkit.seeds import MOST_SEEDS, SeedResults, solve_seeds
 from mdpkit.semantics.assemble import build_model
 from mdpkit.semantics.sources import read_text
-from mdpkit.solvers.base import Progress, Run, Solver, no_progress
+from mdpkit.solvers.base import Backups, Progress, Run, Solver, no_progress
 from mdpkit.solvers.registry import find_solver
+from mdpkit.unpaid_terms import refuse_unpaid_terms
 
 if TYPE_CHECKING:
     from mdpkit.inspection.written import Written
@@ -69,6 +71,8 @@ class Model:
         self.source, self.params, self.instance = source, dict(params), instance
         with timing.stopwatch() as watch, timing.phase("compile"):
             self.problem = Problem(build_model(source, params, instance), _Origin(source, self.params, instance))
+            if not source.is_stored:
+                refuse_unpaid_terms(self.problem.model)
         self._unbooked_seconds = watch.seconds["compile"]
 
     @classmethod
@@ -175,21 +179,20 @@ class Model:
     ) -> Result:
         """`algo` is an algorithm, a preset of the model or a solver. The default is `exact`. `out` saves the run."""
         seed, steps = _count("seed", seed, 0), _count("steps", steps, 1)
-        run, options = Run(seed, steps, progress), {**(options or {}), **more_options}
-        name, solver = self._solver(algo, options)
-        if out is not None:
-            settings = {"instance": self.instance, "seed": seed, "steps": steps, **solver_settings(name, solver)}
-            return recorded(
-                out, self.source, self.params, settings, lambda: self.solve(algo, seed, steps, progress, options)
-            )
-        try:
-            return self._booked(running.solve(self.problem, name, solver, run))
-        except Unsuited as refusal:
-            if algo:
+        name, solver = self._solver(algo, {**(options or {}), **more_options})
+
+        def work(backups: Backups) -> Result:
+            try:
+                return self._booked(running.solve(self.problem, name, solver, Run(seed, steps, progress, backups)))
+            except Unsuited as refusal:
+                if not algo:
+                    refusal.notes += ("no `--algo` was given, and the default is `exact`",)
                 raise
-            raise Unsuited(
-                refusal.message, refusal.place, [*refusal.notes, "no `--algo` was given, and the default is `exact`"]
-            ) from None
+
+        if out is None:
+            return work(Backups())
+        settings = {"instance": self.instance, "seed": seed, "steps": steps, **solver_settings(name, solver)}
+        return recorded({Path(out): settings}, self.source, self.params, work)
 
     def solve_seeds(
         self,
@@ -209,16 +212,15 @@ class Model:
             raise UsageError(f"`seeds` must be a whole number from 1 to {MOST_SEEDS}, not {seeds}")
         name, solver = self._solver(algo, {**(options or {}), **more_options})
 
-        @cache
-        def results() -> list[Result]:
-            return list(map(self._booked, solve_seeds(self.problem, name, solver, Run(seed, steps, progress), seeds)))
+        def work(backups: Backups) -> SeedResults:
+            results = solve_seeds(self.problem, name, solver, Run(seed, steps, progress, backups), seeds)
+            return SeedResults(tuple(map(self._booked, results)))
 
+        if out is None:
+            return work(Backups())
         settings = {"instance": self.instance, "steps": steps, "seeds": [seed, seeds], **solver_settings(name, solver)}
-        for number in range(seeds if out is not None else 0):
-            if number == 0 or number < len(results()):  # the first folder is checked before the work
-                folder, own = Path(out or "", f"seed-{seed + number}"), settings | {"seed": seed + number}
-                recorded(folder, self.source, self.params, own, partial(lambda at: results()[at], number))
-        return SeedResults(tuple(results()))
+        folders = {Path(out, f"seed-{own}"): settings | {"seed": own} for own in range(seed, seed + seeds)}
+        return recorded(folders, self.source, self.params, work)
 
     def simulate(
         self,
@@ -242,11 +244,10 @@ class Model:
         if out is not None:
             settings = {"instance": self.instance, "seed": seed, "steps": steps, "envs": envs, "policy": name}
             return recorded(
-                out,
+                {Path(out): settings},
                 self.source,
                 self.params,
-                settings,
-                lambda: self.simulate(policy, seed, envs, steps, trace, progress),
+                lambda _: self.simulate(policy, seed, envs, steps, trace, progress),
             )
         chosen, extras = self._policy(policy)
         with ExitStack() as stack:

@@ -1,6 +1,7 @@
 """Where things that are slow to make are kept between runs."""
 
 import atexit
+import hashlib
 import os
 import shutil
 import tempfile
@@ -30,3 +31,15 @@ def cache_folder() -> Path:
     """$MDPKIT_CACHE, or the user's cache folder. If that cannot be written, one that lasts for this run."""
     folder = Path(os.environ.get("MDPKIT_CACHE") or platformdirs.user_cache_path("mdpkit"))
     return folder if _is_writable(folder) else throwaway_folder()
+
+
+def with_checksum(content: bytes) -> bytes:
+    return content + hashlib.sha256(content).digest()
+
+
+def read_checked(path: Path) -> bytes:
+    """What `with_checksum` was given. A damaged file is an OSError, as a missing one is."""
+    whole = path.read_bytes()
+    if whole != with_checksum(content := whole[: -hashlib.sha256().digest_size]):
+        raise OSError(f"{path} is damaged")
+    return content

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import difflib
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 _SHOWN_WIDTH = 160
 
@@ -16,6 +18,7 @@ class Source:
 
     name: str
     text: str = field(repr=False)
+    is_stored: bool = False  # with results, which must open even if the checks for likely mistakes have grown since
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ class MdpkitError(Exception):
     """A mistake that is reported without a traceback."""
 
     exit_code = 1
+    result: Any = None  # work that was finished before a later step, such as saving it, failed
 
     def __init__(self, message: str, place: Place | None = None, notes: Sequence[str] = ()) -> None:
         super().__init__(message)
@@ -72,6 +76,16 @@ class MdpkitError(Exception):
 
     def __str__(self) -> str:
         return describe("error", self.message, self.place, self.notes)
+
+
+@contextmanager
+def keeping(result: Any) -> Iterator[None]:
+    """An error within carries the result, so that it is not lost."""
+    try:
+        yield
+    except MdpkitError as error:
+        error.result = result
+        raise
 
 
 class ModelError(MdpkitError):

@@ -16,8 +16,6 @@ from mdpkit.runtime.batches import lanes_of, take
 from mdpkit.tables.budget import Budget
 from mdpkit.tables.scalar_model import ScalarModel
 from mdpkit.tables.sparse import SparseTables, build_sparse
-from mdpkit.tables.summation import Summation
-from mdpkit.tables.unroll import scalar_batch, unroll
 
 _MOST_PAIRS = 200_000
 _TABLE_BYTES = 2e8
@@ -25,19 +23,18 @@ _SHOWN_VALUES = 5
 
 
 def value_warnings(model: Model, tables: SparseTables | None = None) -> list[ModelWarning]:
-    """An action never allowed, and a term that is non-zero only in terminal states.
+    """An action that is never allowed.
 
     A small finite model is judged on the states that it can reach, and an error in one of them is raised; pass its
     `tables` if they are built already. Any other is judged on every value of the variables read, if those are few.
     """
-    if (not model.requirements and not model.terminals) or is_crowded(model):
+    if not model.requirements or is_crowded(model):
         return []
     try:
         actions = ActionSpace(model)
     except Unsuited:
         return []
-    linter = _Linter(model, actions, _reachable(model, actions, tables))
-    return [*linter.never_allowed(), *linter.only_when_over()]
+    return list(_Linter(model, actions, _reachable(model, actions, tables)).never_allowed())
 
 
 def _count(variables: Sequence[Input]) -> float:
@@ -97,28 +94,3 @@ class _Linter:
                 more = f" and {len(never) - _SHOWN_VALUES:,} more" if len(never) > _SHOWN_VALUES else ""
                 message = f"`{action.name} = {shown}`{more}: this action is never allowed"
                 yield ModelWarning(message, model.place_of(action))
-
-    def only_when_over(self) -> Iterator[ModelWarning]:
-        model = self._model
-        for term in model.terms if model.terminals else ():
-            pairs = self._pairs([term.node, model.terminal, model.allowed])
-            if pairs is None or term.node.size * lanes_of(pairs) > 10 * _MOST_PAIRS:
-                continue
-            is_over = self._holds(model.terminal, pairs)
-            is_taken = ~is_over & self._holds(model.allowed, pairs)
-            try:
-                in_play = _is_ever_nonzero(term.node, take(pairs, is_taken))
-                is_suspect = not in_play and _is_ever_nonzero(term.node, take(pairs, is_over))
-            except Unsuited:
-                continue
-            if is_suspect:
-                message = f"`{term.name}` is non-zero only in terminal states, where no step is taken"
-                yield ModelWarning(f"{message}; to count the arrival there, read the next state, as in x'", term.place)
-
-
-def _is_ever_nonzero(term: Node, pairs: Batch) -> bool:
-    for element in unroll([term])[0] if lanes_of(pairs) else ():
-        sizes, failed = Summation().expectation(build.apply("abs", element), scalar_batch(pairs), lanes_of(pairs))
-        if (~failed & (sizes > 0)).any():
-            return True
-    return False

@@ -1,5 +1,6 @@
 """Runs a solver or a policy on a problem, scores it, and sets it beside the optimum."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from mdpkit import timing
-from mdpkit.errors import NotConverged, Unsuited, UsageError
+from mdpkit.errors import MdpkitError, NotConverged, Unsuited, UsageError
 from mdpkit.evaluation.evaluator import FULL, ROUGH, evaluate
 from mdpkit.evaluation.learners import resumed
 from mdpkit.evaluation.rollout import Moment, rollout
@@ -21,6 +22,7 @@ from mdpkit.problem import Problem, seed_for
 from mdpkit.results import CurvePoint, Result, gap_between
 from mdpkit.runtime.actions import is_crowded
 from mdpkit.runtime.policies import Policy
+from mdpkit.solvers import advice
 from mdpkit.solvers.base import Checkpoint, Progress, Run, Solution, Solver
 from mdpkit.solvers.interrupts import deferred_interrupt
 from mdpkit.tables.budget import YARDSTICK_MEMORY
@@ -59,15 +61,35 @@ def _as_solution(returned: Any, name: str) -> Solution:
 
 def solve(problem: Problem, name: str, solver: Solver, run: Run, effort: Effort = FULL) -> Result:
     if problem.model.constraints and not solver.honours_constraints:
-        message = f"`{name}` cannot honour a `constraint`; use `--algo lp` or `--algo exact`"
+        message = f"`{name}` cannot honour a `constraint`; {advice.for_constraints(problem.model)}"
         raise Unsuited(message, problem.model.constraints[0].place)
     with timing.stopwatch() as watch:
         with timing.phase("run"):
             solution = _as_solution(solver.solve(problem, run), name)
         with timing.phase("evaluate"):
             memory = getattr(solver, "memory", 0) * 1e9 if solution.optimum else 0
-            result = scored(problem, name, solution, run, effort, memory)
+            result = scored_or_kept(problem, name, solution, run, effort, memory)
     return replace(result, seconds=dict(watch.seconds))
+
+
+def scored_or_kept(
+    problem: Problem, name: str, solution: Solution, run: Run, effort: Effort, memory: float = 0
+) -> Result:
+    """If scoring fails, the error carries a result that has the policy and no score."""
+    try:
+        return scored(problem, name, solution, run, effort, memory)
+    except MdpkitError as error:
+        failure = error
+    except MemoryError:
+        failure = MdpkitError("the machine ran out of memory while the policy was scored")
+    unknown = np.full(len(problem.model.columns), np.nan)
+    score = Score(math.nan, math.inf, "simulation", unknown, unknown, math.nan, failure=failure)
+    if solution.optimum and not problem.model.has_real_state:
+        score = _spanning(score, solution.optimum)
+    watch = timing.running.get() or timing.Stopwatch()
+    result = _result(problem, name, solution, run, score, solution.optimum)
+    failure.result = replace(result, seconds=dict(watch.seconds), trace_curve=list)
+    raise failure
 
 
 def scored(
@@ -90,6 +112,10 @@ def scored(
         score, optimum = _hurried(problem, solution.policy, run.seed, optimum)
     elif solution.optimum and not problem.model.has_real_state:
         score = _spanning(score, solution.optimum)
+    return _result(problem, name, replace(solution, is_interrupted=is_hurried), run, score, optimum)
+
+
+def _result(problem: Problem, name: str, solution: Solution, run: Run, score: Score, optimum: Optimum | None) -> Result:
     return Result(
         problem,
         name,
@@ -102,10 +128,10 @@ def scored(
         solution.steps,
         {},
         tuple(optimum.prices) if optimum else (),
-        is_hurried,
+        solution.is_interrupted,
         solution.details,
         solution.extras,
-        list if is_hurried else partial(_curve, problem, solution.checkpoints, run.seed, optimum),
+        list if solution.is_interrupted else partial(_curve, problem, solution.checkpoints, run.seed, optimum),
     )
 
 
@@ -130,7 +156,11 @@ def _spanning(score: Score, optimum: Optimum) -> Score:
 def _curve(problem: Problem, checkpoints: Iterable[Checkpoint], seed: int, optimum: Optimum | None) -> list[CurvePoint]:
     points = []
     for checkpoint in checkpoints:
-        score = evaluate(problem, checkpoint.policy, seed, ROUGH)
+        try:
+            score = evaluate(problem, checkpoint.policy, seed, ROUGH)
+        except MdpkitError:  # an early policy's trouble must not cost the result
+            points.append(CurvePoint(checkpoint.steps, math.nan, math.inf, None, float(checkpoint.earned)))
+            continue
         error = 0.0 if score.method == "simulation" else score.error
         gap = gap_between(score.value, error, optimum.value, optimum.error) if optimum else None
         points.append(CurvePoint(checkpoint.steps, score.value, score.error, gap, float(checkpoint.earned)))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mdpkit import running, timing
+from mdpkit.errors import MdpkitError
 from mdpkit.evaluation.evaluator import FULL
 from mdpkit.evaluation.simulation.sampler import Effort, half_width
 from mdpkit.problem import Problem
@@ -82,18 +83,29 @@ def solve_seeds(
     problem: Problem, name: str, solver: Solver, run: Run, seeds: int, effort: Effort = FULL
 ) -> list[Result]:
     """The seeds count up from the run's. After Ctrl-C, those that have not begun are left out."""
-    if isinstance(solver, Stacking) and not problem.model.constraints:
-        return _stacked(problem, name, solver, run, seeds, effort)
     results: list[Result] = []
-    for seed in range(run.seed, run.seed + seeds):
-        results.append(running.solve(problem, name, solver, replace(run, seed=seed), effort))
-        if results[-1].is_interrupted:
-            break
+    try:
+        if isinstance(solver, Stacking) and not problem.model.constraints:
+            return _stacked(problem, name, solver, run, seeds, effort, results)
+        for seed in range(run.seed, run.seed + seeds):
+            results.append(running.solve(problem, name, solver, replace(run, seed=seed), effort))
+            if results[-1].is_interrupted:
+                break
+    except MdpkitError as error:
+        finished = (*results, *filter(None, [error.result]))
+        error.result = SeedResults(finished) if finished else None
+        raise
+    except KeyboardInterrupt:  # while a later seed was being set up
+        if not results:
+            raise
+        results[-1] = replace(results[-1], is_interrupted=True)
     return results
 
 
-def _stacked(problem: Problem, name: str, solver: Stacking, run: Run, seeds: int, effort: Effort) -> list[Result]:
-    results: list[Result] = []
+def _stacked(
+    problem: Problem, name: str, solver: Stacking, run: Run, seeds: int, effort: Effort, results: list[Result]
+) -> list[Result]:
+    """It adds to `results` as it goes, so that an error leaves them there."""
     with timing.stopwatch() as watch:
         with timing.phase("run"):
             solutions = solver.solve_stacked(problem, run, seeds)
@@ -101,5 +113,6 @@ def _stacked(problem: Problem, name: str, solver: Stacking, run: Run, seeds: int
             for seed, solution in enumerate(solutions, run.seed):
                 is_hurried = solution.is_interrupted or (bool(results) and results[-1].is_interrupted)
                 own = replace(solution, is_interrupted=is_hurried)
-                results.append(running.scored(problem, name, own, replace(run, seed=seed), effort))
+                result = running.scored_or_kept(problem, name, own, replace(run, seed=seed), effort)
+                results.append(replace(result, seconds=dict(watch.seconds)))
     return [replace(result, seconds={key: spent / seeds for key, spent in watch.seconds.items()}) for result in results]

@@ -6,8 +6,8 @@ import json
 import sys
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from mdpkit.cli import completion
-from mdpkit.errors import UsageError
+from mdpkit.errors import MdpkitError, UsageError
 
 if TYPE_CHECKING:
     from mdpkit.api import Model
@@ -66,6 +66,18 @@ def console(stderr: bool = False) -> Console:
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, allow_nan=False))
+
+
+@contextmanager
+def showing_finished(show: Callable[[Any], None]) -> Iterator[None]:
+    """Shows the result that an error carries, before the error itself."""
+    try:
+        yield
+    except MdpkitError as error:
+        if error.result is not None:
+            with suppress(MdpkitError):  # summing up the policy may meet the same error
+                show(error.result)
+        raise
 
 
 def assignments(flag: str, items: list[str] | None) -> dict[str, str]:

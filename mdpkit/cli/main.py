@@ -1,6 +1,6 @@
 """The `mdpkit` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
-import io
+import signal
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -9,6 +9,7 @@ import typer
 
 from mdpkit.cli import catalogue, checking, exporting, inspecting, solving, starting, studying
 from mdpkit.cli.common import INTERRUPTED
+from mdpkit.cli.streams import finish_output, guard_streams
 from mdpkit.errors import MdpkitError, describe
 from mdpkit.lifetime import take_over_process
 
@@ -53,11 +54,19 @@ def _options(
 
 def main() -> None:
     take_over_process()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    guard_streams()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as a batch system sends at its time limit
+    try:
+        _run()
+    finally:
+        finish_output()
+
+
+def _run() -> None:
     try:
         app(prog_name="mdpkit")
     except MdpkitError as error:
+        sys.stdout.flush()
         print(error, file=sys.stderr)
         sys.exit(error.exit_code)
     except MemoryError:

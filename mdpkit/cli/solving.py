@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,6 +26,7 @@ from mdpkit.cli.common import (
     load_model,
     print_json,
     progress_display,
+    showing_finished,
 )
 from mdpkit.errors import NotConverged
 
@@ -56,15 +58,17 @@ def solve(
 ) -> None:
     """Solve or learn a model; show the value, the gap to the optimum, the terms and the policy."""
     options = assignments("--opt", opts) | ({"device": device} if device else {})
-    if seeds:
-        with progress_display() as progress:
-            results = load_model(model, sets, instance).solve_seeds(algo, seeds, seed, steps, progress, options, out)
-        return _report_seeds(results, as_json, curve)
-    with progress_display() as progress:
-        result = load_model(model, sets, instance).solve(
-            algo, seed=seed, steps=steps, progress=progress, options=options, out=out
-        )
-    _report(result, as_json, curve)
+    show = partial(_show, as_json=as_json, with_curve=curve)
+    with showing_finished(show), progress_display() as progress:
+        loaded = load_model(model, sets, instance)
+        result: Result | SeedResults
+        if seeds:
+            result = loaded.solve_seeds(algo, seeds, seed, steps, progress, options, out)
+        else:
+            result = loaded.solve(algo, seed=seed, steps=steps, progress=progress, options=options, out=out)
+    show(result)
+    for run in reversed(getattr(result, "runs", [result])):
+        _exit_if_unfinished(run)
 
 
 def simulate(
@@ -87,34 +91,28 @@ def simulate(
     as_json: JsonFlag = False,
 ) -> None:
     """Run a policy, and show its value and terms."""
-    with progress_display() as progress:
+    show = partial(_show, as_json=as_json, with_curve=False)
+    with showing_finished(show), progress_display() as progress:
         loaded = load_model(model, sets, instance)
         result = loaded.simulate(policy, seed=seed, envs=envs, steps=steps, trace=trace, progress=progress, out=out)
     if share := result.extras.get("unplanned_share"):
         warning = f"{100 * share:.2g}% of steps are in states that the saved policy lacks"
         print(f"warning: {warning}; there it takes the first allowed action", file=sys.stderr)
-    _report(result, as_json, False)
-
-
-def _report(result: Result, as_json: bool, with_curve: bool) -> None:
-    from mdpkit.cli.display import show_result
-
-    if as_json:
-        print_json(result.as_json())
-    else:
-        show_result(result, with_curve)
+    show(result)
     _exit_if_unfinished(result)
 
 
-def _report_seeds(results: SeedResults, as_json: bool, with_curve: bool) -> None:
+def _show(result: Result | SeedResults, as_json: bool, with_curve: bool) -> None:
+    from mdpkit.cli.display import show_result
     from mdpkit.cli.seed_display import show_seeds
+    from mdpkit.seeds import SeedResults
 
     if as_json:
-        print_json(results.as_json())
+        print_json(result.as_json())
+    elif isinstance(result, SeedResults):
+        show_seeds(result, with_curve)
     else:
-        show_seeds(results, with_curve)
-    for result in reversed(results.runs):
-        _exit_if_unfinished(result)
+        show_result(result, with_curve)
 
 
 def _exit_if_unfinished(result: Result) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,6 +23,7 @@ from mdpkit.cli.common import (
     load_model,
     print_json,
     progress_display,
+    showing_finished,
 )
 from mdpkit.errors import UsageError
 from mdpkit.studies.birth import head_start
@@ -84,7 +86,12 @@ def _study(over: list[str], flags: dict[str, Any]) -> None:
     )
     settings = {name: flags[name] for name in named if flags[name] is not None}
     settings |= {"options": assignments("--opt", flags["opts"]), "train": assignments("--train", flags["train"])}
-    with _working(flags["out"] is not None) as progress, head_start(flags["workers"], flags["cluster"]):
+    show = partial(_show_study, as_json=flags["as_json"])
+    with (
+        showing_finished(show),
+        _working(flags["out"] is not None) as progress,
+        head_start(flags["workers"], flags["cluster"]),
+    ):
         from mdpkit.studies import interface
 
         model, algos = load_model(flags["model"], flags["sets"], flags["instance"]), ",".join(flags["algos"])
@@ -94,12 +101,18 @@ def _study(over: list[str], flags: dict[str, Any]) -> None:
             study = interface.compare(model, algos, progress=progress, **settings)
     from mdpkit.cli import study_display
 
-    if flags["as_json"]:
+    show(study)
+    if study_display.report_trouble(study):
+        raise typer.Exit(1)
+
+
+def _show_study(study: Any, as_json: bool) -> None:
+    from mdpkit.cli import study_display
+
+    if as_json:
         print_json(study.as_json() | {"files": list(map(str, study.files))})
     else:
         study_display.show_study(study)
-    if study_display.report_trouble(study):
-        raise typer.Exit(1)
 
 
 def compare(

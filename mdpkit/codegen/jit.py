@@ -3,13 +3,14 @@
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core import caching, event
 
 from mdpkit import timing
-from mdpkit.cache_folder import cache_folder
+from mdpkit.cache_folder import cache_folder, read_checked, with_checksum
 from mdpkit.codegen.cache import library_digest
 
 
@@ -26,19 +27,34 @@ class _Booking(event.Listener):
 event.register("numba:compiler_lock", _Booking())
 
 
+class _CheckedFiles(caching.IndexDataCacheFile):
+    """Damaged machine code would load, and then crash the process or give wrong numbers."""
+
+    def _dump(self, content: Any) -> bytes:
+        return with_checksum(super()._dump(content))
+
+    def _load_data(self, name: str) -> Any:
+        return pickle.loads(read_checked(Path(self._data_path(name))))
+
+
 class _ForgivingCache(caching.FunctionCache):
     """A damaged file or a full disk costs a compilation, where numba's own cache would raise."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _CheckedFiles(self._cache_path, self._impl.filename_base, stamp)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             return super().load_overload(signature, context)
-        except (OSError, EOFError, pickle.UnpicklingError):
+        except Exception:  # a damaged index can raise anything
             with suppress(OSError):
                 self.flush()
             return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError, EOFError, pickle.UnpicklingError):
+        with suppress(Exception):
             super().save_overload(signature, compiled)
 
 

@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
 from mdpkit.codegen.jit import cached, fused
+from mdpkit.tables.budget import as_int32
 
 _MOST_WORK = 4e9  # multiplications
 _MOST_ENTRIES = 40_000_000
@@ -31,7 +32,7 @@ class Elimination:
         )
         if first[-1] < 0 or not (pivots > 0).all():
             raise TooDense
-        both = sparse.csr_array((entries[: first[-1]], columns[: first[-1]], first.astype(np.int32)), (count, count))
+        both = sparse.csr_array((entries[: first[-1]], columns[: first[-1]], as_int32(first)), (count, count))
         self._lower = sparse.csr_array(sparse.eye_array(count) - sparse.tril(both, -1))
         self._upper = sparse.csr_array(sparse.diags_array(pivots) - sparse.triu(both, 1))
 

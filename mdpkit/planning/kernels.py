@@ -7,13 +7,14 @@ from numba import int64, uint64
 
 from mdpkit.codegen.jit import cached
 from mdpkit.planning.plan import EPSILON
+from mdpkit.tables.budget import as_int32
 from mdpkit.tables.process import Process
 
 
 def arrays_of(process: Process) -> tuple[np.ndarray, ...]:
     """With one set of types, so that each loop is compiled once."""
     rows = process.transitions
-    pointers, targets = rows.indptr.astype(np.int32, copy=False), rows.indices.astype(np.int32, copy=False)
+    pointers, targets = as_int32(rows.indptr), as_int32(rows.indices)
     return process.first, pointers, targets, rows.data, np.ascontiguousarray(process.rewards, float)
 
 

@@ -13,6 +13,7 @@ from mdpkit.errors import NotConverged
 from mdpkit.planning import kernels
 from mdpkit.planning.elimination import TooDense
 from mdpkit.planning.plan import EPSILON
+from mdpkit.tables.budget import as_int32
 
 _ALWAYS_FACTORISED = 2500
 _KRYLOV_STEPS = 250
@@ -99,8 +100,8 @@ class LinearSystem:
 def _iterated(matrix: sparse.csr_array, right: np.ndarray, tolerance: float) -> np.ndarray | None:
     diagonal = matrix.diagonal()
     parts = (
-        matrix.indptr.astype(np.int32),
-        matrix.indices.astype(np.int32),
+        as_int32(matrix.indptr),
+        as_int32(matrix.indices),
         matrix.data,
         np.where(diagonal, diagonal, 1),
     )

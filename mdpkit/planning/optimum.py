@@ -40,6 +40,8 @@ def find_optimum(store: TableStore, method: str, control: Control, memory: float
         return refined(search.constrained if store.model.constraints else search.at_level, store.model)
     except Unbounded as reason:
         hint = "add a `terminal` state, a `horizon` or a discount, or use `objective average`"
+        if store.model.terminals:
+            hint = "add a `horizon` or a discount, or make going on for ever cost something"
         raise ModelError(f"the total is unbounded: {reason}", objective.place, [hint]) from None
 
 
@@ -131,9 +133,12 @@ class _Search:
     def _short_of_bound(self, value: float, error: float, halted: str, iterations: int) -> NotConverged:
         reasons = {"limit": f"it reached max_iterations = {iterations:,}", "slow": "the bound has stopped shrinking"}
         reached = f"; the value lies in {value:.10g} ± {error:.2g}" if np.isfinite(error) else ""
-        advice = "try `--algo exact`, a higher `--opt max_iterations`, or a looser `--opt tolerance`"
+        fixes = ["`--algo exact`"] * (self._method != "quick" and not self._model.constraints)
+        fixes += ["a higher `--opt max_iterations`"] * (halted == "limit")
+        fixes += ["a looser `--opt tolerance`"] * bool(error < 0.4 * abs(value))
+        advice = [f"try {' or '.join(fixes)}"] if fixes else []
         reason = reasons.get(halted, "rounding allows no tighter bound")
-        return NotConverged(f"the solver did not converge: {reason}{reached}", self._objective.place, [advice])
+        return NotConverged(f"the solver did not converge: {reason}{reached}", self._objective.place, advice)
 
     def constrained(self, level: int) -> Optimum:
         tables, objective = self._store.sparse(level, self._memory, with_time=True), self._objective

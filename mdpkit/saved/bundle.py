@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -43,6 +44,20 @@ class Bundle:
             with replacing(root / name, "wb") as file:
                 file.write(content)
 
+    def is_at(self, root: Path) -> bool:
+        try:
+            return all((root / name).read_bytes() == content for name, content in self.files.items())
+        except OSError:
+            return False
+
+    def remove(self, root: Path) -> None:
+        """Only its own files, and the folders that this leaves empty."""
+        for name in self.files:
+            with suppress(OSError):
+                (root / name).unlink()
+                for folder in PurePosixPath(name).parents:
+                    (root / folder).rmdir()
+
     @classmethod
     def read(cls, root: Path, listed: Mapping[str, Any]) -> Bundle:
         names = [*listed["files"], listed["main"], *listed["loads"].values()]
@@ -52,11 +67,15 @@ class Bundle:
             files = {name: (root / name).read_bytes() for name in listed["files"]}
         except OSError as problem:
             raise Damaged(f"cannot read {problem.filename}: {problem.strerror}") from None
-        return cls(listed["main"], files, listed["loads"], str(root))
+        bundle = cls(listed["main"], files, listed["loads"], str(root))
+        unix = {name: content.replace(b"\r\n", b"\n") for name, content in files.items()}  # git may change line ends
+        if listed["sha256"] not in (bundle.fingerprint, replace(bundle, files=unix).fingerprint):
+            raise Damaged(f"{root} is damaged, or was edited: it is not the model that gave these results")
+        return bundle
 
-    def source_at(self, root: Path) -> Source:
+    def source_at(self, root: Path, is_stored: bool = False) -> Source:
         """The model, once the bundle has been written to `root`."""
-        return Source(str(root / self.main), self.files[self.main].decode("utf-8"))
+        return Source(str(root / self.main), self.files[self.main].decode("utf-8"), is_stored)
 
     def params_at(self, root: Path, params: Mapping[str, str]) -> dict[str, str]:
         def moved(path: str) -> str:

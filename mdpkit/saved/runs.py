@@ -3,52 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from mdpkit.errors import MdpkitError, Source
 from mdpkit.problem import Problem
-from mdpkit.results import Result
 from mdpkit.runtime.policies import Policy
 from mdpkit.saved import kinds, storage
-from mdpkit.saved.bundle import Bundle, gather
-from mdpkit.semantics.overrides import as_text
-from mdpkit.solvers.base import Solver
+from mdpkit.saved.bundle import Bundle
 
 MODEL, POLICY = "model", "policy.npz"
-
-
-def recorded(
-    out: str | os.PathLike[str],
-    source: Source,
-    params: Mapping[str, Any],
-    settings: Mapping[str, Any],
-    work: Callable[[], Result],
-) -> Result:
-    """Does the work and saves it. The folder is checked first, so that no long run is lost to a refusal."""
-    folder, bundle = Path(out), gather(source, params.values())
-    texts = {name: as_text(value) for name, value in params.items()}
-    request = {"release": storage.versions().get("mdpkit"), "model": bundle.as_json(), "params": texts, **settings}
-    storage.vacant_or_same(folder, "run", request, (MODEL, POLICY))
-    storage.make_folder(folder)
-    result = work()
-    held = storage.vacant_or_same(folder, "run", request, (MODEL, POLICY))
-    if held and held.get("result") and not held["result"].get("interrupted"):
-        return result
-    packed, outcome = kinds.pack(result.policy, result.problem), result.as_json()
-    # The manifest comes first to claim the folder, and last to say that it is whole.
-    storage.write_manifest(folder, "run", {"request": request, "result": None})
-    bundle.write(folder / MODEL)
-    storage.write_arrays(folder / POLICY, packed.arrays)
-    storage.write_manifest(folder, "run", {"request": request, "result": outcome, "policy": packed.description})
-    return result
-
-
-def solver_settings(name: str, solver: Solver) -> dict[str, Any]:
-    """Every option, so that a later change of a default leaves the record true."""
-    return {"algo": name, "options": asdict(solver)}
 
 
 @dataclass(frozen=True)
@@ -71,7 +36,8 @@ class SavedRun:
         root = self.folder / MODEL
         try:
             bundle = Bundle.read(root, self.request["model"])
-            return bundle.source_at(root), bundle.params_at(root, self.request["params"]), self.request["instance"]
+            source = bundle.source_at(root, is_stored=True)
+            return source, bundle.params_at(root, self.request["params"]), self.request["instance"]
         except (LookupError, TypeError, AttributeError, UnicodeDecodeError):
             raise storage.Damaged(f"{self.folder} is damaged: its model cannot be read") from None
 

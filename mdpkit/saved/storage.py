@@ -1,10 +1,12 @@
 """The files of a saved folder: a manifest in JSON, and arrays that never hold Python objects."""
 
+import hashlib
 import json
 import platform
+import warnings
 import zipfile
-import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -53,6 +55,24 @@ def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
         file.write(_dumps(value, indent) + "\n")
 
 
+def checksum(value: Any) -> str:
+    return hashlib.sha256(_dumps(value).encode(errors="backslashreplace")).hexdigest()
+
+
+def sealed(content: Mapping[str, Any]) -> dict[str, Any]:
+    """With a checksum, which `check_seal` reads."""
+    return {**content, "checksum": checksum(plain(content))}
+
+
+def check_seal(path: Path, content: Mapping[str, Any]) -> None:
+    """The first release wrote no checksums."""
+    others = {key: value for key, value in content.items() if key != "checksum"}
+    with suppress(ValueError):  # such as a NaN, which is never written
+        if "checksum" not in content or content["checksum"] == checksum(others):
+            return
+    raise Damaged(f"{path} is damaged: its content does not match its checksum")
+
+
 def read_json(path: Path) -> dict[str, Any]:
     try:
         value = json.loads(path.read_text("utf-8"))
@@ -78,8 +98,19 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
             return dict(archive)
     except OSError as problem:
         raise Damaged(f"cannot read {path}: {problem.strerror or problem}") from None
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
+    except MemoryError:
+        raise
+    except Exception:  # a damaged archive can raise nearly anything
         raise Damaged(f"{path} is damaged: it is not an archive of plain arrays") from None
+
+
+def has_arrays(path: Path) -> bool:
+    """Whether the file is there, and whole."""
+    try:
+        read_arrays(path)
+    except Damaged:
+        return False
+    return True
 
 
 def kind_of(folder: Path) -> str | None:
@@ -87,8 +118,25 @@ def kind_of(folder: Path) -> str | None:
     return next((kind for kind, name in MANIFESTS.items() if (folder / name).is_file()), None)
 
 
+def _manifest(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
+    return sealed({"format": FORMAT, "kind": kind, "versions": versions(), **content})
+
+
 def write_manifest(folder: Path, kind: str, content: Mapping[str, Any]) -> None:
-    write_json(folder / MANIFESTS[kind], {"format": FORMAT, "kind": kind, "versions": versions(), **content})
+    write_json(folder / MANIFESTS[kind], _manifest(kind, content))
+
+
+def claim(folder: Path, kind: str, content: Mapping[str, Any]) -> None:
+    """Writes the first manifest. Of two commands that start together, only one can."""
+    text = _dumps(_manifest(kind, content), 1) + "\n"
+    make_folder(folder)
+    try:
+        with open(folder / MANIFESTS[kind], "x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        vacant_or_same(folder, kind, content["request"], ())
+    except OSError as problem:
+        raise MdpkitError(f"cannot write {folder / MANIFESTS[kind]}: {problem.strerror}") from None
 
 
 def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
@@ -100,11 +148,17 @@ def read_manifest(folder: Path, kind: str) -> dict[str, Any]:
     if manifest["format"] > FORMAT:
         message = f"{folder} has format {manifest['format']}, and this release reads up to {FORMAT}; upgrade mdpkit"
         raise MdpkitError(message)
+    check_seal(path, manifest)
     return manifest
 
 
-def vacant_or_same(folder: Path, kind: str, request: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any] | None:
-    """The manifest, if the folder holds this very request; None if `names` are free there. Else it is an error."""
+def vacant_or_same(
+    folder: Path, kind: str, request: Mapping[str, Any], names: Iterable[str], is_own: Callable[[], bool] = bool
+) -> dict[str, Any] | None:
+    """The manifest, if the folder holds this very request; None if `names` are free there. Else it is an error.
+
+    A damaged manifest is set aside, if `is_own` knows the folder by its other files.
+    """
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file; `--out` takes a folder")
     if (held := kind_of(folder)) is None:
@@ -113,7 +167,13 @@ def vacant_or_same(folder: Path, kind: str, request: Mapping[str, Any], names: I
         return None
     notes = []
     if held == kind:
-        manifest, wanted = read_manifest(folder, kind), plain(request)
+        try:
+            manifest, wanted = read_manifest(folder, kind), plain(request)
+        except Damaged:
+            if not (is_own() or _is_bare_claim(folder / MANIFESTS[kind], names)):
+                raise
+            _set_aside(folder / MANIFESTS[kind])
+            return None
         differing = [
             key for key in {**wanted, **manifest["request"]} if wanted.get(key) != manifest["request"].get(key)
         ]
@@ -122,6 +182,19 @@ def vacant_or_same(folder: Path, kind: str, request: Mapping[str, Any], names: I
         notes = [f"it differs in: {', '.join(differing)}"]
     what = f"a different {kind}" if held == kind else f"a {held}"
     raise MdpkitError(f"{folder} holds {what}, which is never overwritten; give `--out` another folder", None, notes)
+
+
+def _is_bare_claim(manifest: Path, names: Iterable[str]) -> bool:
+    """As a kill or a full disk may leave."""
+    return not manifest.stat().st_size and not any((manifest.parent / name).exists() for name in names)
+
+
+def _set_aside(path: Path) -> None:
+    try:
+        path.replace(path.with_name(f"{path.name}.damaged"))
+    except OSError as problem:
+        raise MdpkitError(f"cannot write {path}: {problem.strerror}") from None
+    warnings.warn(f"{path} was damaged, and is written again", stacklevel=2)
 
 
 def make_folder(folder: Path) -> None:

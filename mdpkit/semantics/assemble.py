@@ -130,7 +130,8 @@ class _Assembly:
         errors.extend(name_checks.idle_recursion(names, self._references))
         for root in (*self._declarations, *names.overrides.values()):
             errors.extend(reach_errors(root, names.declared))
-        errors.extend(dimension_errors(names, order))
+        if not self._source.is_stored:
+            errors.extend(dimension_errors(names, order))
         if not self._all("objective"):
             end = len(self._source.text.rstrip())
             message = "the model has no objective; add `objective discounted 0.95`, `total` or `average`"

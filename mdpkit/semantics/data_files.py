@@ -10,7 +10,8 @@ import numpy as np
 
 from mdpkit import limits
 from mdpkit.errors import ModelError, Place
-from mdpkit.ir.types import FiniteSet, Kind
+from mdpkit.ir.types import FiniteSet
+from mdpkit.semantics import labels
 from mdpkit.semantics.sources import read_text
 
 _TABLE_BYTES = 200_000_000
@@ -18,12 +19,19 @@ _NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf(?:inity)?)"
 _MEANT_AS_DATA = re.compile(r"[+-]?[.,]?\d[\d.,eE+\- ]*\w?|nan|n/?a|#.*[!?]|#n/a", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _TWO_WHOLE_CELLS = re.compile(r"[1-9]\d*,\d")
+_OTHER_FORMATS = {
+    ".mat": 'in MATLAB, save the array with writematrix(A, "name.csv")',
+    ".npz": "save the one array with numpy.save, as a .npy file",
+    **dict.fromkeys([".xlsx", ".xls", ".ods"], "save the sheet as CSV, in UTF-8"),
+}
 Row = tuple[int, list[str]]  # its number in the file, and its cells
 
 
 def load_array(path: Path, axes: tuple[FiniteSet, ...], place: Place) -> np.ndarray:
     """An array of the axes' shape: integers if all its values are whole, else reals."""
     shape = tuple(map(len, axes))
+    if advice := _OTHER_FORMATS.get(path.suffix.lower()):
+        raise ModelError(f"`load` cannot read a {path.suffix} file such as {path}; {advice}", place)
     values = _npy(path, shape, place) if path.suffix.lower() == ".npy" else _Table(path, axes, place).values()
     if values.dtype.kind == "f" and np.all((values == np.round(values)) & (np.abs(values) < 2**53)):
         return values.astype(np.int64).reshape(shape)
@@ -58,8 +66,7 @@ class _Table:
         delimiter = self._delimiter()
         everything = _without_margins(self._rows(delimiter), self._shape[-1])
         rows = self._without_headings(everything)
-        heading = everything[-len(rows) - 1][1] if len(rows) < len(everything) else []
-        rows = self._without_row_names(self._without_row_numbers(rows, bool(heading)))
+        rows = self._without_row_names(self._without_row_numbers(rows, len(rows) < len(everything)))
         if not rows:
             raise ModelError(f"{self._path} holds no numbers", self._place)
         for number, cells in rows:
@@ -68,8 +75,27 @@ class _Table:
         self._check_shape(rows)
         self._refuse_unclear_commas(rows, delimiter)
         width = len(rows[0][1])
-        order = _order_of(heading[-width:], self._axes[-1]) if self._axes else None
-        return np.array([[self._number(row, column) for column in order or range(width)] for row in rows])
+        order = self._column_order(everything[: -len(rows)], width)
+        return np.array([[self._number(row, column) for column in order] for row in rows])
+
+    def _order(self, named: list[tuple[int, str]], axis: FiniteSet) -> list[int]:
+        """`named` holds each label with the number of its row."""
+        try:
+            return labels.order_of([label for _, label in named], axis)
+        except labels.Misnamed as problem:
+            raise self._error(named[problem.position][0], str(problem)) from None
+
+    def _column_order(self, headings: list[Row], width: int) -> list[int]:
+        """Titles and units may stand beside the labels, so the heading that names the most members counts."""
+        if not self._axes or not headings or not 1 < width == len(self._axes[-1]):
+            return list(range(width))
+        axis = self._axes[-1]
+        number, cells = max(reversed(headings), key=lambda row: labels.count_named(row[1], axis))
+        cells = _without_trailing_blanks(cells)[-width:]
+        is_title = not labels.count_named(cells, axis) and (len(cells) < width or not all(cells))
+        if is_title:
+            return list(range(width))
+        return self._order([(number, cell) for cell in cells + [""] * (width - len(cells))], axis)
 
     def _delimiter(self) -> str:
         lines = [line.strip(" ") for line in self._text.splitlines() if re.search(r"\d", line)]
@@ -133,8 +159,15 @@ class _Table:
     def _without_row_names(self, rows: list[Row]) -> list[Row]:
         if not rows or not all(len(cells) > 1 and _is_text(cells[0]) for _, cells in rows):
             return rows
-        order = _order_of([cells[0] for _, cells in rows], self._axes[0]) if self._axes else None
-        return [(rows[at][0], rows[at][1][1:]) for at in order or range(len(rows))]
+        named = [(number, cells[0]) for number, cells in rows]
+        if self._axes and len(rows) == len(self._axes[0]) > 1:
+            rows = [rows[at] for at in self._order(named, self._axes[0])]
+        elif len(self._axes) > 2 and len(rows) == math.prod(self._shape[:-1]):
+            at = labels.first_misplaced([label for _, label in named], self._axes[:-1])
+            if at is not None:
+                problem = f"`{named[at][1]}` is out of place: with more than two indexes, rows keep the sets' order"
+                raise self._error(named[at][0], problem)
+        return [(number, cells[1:]) for number, cells in rows]
 
     def _check_shape(self, rows: list[Row]) -> None:
         height, width, count = len(rows), len(rows[0][1]), math.prod(self._shape)
@@ -170,11 +203,8 @@ def _without_margins(rows: list[Row], width: int) -> list[Row]:
     return rows
 
 
-def _order_of(names: list[str], axis: FiniteSet) -> list[int] | None:
-    """Where each of an axis's symbols stands, if the names are just those."""
-    if axis.kind is not Kind.SYMBOL or sorted(names) != sorted(axis.labels):
-        return None
-    return [names.index(label) for label in axis.labels]
+def _without_trailing_blanks(cells: list[str]) -> list[str]:
+    return cells[: max(at for at, cell in enumerate(cells, 1) if cell)]
 
 
 def _is_text(cell: str) -> bool:

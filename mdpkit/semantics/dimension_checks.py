@@ -7,6 +7,7 @@ from itertools import pairwise
 from mdpkit import limits
 from mdpkit.errors import ModelError, Place
 from mdpkit.semantics import calls, measures
+from mdpkit.semantics.conversions import second_conversion
 from mdpkit.semantics.measures import ANY, DECIBELS, POWER, PURE_NUMBER, Measure
 from mdpkit.semantics.references import index_names
 from mdpkit.semantics.resolver import Resolver
@@ -20,7 +21,7 @@ _RESULTS = {
     **dict.fromkeys(["log10", "to_dB", "to_dBm"], DECIBELS),
     "from_dBm": Measure(POWER),  # only a guess: the number may have been in dBm/Hz
 }
-_KEEP_THE_DIMENSION = ("abs", "floor", "ceil", "round", "linear", "sum", "mean", "min", "max", "Choice")
+_KEEP_THE_DIMENSION = ("abs", "floor", "ceil", "round", "sum", "mean", "min", "max")
 _COMPARE_THEIR_ARGUMENTS = ("min", "max", "clip", "hypot", "Uniform")
 _TAKE_NO_LEVEL = {
     "Normal": "for shadowing write LogNormal(std_dB=8), or draw a number with no unit and apply `from_dB`",
@@ -43,6 +44,7 @@ class _Checker:
         self._names = names
         self._known: dict[object, Measure] = {}
         self._calls: list[tree.Call] = []
+        self._latest: dict[Syntax, Measure] = {}
         self.errors: dict[Place, ModelError] = {}
 
     def _refuse(self, message: str, syntax: Syntax, fix: str) -> Measure:
@@ -60,25 +62,44 @@ class _Checker:
 
     def _declaration(self, declaration: Declaration) -> Measure:
         keyword, local = declaration.keyword, dict.fromkeys(declaration.words, ANY)
-        axes = [self._of(axis.over, {}).varying for axis in declaration.axes]
+        axes = [self._of(axis.over, {}).member for axis in declaration.axes]
         if keyword != "def":
             local = dict(zip(index_names(declaration, self._names.set_names), axes, strict=True))
         for part in declaration.parts:
             self.declared(part) if isinstance(part, Declaration) else self._of(part, local)
         syntax = self._names.overrides.get(declaration.name) if keyword == "param" else None
         syntax = syntax or declaration.value
-        of_type = self._of(declaration.type, {}).varying if declaration.type else ANY
+        of_type = self._of(declaration.type, {}).member if declaration.type else ANY
         value = self._of(syntax, local) if syntax else ANY
         if keyword == "constraint" and syntax and declaration.words[2] != "total":
             term = tree.Name(declaration.place, declaration.words[0])
             self._alike([(term, self._of(term, {})), (syntax, value)], declaration, "compared", f"`{term.name}`")
+        if syntax and declaration.value and syntax is not declaration.value:
+            declared = of_type if of_type.is_known else self._of(declaration.value, local)
+            self._check_override(declaration, declared, value)
         if keyword == "param" and not declaration.drawn:
-            return value if value.dimension or not of_type.dimension else of_type
+            return value if value.dimension or not of_type.dimension else of_type.varying
         if keyword == "let":
             return value.linear
-        return of_type if of_type.dimension else value.varying
+        if of_type.dimension:
+            return of_type
+        return value.member if keyword in ("set", "random", "param") else value.varying
+
+    def _check_override(self, param: Declaration, declared: Measure, given: Measure) -> None:
+        is_mixed_up = {declared.converted, given.converted} == {"dB", "deg"}
+        if declared.is_known and given.is_known and (declared.dimension != given.dimension or is_mixed_up):
+            syntax = self._names.overrides[param.name]
+            message = f"`{param.name}` is declared as {declared.kind}, but {quoted(syntax)} is {given.kind}"
+            self._refuse(message, syntax, f"it is declared at {param.place}")
 
     def _of(self, syntax: Syntax, local: Local) -> Measure:
+        measure = self._measured(syntax, local)
+        if twice := second_conversion(syntax, self._latest, self._names, local):
+            measure = self._refuse(twice.message, syntax, twice.fix)
+        self._latest[syntax] = measure
+        return measure
+
+    def _measured(self, syntax: Syntax, local: Local) -> Measure:
         match syntax:
             case tree.Number():
                 return measures.of_literal(syntax.digits, syntax.unit)
@@ -111,9 +132,9 @@ class _Checker:
                     self._alike(pair, syntax, "compared")
             case tree.Members() | tree.Range():
                 in_decibels = isinstance(syntax, tree.Range) and found[-1].level == "dB"  # a step in dB is a ratio
-                return self._alike(parts[:2] if in_decibels else parts, syntax, "in one set")
+                return _with_level(self._alike(parts[:2] if in_decibels else parts, syntax, "in one set"), found)
             case tree.Subscript(array=tree.Name(name="real")) if "real" not in self._names.declared or len(parts) == 3:
-                return self._alike(parts[1:], syntax, "the ends of one range")
+                return _with_level(self._alike(parts[1:], syntax, "the ends of one range"), found[1:])
             case tree.Subscript() | tree.Binned() | tree.Entry():
                 return found[0]
             case tree.Conditional():
@@ -141,13 +162,13 @@ class _Checker:
     def _signed(self, syntax: tree.Unary, operand: Measure) -> Measure:
         if syntax.operator == "+":
             return operand
-        if operand.level:
+        if operand.level and not (operand.is_member and operand.level == "dBm"):  # a chosen power is often a cost
             name = quoted(syntax.operand)[1:-1]
             fix = f"write 1 / {name} for the opposite level, or -linear({name}) if the linear value is meant"
             return self._refuse(
                 f"`{name}` is a level in {operand.level}; a minus negates its linear value", syntax, fix
             )
-        return replace(operand, plain="other") if operand.plain == "1" else operand
+        return replace(operand, plain="other") if operand.plain == "1" else operand.linear
 
     def _binary(self, syntax: tree.Binary, left: Measure, right: Measure) -> Measure:
         sides = [(syntax.left, left), (syntax.right, right)]
@@ -170,12 +191,12 @@ class _Checker:
     def _loop(self, syntax: tree.Reduction | tree.TableOver, local: Local) -> Measure:
         index = ANY
         for axis in syntax.loop.axes:
-            index = self._of(axis.over, local).varying
+            index = self._of(axis.over, local).member
             local = {**local, axis.name or "": index}
         if syntax.loop.keep:
             self._of(syntax.loop.keep, local)
         if isinstance(syntax, tree.TableOver):
-            return self._of(syntax.entry, local).varying
+            return self._of(syntax.entry, local).member
         body = self._of(syntax.body, local).varying
         return index if syntax.function.startswith("arg") else body if syntax.function in _KEEP_THE_DIMENSION else ANY
 
@@ -195,6 +216,10 @@ class _Checker:
         if name in _COMPARE_THEIR_ARGUMENTS:
             return self._alike(parts, syntax, f"arguments of `{name}`")
         named = {argument.name: measure for argument, measure in parts if isinstance(argument, tree.Keyword)}
+        if name == "linear" and found:
+            return replace(found[0].varying, converted="")
+        if name == "Choice" and found:
+            return found[0].member
         if name in _KEEP_THE_DIMENSION or (name == "Normal" and "mean" not in named):
             return found[0].varying if found else ANY
         if name in ("Normal", "Exponential", "Gamma", "Rayleigh"):
@@ -212,6 +237,14 @@ class _Checker:
             self._known[key] = self._of(function.value, local).linear
             self._calls.pop()
         return self._known.get(key, ANY)
+
+
+def _with_level(measure: Measure, members: Sequence[Measure]) -> Measure:
+    """A set holds levels if any of its members is written as one."""
+    levels = [member.level for member in members if member.level]
+    if not levels or not measure.is_known:
+        return measure
+    return replace(measure, level=levels[0], converted=levels[0]).member
 
 
 def _fix_for(*sides: Measure) -> str:

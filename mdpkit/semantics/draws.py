@@ -4,12 +4,14 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from mdpkit import limits
 from mdpkit.errors import Missing, suggestion
 from mdpkit.ir import build
 from mdpkit.ir.build import apply, as_kind
-from mdpkit.ir.graph import substitute
-from mdpkit.ir.nodes import TRUE, Const, Fit, Index, Node, Pick, Reduce, Sample
+from mdpkit.ir.graph import operands_first, substitute
+from mdpkit.ir.nodes import TRUE, Const, Data, Fit, Index, Node, Pick, Reduce, Sample
 from mdpkit.ir.types import TOLERANCE, Interval, Kind, positions
 from mdpkit.semantics import calls, sets
 from mdpkit.semantics.expressions import branches
@@ -36,6 +38,7 @@ FORMS = {
 }
 _MUST_BE_POSITIVE = ("a", "b", "rate", "shape", "m")
 _LARGEST_POISSON_MEAN = 1e15
+_FLOAT32_SLACK = 1e-5
 _TABLE_SUM_SLACK = 1e-9
 
 
@@ -81,8 +84,16 @@ class Drawing:
         return sets.checked(scope, apply("clip", chance, 0.0, 1.0), is_valid, syntax, message, chance)
 
     def _summing_to_one(self, value: Node, total: Node, syntax: Syntax) -> Node:
-        is_one = apply("<=", apply("abs", apply("-", total, 1.0)), _TABLE_SUM_SLACK * (1 + 1e-6))
-        return sets.checked(self._scope, value, is_one, syntax, "these probabilities add up to {}, not 1", total)
+        def checked(value: Node, slack: float, advice: str = "") -> Node:
+            is_one = apply("<=", apply("abs", apply("-", total, 1.0)), slack * (1 + 1e-6))
+            message = "these probabilities add up to {}, not 1" + advice
+            return sets.checked(self._scope, value, is_one, syntax, message, total)
+
+        arrays = [node.values for node in operands_first([total]) if isinstance(node, Data)]
+        if not any(map(_has_single_precision, arrays)):
+            return checked(value, _TABLE_SUM_SLACK)
+        advice = ": their table has only the 7 digits of float32; make it float64, then divide each row by its sum"
+        return checked(checked(value, _TABLE_SUM_SLACK, advice), _FLOAT32_SLACK)
 
     def _table(self, syntax: tree.Table) -> Node:
         values = self._scope.alike([self._scope.scalar(entry.value) for entry in syntax.entries], syntax)
@@ -212,3 +223,13 @@ def _formula(name: str, given: dict[str, Node], sample: Callable[..., Node], op:
             scattered = op("/", given["power"], op("*", 2.0, op("+", given["K"], 1.0)))
             return op("sqrt", op("*", scattered, sample("noncentral_chisquare", op("*", 2.0, given["K"]))))
     return op("sqrt", op("*", op("/", given["power"], given["m"]), sample("gamma", given["m"])))
+
+
+def _has_single_precision(values: np.ndarray) -> bool:
+    """Whether some are rounded to the digits of float32, in binary or as its decimals, and none has more."""
+    values = values.ravel()[:1000]
+    if values.dtype.kind != "f" or not np.all(np.abs(values) < 1e30):
+        return False
+    single = values.astype(np.float32)
+    is_rounded = (single == values) | (single.astype(str).astype(float) == values)
+    return bool(is_rounded.all() and (np.round(values, 6) != values).any())

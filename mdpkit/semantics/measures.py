@@ -40,6 +40,8 @@ class Measure:
     is_decibels: bool = False  # a multiple of a `log10` or a `to_dB`
     is_density: bool = False  # written per Hz
     level: str = ""  # "dB" or "dBm", for such a literal or a param set to one
+    is_member: bool = False  # the level is that of a set's members
+    converted: str = ""  # "dB", "dBm" or "deg", if the value was written so; a `let` or a call keeps this
     plain: str = ""  # "0", "1" or "other", for a constant with no unit
 
     def __str__(self) -> str:
@@ -51,12 +53,25 @@ class Measure:
         return _NAMES.get(self.dimension, f"in {written}")
 
     @property
+    def is_ratio(self) -> bool:
+        return self.is_known and self.dimension == PURE and not self.is_decibels
+
+    @property
+    def kind(self) -> str:
+        return {"dB": "a ratio in dB", "deg": "an angle"}.get(self.converted, str(self))
+
+    @property
     def linear(self) -> Measure:
-        return replace(self, level="")
+        return replace(self, level="", is_member=False)
 
     @property
     def varying(self) -> Measure:
-        return replace(self, level="", plain="")
+        return replace(self.linear, plain="")
+
+    @property
+    def member(self) -> Measure:
+        """Of a variable that runs over such values."""
+        return replace(self, plain="", is_member=bool(self.level))
 
 
 ANY, PURE_NUMBER, DECIBELS = Measure(), Measure(PURE, True), Measure(PURE, True, is_decibels=True)
@@ -70,8 +85,9 @@ def of_literal(digits: str, unit: str) -> Measure:
     level = "" if not units.is_level(unit) else "dB" if base == "dB" else "dBm"
     dimension = watts, seconds + _SECONDS_ADDED[per], metres
     if unit.startswith("dB/"):  # a ratio in dB per second or per Hz is no longer a plain ratio
-        return Measure(dimension, level=level)
-    return Measure(dimension, True, is_density=bool(watts) and per == "Hz", level=level)
+        return Measure(dimension, level=level, converted=level)
+    converted = "deg" if base == "deg" else level
+    return Measure(dimension, True, is_density=bool(watts) and per == "Hz", level=level, converted=converted)
 
 
 def product(left: Measure, right: Measure, sign: int = 1) -> Measure:
@@ -89,7 +105,7 @@ def product(left: Measure, right: Measure, sign: int = 1) -> Measure:
         (watts, seconds, metres),
         left.is_known and right.is_known,
         is_decibels=any(value.is_decibels and factor.dimension is None for value, factor in scaled),
-        is_density=any(value.is_density and factor.linear == PURE_NUMBER for value, factor in scaled),
+        is_density=any(value.is_density and factor.is_ratio for value, factor in scaled),
     )
 
 

@@ -17,6 +17,20 @@ def no_progress(activity: str, done: float | None) -> None:
     return None
 
 
+class Backups:
+    """Keeps a learner's state on disk, so that a killed run can go on. This base keeps nothing.
+
+    The state is the attributes that an object's class lists in `RESUMED`, and so on for the objects among those.
+    """
+
+    def restore(self, name: str, learner: Any, problem: Problem) -> bool:
+        """Puts a newly made learner in the state that was last kept under this name, if there is one."""
+        return False
+
+    def keep(self, name: str, learner: Any, problem: Problem, is_last: bool = False) -> None:
+        """Call it often, whenever the state is whole; it writes only now and then, or if this `is_last`."""
+
+
 @dataclass(frozen=True)
 class Run:
     """What a solver is given beside its options."""
@@ -24,6 +38,7 @@ class Run:
     seed: int = 0
     steps: int | None = None  # a learner's budget of environment steps; None leaves it to the learner
     progress: Progress = no_progress
+    backups: Backups = field(default_factory=Backups)
 
 
 @dataclass(frozen=True)

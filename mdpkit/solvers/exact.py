@@ -8,11 +8,10 @@ from mdpkit.planning import size
 from mdpkit.planning.optimum import find_optimum
 from mdpkit.planning.plan import Control
 from mdpkit.problem import Problem
+from mdpkit.solvers.advice import learners_for
 from mdpkit.solvers.base import Run, Solution, Solver, option
-from mdpkit.tables.budget import DEFAULT_MEMORY, TooLarge, factored_bytes
+from mdpkit.tables.budget import DEFAULT_MEMORY, TooLarge, TooManyEntries, factored_bytes
 from mdpkit.tables.outcomes import TooManyOutcomes
-
-_LEARNERS = "a learner needs no such tables: try `--algo qlearning`, `--algo sarsa` or `--algo ddqn`"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,10 +38,10 @@ class ExactSolver(Solver):
         run.progress("building tables", None)
         try:
             optimum = find_optimum(problem.tables, self.method, self._control(run), self.memory * 1e9)
-        except (TooLarge, TooManyOutcomes) as refusal:
+        except (TooLarge, TooManyOutcomes, TooManyEntries) as refusal:
             raise self._too_large(problem, refusal) from None
         except Unsuited as refusal:
-            advice = ["`--algo ddqn` takes real states as they are"] if "is real" in refusal.message else refusal.notes
+            advice = learners_for(problem.model) if "is real" in refusal.message else refusal.notes
             raise Unsuited(refusal.message, refusal.place or problem.model.objective.place, advice) from None
         extras, is_interrupted = {"iterations": optimum.iterations}, optimum.is_interrupted
         return Solution(optimum.policy, 0, optimum.states, optimum, is_interrupted=is_interrupted, extras=extras)
@@ -59,7 +58,9 @@ class ExactSolver(Solver):
         has_factors = store.can_be_factored and factored_bytes(store.product.size) <= self.memory * 1e9
         if has_factors and self.method not in ("vi", "quick") and not model.constraints:
             notes.append("`--algo exact` and `--algo vi` keep the tables in factors, and may fit")
-        notes += [_LEARNERS, "`--opt memory=GB` raises the limit"]
+        notes += learners_for(model)
+        if isinstance(refusal, TooLarge):
+            notes.append("`--opt memory=GB` raises the limit")
         return Unsuited(f"the model is too large to solve exactly: {refusal.message}", place, notes)
 
 

@@ -8,21 +8,21 @@ from contextlib import contextmanager
 
 @contextmanager
 def deferred_interrupt() -> Iterator[threading.Event]:
-    """The first Ctrl-C sets the event, and a second interrupts as usual."""
+    """The first Ctrl-C sets the event, and a second interrupts as usual. So does SIGTERM, where it acts like Ctrl-C."""
     event = threading.Event()
-    if (
-        threading.current_thread() is not threading.main_thread()
-        or signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-    ):
-        yield event
-        return
+    is_main = threading.current_thread() is threading.main_thread()
+    signals = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    deferred = [number for number in signals if signal.getsignal(number) is signal.default_int_handler]
 
-    def note(*_: object) -> None:
+    def note(number: int, _: object) -> None:
         event.set()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if number == signal.SIGINT:  # SIGTERM often comes twice: to the process, and to its group
+            signal.signal(number, signal.default_int_handler)
 
-    signal.signal(signal.SIGINT, note)
+    for number in deferred:
+        signal.signal(number, note)
     try:
         yield event
     finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for number in deferred:
+            signal.signal(number, signal.default_int_handler)

@@ -16,6 +16,7 @@ from mdpkit.lifetime import take_over_process
 _ONE_THREAD = dict.fromkeys(("MDPKIT_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # loky would take a model's tables for a leak, and restart the worker.
 _ENVIRONMENT = {**_ONE_THREAD, "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
+_INTERRUPTS = (signal.SIGINT, signal.SIGTERM)
 _early: list[Any] = []
 
 
@@ -26,7 +27,8 @@ def _leave_with(parent: int) -> None:
 
 
 def _set_up() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends the workers
+    for number in _INTERRUPTS:  # the parent hears them, and ends the workers
+        signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_leave_with, args=[os.getppid()], daemon=True).start()
     take_over_process()
     import mdpkit.studies.worker  # noqa: F401
@@ -39,7 +41,7 @@ def _interrupts_held() -> Iterator[None]:
         yield
         return
     resource_tracker.ensure_running()  # now, since starting it would lift the hold
-    usual = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    usual = signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTS)
     try:
         yield
     finally:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mdpkit.api import Model, load
-from mdpkit.errors import Unsuited, UsageError
+from mdpkit.errors import Unsuited, UsageError, keeping
 from mdpkit.saved import storage
 from mdpkit.saved.runs import SavedRun
 from mdpkit.solvers.base import Progress, no_progress
@@ -47,10 +47,11 @@ def sweep(
     (study,) = run_studies([(design, None if out is None else Path(out))], workers, cluster, progress)
     if study.folder:
         progress("writing tables and figures", None)
-        study.files += write_tables(study, study.folder)
-        if len(study.failures) < len(study.cells):
-            with suppress(Unsuited):  # too many to draw them all; `plot` picks some
-                study.files += plots.draw(study, FigureRequest(), study.folder / FIGURES)
+        with keeping(study):
+            study.files += write_tables(study, study.folder)
+            if len(study.failures) < len(study.cells):
+                with suppress(Unsuited):  # too many to draw them all; `plot` picks some
+                    study.files += plots.draw(study, FigureRequest(), study.folder / FIGURES)
     return study
 
 

@@ -254,5 +254,5 @@ class StudyResult:
             root = self.folder / MODEL if self.folder else Path(scratch)
             if not self.folder:
                 bundle.write(root)
-            model = Model(bundle.source_at(root), bundle.params_at(root, params), cell.instance)
+            model = Model(bundle.source_at(root, is_stored=True), bundle.params_at(root, params), cell.instance)
         return model, kinds.unpack(packed, model.problem)

@@ -10,6 +10,7 @@ from mdpkit.figures.tables import Table, write_csv
 from mdpkit.files import replacing
 from mdpkit.results import strict
 from mdpkit.saved import storage
+from mdpkit.saved.runs import MODEL
 from mdpkit.solvers.base import Progress, no_progress
 from mdpkit.studies import plots
 from mdpkit.studies.claims import Verdict, judge
@@ -65,12 +66,16 @@ def reproduce(
     file = StudyFile(study_path(paper))
     folder = Path("results", file.name + "-quick" * quick) if out is None else Path(out)
     designs, request = file.designs(quick), {"paper": file.name, "quick": quick}
-    held = storage.vacant_or_same(folder, "reproduction", request, (FIGURES, _CLAIMS, _STUDY_FILE, *designs))
+
+    def is_own() -> bool:
+        return all(design.bundle.is_at(folder / name / MODEL) for name, design in designs.items())
+
+    held = storage.vacant_or_same(folder, "reproduction", request, (FIGURES, _CLAIMS, _STUDY_FILE, *designs), is_own)
     for name, design in designs.items():
-        Store(folder / name).check(design.manifest)
+        Store(folder / name).check(design.manifest, design.bundle)
     figures = [{"experiment": experiment, **asdict(figure)} for experiment, figure in file.figures]
     if not held:
-        storage.write_manifest(folder, "reproduction", {"request": request, "figures": figures})
+        storage.claim(folder, "reproduction", {"request": request, "figures": figures})
     found = run_studies([(design, folder / name) for name, design in designs.items()], workers, cluster, progress)
     studies = dict(zip(designs, found, strict=True))
     progress("writing tables and figures", None)

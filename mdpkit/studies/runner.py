@@ -14,7 +14,7 @@ from mdpkit.studies.design import Design
 from mdpkit.studies.dispatch import Dispatch
 from mdpkit.studies.outcome import StudyResult
 from mdpkit.studies.pools import check_workers, open_pool
-from mdpkit.studies.store import Store
+from mdpkit.studies.store import RUNS, Store
 from mdpkit.studies.tasks import Done, Task
 
 
@@ -25,15 +25,15 @@ def run_studies(
     check_workers(workers, cluster)
     manifests = [design.manifest for design, _ in studies]
     stores = [Store(folder) if folder else None for _, folder in studies]
-    for store, manifest in zip(stores, manifests, strict=True):
+    for (design, _), store, manifest in zip(studies, stores, manifests, strict=True):
         if store:
-            store.check(manifest)
+            store.check(manifest, design.bundle)
     done, wanting, tasks = dict[str, Done](), defaultdict[str, list[Store]](list), dict[str, Task]()
     for (design, _), store, manifest in zip(studies, stores, manifests, strict=True):
         if store:
             store.claim(manifest, design.bundle)
         for key, task in design.tasks.items():
-            if store and (held := store.read(key)) and not held.failure:
+            if store and (held := store.read(key, checks_policy=True)) and not held.failure:
                 done[key] = held
             else:
                 tasks[key] = task
@@ -46,6 +46,8 @@ def run_studies(
 
     if tasks:
         cargo = reduce(operator.or_, (design.cargo for design, _ in studies))
+        if stores[0] and cluster is None:  # a cluster's workers share no folder
+            cargo = replace(cargo, checkpoints=(stores[0].folder / RUNS).absolute())
         pool, is_urgent = open_pool(cargo, len(tasks), workers, cluster), True
         try:
             Dispatch(tasks.values(), pool, progress).run(keep, load_matplotlib if any(stores) else None)

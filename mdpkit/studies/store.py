@@ -1,6 +1,7 @@
 """A study's folder. Each task's results are a file of their own, so whatever was finished survives a kill."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +19,16 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
-    def check(self, manifest: Mapping[str, Any]) -> bool:
-        """Whether the study has been started here. A folder that holds anything else is an error."""
-        return storage.vacant_or_same(self.folder, "study", manifest["request"], _OWN_NAMES) is not None
+    def check(self, manifest: Mapping[str, Any], bundle: Bundle) -> None:
+        """A folder that holds anything but this study is an error. One whose manifest is damaged gets a new one."""
+        is_started = storage.kind_of(self.folder) == "study"
+        is_own = partial(bundle.is_at, self.folder / MODEL)
+        if storage.vacant_or_same(self.folder, "study", manifest["request"], _OWN_NAMES, is_own) is None and is_started:
+            storage.claim(self.folder, "study", manifest)
 
     def claim(self, manifest: Mapping[str, Any], bundle: Bundle) -> None:
-        if not self.check(manifest):
-            storage.write_manifest(self.folder, "study", manifest)
+        """Call `check` first."""
+        storage.claim(self.folder, "study", manifest)
         bundle.write(self.folder / MODEL)
 
     def _path(self, key: str, suffix: str) -> Path:
@@ -35,13 +39,15 @@ class Store:
             storage.write_arrays(self._path(done.key, ".npz"), done.policy.arrays)
         policy = done.policy.description if done.policy else None
         content = {"results": done.results, "policy": policy, "failure": done.failure}
-        storage.write_json(self._path(done.key, ".json"), content, indent=None)
+        storage.write_json(self._path(done.key, ".json"), storage.sealed(content), indent=None)
 
-    def read(self, key: str) -> Done | None:
+    def read(self, key: str, checks_policy: bool = False) -> Done | None:
         """None for a task that is missing or damaged. Its policy stays on disk until `policy` is called."""
         try:
-            content = storage.read_json(self._path(key, ".json"))
-            if content["policy"] and not self._path(key, ".npz").is_file():
+            content = storage.read_json(path := self._path(key, ".json"))
+            storage.check_seal(path, content)
+            is_there = storage.has_arrays if checks_policy else Path.is_file
+            if content["policy"] and not is_there(self._path(key, ".npz")):
                 return None
             return Done(key, content["results"], failure=content["failure"])
         except (storage.Damaged, KeyError):

@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 from mdpkit.saved.bundle import Bundle
@@ -48,6 +49,7 @@ class Cargo:
     bundles: dict[str, Bundle] = field(default_factory=dict)
     policies: dict[str, Packed] = field(default_factory=dict)
     solvers: dict[str, Sources] = field(default_factory=dict)  # those in a user's files, by their versioned names
+    checkpoints: Path | None = None  # a folder for those of the learners
 
     def __or__(self, other: "Cargo") -> "Cargo":
         bundles, policies = self.bundles | other.bundles, self.policies | other.policies

@@ -23,10 +23,11 @@ from mdpkit.problem import Origin, Problem
 from mdpkit.results import Result
 from mdpkit.runtime.policies import Policy
 from mdpkit.saved import kinds, storage
+from mdpkit.saved.backups import BackupFiles, Resumed
 from mdpkit.saved.tables import unplanned_share
 from mdpkit.seeds import solve_seeds
 from mdpkit.solvers import plugins
-from mdpkit.solvers.base import Run, Solution
+from mdpkit.solvers.base import Backups, Run, Solution
 from mdpkit.solvers.registry import find_solver
 from mdpkit.studies.tasks import Cargo, Done, Pairs, Task
 
@@ -148,7 +149,7 @@ class Worker:
         if task.algo in self.cargo.solvers:
             plugins.receive(task.algo, self.cargo.solvers[task.algo], Path(self._scratch.name))
         if not task.train:
-            return _solved(problem, task)
+            return _solved(problem, task, self.cargo.checkpoints)
         params = tuple(sorted((dict(task.params) | dict(task.train)).items()))
         training = replace(task, params=params, train=(), with_policy=False)
         made = self._trained.get(training, lambda: self._packed(training))
@@ -158,7 +159,7 @@ class Worker:
         ]
 
     def _packed(self, task: Task) -> list[tuple[kinds.Packed, dict[str, Any], dict[str, Any]]]:
-        results = _solved(self._problem(task), task)
+        results = _solved(self._problem(task), task, self.cargo.checkpoints)
         if any(result.is_interrupted for result in results):
             raise KeyboardInterrupt
         return [
@@ -175,10 +176,15 @@ def _effort(task: Task) -> Effort:
     return replace(FULL, steps=task.eval_steps) if task.eval_steps else FULL
 
 
-def _solved(problem: Problem, task: Task) -> list[Result]:
+def _solved(problem: Problem, task: Task, folder: Path | None) -> list[Result]:
     name, solver = find_solver(problem.model, task.algo, dict(task.options))
     clock, processor = time.perf_counter(), time.thread_time()
-    results = solve_seeds(problem, name, solver, Run(task.seeds[0], task.steps), len(task.seeds), _effort(task))
+    files = BackupFiles(folder, task.key, f"{task.key}-") if folder and task.role == "learner" else None
+    run = Run(task.seeds[0], task.steps, backups=files or Backups())
+    with warnings.catch_warnings(action="ignore", category=Resumed):
+        results = solve_seeds(problem, name, solver, run, len(task.seeds), _effort(task))
+    if files and not any(result.is_interrupted for result in results):
+        files.clear()
     # Other work on the machine stretches the clock, so a time that is compared is scaled to the processor's.
     share = min(1.0, (time.thread_time() - processor) / (time.perf_counter() - clock))
     return [

@@ -1,6 +1,7 @@
 """lark's parser for the grammar. Building its tables would slow the start of every process, so they are cached."""
 
 import hashlib
+import io
 from contextlib import suppress
 from functools import cache
 from importlib.resources import files
@@ -8,7 +9,7 @@ from typing import Any
 
 import lark
 
-from mdpkit.cache_folder import cache_folder
+from mdpkit.cache_folder import cache_folder, read_checked, with_checksum
 from mdpkit.errors import MdpkitError
 from mdpkit.files import replacing
 
@@ -21,9 +22,10 @@ def lark_parser() -> lark.Lark:
     grammar = files("mdpkit.grammar").joinpath("mdp.lark").read_text("utf-8")
     key = hashlib.sha256(f"{lark.__version__} {_OPTIONS} {grammar}".encode()).hexdigest()[:16]
     path = cache_folder() / f"grammar_{key}"
-    with suppress(Exception), path.open("rb") as file:  # a damaged file can raise anything
-        return lark.Lark.load(file)
+    with suppress(OSError):
+        return lark.Lark.load(io.BytesIO(read_checked(path)))
     parser = lark.Lark(grammar, **_OPTIONS)
+    parser.save(saved := io.BytesIO())
     with suppress(MdpkitError), replacing(path, "wb") as file:
-        parser.save(file)
+        file.write(with_checksum(saved.getvalue()))
     return parser

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from mdpkit.errors import Unsuited
 
 DEFAULT_MEMORY = 6e9  # for an exact solver
@@ -14,6 +16,18 @@ _BYTES_FOR_AN_ENTRY = 48  # at the peak of building; 12 stay
 
 class TooLarge(Unsuited):
     """The tables do not fit their budget."""
+
+
+class TooManyEntries(Unsuited):
+    """No budget would help."""
+
+
+def as_int32(positions: np.ndarray) -> np.ndarray:
+    """Row pointers or state numbers, in the type that the compiled loops take."""
+    most = np.iinfo(np.int32).max
+    if positions.dtype != np.int32 and positions.max(initial=0) > most:
+        raise TooManyEntries(f"a sparse table would have more than {most:,} entries")
+    return positions.astype(np.int32, copy=False)
 
 
 def sparse_bytes(states: float = 0, pairs: float = 0, entries: float = 0) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from mdpkit.runtime.batches import pointers
+from mdpkit.tables.budget import as_int32
 
 
 @dataclass(frozen=True)
@@ -75,5 +76,5 @@ class Process:
         """Which states lead to which, through these pairs or through all. An edge may be listed twice."""
         rows = self.transitions if pairs is None else self.transitions[pairs]
         first = self.first if pairs is None else pointers(np.bincount(self.owners[pairs], minlength=self.size))
-        parts = rows.data, rows.indices.astype(np.int32, copy=False), rows.indptr[first].astype(np.int32, copy=False)
+        parts = rows.data, as_int32(rows.indices), as_int32(rows.indptr[first])
         return sparse.csr_array(parts, shape=(self.size, self.size))

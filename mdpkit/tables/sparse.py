@@ -17,7 +17,7 @@ from mdpkit.runtime import faults
 from mdpkit.runtime.batches import lanes_of, one_lane, pointers, ranges, take
 from mdpkit.runtime.policies import Rows
 from mdpkit.tables import cuts
-from mdpkit.tables.budget import DEFAULT_MEMORY, Budget, TooLarge
+from mdpkit.tables.budget import DEFAULT_MEMORY, Budget, TooLarge, as_int32
 from mdpkit.tables.outcomes import Outcomes, TooManyOutcomes, payoffs
 from mdpkit.tables.process import Process
 from mdpkit.tables.scalar_model import ScalarModel
@@ -222,7 +222,7 @@ def _assembled(
     chances: np.ndarray,
 ) -> tuple[SparseTables, np.ndarray]:
     def numbers(found: np.ndarray) -> np.ndarray:
-        return (found if len(keys) == scalars.encoding.size else np.searchsorted(keys, found)).astype(np.int32)
+        return as_int32(found if len(keys) == scalars.encoding.size else np.searchsorted(keys, found))
 
     in_error, owners = np.zeros(len(keys), bool), []
     for own, part in zip(map(numbers, search.keys), search.parts, strict=True):
@@ -234,7 +234,7 @@ def _assembled(
     )
     successors = np.concatenate([numbers(part.successors) for part in search.parts])
     search.parts.clear()
-    transitions = sparse.csr_array((weights, successors, pointers(counts).astype(np.int32)), (len(counts), len(keys)))
+    transitions = sparse.csr_array((weights, successors, as_int32(pointers(counts))), (len(counts), len(keys)))
     owned = np.concatenate(owners).astype(np.int64)
     if (np.diff(owned) < 0).any():
         order = np.argsort(owned, kind="stable")

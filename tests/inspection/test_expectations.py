@@ -112,7 +112,7 @@ def test_too_many_joint_outcomes_fall_back_to_simulation():
 
 
 def test_a_mean_that_does_not_exist_is_an_error():
-    with pytest.raises(mdpkit.MdpkitError, match=r"does not settle|no expectation"):
+    with pytest.raises(mdpkit.MdpkitError, match="no finite mean"):
         answer(model_of("random x ~ Exponential(mean=1)", "1 / x"), expect=True)
 
 

@@ -97,13 +97,15 @@ def test_algorithms_share_their_draws_so_differences_are_tight():
     study = mdpkit.compare(mdpkit.loads(DRIFT), "high,low", seeds=3, eval_steps=1000, workers=1)
     (high, low), (difference,) = study.rows, study.differences
     assert len(set(high.values)) == 3 and min(high.error, low.error) > 1e-3
-    assert difference.value == pytest.approx(1, abs=1e-3) and difference.error < 1e-12
+    assert abs(difference.value - 1) <= difference.error < 1e-4  # all that is left is the start's fading effect
 
 
 def test_with_instances_the_interval_is_over_their_means():
-    (row,) = mdpkit.compare(mdpkit.loads(DRIFT), "low", seeds=2, instances=4, eval_steps=1000, workers=1).rows
+    study = mdpkit.compare(mdpkit.loads(DRIFT), "low", seeds=2, instances=4, eval_steps=1000, workers=1)
+    (row,) = study.rows
     assert row.runs == 8
-    assert row.error == pytest.approx(half_width(np.reshape(row.values, (4, 2)).mean(axis=1)))
+    assert (bound := study.bound(0, "low")) < 1e-4
+    assert row.error == pytest.approx(half_width(np.reshape(row.values, (4, 2)).mean(axis=1)) + bound)
 
 
 def test_intervals_cover_the_truth_19_times_in_20():

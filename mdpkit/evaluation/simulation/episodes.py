@@ -9,7 +9,7 @@ from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.evaluation.score import Score
 from mdpkit.evaluation.simulation.cutoff import FADED, LONGEST_EPISODE, Cutoff, usual_length
 from mdpkit.evaluation.simulation.rare import RareOutcome, rare_outcomes
-from mdpkit.evaluation.simulation.sampler import Sampler
+from mdpkit.evaluation.simulation.sampler import IF_TOO_SLOW, Sampler
 from mdpkit.evaluation.simulation.tails import Tails, tails_of
 from mdpkit.evaluation.simulation.visited import Visited, sample_size
 from mdpkit.ir.model import TIME
@@ -121,7 +121,7 @@ class Episodes(Sampler):
             for variable in frozen.intersection(outcome.moved):
                 may_change |= self.system.readers[variable]
         cause = f"the total of `{{}}` cannot be simulated: after {states[TIME][0]:,} steps, it may yet change"
-        self.give_up(may_change, cause, note="add a `horizon` or a discount, or give the real states ends and `bins`")
+        self.give_up(may_change, cause, note=IF_TOO_SLOW)
 
     def _scored(self, batches: list[_Episodes], sums: np.ndarray) -> Score:
         steps = float(np.mean([batch.steps for batch in batches]))

@@ -12,7 +12,7 @@ from mdpkit.evaluation.score import Score
 from mdpkit.evaluation.simulation import drift
 from mdpkit.evaluation.simulation.drift import Block, Motion
 from mdpkit.evaluation.simulation.rare import RareOutcome, rare_outcomes
-from mdpkit.evaluation.simulation.sampler import FEWEST_LANES, Sampler, half_width
+from mdpkit.evaluation.simulation.sampler import FEWEST_LANES, IF_TOO_SLOW, Sampler, half_width
 from mdpkit.evaluation.simulation.tails import Tails, tails_of
 from mdpkit.evaluation.simulation.visited import Visited
 from mdpkit.ir.model import TIME
@@ -23,7 +23,6 @@ _FIRST_BLOCK = 64
 _LONGEST_RUN, _LONGEST_WIDE_RUN = 1 << 15, 1 << 12
 _LOOKS = 24  # at the state, in a block
 _TOO_UNSURE = 0.1  # the share of a term's size by which it may yet move
-_ADVICE = "give the real states ends and `bins`, so that `solve` can find it; or use a discount or a horizon"
 
 
 @dataclass(frozen=True)
@@ -143,7 +142,7 @@ class LongRun(Sampler):
         for variable in sorted(drifting, key=lambda own: -np.count_nonzero(self.system.readers[own] & are_unsure))[:1]:
             steps = int(self._states[TIME][0])
             cause = f"the average of `{{}}` has no limit, or one too slow to simulate: `{variable.name}` still drifts"
-            self.give_up(are_unsure, f"{cause} after {steps:,} steps", self.model.place_of(variable), _ADVICE)
+            self.give_up(are_unsure, f"{cause} after {steps:,} steps", self.model.place_of(variable), IF_TOO_SLOW)
 
     def _check(self, found: _Comparison, earlier: Block, latest: Block) -> None:
         if self._checks or self.has_given_up:
@@ -155,4 +154,4 @@ class LongRun(Sampler):
         for variable in (variable for outcome in outcomes for variable in outcome.stranded):
             if not found.motions[variable].is_drifting:
                 cause = f"the average of `{{}}` cannot be simulated: a rare event changes `{variable.name}` for long"
-                self.give_up(self.system.readers[variable], cause, self.model.place_of(variable), _ADVICE)
+                self.give_up(self.system.readers[variable], cause, self.model.place_of(variable), IF_TOO_SLOW)

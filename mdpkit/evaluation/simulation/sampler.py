@@ -17,6 +17,7 @@ from mdpkit.evaluation.simulation.tails import Tails, look_endless
 from mdpkit.runtime.batches import ELEMENTS_AT_ONCE
 
 FEWEST_LANES = 32
+IF_TOO_SLOW = "use `objective discounted` or a `horizon`, under which the far future does not count"
 _LANES = 2048
 _AGENT_ELEMENTS = 1 << 15  # a lane of many agents is itself a large sample
 _IMPRECISE = 0.03

@@ -58,6 +58,7 @@ def _replay_size(plan: Plan, seats: int, members: int) -> int:
 class _AgentsLoop(Loop):
     """It counts seats where the single learner's counts steps, and leaves out the samples that are passive."""
 
+    RESUMED = (*Loop.RESUMED, "_origins", "_moments")
     replay: UnevenReplay
 
     def __init__(
@@ -85,8 +86,12 @@ class _AgentsLoop(Loop):
 
 
 class AgentsTraining:
+    RESUMED = ("_loop", "_curve")
+
     def __init__(self, problem: Problem, options: DeepOptions, run: Run) -> None:
+        self._problem = problem
         self._team = team = problem.team
+        self._curve: list[Checkpoint] = []
         self._options, self._run, self._device = options, run, device_named(options.device)
         self._seating = Seating(team, options.one_hot)
         self._shape = Shape(self._seating.inputs.size, team.widest, options.hidden, options.convolution)
@@ -130,12 +135,17 @@ class AgentsTraining:
 
     def solve(self) -> Solution:
         plan, loop, seats, count = self._plan, self._loop, self._seating.per_lane, self._options.checkpoints
-        marks, curve = [plan.steps * mark // count for mark in range(1, count + 1)], list[Checkpoint]()
+        marks = [plan.steps * mark // count for mark in range(1, count + 1)]
+        name, backups = f"learning {self._run.seed}", self._run.backups
         with torch_settings(self._options.threads), deferred_interrupt() as interrupt:
             for _ in loop.run_to(seats * plan.warmup):
                 if interrupt.is_set():
                     break
             loop.learner = self._new_learner()
+            is_warm = not interrupt.is_set()  # a warm-up that was cut short is no state of the whole run
+            if is_warm and backups.restore(name, self, self._problem):
+                marks = [mark for mark in marks if mark > loop.steps // seats]
+            curve = self._curve
             for number, _ in enumerate(loop.run_to(seats * plan.steps)):
                 steps = loop.steps // seats
                 if marks and steps >= marks[0]:
@@ -145,7 +155,10 @@ class AgentsTraining:
                     self._world.earned = 0.0
                 if number % 32 == 0:
                     self._run.progress("learning", steps / plan.steps)
-                if interrupt.is_set():
+                is_stopping = interrupt.is_set()
+                if is_warm:
+                    backups.keep(name, self, self._problem, is_stopping)
+                if is_stopping:
                     break
         return Solution(
             self._policy(),

@@ -41,6 +41,8 @@ def learn(table, experience, machine, crew, settings, generator, steps):
 
 
 class AgentsEnvironment(Environment):
+    RESUMED = ("crew",)
+
     def __init__(self, problem: Problem, sight: Sight, heuristic: str | None, carries_on: bool, bridges: bool) -> None:
         self._team, self._sight, self._carries_on = problem.team, sight, carries_on
         super().__init__(problem, sight.whole, heuristic)

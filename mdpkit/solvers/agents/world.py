@@ -17,6 +17,8 @@ class AgentsWorld:
     As in the tabular loop, an action stays open for one step, or when bridging until its agent's next decision.
     """
 
+    RESUMED = ("_generator", "states", "readings", "allowed", "earned", "_acts", "_ages", "_open", "_gains", "_fades")
+
     def __init__(
         self, team: Team, seating: Seating, plan: Plan, carries_on: bool, bridges: bool, generator: np.random.Generator
     ) -> None:
@@ -80,6 +82,8 @@ class AgentsWorld:
 
 class UnevenReplay(Replay):
     """A learner with no sample yet draws a blank one, which has no payoff and so teaches nothing."""
+
+    RESUMED = (*Replay.RESUMED, "counts")
 
     def __init__(self, capacity: int, members: int) -> None:
         super().__init__(capacity)

@@ -13,6 +13,8 @@ _TRIES_FOR_AN_ACTION, _LEAST_TRIES = 2.5, 50
 
 
 class Backtracking:
+    RESUMED = ("_homes", "_payoffs", "_failures", "_away")
+
     def __init__(self, lanes: np.ndarray, states: Batch, actions: int, length: int) -> None:
         self.lanes, self._length, self._patience = lanes, length, max(_LEAST_TRIES, _TRIES_FOR_AN_ACTION * actions)
         self._homes = {name: values.copy() for name, values in states.items()}

@@ -17,6 +17,8 @@ def is_a_search(model: Model) -> bool:
 
 
 class BestStates:
+    RESUMED = ("_payoffs", "_steps", "found")
+
     def __init__(self, model: Model, members: int) -> None:
         self._model, self._payoffs, self._steps = model, np.full(members, -np.inf), 0
         self.found: list[dict[str, Any]] = [{} for _ in range(members)]

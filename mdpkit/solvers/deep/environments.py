@@ -14,6 +14,8 @@ from mdpkit.solvers.deep.replay import Samples
 class Environments:
     """`readings` and `allowed` describe the present states, as (members, lanes, …)."""
 
+    RESUMED = ("_generator", "_states", "_ages", "readings", "allowed", "best", "_backtracking")
+
     def __init__(
         self, problem: Problem, inputs: Inputs, members: int, lanes: int, length: int, generator: np.random.Generator
     ) -> None:

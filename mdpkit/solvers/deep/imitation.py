@@ -17,6 +17,8 @@ _SETTLED = 0.05  # a relative change between windows
 class Imitation:
     """A member stops imitating once its error has stopped changing, and after `most_updates` at the latest."""
 
+    RESUMED = ("_temperature", "_most_updates", "_calls", "_is_active", "_error", "_last_error", "updates")
+
     def __init__(
         self, teachers: Sequence[QFunction], like: Stack, weight: float, temperature: float | None, most_updates: int
     ) -> None:

@@ -39,6 +39,20 @@ def choose(
 class Loop:
     """It acts at random until it is given a learner, whose inputs can then be scaled by what has been seen."""
 
+    RESUMED: tuple[str, ...] = (
+        "_world",
+        "_generator",
+        "_memory",
+        "learner",
+        "replay",
+        "steps",
+        "earned",
+        "_episodes",
+        "_kept",
+        "_first_payoff",
+        "_sums",
+    )
+
     def __init__(self, world: World, plan: Plan, actions: int, lstm: int, generator: np.random.Generator) -> None:
         self._world, self._plan, self._generator, self._is_centred = world, plan, generator, plan.is_centred
         members, self._lanes = world.readings.shape[:2]

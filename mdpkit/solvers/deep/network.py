@@ -24,6 +24,8 @@ def _sizes(shape: Shape, shared_outputs: int) -> dict[str, tuple[int, int]]:
 class Stack:
     """`sharing` is (shared outputs, actions): the actions that each extra output of a dueling head is added to."""
 
+    RESUMED = ("flat",)
+
     def __init__(self, shape: Shape, members: int, device: torch.device, sharing: np.ndarray | None = None) -> None:
         self.shape, self.members, self.device, self.sharing = shape, members, device, sharing
         self._sharing = None if sharing is None else self.tensor(sharing).expand(members, -1, -1).contiguous()
@@ -135,6 +137,7 @@ class Adam:
     """Adam on a stack's one buffer. torch.optim takes longer to call than a small network takes to run."""
 
     _FIRST, _SECOND, _EPSILON = 0.9, 0.999, 1e-7
+    RESUMED = ("_mean", "_square", "_steps")
 
     def __init__(self, stack: Stack) -> None:
         self._flat, self._weights = stack.flat, list(stack.weights.values())

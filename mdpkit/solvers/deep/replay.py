@@ -24,13 +24,15 @@ class Samples(NamedTuple):
 
 
 class Replay:
+    RESUMED: tuple[str, ...] = ("size", "_next", "_fields")
+
     def __init__(self, capacity: int) -> None:
         self.capacity, self.size, self._next = capacity, 0, 0
         self._fields: list[np.ndarray] = []
 
     def add(self, samples: Samples) -> None:
         if not self._fields:
-            self._fields = [np.empty((len(new), self.capacity, *new.shape[2:]), new.dtype) for new in samples]
+            self._fields = [np.zeros((len(new), self.capacity, *new.shape[2:]), new.dtype) for new in samples]
         count = min(samples.length, self.capacity)
         end = self._next + count
         places = slice(self._next, end) if end <= self.capacity else np.arange(self._next, end) % self.capacity

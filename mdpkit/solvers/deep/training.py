@@ -70,13 +70,15 @@ def check_memory(
 
 
 class Training:
+    RESUMED = ("loop", "_generators", "_curves", "_snapshots")
+
     def __init__(self, problem: Problem, inputs: Inputs, shape: Shape, plan: Plan, run: Run, seeds: int) -> None:
         model, options = problem.model, plan.options
         self._problem, self._plan, self._run, self._seeds = problem, plan, run, seeds
         self.inputs, self.shape, self.device = inputs, shape, device_named(options.device)
         self._sample_bytes = sample_bytes(inputs, shape, bool(model.requirements))
         sizes = f"there are {shape.inputs:,} inputs and {shape.actions:,} actions"
-        fix = f"{sizes}; lower `replay`, `hidden`, `batch` or the seeds, or raise `memory`"
+        fix = f"{sizes}; lower `replay`, `hidden` or `batch`{', run fewer seeds' * (seeds > 1)}, or raise `memory`"
         check_memory(plan, shape, seeds, plan.replay * self._sample_bytes, plan.envs, fix)
         self._generators = [np.random.default_rng(seed_for(run.seed + n, "learning")) for n in range(seeds)]
         world, choices = self._generators[0].spawn(2)
@@ -110,6 +112,11 @@ class Training:
                     if interrupt.is_set():
                         break
                 self.new_learner(self.inputs.scaling_for(loop.replay.latest(_SAMPLES_FOR_SCALING).readings))
+            name, backups = f"{activity} {self._run.seed}", self._run.backups
+            is_warm = not interrupt.is_set()  # a warm-up that was cut short is no state of the whole run
+            if is_warm and backups.restore(name, self, self._problem):
+                marks = [mark for mark in marks if mark > loop.steps]
+                del shots[: len(self._snapshots)]
             for number, _ in enumerate(loop.run_to(plan.steps)):
                 if marks and loop.steps >= marks[0]:
                     marks = [mark for mark in marks if mark > loop.steps]
@@ -119,7 +126,10 @@ class Training:
                     self._snapshots.append((loop.steps, self._policies()))
                 if number % 32 == 0:
                     self._run.progress(activity, loop.steps / plan.steps)
-                if interrupt.is_set():
+                is_stopping = interrupt.is_set()
+                if is_warm:
+                    backups.keep(name, self, self._problem, is_stopping)
+                if is_stopping:
                     break
             self._snapshots.append((loop.steps, self._policies()))
             solutions = [self._solution(member, not interrupt.is_set()) for member in range(self._seeds)]

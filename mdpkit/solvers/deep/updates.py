@@ -43,6 +43,18 @@ def next_values(valuing: Tensor, picking: Tensor | None, allowed: Tensor) -> Ten
 
 
 class QLearner:
+    RESUMED = (
+        "network",
+        "_target",
+        "_optimiser",
+        "extra_loss",
+        "updates",
+        "offset",
+        "scale",
+        "_centre",
+        "_mean_centre",
+    )
+
     def __init__(self, network: Stack, inputs: Inputs, scaling: Scaling, plan: Plan) -> None:
         self.network, self.inputs, self.scaling, self.updates = network, inputs, scaling, 0
         self.extra_loss: ExtraLoss | None = None

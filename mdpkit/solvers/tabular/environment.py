@@ -39,6 +39,8 @@ def learn(table, experience, machine, settings, generator, steps):
 
 
 class Environment:
+    RESUMED: tuple[str, ...] = ()
+
     @timing.phase("compile")
     def __init__(self, problem: Problem, encoding: Encoding, heuristic: str | None) -> None:
         self._problem, self._model, self._encoding = problem, problem.model, encoding

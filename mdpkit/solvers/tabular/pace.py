@@ -18,6 +18,7 @@ def best_tried(q: np.ndarray, visits: np.ndarray) -> np.ndarray:
 
 class Pace:
     LEAST, MOST = 15.0, 2000.0
+    RESUMED = ("_boost", "_values", "_move")
 
     def __init__(self) -> None:
         self._boost, self._values, self._move = self.LEAST, np.zeros(0), np.zeros(0)

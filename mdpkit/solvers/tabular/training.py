@@ -48,6 +48,22 @@ def design_for(options: TabularOptions, layout: Layout, key_slot: int) -> Design
 
 
 class Training:
+    RESUMED = (
+        "_environment",
+        "_storage",
+        "_machine",
+        "_generator",
+        "_settings",
+        "_budget",
+        "_steps",
+        "_sum",
+        "_snapshots",
+        "_last_snapshot",
+        "_pace",
+        "_curve",
+        "_marks",
+    )
+
     def __init__(self, problem: Problem, options: TabularOptions, run: Run) -> None:
         self._problem, self._model, self._options, self._run = problem, problem.model, options, run
         self._layout = self._new_layout()
@@ -67,6 +83,10 @@ class Training:
         self._machine.levels[[at.EPSILON, at.TEMPERATURE]] = options.epsilon_at(0), options.temperature_at(0, 1.0)
         self._learn = self._environment.learner(self._design)
         self._steps, self._sum, self._snapshots = 0, np.zeros((0, self._layout.action_count)), np.zeros(0)
+        self._last_snapshot = 0
+        self._pace = Pace() if self._settings.boost == Pace.LEAST and options.rate_boost is None else None
+        self._curve: list[Checkpoint] = []
+        self._marks: list[int] = []  # the steps at which the curve's next points are due
 
     def _new_layout(self) -> Layout:
         if self._options.carry_on or self._options.bridge:
@@ -265,41 +285,48 @@ class Training:
             fitted = budget.plan_work(self._problem, self._design, found[1], None, self._planning_steps)[0]
             self._budget = min(self._budget, max(fitted, 20 * self._steps))
 
-    def solve(self) -> Solution:
-        self._run.progress("compiling", None)
-        self._learn(self._storage.table, self._storage.experience, self._machine, self._settings, self._generator, 0)
+    def _begin(self) -> None:
         if not (self._run.steps or self._options.steps):
             self._fit_budget_to_visited_states()
-        options, objective, checkpoints = self._options, self._model.objective, list[Checkpoint]()
+        count = self._options.checkpoints
+        self._marks = sorted({self._budget * mark // count for mark in range(1, count + 1)} - {0})
+
+    def _learn_a_stretch(self) -> None:
+        options, objective, marks = self._options, self._model.objective, self._marks
+        is_open_ended = objective.criterion == "total" and not objective.horizon
+        may_wait = is_open_ended and options.discount is None and not options.is_tuned
+        self._schedule()
+        goal = min(self._steps + self._stretch(), marks[0] if marks else self._budget)
+        if may_wait and goal - self._steps > 20 * self._settings.episode_length:
+            self._break_ties_with_waiting(4 * self._settings.episode_length)
+        self._advance(goal - self._steps, self._settings)
+        if self._pace:
+            table, used = self._storage.table, self._storage.used_rows(self._machine)
+            may_rise = self._steps < self._budget / 2
+            boost = self._pace.next_boost(table.q[used], table.visits[used], self._is_centred, may_rise)
+            self._settings = self._settings._replace(hurry=boost)
         tail = (0.0 if options.is_tuned else 0.5) if options.average_tail is None else options.average_tail
-        may_wait = (
-            objective.criterion == "total"
-            and not objective.horizon
-            and options.discount is None
-            and not options.is_tuned
-        )
-        marks = sorted({self._budget * mark // options.checkpoints for mark in range(1, options.checkpoints + 1)} - {0})
-        last_snapshot, pace = 0, Pace() if self._settings.boost == Pace.LEAST and options.rate_boost is None else None
+        is_due = self._steps - self._last_snapshot >= self._budget * self._storage.table.q.size / _PAIRS_AVERAGED
+        if self._steps > (1 - tail) * self._budget and is_due:
+            self._add_snapshot()
+            self._last_snapshot = self._steps
+        if marks and self._steps >= marks[0]:
+            marks.pop(0)
+            self._curve.append(self._checkpoint())
+
+    def solve(self) -> Solution:
+        run, name = self._run, f"learning {self._run.seed}"
+        run.progress("compiling", None)
+        self._learn(self._storage.table, self._storage.experience, self._machine, self._settings, self._generator, 0)
+        if not run.backups.restore(name, self, self._problem):
+            self._begin()
         with deferred_interrupt() as interrupt:
-            while self._steps < self._budget and not interrupt.is_set():
-                self._schedule()
-                goal = min(self._steps + self._stretch(), marks[0] if marks else self._budget)
-                if may_wait and goal - self._steps > 20 * self._settings.episode_length:
-                    self._break_ties_with_waiting(4 * self._settings.episode_length)
-                self._advance(goal - self._steps, self._settings)
-                if pace:
-                    table, used = self._storage.table, self._storage.used_rows(self._machine)
-                    may_rise = self._steps < self._budget / 2
-                    boost = pace.next_boost(table.q[used], table.visits[used], self._is_centred, may_rise)
-                    self._settings = self._settings._replace(hurry=boost)
-                is_due = self._steps - last_snapshot >= self._budget * self._storage.table.q.size / _PAIRS_AVERAGED
-                if self._steps > (1 - tail) * self._budget and is_due:
-                    self._add_snapshot()
-                    last_snapshot = self._steps
-                if marks and self._steps >= marks[0]:
-                    marks.pop(0)
-                    checkpoints.append(self._checkpoint())
-                self._run.progress("learning", self._steps / max(1, self._budget))
+            is_stopping = False
+            while self._steps < self._budget and not is_stopping:
+                self._learn_a_stretch()
+                run.progress("learning", self._steps / max(1, self._budget))
+                is_stopping = interrupt.is_set()
+                run.backups.keep(name, self, self._problem, is_stopping)
         values, table, used = self._learnt(), self._storage.table, self._storage.used_rows(self._machine)
         details = {"q": values, "visits": table.visits[used]}
         if self._design.choice == "thompson-beta":
@@ -308,7 +335,7 @@ class Training:
             self._policy(values),
             self._steps,
             int(self._machine.cursor[at.ROWS]),
-            checkpoints=tuple(checkpoints),
+            checkpoints=tuple(self._curve),
             is_interrupted=interrupt.is_set(),
             details=details,
             extras={"training": {"bytes": self._storage.bytes_held()}},

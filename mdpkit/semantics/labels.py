@@ -1,0 +1,66 @@
+"""Matches the labels of a table's rows or columns to the members of a set."""
+
+import itertools
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from mdpkit.errors import suggestion
+from mdpkit.ir.types import FiniteSet, Kind
+
+
+class Misnamed(Exception):
+    def __init__(self, message: str, position: int) -> None:
+        super().__init__(message)
+        self.position = position
+
+
+def _folded(text: str) -> str:
+    """Without its case, and without spaces, underscores and hyphens between words."""
+    return re.sub(r"[\s_]|(?<=\w)-", "", unicodedata.normalize("NFKC", text).casefold())
+
+
+def _names(axis: FiniteSet) -> list[str]:
+    return [axis.show(member) for member in axis.values.tolist()]
+
+
+def _positions(labels: Sequence[str], axis: FiniteSet) -> list[int | None]:
+    """Each label's place in the set. Symbols that differ only in case must be spelt exactly."""
+    names = _names(axis)
+    exact = {name: at for at, name in enumerate(names)}
+    loose: dict[str, int | None] = {}
+    for at, name in enumerate(map(_folded, names)):
+        loose[name] = None if name in loose else at
+    folded = list(map(_folded, labels))
+    if axis.kind is Kind.INT:  # as in "user 2"
+        folded = [re.sub(r"^[^\W\d]+", "", label) for label in folded]
+    return [exact.get(label, loose.get(own)) for label, own in zip(labels, folded, strict=True)]
+
+
+def count_named(labels: Sequence[str], axis: FiniteSet) -> int:
+    return len(set(_positions(labels, axis)) - {None})
+
+
+def order_of(labels: Sequence[str], axis: FiniteSet) -> list[int]:
+    """Where each member stands among as many labels. Labels that do not list a set of numbers only describe it."""
+    found: dict[int, int] = {}
+    for at, position in enumerate(_positions(labels, axis)):
+        if position is not None and position not in found:
+            found[position] = at
+        elif axis.kind is not Kind.SYMBOL:
+            return list(range(len(labels)))
+        elif position is None:
+            hint = suggestion(labels[at].casefold(), axis.labels) or f"; the set has {', '.join(axis.labels[:12])}"
+            raise Misnamed(f"the label `{labels[at][:40]}` names no symbol{hint}", at)
+        else:
+            raise Misnamed(f"the label `{labels[at]}` names `{axis.labels[position]}` a second time", at)
+    return [found[position] for position in range(len(labels))]
+
+
+def first_misplaced(labels: Sequence[str], axes: Sequence[FiniteSet]) -> int | None:
+    """Among the rows of several indexes, the first whose label names a member that belongs to another row."""
+    rows = [list(map(_folded, row)) for row in itertools.product(*map(_names, axes))]
+    spellings = [{"".join(row), *row} for row in rows]
+    known = set[str]().union(*spellings)
+    folded = [re.sub(r"[,/|]", "", _folded(label)) for label in labels]
+    return next((at for at, label in enumerate(folded) if label in known and label not in spellings[at]), None)

@@ -1,0 +1,27 @@
+"""Which other solver could take a model that one has refused."""
+
+from mdpkit.ir.model import Model
+from mdpkit.ir.types import Kind, listed
+from mdpkit.runtime.actions import MOST_ACTIONS, count_joint_actions
+from mdpkit.runtime.encoding import observed_features
+
+
+def learners_for(model: Model) -> list[str]:
+    """A note that names them, or none."""
+    has_list = all(listed(action.domain) is not None for action in model.actions)
+    if model.constraints or not model.actions or not has_list:
+        return [] if model.actions else ["`simulate` finds the value of a model with no actions, and needs no tables"]
+    if not model.agents and count_joint_actions(model) > MOST_ACTIONS:
+        return []
+    seen = [view.domain for block in model.agents for view in block.views]
+    seen = seen if model.agents else [feature.domain for feature in observed_features(model)]
+    if any(domain.kind is Kind.REAL and listed(domain) is None for domain in seen):
+        return ["`--algo ddqn` takes real states as they are"]
+    return ["a learner needs no such tables: try `--algo qlearning`, `--algo sarsa` or `--algo ddqn`"]
+
+
+def for_constraints(model: Model) -> str:
+    variables = (*model.variables, *model.actions)
+    reals = [own.name for own in variables if own.type.kind is Kind.REAL and listed(own.domain) is None]
+    first = f"give `{reals[0]}` ends and `bins`, and " if reals else ""
+    return f"{first}use `--algo lp` or `--algo exact`"

@@ -1,0 +1,127 @@
+"""Tables, figures and verdicts do not flatter a policy, and advice can be followed."""
+
+import csv
+import re
+
+import pytest
+
+import mdpkit
+from mdpkit.errors import MdpkitError, Unsuited
+from mdpkit.studies.claims import Claim, judge
+
+AGE = """param limit = 0.4  state age: 1..40 = 1  action tx: bool  random ok ~ Bernoulli(0.7)
+next age = if tx and ok then 1 else min(age + 1, 40)  cost aoi = age  metric power = tx
+constraint power <= limit  objective average  policy always { tx = true }
+"""
+CHANNELS = "state good[1..2]: bool ~ Bernoulli(0.5)  action a: 1..2  next good[i] ~ Bernoulli(0.5)  objective average\n"
+CHANNELS += "reward r = good[a]\n"
+NOISY = """state x: real = 0  action a: 0..1  random z ~ Normal(0, std=1)  next x = x / 2 + z
+reward r = a + x  metric far = x > 1e3  objective discounted 0.5  policy high { a = 1 }  policy low { a = 0 }
+"""
+
+
+def rows_of(path):
+    with open(path, newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize("over", [{}, {"limit": [0.4, 1]}])
+def test_a_policy_that_breaks_a_constraint_is_marked_everywhere(over, tmp_path):
+    mdpkit.sweep(mdpkit.loads(AGE), over, "exact,always", seeds=1, workers=1, out=tmp_path)
+    for name in ("results.csv", "runs.csv"):
+        marks = [row["breaks_constraint"] for row in rows_of(tmp_path / name)]
+        assert marks == ["False", "True"] + ["False"] * (2 * len(over))
+    latex = (tmp_path / "results.tex").read_text()
+    assert latex.count(r"\dagger") == 2 and "breaks a constraint" in latex
+    figures = [rows_of(path) for path in (tmp_path / "figures").glob("*.csv")]
+    assert figures and all([row["series"] for row in rows if row["note"]] == ["always"] for rows in figures)
+
+
+@pytest.mark.parametrize(
+    ("seen", "value"),
+    [
+        ("observe nothing: bool = false", 0.5),
+        ("observe first: bool = good[1]", 0.75),
+        ("observe both: bool = good[1] and good[2]", 0.5),
+        ("observe each[i in 1..2]: bool = good[i]", 0.75),
+        ("observe code: real = good[1] + 2 * good[2]", 0.75),
+    ],
+)
+def test_greedy_knows_only_what_is_observed(seen, value):
+    assert mdpkit.loads(CHANNELS + seen).simulate("greedy").value == pytest.approx(value)
+
+
+def test_greedy_says_when_it_cannot_average_out_what_is_hidden():
+    text = "state h: real = 0  state old: real = 0  action a: 0..1  next h ~ Normal(old, std=1)  next old = h / 2\n"
+    with pytest.raises(Unsuited, match="needs `h`, which `observe` hides"):
+        mdpkit.loads(text + "observe o: real = old  reward r = a * h  objective average").simulate("greedy")
+
+
+def verdict(study, **claim):
+    return judge(Claim(claim="", **claim), {"": study}).verdict
+
+
+@pytest.mark.parametrize(
+    ("bound", "holds"),
+    [
+        ({"below": 1e-9}, True),
+        ({"at_most": 0}, True),
+        ({"at_least": 0}, True),
+        ({"at_least": 1e-9}, False),
+        ({"above": 0}, False),
+        ({"below": 0}, False),
+        ({"above": -1e-9}, True),
+    ],
+)
+def test_a_claim_about_an_exact_zero(bound, holds):
+    study = mdpkit.compare(mdpkit.loads(AGE + "metric never = age > 50"), "exact", seeds=1, workers=1)
+    assert verdict(study, measure="never", **bound) == ("reproduced" if holds else "not reproduced")
+
+
+def test_one_seed_gives_a_difference_its_interval():
+    study = mdpkit.compare(mdpkit.loads(NOISY), "high,low", seeds=1, eval_steps=1e5, workers=1)
+    (difference,) = study.differences
+    assert abs(difference.value - 2) <= difference.error < 0.2
+    assert 0 < study.rows[0].term_errors["r"] < 0.1
+    claim = {"test": "difference", "of": {"algo": "high"}, "against": {"algo": "low"}}
+    assert [verdict(study, **claim, above=bound) for bound in (1, 1.9999)] == ["reproduced", "inconclusive"]
+
+
+def test_training_under_other_params_takes_time():
+    study = mdpkit.compare("eh_link", "qlearning", seeds=1, steps=1e5, train={"g": "[0.1, 0.2, 0.5, 1]"}, workers=1)
+    assert study.mean(0, "qlearning", "seconds")[0] > 0
+
+
+def test_a_mixing_probability_is_the_policys_own(cli, tmp_path):
+    (tmp_path / "m.mdp").write_text(AGE)
+    # Waiting k - 1 steps and then sending until it succeeds uses the power 1 / (0.7 (k - 1) + 1): k - 1 is 2 + 1/7.
+    assert re.search(r"age = 3 +tx = true \(85.71%\); tx = false \(14.29%\)", cli("solve", tmp_path / "m.mdp").out)
+
+
+def test_shown_digits_stop_at_the_error(cli, tmp_path):
+    (tmp_path / "m.mdp").write_text(NOISY + "report twice = 2 * r  constraint r <= 2 total")
+    shown = cli("simulate", tmp_path / "m.mdp", "--policy", "high").out
+    assert re.search(r"r +reward +[12](\.\d{1,3})? ± 0\.0", shown)
+    assert re.search(r"twice +report +[34](\.\d{1,3})? ± 0\.0", shown)
+    assert "undecided" in shown
+
+
+@pytest.mark.parametrize(
+    ("text", "algo", "options", "useless"),
+    [
+        (AGE, "exact", {"memory": 1e-6}, "qlearning"),
+        (AGE.replace("constraint power <= limit", "cost c = 9 * tx"), "exact", {"max_iterations": 1}, "--algo exact"),
+        (NOISY + "constraint r <= 2 total", "exact", {}, "ddqn"),
+        (NOISY.replace("a: 0..1", "a: real[0, 1]"), "exact", {}, "ddqn"),
+        (
+            "state x: 0..1 = 0 action a: 0..1 next x = a reward = 1 terminal x == 1 objective total",
+            "exact",
+            {},
+            "add a `te",
+        ),
+    ],
+)
+def test_a_hint_is_never_useless(text, algo, options, useless):
+    with pytest.raises(MdpkitError) as caught:
+        mdpkit.loads(text).solve(algo, **options)
+    assert useless not in str(caught.value)
