@@ -11,7 +11,7 @@ import numpy as np
 
 from mdpkit.errors import ModelError, ModelErrors, Unsuited
 from mdpkit.ir import build
-from mdpkit.ir.bounds import bounds
+from mdpkit.ir.bounds import bounds, domain_bounds
 from mdpkit.ir.graph import operands_first, substitute
 from mdpkit.ir.intervals import Bounds, point, within
 from mdpkit.ir.model import Model
@@ -174,25 +174,28 @@ class _Judge:
         (over,), elements, *scalars = self._scalars([self._over, term, *courses])
         starts: dict[Node, Node] = {}
         nexts: dict[Node, Node] = {}
-        if all(len(scalars[2 * at]) == own.variable.size for at, own in enumerate(states)):
-            for at, own in enumerate(states):
-                leaves = [element_input(own.variable, element) for element in range(own.variable.size)]
-                starts |= dict(zip(leaves, scalars[2 * at], strict=True))
-                nexts |= dict(zip(leaves, scalars[2 * at + 1], strict=True))
+        is_unrolled = all(len(scalars[2 * at]) == own.variable.size for at, own in enumerate(states))
+        for at, own in enumerate(states if is_unrolled else ()):
+            leaves = [element_input(own.variable, element) for element in range(own.variable.size)]
+            starts |= dict(zip(leaves, scalars[2 * at], strict=True))
+            nexts |= dict(zip(leaves, scalars[2 * at + 1], strict=True))
         if (time := self._model.time) is not None:
             starts[time], nexts[time] = Const(0), build.apply("+", time, 1)
 
         def is_unpaid(part: Node) -> bool:
             if _is_zero_unless(part, over, self._counters):
                 return True
+            read = part.inputs | over.inputs
+            actions = {
+                own: Input(f"{own.name}'", own.role, own.domain, own.axes) for own in read if own.role == "action"
+            }
+            if part.draws or not read <= {*nexts, *actions}:
+                return False
             # Every state is a start, or follows a state that was not the end.
             first, first_over = simplify(substitute([part, over], starts))
-            later, later_over = simplify(substitute([part, over], nexts))
-            return (
-                not part.draws
-                and _is_zero_unless(first, first_over, {})
-                and _is_zero_unless(later, build.either(later_over, over), self._counters)
-            )
+            later, later_over = simplify(substitute([part, over], {**nexts, **actions}))
+            is_unpaid_first = _is_zero_unless(first, first_over, {})
+            return is_unpaid_first and _is_zero_unless(later, build.either(later_over, over), self._counters)
 
         if all(map(is_unpaid, elements)):
             return "whole" * any(self._is_meant(element, element, over) for element in elements)
@@ -205,7 +208,8 @@ class _Judge:
     def _is_meant(self, part: Node, whole: Node, over: Node) -> bool:
         """Whether the part pays at some end. One that only cancels the rest there, as in 1 - done, does not."""
         cases = _listed([over, part], self._counters)
-        cases |= {leaf: point(0.0) for leaf in whole.inputs - part.inputs if leaf.role == "action"}
+        actions = [leaf for leaf in whole.inputs - part.inputs if leaf.role == "action"]
+        cases |= {action: point(domain_bounds(action.domain).low) for action in actions}
         with np.errstate(invalid="ignore"):
             plain = bounds([over, part, whole], cases)
             found = bounds([part, whole], _assumed(over, True, plain, dict(cases)))

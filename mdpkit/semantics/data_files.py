@@ -83,6 +83,8 @@ class _Table:
         try:
             return labels.order_of([label for _, label in named], axis)
         except labels.Misnamed as problem:
+            if self._place.source.is_stored:  # the first release read such a table by position
+                return list(range(len(named)))
             raise self._error(named[problem.position][0], str(problem)) from None
 
     def _column_order(self, headings: list[Row], width: int) -> list[int]:

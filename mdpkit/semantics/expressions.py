@@ -175,7 +175,7 @@ def _last_case(scope: Scope, syntax: tree.Match, subject: Node, seen: set[float]
     """The last case of a `match` without `else`. Coverage is checked now where the subject's values are known."""
     domain = getattr(unnamed(subject), "domain", None)
     if scope.library_call:  # its cases cannot be added to, and its caller may keep other values from it
-        function = next(name for name in reversed(scope.calling) if not name.startswith("_"))
+        function = next((name for name in reversed(scope.calling) if not name.startswith("_")), scope.calling[0])
         message = f"`{function}` takes {', '.join(map(str, sorted(seen)))}, not {{}}"
         return sets.checked(scope, value, test, syntax, message, subject)
     if subject.type.kind is Kind.SYMBOL:

@@ -70,7 +70,7 @@ def test_an_int_without_ends_is_fine_while_few_values_are_reached():
     text = "state n: int = 0  random k ~ Choice({-1, 2})  next n = n + k  reward = n  objective %s"
     result = mdpkit.loads(text % "total horizon 11").solve()
     assert (result.value, result.method) == (pytest.approx(27.5), "exact")
-    with pytest.raises(mdpkit.Unsuited, match=r"(?s)too large.*`n`.*qlearning"):
+    with pytest.raises(mdpkit.Unsuited, match=r"(?s)too large.*`n`.*`simulate`"):
         mdpkit.loads(text % "discounted 0.9").solve()
 
 
@@ -82,7 +82,7 @@ def test_a_huge_product_with_few_reachable_states():
 
 def test_a_model_too_large_is_refused_with_its_variables():
     text = "state q[1..12]: 0..9 = 0  state c: bool = true  next q[i] ~ Choice(0..9)  next c = c  cost = q[1]"
-    with pytest.raises(mdpkit.Unsuited, match=r"(?s)too large.*`q` \(10\^12 values\).*ddqn"):
+    with pytest.raises(mdpkit.Unsuited, match=r"(?s)too large.*`q` \(10\^12 values\).*`simulate`"):
         mdpkit.loads(f"{text} objective average").solve()
 
 

@@ -8,6 +8,8 @@ from scipy.integrate import quad
 from scipy.special import erfc, ndtr
 from small_models import errors_of, first_step, value_of
 
+import mdpkit
+
 FORMS = {
     "shannon(1 MHz, 15)": 4e6,
     "ber_bpsk(10 dB)": erfc(math.sqrt(10)) / 2,
@@ -98,3 +100,12 @@ def test_an_order_that_has_no_gray_code_is_refused_only_where_it_is_used():
     assert error.message.endswith("not 6")
     text = "action M: {0, 4}\ncost ber = if M > 0 then ber_mqam(M, 10) else 0"
     assert first_step(text, 2, M=[0, 4])["ber"] == pytest.approx([0, FORMS["ber_mqam(4, 10)"]])
+
+
+def test_inspect_opens_the_exact_rates(cli, tmp_path):
+    (tmp_path / "m.mdp").write_text("param s = 10  reward r = ber_mqam(16, s) + ber_mpsk(8, s)  objective average")
+    for flags in ([], ["--latex"], ["--expand"]):
+        assert cli("inspect", tmp_path / "m.mdp", "r", *flags).code == 0
+    ends = [mdpkit.load(tmp_path / "m.mdp", s=10 + step).solve().value for step in (-1e-4, 1e-4)]
+    slope = mdpkit.load(tmp_path / "m.mdp").formula("r", diff="s", values=True)
+    assert float(slope.doit()) == pytest.approx((ends[1] - ends[0]) / 2e-4, rel=1e-6)

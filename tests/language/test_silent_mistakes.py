@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mdpkit
-from mdpkit.errors import MdpkitError
+from mdpkit.errors import MdpkitError, Source
 
 AVERAGE = "\nobjective average"
 LEVELS = "param snr = 20 dB  param P = 30 dBm  param th = 30 deg  param plain = 20\n"
@@ -132,10 +132,32 @@ def test_a_term_that_is_paid_only_after_the_end_is_refused_on_loading(text):
         TIMED + "reward prize = x' * (time == 4)",
         TIMED + "state t: 0..5 = 4  next t = max(t - 1, 0)  reward prize = x * (t == 0)",
         TASKS + "reward prize = not left[1]",
+        "state done: bool = false  action stop: bool  next done = stop  terminal done  reward = stop  objective total",
     ],
 )
 def test_a_term_that_is_paid_before_the_end_passes(text):
     assert mdpkit.loads(text).problem.model.terms
+
+
+def test_only_a_term_that_random_play_never_earns_is_refused():
+    generator = np.random.default_rng(0)
+    tests = ["x == 2", "x > 0", "x < y", "y", "not y", "x + y == 3", "time == 3", "x == 0", "t == 0", "time > x"]
+    refused = 0
+    for _ in range(120):
+        end, paid, flip = (generator.choice(tests) for _ in range(3))
+        move = generator.choice(["a", "ok", "a - ok", "y", "1"])
+        factor = generator.choice(["1", "a", "ok", "x", "(1 - a)"])
+        text = f"""state x: 0..2 = {generator.integers(2)}  state y: bool = false  state t: 0..3 = 3  action a: 0..1
+            random ok ~ Bernoulli(0.5)  next x = clip(x + {move}, 0, 2)  next t = max(t - 1, 0)
+            next y = {generator.choice(["a == 1", "x' == 2", "ok", flip])}  terminal {end}
+            reward r = {factor} * ({paid})  objective total horizon 3"""
+        try:
+            mdpkit.loads(text)
+        except MdpkitError:
+            refused += 1
+            unchecked = mdpkit.Model(Source("m.mdp", text, is_stored=True), {})
+            assert unchecked.simulate(steps=1).value == 0, text
+    assert refused > 20
 
 
 WEATHER = "set W = {good, very_bad}  param P[W, W] = load('t.csv')  reward r = P[good, very_bad]"

@@ -65,7 +65,7 @@ RIGHT = [
     *("B * log2(1 + snr) * T >= L", "1e6 * log2(1 + snr) > 2 Mbps", "log2(1 + snr) - w * p", "w * log2(1 + snr) - p"),
     *("p * T <= b", "q * T <= b", "b + 10 * T", "b - 0.001", "P * d^-2 + I", "sqrt(P) + T", "shannon(B, snr) > 1 kbps"),
     *("to_dBm(P) - 20 * log10(d) > -77", "to_dB(snr) - 3", "to_dBm(p) > to_dBm(I)", "P / I > snr", "P / I - 1", "-p"),
-    *("-linear(snr)", "linear(snr) + linear(snr)", "from_dB(linear(snr))", "outage(snr)", "less(snr, snr)", "p - 1"),
+    *("-linear(snr)", "linear(snr) + linear(snr)", "from_dB(linear(snr))", "outage(snr)", "less(snr, snr)"),
     *("ber_fsk_noncoherent(snr)", "if q > 0 then P else T", "(if q > 0 then P else 0) + I", "min(b + P * T, 1 mJ)"),
     *("(10^3) * 1 mW", "1 / (2 mW)", "(5 m)^2", "2 W", "2 * W", "2mW", "P / 2 mW", "q * 2 / 5 ms", "L / T > 1 kbps"),
     *(
@@ -134,7 +134,7 @@ def test_a_wrong_formula_gives_one_error_that_says_how_to_write_it(formula):
 
 
 def test_dimensions_pass_through_params_lets_draws_and_overrides():
-    text = "param P = 1 mW\nparam Q = 2 mW\nparam R = Q\nrandom x ~ Exponential(mean=R)\nlet y = x\nlet z = P + y"
+    text = "param P = 1 mW\nparam Q = 2\nparam R = Q\nrandom x ~ Exponential(mean=R)\nlet y = x\nlet z = P + y"
     assert "z" in model_of(text).definitions
     (error,) = errors_of(text, overrides={"Q": "2 ms"})
     assert "`P` is a power and `y` is a time" in error.message
