@@ -11,7 +11,8 @@ from mdpkit.codegen.primitives import to_primitives
 from mdpkit.codegen.printer import GraphPrinter, Printed, start_of
 from mdpkit.codegen.tabulate import tabulated
 from mdpkit.ir import build, nodes
-from mdpkit.ir.arithmetic import REAL_FUNCTIONS
+from mdpkit.ir.distributions import STANDARD
+from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import operands_first
 from mdpkit.ir.nodes import Input, Node
 from mdpkit.ir.types import TOLERANCE, Kind, Scalar
@@ -19,20 +20,14 @@ from mdpkit.ir.types import TOLERANCE, Kind, Scalar
 _HEADER = """import math
 
 import numpy as np
-from numba import float64, int64, intc, uint64
+from numba import float64, int64, uint64
 
 from mdpkit.codegen.jit import cached, fused
-from mdpkit.codegen.scalar_ops import geometric, j0, ndtri, owens_t, poisson, power, search, select, uniform
+from mdpkit.codegen.scalar_ops import geometric, poisson, power, search, select, special, uniform
 
 true = True
 """
-_FROM_MATH = ("exp", "log", "log2", "log10", "sqrt", "sin", "cos", "tan", "asin", "acos", "atan", "tanh", "erf", "erfc")
-_FUNCTIONS = {
-    **{name: f"math.{name}({{}})" for name in (*_FROM_MATH, "expm1", "log1p")},
-    "atan2": "math.atan2({}, {})",
-    "hypot": "math.hypot({}, {})",
-    "j0": "j0({}, intc(0))",
-    "owens_t": "owens_t({}, {}, intc(0))",
+_OPERATORS = {
     "abs": "abs({})",
     "min": "select({0} < {1}, {0}, {1})",
     "max": "select({0} > {1}, {0}, {1})",
@@ -43,23 +38,9 @@ _FUNCTIONS = {
     "as_real": "float64({})",
     "raw_floor": "np.floor({})",
     "raw_rint": "np.rint({})",
-    "raw_ndtri": "ndtri({}, intc(0))",
-}
-_SAMPLERS = {
-    "bernoulli": "uniform(ints) < {}",
-    "position": "int64(uniform(ints) * {})",
-    "binomial": "int64(generator.binomial({}, {}))",
-    "poisson": "poisson(ints, {})",
-    "geometric": "geometric(ints, {})",
-    "uniform": "min(uniform(ints), 1 - 4e-12)",
-    "exponential": "generator.standard_exponential()",
-    "normal": "generator.standard_normal()",
-    "gamma": "generator.standard_gamma({})",
-    "beta": "generator.beta({}, {})",
-    "noncentral_chisquare": "(generator.standard_normal() + math.sqrt({})) ** 2 + generator.standard_normal() ** 2",
 }
 _COMBINE = {"sum": "{} + {}", "prod": "{} * {}", "any": "{} | {}", "all": "{} & {}"} | {
-    name: _FUNCTIONS[name] for name in ("min", "max")
+    name: _OPERATORS[name] for name in ("min", "max")
 }
 _WORTH_A_JUMP = 16  # the cost, in simple operations, above which a branch is skipped and not just discarded
 
@@ -120,7 +101,7 @@ class NumbaModule:
 
 
 class _NumbaPrinter(GraphPrinter):
-    functions = _FUNCTIONS
+    functions = _OPERATORS | {name: function.numba for name, function in FUNCTIONS.items()}
 
     def __init__(self, module: NumbaModule, arguments: dict[Input, str]) -> None:
         super().__init__()
@@ -136,7 +117,7 @@ class _NumbaPrinter(GraphPrinter):
             self.lines = homes[node].lines
             self.emit(node)
             inner = sum(block.cost for block in self._opened.get(node, ()))
-            is_slow = node.bound or isinstance(node, nodes.Draw) or getattr(node, "operation", "") in REAL_FUNCTIONS
+            is_slow = node.bound or isinstance(node, nodes.Draw) or getattr(node, "operation", "") in FUNCTIONS
             homes[node].cost += inner + (20 if is_slow or getattr(node, "operation", "") == "^" else bool(node.args))
         self.lines = top.lines
 
@@ -254,7 +235,7 @@ class _NumbaPrinter(GraphPrinter):
             for edge in edges:  # one line each, since Python cannot compile a very long sum
                 code = self.assign(f"{code} + int64({scaled} >= {edge})")
         else:
-            code = _SAMPLERS[node.distribution].format(*parameters)
+            code = STANDARD[node.distribution].numba.format(*parameters)
         return Printed(self._recorded(node, self.assign(code)), self.flags(*node.parameters))
 
     def _print_Pick(self, node: nodes.Pick) -> Printed:

@@ -18,20 +18,15 @@ from mdpkit.codegen import array_ops
 from mdpkit.codegen.primitives import to_primitives
 from mdpkit.codegen.printer import GraphPrinter, Printed, start_of
 from mdpkit.ir import nodes
+from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import operands_first
 from mdpkit.ir.nodes import Node
 from mdpkit.ir.simplify import simplify
 
 Batch = Mapping[str, np.ndarray]
 
-_SAME_NAME = ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "sin", "cos", "tan", "tanh", "abs")
-_FUNCTIONS = {
-    **{name: f"np.{name}({{}})" for name in _SAME_NAME},
-    **{name: f"special.{name}({{}})" for name in ("erf", "erfc", "j0")},
-    **{name: f"np.arc{name[1:]}({{}})" for name in ("asin", "acos", "atan")},
-    "atan2": "np.arctan2({}, {})",
-    "owens_t": "special.owens_t({}, {})",
-    "hypot": "np.hypot({}, {})",
+_OPERATORS = {
+    "abs": "np.abs({})",
     "min": "np.minimum({}, {})",
     "max": "np.maximum({}, {})",
     "^": "np.power({}, {})",
@@ -41,7 +36,6 @@ _FUNCTIONS = {
     "as_real": "{}.astype(np.float64)",
     "raw_floor": "np.floor({})",
     "raw_rint": "np.rint({})",
-    "raw_ndtri": "special.ndtri({})",
     "raw_search": "np.searchsorted({}, {})",
 }
 _TEMPORARY = re.compile(r"\bv\d+\b")
@@ -56,7 +50,7 @@ class Randomness(Protocol):
 
 
 class _NumPyPrinter(GraphPrinter):
-    functions = _FUNCTIONS
+    functions = _OPERATORS | {name: function.numpy for name, function in FUNCTIONS.items()}
 
     def __init__(self, order: list[Node]) -> None:
         super().__init__()

@@ -13,7 +13,8 @@ from mdpkit import limits
 from mdpkit.ir import build, nodes
 from mdpkit.ir.arithmetic import COMPARISONS
 from mdpkit.ir.build import Operand, as_kind, node_of
-from mdpkit.ir.distributions import DISTRIBUTIONS
+from mdpkit.ir.distributions import STANDARD
+from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import operands_first, substitute
 from mdpkit.ir.inference import can_fail
 from mdpkit.ir.nodes import TRUE, Apply, Check, Cond, Const, Data, Element, Fails, Index, Node
@@ -66,7 +67,7 @@ def _rewrite(node: Node, operands: list[Node]) -> Node:
         case nodes.Pick():
             return build.member_at(node.bound[0].domain, node.func(*operands))
         case nodes.Sample() if node.distribution not in ("bernoulli", "table"):
-            harmless = DISTRIBUTIONS[node.distribution].harmless
+            harmless = STANDARD[node.distribution].harmless
             return node.func(*map(_or_harmless, operands, harmless), *operands[len(harmless) :])
     return node.func(*operands)
 
@@ -164,12 +165,14 @@ def _power(base: Node, exponent: Node) -> Node:
     return Check(power, _op("raw|", _op("raw!=", base, 0.0), _op("raw<=", 0.0, exponent)))
 
 
-def _on_unit_range(operation: str) -> Callable[[Node], Node]:
-    def clamped(x: Node) -> Node:
-        is_at_end = _near(_op("abs", x), Const(1.0))
-        return _op(operation, Cond(is_at_end, _op("raw_rint", x), x))
-
-    return clamped
+def _function(name: str, operands: list[Node]) -> Node:
+    if name == "linear":
+        return operands[0]
+    if FUNCTIONS[name].takes_unit_range:
+        operands = [Cond(_near(_op("abs", x), Const(1.0)), _op("raw_rint", x), x) for x in operands]
+    if len(operands) > 1:  # one may hide that another is NaN, as in hypot(inf, x)
+        operands = [_defined(operand) for operand in operands]
+    return _op(name, *operands)
 
 
 def _settle(total: Node, part: Node, tolerance: Node) -> Node:
@@ -185,21 +188,13 @@ _ON_REALS: dict[str, Callable[..., Node]] = {
     "ceil": lambda x: _to_integer(_op("neg", _floor(_op("neg", x)))),
     "round": _round,
     "settle": _settle,
-    "asin": _on_unit_range("asin"),
-    "acos": _on_unit_range("acos"),
-    "atan2": lambda y, x: _op("atan2", _op("+", y, 0.0), _op("+", x, 0.0)),
-    "qfunc": lambda x: _op("*", 0.5, _op("erfc", _op("/", x, math.sqrt(2)))),
-    "qfuncinv": lambda p: _op("neg", _op("raw_ndtri", p)),
-    "to_dB": lambda x: _op("*", 10.0, _op("log10", x)),
-    "to_dBm": lambda x: _op("*", 10.0, _op("log10", _op("*", x, 1000.0))),
-    "from_dB": lambda x: _op("^", 10.0, _op("/", x, 10.0)),
-    "from_dBm": lambda x: _op("^", 10.0, _op("/", _op("-", x, 30.0), 10.0)),
-    "linear": lambda x: x,
 }
 
 
 def _operation(operation: str, operands: list[Node]) -> Node:
-    if operation in COMPARISONS or operation in ("min", "max", "clip", "sign", "hypot"):
+    if operation in FUNCTIONS:
+        return _function(operation, operands)
+    if operation in COMPARISONS or operation in ("min", "max", "clip", "sign"):
         operands = [_defined(operand) for operand in operands]
     first = operands[0]
     if operation in COMPARISONS:

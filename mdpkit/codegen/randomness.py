@@ -1,24 +1,12 @@
 """Sources of draws for NumPy kernels."""
 
 import hashlib
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from mdpkit.ir.distributions import DISTRIBUTIONS
+from mdpkit.ir.distributions import STANDARD
 from mdpkit.ir.types import FiniteSet, Scalar
-
-# NumPy's own samplers, for the distributions whose quantiles are slow.
-_NATIVE: dict[str, Callable[..., np.ndarray]] = {
-    "exponential": lambda generator, size: generator.standard_exponential(size),
-    "normal": lambda generator, size: generator.standard_normal(size),
-    "binomial": lambda generator, size, n, p: generator.binomial(n, p, size),
-    "poisson": lambda generator, size, mean: generator.poisson(mean, size),
-    "gamma": lambda generator, size, shape: generator.standard_gamma(shape, size),
-    "beta": lambda generator, size, a, b: generator.beta(a, b, size),
-    "noncentral_chisquare": lambda generator, size, shift: generator.noncentral_chisquare(2, shift, size),
-}
 
 
 def two_generators(seed: np.random.SeedSequence) -> list[np.random.Generator]:
@@ -36,7 +24,7 @@ class ByInversion:
         raise NotImplementedError
 
     def sample(self, label: str, distribution: str, shape: tuple[int, ...], *parameters: Any) -> np.ndarray:
-        below, law = self._uniform(label, shape), DISTRIBUTIONS[distribution]
+        below, law = self._uniform(label, shape), STANDARD[distribution]
         above = None if distribution in ("bernoulli", "table", "position", "uniform") else 1 - below
         self.drawn[label] = law.quantile(below, above, *parameters).astype(law.kind.dtype, copy=False)
         return self.drawn[label]
@@ -62,9 +50,10 @@ class Stream(ByInversion):
         return self._generator.random((*shape, self._lanes))
 
     def sample(self, label: str, distribution: str, shape: tuple[int, ...], *parameters: Any) -> np.ndarray:
-        if distribution not in _NATIVE:
+        sampler = STANDARD[distribution].numpy
+        if sampler is None:
             return super().sample(label, distribution, shape, *parameters)
-        self.drawn[label] = _NATIVE[distribution](self._generator, (*shape, self._lanes), *parameters)
+        self.drawn[label] = sampler(self._generator, (*shape, self._lanes), *parameters)
         return self.drawn[label]
 
 

@@ -1,6 +1,8 @@
 """What generated numba code calls."""
 
 import math
+import re
+from types import ModuleType
 from typing import Any
 
 import llvmlite.binding
@@ -10,6 +12,7 @@ from numba import float64, int64, intc, types, uint64
 from numba.extending import get_cython_function_address, intrinsic
 
 from mdpkit.codegen.jit import fused
+from mdpkit.ir.functions import FUNCTIONS
 
 RANDOM_STATE = 0  # the slot of the integer memory that holds the inline generator
 
@@ -114,13 +117,16 @@ def search(reals: np.ndarray, first: int, count: int, value: float) -> int:
     return low
 
 
-def _from_scipy(name: str, arguments: int = 1) -> Any:
-    """Linked by name and not by address, so that code which calls it can be cached."""
-    address = get_cython_function_address("scipy.special.cython_special", name)
-    llvmlite.binding.add_symbol(f"mdpkit_{name}", address)
-    return types.ExternalFunction(f"mdpkit_{name}", float64(*[float64] * arguments, intc))
+def _linked_special() -> ModuleType:
+    """The functions of scipy's that records call. They are linked by name, so that their callers can be cached."""
+    module = ModuleType("special")
+    for function in FUNCTIONS.values():
+        for name, arguments in re.findall(r"special\.(\w+)\(([^()]*)\)", function.numba):
+            address = get_cython_function_address("scipy.special.cython_special", name)
+            llvmlite.binding.add_symbol(f"mdpkit_{name}", address)
+            signature = float64(*[float64] * arguments.count(","), intc)
+            setattr(module, name, types.ExternalFunction(f"mdpkit_{name}", signature))
+    return module
 
 
-j0 = _from_scipy("j0")
-ndtri = _from_scipy("ndtri")
-owens_t = _from_scipy("owens_t", arguments=2)
+special = _linked_special()

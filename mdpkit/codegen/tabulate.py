@@ -10,7 +10,7 @@ import numpy as np
 from mdpkit import timing
 from mdpkit.codegen.numpy_backend import Kernel, width_of
 from mdpkit.ir import nodes
-from mdpkit.ir.arithmetic import REAL_FUNCTIONS
+from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import operands_first, substitute, transform
 from mdpkit.ir.nodes import Data, Element, Fails, Input, Node
 from mdpkit.ir.simplify import simplify
@@ -47,7 +47,7 @@ def _tabulated(of_inputs: bool, *given: Node) -> list[Node]:
 
 def _own_cost(node: Node) -> int:
     if isinstance(node, nodes.Apply):
-        if node.operation in REAL_FUNCTIONS or node.operation in ("^", "//", "%"):
+        if node.operation in FUNCTIONS or node.operation in ("^", "//", "%"):
             return 20
         return 3 if node.args[0].type.kind is Kind.REAL and node.type.kind is not Kind.REAL else 1
     if isinstance(node, nodes.Locate | nodes.Fit):

@@ -10,6 +10,7 @@ import sympy
 from mdpkit.inspection.effort import Sizes, TooMuch
 from mdpkit.inspection.notation import Formula, cases
 from mdpkit.inspection.symbolic import StandardDraw
+from mdpkit.ir.distributions import STANDARD, Continuous
 
 _LONGEST_SUM = 64
 _UNREADABLE = (sympy.Integral, sympy.Sum, sympy.meijerg, sympy.hyper, sympy.exp_polar, sympy.arg, sympy.Limit)
@@ -60,7 +61,7 @@ class Expectation:
 
     def _integrated(self, x: sympy.Dummy, formula: Formula) -> Formula:
         draw, self.has_integrated = self._draws[x], True
-        y = sympy.Dummy("y", real=True) if draw.distribution == "normal" else sympy.Dummy("y", positive=True)
+        y = sympy.Dummy("y", real=True) if _is_signed(draw) else sympy.Dummy("y", positive=True)
         if self._signs is None or (law := _density(draw, y)) is None:
             raise TooMuch
         integrand = formula.xreplace({x: y}) * law[0]
@@ -84,7 +85,7 @@ class Expectation:
 
     def _assumed(self, leaf: Formula) -> dict[str, bool]:
         if leaf in self._draws:
-            return {"real": True} if self._draws[leaf].distribution == "normal" else {"nonnegative": True}
+            return {"real": True} if _is_signed(self._draws[leaf]) else {"nonnegative": True}
         return (self._signs or {}).get(leaf.base.name if isinstance(leaf, sympy.Indexed) else leaf.name, {})
 
 
@@ -166,50 +167,20 @@ def _outcomes(draw: StandardDraw) -> list[tuple[Formula, Formula]] | None:
 
 
 def _by_moments(draw: StandardDraw, polynomial: sympy.Poly) -> Formula:
-    if polynomial.degree() > 8:
+    moment = STANDARD[draw.distribution].moment
+    if polynomial.degree() > 8 or moment is None:
         return None
-    return sympy.Add(*[factor * _moment(draw, power) for (power,), factor in polynomial.terms()])
-
-
-def _moment(draw: StandardDraw, n: int) -> Formula:
-    a, b = (*draw.parameters, sympy.nan, sympy.nan)[:2]
-    falling = {  # E[x (x - 1) … (x - k + 1)]
-        "poisson": lambda k: a**k,
-        "binomial": lambda k: sympy.ff(a, k) * b**k,
-        "geometric": lambda k: math.factorial(k) * (1 - a) ** (k - 1) / a**k,
-        "position": lambda k: sympy.ff(a - 1, k) / (k + 1),
-    }
-    if n and draw.distribution in falling:
-        stirling = sympy.functions.combinatorial.numbers.stirling
-        return sympy.Add(*[stirling(n, k) * falling[draw.distribution](k) for k in range(1, n + 1)])
-    match draw.distribution:
-        case "uniform":
-            return sympy.Rational(1, n + 1)
-        case "exponential":
-            return sympy.factorial(n)
-        case "normal" if n:
-            return 0 if n % 2 else sympy.factorial2(n - 1)
-        case "gamma":
-            return sympy.rf(a, n)
-        case "beta":
-            return sympy.rf(a, n) / sympy.rf(a + b, n)
-        case "noncentral_chisquare":
-            return sympy.expand(2**n * math.factorial(n) * sympy.laguerre(n, -a / 2))
-    return sympy.S.One
+    terms = [factor * (moment(power, *draw.parameters) if power else 1) for (power,), factor in polynomial.terms()]
+    return sympy.Add(*terms)
 
 
 def _density(draw: StandardDraw, y: sympy.Dummy) -> tuple[Formula, Formula, Formula] | None:
     """With the ends of the range."""
-    a, b = (*draw.parameters, sympy.nan, sympy.nan)[:2]
-    match draw.distribution:
-        case "uniform":
-            return sympy.S.One, 0, 1
-        case "exponential":
-            return sympy.exp(-y), 0, sympy.oo
-        case "normal":
-            return sympy.exp(-(y**2) / 2) / sympy.sqrt(2 * sympy.pi), -sympy.oo, sympy.oo
-        case "gamma":
-            return y ** (a - 1) * sympy.exp(-y) / sympy.gamma(a), 0, sympy.oo
-        case "beta":
-            return y ** (a - 1) * (1 - y) ** (b - 1) / sympy.beta(a, b), 0, 1
-    return None
+    law = STANDARD[draw.distribution]
+    if not isinstance(law, Continuous) or law.density is None:
+        return None
+    return law.density(y, *draw.parameters), sympy.sympify(law.low), sympy.sympify(law.high)
+
+
+def _is_signed(draw: StandardDraw) -> bool:
+    return STANDARD[draw.distribution].low < 0

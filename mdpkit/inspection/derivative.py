@@ -3,19 +3,16 @@
 A step, such as `floor` or a condition, counts as flat, which it is everywhere but at its jumps.
 """
 
-import math
-from collections.abc import Callable
-
 from mdpkit.errors import UsageError, suggestion
 from mdpkit.inspection.written import Written, name_of
 from mdpkit.ir import build, nodes
 from mdpkit.ir.build import apply
+from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import renewed
-from mdpkit.ir.nodes import Apply, Const, Index, Named, Node, Reduce
+from mdpkit.ir.nodes import Const, Index, Named, Node, Reduce
 from mdpkit.ir.types import Kind
 
 ZERO, ONE = Const(0), Const(1)
-_ROOT_OF_TAU = Apply("sqrt", Const(2 * math.pi))
 _STEPS = ("floor", "ceil", "round", "sign", "//")
 
 
@@ -50,49 +47,6 @@ def _chained(outer: Node, inner: Node) -> Node:
 
 def _square(x: Node) -> Node:
     return apply("^", x, 2)
-
-
-def _density(x: Node) -> Node:
-    return apply("/", apply("exp", apply("neg", apply("/", _square(x), 2))), apply("sqrt", apply("*", 2, math.pi)))
-
-
-def _j1(x: Node) -> Node:
-    """The language has no j1. This difference of j0 has twelve digits of it."""
-    near, far = (apply("-", apply("j0", apply("-", x, h)), apply("j0", apply("+", x, h))) for h in (2e-3, 4e-3))
-    return Named(apply("/", apply("-", apply("*", 8, near), far), 24e-3), "j1", "stand-in", x)
-
-
-def _erf_slope(x: Node) -> Node:
-    return apply("/", apply("*", 2, apply("exp", apply("neg", _square(x)))), apply("sqrt", math.pi))
-
-
-# The slope of each function of one argument, from its argument and its value.
-_SLOPES: dict[str, Callable[[Node, Node], Node]] = {
-    "exp": lambda x, y: y,
-    "log": lambda x, y: _over(ONE, x),
-    "expm1": lambda x, y: apply("exp", x),
-    "log1p": lambda x, y: _over(ONE, apply("+", 1, x)),
-    "log2": lambda x, y: _over(ONE, apply("*", x, apply("log", 2))),
-    "log10": lambda x, y: _over(ONE, apply("*", x, apply("log", 10))),
-    "sqrt": lambda x, y: _over(ONE, apply("*", 2, y)),
-    "sin": lambda x, y: apply("cos", x),
-    "cos": lambda x, y: _negated(apply("sin", x)),
-    "tan": lambda x, y: apply("+", 1, _square(y)),
-    "asin": lambda x, y: _over(ONE, apply("sqrt", apply("-", 1, _square(x)))),
-    "acos": lambda x, y: _over(Const(-1), apply("sqrt", apply("-", 1, _square(x)))),
-    "atan": lambda x, y: _over(ONE, apply("+", 1, _square(x))),
-    "tanh": lambda x, y: apply("-", 1, _square(y)),
-    "erf": lambda x, y: _erf_slope(x),
-    "erfc": lambda x, y: _negated(_erf_slope(x)),
-    "j0": lambda x, y: _negated(_j1(x)),
-    "qfunc": lambda x, y: _negated(_density(x)),
-    "qfuncinv": lambda x, y: _over(Const(-1), _density(y)),
-    **dict.fromkeys(["to_dB", "to_dBm"], lambda x, y: _over(Const(10), apply("*", x, apply("log", 10)))),
-    **dict.fromkeys(["from_dB", "from_dBm"], lambda x, y: _over(apply("*", y, apply("log", 10)), Const(10))),
-    "abs": lambda x, y: apply("sign", x),
-    "neg": lambda x, y: Const(-1),
-    **dict.fromkeys(["as_real", "as_int", "linear", "settle"], lambda x, y: ONE),
-}
 
 
 class Derivative:
@@ -164,9 +118,19 @@ class Derivative:
         if operation in _STEPS:
             self.met_steps = True
             return ZERO
-        if operation in _SLOPES:
-            chain = _chained if operation in ("sqrt", "asin", "acos") else _times
-            return chain(_SLOPES[operation](x, node), self(x))
+        if function := FUNCTIONS.get(operation):
+            chain = _chained if function.has_vertical_tangent else _times
+            total: Node = ZERO
+            for partial, argument in zip(function.partials, node.args, strict=True):
+                total = _plus(total, chain(build.node_of(partial(apply, node, *node.args)), self(argument)))
+            return total
+        match operation:
+            case "abs":
+                return _times(apply("sign", x), self(x))
+            case "neg":
+                return _negated(self(x))
+            case "as_real" | "as_int" | "settle":
+                return self(x)
         y, dx, dy = node.args[1], self(x), self(node.args[1])
         match operation:
             case "+" | "-":
@@ -186,15 +150,7 @@ class Derivative:
             case "clip":
                 high = node.args[2]
                 return _either(apply("<", x, y), dy, _either(apply(">", x, high), self(high), dx))
-            case "hypot":
-                return _over(_plus(_times(x, dx), _times(y, dy)), node)
-            case "owens_t":
-                spread = apply("+", 1, _square(y))
-                in_x = _times(_density(x), apply("-", apply("qfunc", apply("*", x, y)), 0.5))
-                in_y = apply("/", _density(apply("*", x, apply("sqrt", spread))), apply("*", _ROOT_OF_TAU, spread))
-                return _plus(_times(in_x, dx), _times(in_y, dy))
-        assert operation == "atan2"
-        return _over(_plus(_times(y, dx), _negated(_times(x, dy))), apply("+", _square(x), _square(y)))
+        raise NotImplementedError(operation)
 
     def _reduced(self, node: Reduce) -> Node:
         (body, keep), indices = renewed(node)

@@ -17,37 +17,19 @@ from mdpkit.inspection.notation import (
     ordered_sum,
 )
 from mdpkit.ir.arithmetic import COMPARISONS, Undefined, compute
+from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.types import Kind
 
 _RELATIONS = {"==": sympy.Eq, "!=": sympy.Ne, "<": sympy.Lt, "<=": sympy.Le, ">": sympy.Gt, ">=": sympy.Ge}
+_FORMULAS = {name: function.formula for name, function in FUNCTIONS.items() if name != "sqrt"}
 _SYMPY_FUNCTIONS = {
-    **{name: getattr(sympy, name) for name in ("exp", "log", "sin", "cos", "tan", "asin", "acos", "atan", "atan2")},
-    **{name: getattr(sympy, name) for name in ("tanh", "erf", "erfc", "sign", "floor")},
-    **{"abs": sympy.Abs, "ceil": sympy.ceiling, "%": sympy.Mod, "min": sympy.Min, "max": sympy.Max},
+    **{name: formula for name, formula in _FORMULAS.items() if isinstance(formula, type)},
+    **{"sign": sympy.sign, "floor": sympy.floor, "abs": sympy.Abs, "ceil": sympy.ceiling},
+    **{"%": sympy.Mod, "min": sympy.Min, "max": sympy.Max},
 }
-
-
-def _owens_t(h: Formula, a: Formula) -> Formula:
-    x = sympy.Dummy("x")
-    return sympy.Integral(sympy.exp(-(h**2) * (1 + x**2) / 2) / (1 + x**2), (x, 0, a)) / (2 * sympy.pi)
-
-
 # Papers have a notation of their own for these. In sympy's terms they are:
 _SPELT_OUT: dict[str, Callable[..., Formula]] = {
-    "expm1": lambda x: sympy.exp(x) - 1,
-    "log1p": lambda x: sympy.log(1 + x),
-    "owens_t": _owens_t,
-    "log2": lambda x: sympy.log(x) / sympy.log(2),
-    "log10": lambda x: sympy.log(x) / sympy.log(10),
-    "hypot": lambda x, y: sympy.sqrt(x**2 + y**2),
-    "j0": lambda x: sympy.besselj(0, x),
-    "j1": lambda x: sympy.besselj(1, x),
-    "qfunc": lambda x: sympy.erfc(x / sympy.sqrt(2)) / 2,
-    "qfuncinv": lambda p: sympy.sqrt(2) * sympy.erfinv(1 - 2 * p),
-    "to_dB": lambda x: 10 * sympy.log(x) / sympy.log(10),
-    "to_dBm": lambda x: 10 * sympy.log(x) / sympy.log(10) + 30,
-    "from_dB": lambda x: 10 ** (x / 10),
-    "from_dBm": lambda x: 10 ** (x / 10 - 3),
+    **{name: formula for name, formula in _FORMULAS.items() if name not in _SYMPY_FUNCTIONS},
     "round": lambda x: sympy.sign(x) * sympy.floor(sympy.Abs(x) + sympy.S.Half),
     "clip": lambda x, low, high: sympy.Min(sympy.Max(x, low, evaluate=False), high, evaluate=False),
 }
@@ -119,8 +101,6 @@ class Operations:
 
     def _folded(self, operation: str, kind: Kind, operands: tuple[Formula, ...]) -> tuple[Formula] | None:
         """Numbers follow the language's rules, not sympy's. A small exact one, such as 1/3 or √2, stays exact."""
-        if operation == "j1":
-            return None
         try:
             value = compute(operation, *[kind.cast(float(o) if kind is Kind.REAL else int(o)) for o in operands])
         except (Undefined, TypeError, OverflowError):
@@ -147,7 +127,11 @@ class Operations:
                 return left if right == 1 else multiply([left, self._power(right, sympy.S.NegativeOne)])
             case "//":
                 return sympy.floor(self._arithmetic("/", left, right), evaluate=False)
-        return self._power(left, sympy.S.Half if operation == "sqrt" else right)
+            case "sqrt":
+                return self._power(left, sympy.S.Half)
+            case "^":
+                return self._power(left, right)
+        raise NotImplementedError(operation)
 
     def _power(self, base: Formula, exponent: Formula) -> Formula:
         if exponent == 1:

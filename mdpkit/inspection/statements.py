@@ -13,9 +13,10 @@ from mdpkit.inspection.notation import Formula, Member, Quantity, Shown, Stateme
 from mdpkit.inspection.symbolic import Converter, Style
 from mdpkit.inspection.written import PAYOFF, Written, pinned
 from mdpkit.ir import nodes
+from mdpkit.ir.distributions import DISTRIBUTIONS
 from mdpkit.ir.graph import unnamed
 from mdpkit.ir.nodes import Index, Node
-from mdpkit.semantics import arrays, calls, draws, sets, units
+from mdpkit.semantics import arrays, calls, sets, units
 from mdpkit.semantics.expressions import branches
 from mdpkit.semantics.references import index_names
 from mdpkit.semantics.scope import ArrayView, Scope
@@ -216,7 +217,7 @@ class Statements:
             case tree.Call(function="Choice") if not scope.names.function("Choice"):
                 members = getattr(syntax.arguments[0], "value", syntax.arguments[0])
                 return Shown.of("law", "Choice", self._options(scope, members, where))
-            case tree.Call() if syntax.function in draws.FORMS and not scope.names.function(syntax.function):
+            case tree.Call() if syntax.function in DISTRIBUTIONS and not scope.names.function(syntax.function):
                 parts = [
                     Shown.of("named", part.name, show(part.value)) if isinstance(part, tree.Keyword) else show(part)
                     for part in syntax.arguments

@@ -18,6 +18,7 @@ from sympy.printing.pretty.pretty_symbology import greek_unicode
 
 from mdpkit import limits
 from mdpkit.inspection.notation import Formula, Member, Quantity, Shown, Statement
+from mdpkit.ir.functions import FUNCTIONS
 
 IMPLIES, OR, AND, RELATION, SUM, PRODUCT, POWER, ATOM = range(8)
 GREEK = {**greek_unicode, "lambda": "λ", "Lambda": "Λ", "sigma": "σ"}
@@ -29,10 +30,10 @@ _LOGIC = {
     sympy.Xor: ("xor", IMPLIES),
 }
 _FENCES = {sympy.Abs: "abs", sympy.floor: "floor", sympy.ceiling: "ceil"}
-_FUNCTION_NAMES = {"log": "ln", "sign": "sgn", "Min": "min", "Max": "max", "Heaviside": "step", "qfunc": "Q"}
-_FUNCTION_NAMES |= {"owens_t": "T"}
-_FUNCTION_NAMES |= {"asin": "arcsin", "acos": "arccos", "atan": "arctan", "gamma": "Gamma", "beta": "B"}
-_WITH_SUBSCRIPT = {"log2": ("log", "2"), "log10": ("log", "10"), "j0": ("J", "0"), "j1": ("J", "1")}
+# Each is a name, and perhaps a subscript.
+_NOTATIONS = {name: function.notation for name, function in FUNCTIONS.items() if function.notation}
+_NOTATIONS |= {"sign": ("sgn",), "Min": ("min",), "Max": ("max",), "Heaviside": ("step",)}
+_NOTATIONS |= {"gamma": ("Gamma",), "beta": ("B",)}
 
 
 class Piece(NamedTuple):
@@ -180,7 +181,7 @@ class Typesetter(ABC):
             return Piece(self.fenced(_FENCES[kind], self._piece(formula.args[0]).text))
         if kind is sympy.Mod:
             return Piece(self._joined("mod", [self._at(part, POWER) for part in formula.args]), RELATION)
-        return self._call(self.function(_FUNCTION_NAMES.get(name, name)), formula.args)
+        return self._call(self.function(*_NOTATIONS.get(name, [name])), formula.args)
 
     def _sum(self, terms: Sequence[Formula]) -> Piece:
         first = next((at for at, term in enumerate(terms) if not _is_negative(term)), 0)
@@ -269,7 +270,7 @@ class Typesetter(ABC):
                 return Piece(self.beside(self.sign(kind), self._piece(parts[0]).text), PRODUCT)
             case "qfuncinv":
                 return self._call(self.power(self.function("Q"), "-1"), parts)
-        return self._call(self.function(*_WITH_SUBSCRIPT.get(kind, [_FUNCTION_NAMES.get(kind, kind)])), parts)
+        return self._call(self.function(*_NOTATIONS.get(kind, [kind])), parts)
 
     def _table(self, parts: Sequence[Formula], has_loop: bool) -> Piece:
         entries = parts[:2] if has_loop else parts

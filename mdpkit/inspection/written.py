@@ -14,12 +14,13 @@ from typing import Any
 from mdpkit import limits
 from mdpkit.errors import ModelError, Source, UsageError, suggestion
 from mdpkit.ir import build
+from mdpkit.ir.distributions import DISTRIBUTIONS
 from mdpkit.ir.graph import operands_first, transform
 from mdpkit.ir.interpreter import Fault
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.nodes import Array, Const, Input, Named, Node, Reduce
 from mdpkit.ir.types import Domain, FiniteSet, Kind
-from mdpkit.semantics import arrays, calls, draws
+from mdpkit.semantics import arrays, calls
 from mdpkit.semantics.expressions import ExpressionScope
 from mdpkit.semantics.overrides import as_text
 from mdpkit.semantics.params import evaluate_param
@@ -119,7 +120,7 @@ class Written:
         """A param's declaration, with the value that `--set` gave it."""
         if (value := self.names.overrides.get(param.name)) is None or param.keyword != "param":
             return param
-        return replace(param, value=value, drawn=isinstance(value, tree.Call) and value.function in draws.FORMS)
+        return replace(param, value=value, drawn=isinstance(value, tree.Call) and value.function in DISTRIBUTIONS)
 
     def param_formula(self, name: str) -> Node | None:
         """The formula of a param that is worked out from others. That of a random one has draws."""

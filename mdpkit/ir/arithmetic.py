@@ -4,9 +4,8 @@ import math
 import operator
 from collections.abc import Callable
 
-from scipy import special
-
 from mdpkit import limits
+from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.types import TOLERANCE, Scalar, show_number
 
 
@@ -56,20 +55,6 @@ def _power(base: Scalar, exponent: Scalar) -> Scalar:
         return -math.inf if base < 0 and exponent % 2 == 1 else math.inf
 
 
-def _exponential(function: Callable[[float], float]) -> Callable[[float], float]:
-    def without_overflow(x: float) -> float:
-        try:
-            return function(x)
-        except OverflowError:
-            return math.inf
-
-    return without_overflow
-
-
-def _logarithm(function: Callable[[float], float]) -> Callable[[float], float]:
-    return lambda x: function(x) if x else -math.inf
-
-
 def _on_unit_range(function: Callable[[float], float]) -> Callable[[float], float]:
     return lambda x: function(math.copysign(1, x) if near(abs(x), 1) else x)
 
@@ -84,38 +69,6 @@ def _clip(x: Scalar, low: Scalar, high: Scalar) -> Scalar:
     return min(max(x, low), high)
 
 
-_log10 = _logarithm(math.log10)
-
-REAL_FUNCTIONS: dict[str, Callable[..., Scalar]] = {
-    "exp": _exponential(math.exp),
-    "expm1": _exponential(math.expm1),
-    "log1p": lambda x: -math.inf if x == -1 else math.log1p(x),
-    "log": _logarithm(math.log),
-    "log2": _logarithm(math.log2),
-    "log10": _log10,
-    "sqrt": math.sqrt,
-    "hypot": math.hypot,
-    "sin": math.sin,
-    "cos": math.cos,
-    "tan": math.tan,
-    "asin": _on_unit_range(math.asin),
-    "acos": _on_unit_range(math.acos),
-    "atan": math.atan,
-    "atan2": lambda y, x: math.atan2(y + 0.0, x + 0.0),  # adding 0.0 drops the sign of a zero
-    "tanh": math.tanh,
-    "erf": math.erf,
-    "erfc": math.erfc,
-    "j0": lambda x: float(special.j0(x)),
-    "owens_t": lambda h, a: float(special.owens_t(h, a)),
-    "qfunc": lambda x: math.erfc(x / math.sqrt(2)) / 2,
-    "qfuncinv": lambda p: -float(special.ndtri(p)),
-    "to_dB": lambda x: 10 * _log10(x),
-    "from_dB": lambda x: _power(10.0, x / 10),
-    "to_dBm": lambda x: 10 * _log10(x * 1000),
-    "from_dBm": lambda x: _power(10.0, (x - 30) / 10),
-    "linear": float,
-}
-
 COMPARISONS: dict[str, Callable[..., Scalar]] = {
     "==": near,
     "!=": lambda a, b: not near(a, b),
@@ -126,7 +79,10 @@ COMPARISONS: dict[str, Callable[..., Scalar]] = {
 }
 
 OPERATIONS: dict[str, Callable[..., Scalar]] = {
-    **REAL_FUNCTIONS,
+    **{
+        name: _on_unit_range(function.value) if function.takes_unit_range else function.value
+        for name, function in FUNCTIONS.items()
+    },
     **COMPARISONS,
     "+": operator.add,
     "-": operator.sub,

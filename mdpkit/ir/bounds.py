@@ -9,12 +9,14 @@ import numpy as np
 from scipy.special import expit
 
 from mdpkit.ir import nodes
-from mdpkit.ir.distributions import DISTRIBUTIONS
+from mdpkit.ir.distributions import STANDARD, Discrete
+from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import operands_first, unnamed
-from mdpkit.ir.intervals import EVERYTHING, RULES, Bounds, either, hull, point, span, within
+from mdpkit.ir.intervals import EVERYTHING, OPERATOR_RULES, Bounds, either, hull, point, span, within
 from mdpkit.ir.nodes import Node
 from mdpkit.ir.types import Domain, FiniteSet, Kind, ends_of
 
+RULES = OPERATOR_RULES | {name: function.bounds for name, function in FUNCTIONS.items()}
 DEEPEST = 690.0  # the logit of the rarest quantile that is looked at, 1e-300
 
 
@@ -158,7 +160,7 @@ def _fitted(value: Bounds, domain: Domain) -> Bounds:
 
 def _sample(node: nodes.Sample, operands: list[Bounds], logits: Bounds) -> Bounds:
     """Every distribution moves one way with each parameter, so the corners of their bounds give the extremes."""
-    law, parameters = DISTRIBUTIONS[node.distribution], operands[: len(node.parameters)]
+    law, parameters = STANDARD[node.distribution], operands[: len(node.parameters)]
     tail = expit(logits.low)
     if node.distribution == "table":
         listed = [(position, chance.high > tail) for position, chance in enumerate(parameters)]
@@ -170,8 +172,8 @@ def _sample(node: nodes.Sample, operands: list[Bounds], logits: Bounds) -> Bound
         return Bounds(tail, expit(logits.high))
     ends: list[Any] = []
     for corner in itertools.product(*(own[: 1 + (not np.array_equal(*own))] for own in parameters)):
-        if law.support:
+        if isinstance(law, Discrete):
             ends += law.support(tail, *corner)
         else:
             ends += [law.quantile(expit(x), expit(-x), *corner) for x in logits]
-    return within(span(*ends), EVERYTHING if node.distribution == "normal" else Bounds(0.0, np.inf))
+    return within(span(*ends), Bounds(law.low, np.inf))

@@ -7,7 +7,8 @@ from functools import reduce
 import numpy as np
 
 from mdpkit.errors import Place
-from mdpkit.ir.arithmetic import COMPARISONS, REAL_FUNCTIONS
+from mdpkit.ir.arithmetic import COMPARISONS
+from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import unnamed
 from mdpkit.ir.nodes import (
     FALSE,
@@ -54,7 +55,7 @@ def apply(operation: str, *operands: Operand, place: Place | None = None) -> Nod
     nodes = [node_of(operand) for operand in operands]
     if operation == "not":
         return Apply(operation, *nodes)
-    is_real = operation in REAL_FUNCTIONS or operation == "/" or (operation == "^" and nodes[1].type.low < 0)
+    is_real = operation in FUNCTIONS or operation == "/" or (operation == "^" and nodes[1].type.low < 0)
     kind = common_kind(nodes, Kind.REAL if is_real else Kind.BOOL if operation in ("==", "!=") else Kind.INT)
     nodes = [as_kind(node, kind) for node in nodes]
     if kind is Kind.REAL:

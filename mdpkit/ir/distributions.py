@@ -1,13 +1,16 @@
-"""The distributions that a `Sample` can follow, in one parameterisation each.
+"""The distributions. A record holds every rule of one, so adding a distribution is one edit here.
 
-The language's other spellings (`rate=`, `var=`, `Rayleigh`, …) are formulas around these.
+A `Sample` follows one of `STANDARD`, which have one parameterisation each. What a model writes is one of
+`DISTRIBUTIONS`, each a formula around those.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+import sympy
 from scipy import special
 
 from mdpkit.ir.types import Kind
@@ -19,16 +22,49 @@ def _stats() -> Any:
     return stats
 
 
-@dataclass(frozen=True)
-class Distribution:
-    """`quantile(below, above, *parameters)` takes both tail masses, so that either tail keeps its precision."""
+@dataclass(frozen=True, kw_only=True)
+class Standard:
+    """Functions take the parameters last. The quantiles must move one way with each parameter."""
 
     kind: Kind
     harmless: tuple[float, ...]  # parameters to sample with where the real ones are invalid and the draw is void
-    quantile: Callable[..., np.ndarray]
-    mass: Callable[..., np.ndarray] | None = None
-    # The first and last values worth listing, when at most `tail` may be left out on each side.
-    support: Callable[..., tuple[Any, Any]] | None = None
+    quantile: Callable[..., np.ndarray]  # of the masses below and above, so that either tail keeps its precision
+    numpy: Callable[..., np.ndarray] | None  # samples from a generator and a size; None inverts a uniform
+    numba: str  # code that samples, from `generator` or from `uniform(ints)`
+    moment: Callable[..., Any] | None  # E[x^n] for n > 0, in sympy's terms
+    low: float  # the least value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Discrete(Standard):
+    mass: Callable[..., np.ndarray]
+    # The first and last values worth listing, when at most a given mass may be left out on each side.
+    support: Callable[..., tuple[Any, Any]]
+    has_tail: bool  # `support` may leave some values out
+    low: float = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Continuous(Standard):
+    density: Callable[..., Any] | None  # in sympy's terms
+    high: float
+    landmarks: tuple[float, ...]  # finite stand-ins for the two ends, and the centre if it has one
+    kind: Kind = Kind.REAL
+
+
+# "probability" is within [0, 1], and "count" a whole number from 0.
+Range = Literal["finite", "not negative", "positive", "probability", "count", "mean count", "set"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Distribution:
+    forms: tuple[str, ...]  # the ways to write its arguments. One that ends in `=` must be named
+    ranges: Mapping[str, Range]
+    # Takes `op`, which builds a node from an operation's name and its operands; `sample`, which draws from one of
+    # `STANDARD` by name; and the arguments, by name.
+    formula: Callable[..., Any] | None
+    # Of the result. "same" is that which the arguments must share; "of its scale" is that of `mean` or `scale`.
+    dimension: Literal["pure", "same", "of its scale", "any"]
 
 
 def _two_sided(lower: Callable[..., np.ndarray], upper: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
@@ -80,41 +116,248 @@ def _poisson_mass(k: np.ndarray, mean: np.ndarray) -> np.ndarray:
     return np.exp(special.xlogy(k, mean) - mean - special.gammaln(k + 1))
 
 
-DISTRIBUTIONS = {
-    "bernoulli": Distribution(
-        Kind.BOOL, (0.0,), lambda u, _, p: u < p, lambda k, p: np.where(k, p, 1 - p), lambda _, p: (0, 1)
+def _from_factorial_moments(factorial: Callable[..., Any]) -> Callable[..., Any]:
+    """`factorial(k, …)` is E[x (x - 1) … (x - k + 1)]."""
+    stirling = sympy.functions.combinatorial.numbers.stirling
+    return lambda n, *parameters: sympy.Add(*[stirling(n, k) * factorial(k, *parameters) for k in range(1, n + 1)])
+
+
+STANDARD: dict[str, Standard] = {
+    "bernoulli": Discrete(
+        kind=Kind.BOOL,
+        harmless=(0.0,),
+        quantile=lambda below, above, p: below < p,
+        numpy=None,
+        numba="uniform(ints) < {}",
+        moment=lambda n, p: p,
+        mass=lambda k, p: np.where(k, p, 1 - p),
+        support=lambda tail, p: (0, 1),
+        has_tail=False,
     ),
-    "table": Distribution(Kind.INT, (), lambda u, _, *p: table_position(u, *p)),
-    "position": Distribution(
-        Kind.INT, (1,), lambda u, _, n: (u * n).astype(np.int64), lambda k, n: 1 / n + 0 * k, lambda _, n: (0, n - 1)
+    # The position of an outcome among listed probabilities. Each pass treats it apart, since they are any number.
+    "table": Standard(
+        kind=Kind.INT,
+        harmless=(),
+        quantile=lambda below, above, *p: table_position(below, *p),
+        numpy=None,
+        numba="",
+        moment=None,
+        low=0,
     ),
-    "binomial": Distribution(
-        Kind.INT,
-        (0, 0.0),
-        lambda u, _, n, p: _stats().binom.ppf(u, n, p),
-        lambda k, n, p: _stats().binom.pmf(k, n, p),
-        _binomial_support,
+    "position": Discrete(
+        kind=Kind.INT,
+        harmless=(1,),
+        quantile=lambda below, above, count: (below * count).astype(np.int64),
+        numpy=None,
+        numba="int64(uniform(ints) * {})",
+        moment=_from_factorial_moments(lambda k, count: sympy.ff(count - 1, k) / (k + 1)),
+        mass=lambda k, count: 1 / count + 0 * k,
+        support=lambda tail, count: (0, count - 1),
+        has_tail=False,
     ),
-    "poisson": Distribution(
-        Kind.INT, (0.0,), lambda u, _, mean: _stats().poisson.ppf(u, mean), _poisson_mass, _chernoff_ends
+    "binomial": Discrete(
+        kind=Kind.INT,
+        harmless=(0, 0.0),
+        quantile=lambda below, above, trials, p: _stats().binom.ppf(below, trials, p),
+        numpy=lambda generator, size, trials, p: generator.binomial(trials, p, size),
+        numba="int64(generator.binomial({}, {}))",
+        moment=_from_factorial_moments(lambda k, trials, p: sympy.ff(trials, k) * p**k),
+        mass=lambda k, trials, p: _stats().binom.pmf(k, trials, p),
+        support=_binomial_support,
+        has_tail=True,
     ),
-    "geometric": Distribution(
-        Kind.INT,
-        (1.0,),
-        lambda _, above, p: _geometric_quantile(above, p),
-        lambda k, p: p * np.exp(special.xlog1py(k - 1, -p)),
-        lambda tail, p: (1, _geometric_quantile(tail, p)),
+    "poisson": Discrete(
+        kind=Kind.INT,
+        harmless=(0.0,),
+        quantile=lambda below, above, mean: _stats().poisson.ppf(below, mean),
+        numpy=lambda generator, size, mean: generator.poisson(mean, size),
+        numba="poisson(ints, {})",
+        moment=_from_factorial_moments(lambda k, mean: mean**k),
+        mass=_poisson_mass,
+        support=_chernoff_ends,
+        has_tail=True,
+    ),
+    "geometric": Discrete(
+        kind=Kind.INT,
+        harmless=(1.0,),
+        quantile=lambda below, above, p: _geometric_quantile(above, p),
+        numpy=None,
+        numba="geometric(ints, {})",
+        moment=_from_factorial_moments(lambda k, p: math.factorial(k) * (1 - p) ** (k - 1) / p**k),
+        mass=lambda k, p: p * np.exp(special.xlog1py(k - 1, -p)),
+        support=lambda tail, p: (1, _geometric_quantile(tail, p)),
+        has_tail=True,
     ),
     # Kept off its upper end by more than the language's tolerance, so that floor(4 * u) is never 4.
-    "uniform": Distribution(Kind.REAL, (), lambda u, _: np.minimum(u, 1 - 4e-12)),
-    "exponential": Distribution(Kind.REAL, (), _two_sided(lambda u: -np.log1p(-u), lambda v: -np.log(v))),
-    "normal": Distribution(Kind.REAL, (), _two_sided(special.ndtri, lambda v: -special.ndtri(v))),
-    "gamma": Distribution(Kind.REAL, (1.0,), _two_sided(special.gammaincinv, special.gammainccinv)),
-    "beta": Distribution(Kind.REAL, (1.0, 1.0), _two_sided(special.betaincinv, special.betainccinv)),
+    "uniform": Continuous(
+        harmless=(),
+        quantile=lambda below, above: np.minimum(below, 1 - 4e-12),
+        numpy=None,
+        numba="min(uniform(ints), 1 - 4e-12)",
+        moment=lambda n: sympy.Rational(1, n + 1),
+        density=lambda x: sympy.S.One,
+        low=0,
+        high=1,
+        landmarks=(0.0, 0.5, 1.0),
+    ),
+    "exponential": Continuous(
+        harmless=(),
+        quantile=_two_sided(lambda below: -np.log1p(-below), lambda above: -np.log(above)),
+        numpy=lambda generator, size: generator.standard_exponential(size),
+        numba="generator.standard_exponential()",
+        moment=sympy.factorial,
+        density=lambda x: sympy.exp(-x),
+        low=0,
+        high=math.inf,
+        landmarks=(1e-300, 700.0),
+    ),
+    "normal": Continuous(
+        harmless=(),
+        quantile=_two_sided(special.ndtri, lambda above: -special.ndtri(above)),
+        numpy=lambda generator, size: generator.standard_normal(size),
+        numba="generator.standard_normal()",
+        moment=lambda n: 0 if n % 2 else sympy.factorial2(n - 1),
+        density=lambda x: sympy.exp(-(x**2) / 2) / sympy.sqrt(2 * sympy.pi),
+        low=-math.inf,
+        high=math.inf,
+        landmarks=(-40.0, 0.0, 40.0),
+    ),
+    "gamma": Continuous(
+        harmless=(1.0,),
+        quantile=_two_sided(special.gammaincinv, special.gammainccinv),
+        numpy=lambda generator, size, shape: generator.standard_gamma(shape, size),
+        numba="generator.standard_gamma({})",
+        moment=lambda n, shape: sympy.rf(shape, n),
+        density=lambda x, shape: x ** (shape - 1) * sympy.exp(-x) / sympy.gamma(shape),
+        low=0,
+        high=math.inf,
+        landmarks=(1e-300, 1e30),
+    ),
+    "beta": Continuous(
+        harmless=(1.0, 1.0),
+        quantile=_two_sided(special.betaincinv, special.betainccinv),
+        numpy=lambda generator, size, a, b: generator.beta(a, b, size),
+        numba="generator.beta({}, {})",
+        moment=lambda n, a, b: sympy.rf(a, n) / sympy.rf(a + b, n),
+        density=lambda x, a, b: x ** (a - 1) * (1 - x) ** (b - 1) / sympy.beta(a, b),
+        low=0,
+        high=1,
+        landmarks=(0.0, 1.0),
+    ),
     # Two degrees of freedom: the power of a Rician gain, up to its scale.
-    "noncentral_chisquare": Distribution(
-        Kind.REAL,
-        (0.0,),
-        _two_sided(lambda shift, u: _stats().ncx2.ppf(u, 2, shift), lambda shift, v: _stats().ncx2.isf(v, 2, shift)),
+    "noncentral_chisquare": Continuous(
+        harmless=(0.0,),
+        quantile=_two_sided(
+            lambda shift, below: _stats().ncx2.ppf(below, 2, shift),
+            lambda shift, above: _stats().ncx2.isf(above, 2, shift),
+        ),
+        numpy=lambda generator, size, shift: generator.noncentral_chisquare(2, shift, size),
+        numba="(generator.standard_normal() + math.sqrt({})) ** 2 + generator.standard_normal() ** 2",
+        moment=lambda n, shift: sympy.expand(2**n * math.factorial(n) * sympy.laguerre(n, -shift / 2)),
+        density=None,  # sympy finds no integral that holds its Bessel function
+        low=0,
+        high=math.inf,
+        landmarks=(1e-300, 1e30),
+    ),
+}
+
+
+def _exponential(op: Any, sample: Any, mean: Any = None, rate: Any = None) -> Any:
+    return op("/", sample("exponential"), rate) if mean is None else op("*", mean, sample("exponential"))
+
+
+def _normal(op: Any, sample: Any, mean: Any, std: Any = None, var: Any = None) -> Any:
+    return op("+", mean, op("*", op("sqrt", var) if std is None else std, sample("normal")))
+
+
+def _rice(op: Any, sample: Any, K: Any, power: Any) -> Any:
+    scattered = op("/", power, op("*", 2.0, op("+", K, 1.0)))
+    return op("sqrt", op("*", scattered, sample("noncentral_chisquare", op("*", 2.0, K))))
+
+
+DISTRIBUTIONS = {
+    "Bernoulli": Distribution(
+        forms=("p",),
+        ranges={"p": "probability"},
+        formula=lambda op, sample, p: sample("bernoulli", p),
+        dimension="any",
+    ),
+    "Binomial": Distribution(
+        forms=("n, p",),
+        ranges={"n": "count", "p": "probability"},
+        formula=lambda op, sample, n, p: sample("binomial", n, p),
+        dimension="any",
+    ),
+    "Poisson": Distribution(
+        forms=("mean",),
+        ranges={"mean": "mean count"},
+        formula=lambda op, sample, mean: sample("poisson", mean),
+        dimension="any",
+    ),
+    "Geometric": Distribution(
+        forms=("p",),
+        ranges={"p": "probability"},
+        formula=lambda op, sample, p: sample("geometric", p),
+        dimension="any",
+    ),
+    "Choice": Distribution(
+        forms=("set",),
+        ranges={"set": "set"},
+        formula=None,  # its argument is a set, which only the front end can read
+        dimension="same",
+    ),
+    "Uniform": Distribution(
+        forms=("lo, hi",),
+        ranges={"lo": "finite", "hi": "finite"},
+        formula=lambda op, sample, lo, hi: op("+", lo, op("*", op("-", hi, lo), sample("uniform"))),
+        dimension="same",
+    ),
+    "Beta": Distribution(
+        forms=("a, b",),
+        ranges={"a": "positive", "b": "positive"},
+        formula=lambda op, sample, a, b: sample("beta", a, b),
+        dimension="any",
+    ),
+    "Exponential": Distribution(
+        forms=("mean=", "rate="),
+        ranges={"mean": "not negative", "rate": "positive"},
+        formula=_exponential,
+        dimension="of its scale",
+    ),
+    "Normal": Distribution(
+        forms=("mean, std=", "mean, var="),
+        ranges={"mean": "finite", "std": "not negative", "var": "not negative"},
+        formula=_normal,
+        dimension="of its scale",
+    ),
+    "LogNormal": Distribution(
+        forms=("std_dB=",),
+        ranges={"std_dB": "not negative"},
+        formula=lambda op, sample, std_dB: op("from_dB", op("*", std_dB, sample("normal"))),
+        dimension="pure",
+    ),
+    "Gamma": Distribution(
+        forms=("shape=, scale=",),
+        ranges={"shape": "positive", "scale": "not negative"},
+        formula=lambda op, sample, shape, scale: op("*", scale, sample("gamma", shape)),
+        dimension="of its scale",
+    ),
+    "Rayleigh": Distribution(
+        forms=("scale=",),
+        ranges={"scale": "not negative"},
+        formula=lambda op, sample, scale: op("*", scale, op("sqrt", op("*", 2.0, sample("exponential")))),
+        dimension="of its scale",
+    ),
+    "Rice": Distribution(
+        forms=("K=, power=",),
+        ranges={"K": "not negative", "power": "not negative"},
+        formula=_rice,
+        dimension="any",
+    ),
+    "Nakagami": Distribution(
+        forms=("m=, power=",),
+        ranges={"m": "positive", "power": "not negative"},
+        formula=lambda op, sample, m, power: op("sqrt", op("*", op("/", power, m), sample("gamma", m))),
+        dimension="any",
     ),
 }

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from mdpkit.ir.arithmetic import COMPARISONS, REAL_FUNCTIONS
+from mdpkit.ir.arithmetic import COMPARISONS
+from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.types import BOOL, INT, REAL, Kind, Type, integer_type
 
 _ALWAYS_BOOL = {*COMPARISONS, "not", "raw<", "raw<=", "raw==", "raw!=", "raw&", "raw|"}
-_ALWAYS_REAL = {*REAL_FUNCTIONS, "/", "as_real", "settle"}
+_ALWAYS_REAL = {*FUNCTIONS, "/", "as_real", "settle"}
 
 
 def result_type(operation: str, operands: Sequence[Type]) -> Type:

@@ -58,7 +58,7 @@ def either(test: Any, then: Bounds, otherwise: Bounds) -> Bounds:
     return Bounds(np.where(test, then.low, otherwise.low), np.where(test, then.high, otherwise.high))
 
 
-def _monotone(function: Callable[[Any], Any], low: float = -np.inf, high: float = np.inf) -> Rule:
+def monotone(function: Callable[[Any], Any], low: float = -np.inf, high: float = np.inf) -> Rule:
     """`low` and `high` are the ends of the function's domain."""
 
     def rule(x: Bounds) -> Bounds:
@@ -118,7 +118,7 @@ def _round(x: Any) -> Any:
 
 
 def _floor_divide(a: Bounds, b: Bounds) -> Bounds:
-    return _monotone(_floor)(_divide(a, b))
+    return monotone(_floor)(_divide(a, b))
 
 
 def _modulo(a: Bounds, b: Bounds) -> Bounds:
@@ -133,7 +133,7 @@ def _meets(x: Bounds, first: float, period: float) -> Any:
     return np.ceil((x.low - first) / period) <= np.floor((x.high - first) / period)
 
 
-def _wave(function: Callable[[Any], Any], crest: float) -> Rule:
+def wave(function: Callable[[Any], Any], crest: float) -> Rule:
     def rule(x: Bounds) -> Bounds:
         ends = span(function(x.low), function(x.high))
         low = np.where(_meets(x, crest + math.pi, 2 * math.pi), -1.0, ends.low)
@@ -142,11 +142,11 @@ def _wave(function: Callable[[Any], Any], crest: float) -> Rule:
     return rule
 
 
-def _tan(x: Bounds) -> Bounds:
+def tan(x: Bounds) -> Bounds:
     return either(_meets(x, math.pi / 2, math.pi), EVERYTHING, span(np.tan(x.low), np.tan(x.high)))
 
 
-def _j0(x: Bounds) -> Bounds:
+def j0(x: Bounds) -> Bounds:
     """Past its first trough, j0 lies near the chord, since its second derivative is at most 1/2 in size."""
     x = _absolute(x)
     ends = span(special.j0(x.low), special.j0(x.high))
@@ -154,17 +154,28 @@ def _j0(x: Bounds) -> Bounds:
     return Bounds(np.fmax(ends.low - sag, _LEAST_J0), np.fmin(ends.high + sag, 1.0))
 
 
-def _atan2(y: Bounds, x: Bounds) -> Bounds:
+def near_chord(function: Callable[[Any], Any], curvature: float, size: float) -> Rule:
+    """For a function with these limits on the sizes of its second derivative and of its values."""
+
+    def rule(x: Bounds) -> Bounds:
+        ends = span(function(x.low), function(x.high))
+        sag = curvature * x.width**2 / 8
+        return Bounds(np.fmax(ends.low - sag, -size), np.fmin(ends.high + sag, size))
+
+    return rule
+
+
+def atan2(y: Bounds, x: Bounds) -> Bounds:
     corners = span(*(np.arctan2(b + 0.0, a + 0.0) for b in y for a in x))
     meets_the_cut = (x.low < 0) & (y.low < 0) & (y.high >= 0)
     return either(meets_the_cut, Bounds(-math.pi, math.pi), corners)
 
 
-def _hypot(a: Bounds, b: Bounds) -> Bounds:
+def hypot(a: Bounds, b: Bounds) -> Bounds:
     return Bounds(*map(np.hypot, _absolute(a), _absolute(b)))
 
 
-def _owens_t(h: Bounds, a: Bounds) -> Bounds:
+def owens_t(h: Bounds, a: Bounds) -> Bounds:
     return span(*(special.owens_t(x, y) for x in _absolute(h) for y in a))
 
 
@@ -201,34 +212,8 @@ def _settle(total: Bounds, part: Bounds, tolerance: Bounds) -> Bounds:
     return either(total.size < tolerance.low * _absolute(part).low, point(0), settled)
 
 
-RULES: dict[str, Rule] = {
-    "exp": _monotone(np.exp),
-    "expm1": _monotone(np.expm1),
-    "log": _monotone(np.log, 0),
-    "log1p": _monotone(np.log1p, -1),
-    "log2": _monotone(np.log2, 0),
-    "log10": _monotone(np.log10, 0),
-    "sqrt": _monotone(np.sqrt, 0),
-    "hypot": _hypot,
-    "sin": _wave(np.sin, math.pi / 2),
-    "cos": _wave(np.cos, 0.0),
-    "tan": _tan,
-    "asin": _monotone(np.arcsin, -1, 1),
-    "acos": _monotone(np.arccos, -1, 1),
-    "atan": _monotone(np.arctan),
-    "atan2": _atan2,
-    "tanh": _monotone(np.tanh),
-    "erf": _monotone(special.erf),
-    "erfc": _monotone(special.erfc),
-    "j0": _j0,
-    "owens_t": _owens_t,
-    "qfunc": _monotone(lambda x: special.ndtr(-x)),
-    "qfuncinv": _monotone(lambda p: -special.ndtri(p), 0, 1),
-    "to_dB": _monotone(lambda x: 10 * np.log10(x), 0),
-    "from_dB": _monotone(lambda x: np.power(10.0, x / 10)),
-    "to_dBm": _monotone(lambda x: 10 * np.log10(x) + 30, 0),
-    "from_dBm": _monotone(lambda x: np.power(10.0, (x - 30) / 10)),
-    **dict.fromkeys(["linear", "as_real", "as_int"], lambda x: x),
+OPERATOR_RULES: dict[str, Rule] = {
+    **dict.fromkeys(["as_real", "as_int"], lambda x: x),
     "==": lambda a, b: _not(_unequal(a, b)),
     "!=": _unequal,
     "<": _less,
@@ -245,10 +230,10 @@ RULES: dict[str, Rule] = {
     "neg": _negated,
     "not": _not,
     "abs": _absolute,
-    "sign": _monotone(np.sign),
-    "floor": _monotone(_floor),
-    "ceil": _monotone(lambda x: -_floor(-x)),
-    "round": _monotone(_round),
+    "sign": monotone(np.sign),
+    "floor": monotone(_floor),
+    "ceil": monotone(lambda x: -_floor(-x)),
+    "round": monotone(_round),
     "min": _minimum,
     "max": _maximum,
     "clip": lambda x, low, high: _minimum(_maximum(x, low), high),

@@ -16,7 +16,7 @@ import sympy
 
 from mdpkit.errors import Place
 from mdpkit.ir import inference
-from mdpkit.ir.distributions import DISTRIBUTIONS
+from mdpkit.ir.distributions import STANDARD
 from mdpkit.ir.types import BOOL, REAL, Domain, FiniteSet, Interval, Kind, Scalar, Type, integer_type
 
 _SHARED: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
@@ -315,7 +315,7 @@ class Draw(Node):
 
 
 class Sample(Draw):
-    """A draw from one of `DISTRIBUTIONS`."""
+    """A draw from one of `STANDARD`."""
 
     distribution: str
 
@@ -323,7 +323,7 @@ class Sample(Draw):
         return cls._make((*parameters, *element), distribution=distribution, label=label, rank=len(element))
 
     def _complete(self) -> None:
-        kind = DISTRIBUTIONS[self.distribution].kind
+        kind = STANDARD[self.distribution].kind
         self.type = BOOL if kind is Kind.BOOL else Type(kind)
         if self.distribution == "table":
             self.type = integer_type(0, len(self.parameters) - 1)

@@ -9,7 +9,7 @@ from importlib.resources import files
 from mdpkit import limits
 from mdpkit.errors import Missing, ModelError, Source, suggestion
 from mdpkit.ir import build
-from mdpkit.ir.arithmetic import REAL_FUNCTIONS
+from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import substitute
 from mdpkit.ir.nodes import TRUE, Const, Element, Index, Node, Reduce
 from mdpkit.ir.types import Kind
@@ -20,8 +20,9 @@ from mdpkit.syntax.parser import parse_model
 from mdpkit.syntax.tree import Declaration, Syntax
 
 _ARITIES = {
-    **dict.fromkeys([*REAL_FUNCTIONS, "ln", "abs", "sign", "floor", "ceil", "round"], 1),
-    **{"hypot": 2, "atan2": 2, "owens_t": 2, "clip": 3},
+    **{name: function.arity for name, function in FUNCTIONS.items()},
+    **dict.fromkeys(["ln", "abs", "sign", "floor", "ceil", "round"], 1),
+    "clip": 3,
 }
 # What other tools and papers call things.
 _ELSEWHERE = {"Q": "qfunc(x)", "pow": "x^y", "mod": "x % y", "int": "floor(x)", "range": "a range, as in 0..N - 1"}

@@ -6,6 +6,8 @@ from itertools import pairwise
 
 from mdpkit import limits
 from mdpkit.errors import ModelError, Place
+from mdpkit.ir.distributions import DISTRIBUTIONS
+from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.semantics import calls, measures
 from mdpkit.semantics.conversions import second_conversion
 from mdpkit.semantics.measures import ANY, DECIBELS, POWER, PURE_NUMBER, Measure
@@ -16,13 +18,14 @@ from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Declaration, Syntax
 
 Local = Mapping[str, Measure]
-_RESULTS = {
-    **dict.fromkeys(["log", "ln", "log2", "exp", "log1p", "expm1", "LogNormal"], PURE_NUMBER),
-    **dict.fromkeys(["log10", "to_dB", "to_dBm"], DECIBELS),
-    "from_dBm": Measure(POWER),  # only a guess: the number may have been in dBm/Hz
+_MEASURES = {
+    "pure": PURE_NUMBER,
+    "decibels": DECIBELS,
+    "power": Measure(POWER),  # only a guess: the number may have been in dBm/Hz
+    "any": ANY,
 }
 _KEEP_THE_DIMENSION = ("abs", "floor", "ceil", "round", "sum", "mean", "min", "max")
-_COMPARE_THEIR_ARGUMENTS = ("min", "max", "clip", "hypot", "Uniform")
+_COMPARE_THEIR_ARGUMENTS = ("min", "max", "clip")
 _TAKE_NO_LEVEL = {
     "Normal": "for shadowing write LogNormal(std_dB=8), or draw a number with no unit and apply `from_dB`",
     "Uniform": "draw a number with no unit and apply `from_dB` or `from_dBm`",
@@ -213,19 +216,22 @@ class _Checker:
                 message = f"{shown} is a level in {measure.level}, so `{name}` would get its linear value"
                 fix = f"{_TAKE_NO_LEVEL[name]}; if the linear value is meant, write linear({shown[1:-1]})"
                 return self._refuse(message, argument, fix)
-        if name in _COMPARE_THEIR_ARGUMENTS:
-            return self._alike(parts, syntax, f"arguments of `{name}`")
-        named = {argument.name: measure for argument, measure in parts if isinstance(argument, tree.Keyword)}
         if name == "linear" and found:
             return replace(found[0].varying, converted="")
         if name == "Choice" and found:
             return found[0].member
-        if name in _KEEP_THE_DIMENSION or (name == "Normal" and "mean" not in named):
+        record = FUNCTIONS.get("log" if name == "ln" else name) or DISTRIBUTIONS.get(name)
+        dimension = record.dimension if record else "any"
+        if name in _COMPARE_THEIR_ARGUMENTS or dimension == "same":
+            return self._alike(parts, syntax, f"arguments of `{name}`")
+        if name in _KEEP_THE_DIMENSION:
             return found[0].varying if found else ANY
-        if name in ("Normal", "Exponential", "Gamma", "Rayleigh"):
-            inverse = measures.product(PURE_NUMBER, named.get("rate", ANY), -1)
-            return named.get("mean", named.get("scale", inverse)).varying
-        return _RESULTS.get(name, ANY)
+        if dimension != "of its scale":
+            return _MEASURES[dimension]
+        named = {argument.name: measure for argument, measure in parts if isinstance(argument, tree.Keyword)}
+        unnamed = [measure for argument, measure in parts if not isinstance(argument, tree.Keyword)]
+        scales = [named[name] for name in ("mean", "scale") if name in named] + unnamed
+        return (scales[0] if scales else measures.product(PURE_NUMBER, named.get("rate", ANY), -1)).varying
 
     def _inlined(self, call: tree.Call, function: Declaration, arguments: list[Measure]) -> Measure:
         local = {name: measure.linear for name, measure in zip(function.words, arguments, strict=False)}

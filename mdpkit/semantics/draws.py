@@ -1,7 +1,6 @@
 """Lowers what follows `~` to a formula around `Sample` and `Pick` nodes."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -10,6 +9,7 @@ from mdpkit import limits
 from mdpkit.errors import Missing, suggestion
 from mdpkit.ir import build
 from mdpkit.ir.build import apply, as_kind
+from mdpkit.ir.distributions import DISTRIBUTIONS
 from mdpkit.ir.graph import operands_first, substitute
 from mdpkit.ir.nodes import TRUE, Const, Data, Fit, Index, Node, Pick, Reduce, Sample
 from mdpkit.ir.types import TOLERANCE, Interval, Kind, positions
@@ -19,25 +19,7 @@ from mdpkit.semantics.scope import Scope
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Syntax
 
-# The ways to write each distribution. An argument that ends in `=` must be named.
-FORMS = {
-    "Bernoulli": ["p"],
-    "Binomial": ["n, p"],
-    "Poisson": ["mean"],
-    "Geometric": ["p"],
-    "Choice": ["set"],
-    "Uniform": ["lo, hi"],
-    "Beta": ["a, b"],
-    "Exponential": ["mean=", "rate="],
-    "Normal": ["mean, std=", "mean, var="],
-    "LogNormal": ["std_dB="],
-    "Gamma": ["shape=, scale="],
-    "Rayleigh": ["scale="],
-    "Rice": ["K=, power="],
-    "Nakagami": ["m=, power="],
-}
-_MUST_BE_POSITIVE = ("a", "b", "rate", "shape", "m")
-_LARGEST_POISSON_MEAN = 1e15
+_LARGEST_MEAN_COUNT = 1e15
 _FLOAT32_SLACK = 1e-5
 _TABLE_SUM_SLACK = 1e-9
 
@@ -63,10 +45,10 @@ class Drawing:
             case tree.Members():
                 raise scope.error("a set is not a distribution; write Choice({…}) for equal chances", syntax)
             case tree.Call() if not scope.names.function(syntax.function):
-                if syntax.function in FORMS:
+                if syntax.function in DISTRIBUTIONS:
                     return self._named(syntax)
                 if syntax.function not in (*calls.function_names(), "load", *scope.local, *scope.names.known()):
-                    hint = suggestion(syntax.function, FORMS) or f"; there are {', '.join(FORMS)}"
+                    hint = suggestion(syntax.function, DISTRIBUTIONS) or f"; there are {', '.join(DISTRIBUTIONS)}"
                     raise Missing(f"`{syntax.function}` is not a distribution{hint}", syntax.place, syntax.function)
         return scope.scalar(syntax)
 
@@ -124,40 +106,48 @@ class Drawing:
     def _arguments(self, syntax: tree.Call) -> dict[str, Syntax]:
         named = {part.name: part.value for part in syntax.arguments if isinstance(part, tree.Keyword)}
         unnamed = [part for part in syntax.arguments if not isinstance(part, tree.Keyword)]
-        for form in FORMS[syntax.function]:
+        for form in DISTRIBUTIONS[syntax.function].forms:
             names = form.split(", ")
             given = {**dict(zip(names, unnamed, strict=False)), **named}
             if set(given) == {name.rstrip("=") for name in names} and len(given) == len(syntax.arguments):
                 return given
-        ways = " or ".join(f"{syntax.function}({form.replace('=', '=…')})" for form in FORMS[syntax.function])
+        ways = " or ".join(
+            f"{syntax.function}({form.replace('=', '=…')})" for form in DISTRIBUTIONS[syntax.function].forms
+        )
         if syntax.function == "LogNormal":
             ways += ", which is shadowing in dB; for the usual form, take `exp` of a `Normal` draw"
         raise self._scope.error(f"write this distribution as {ways}", syntax)
 
     def _parameter(self, distribution: str, name: str, syntax: Syntax) -> Node:
         scope, what = self._scope, f"`{name}` of {distribution}"
-        if name == "p":
+        allowed = DISTRIBUTIONS[distribution].ranges[name]
+        if allowed == "probability":
             return self._probability(scope, syntax)
         value = scope.number(syntax)
-        if name == "n":
+        if allowed == "count":
             value = Fit(value, Interval(Kind.INT), what, syntax.place) if value.type.kind is Kind.REAL else value
             value = as_kind(value, Kind.INT)
             return sets.checked(scope, value, apply(">=", value, 0), syntax, f"{what} is {{}}, below 0", value)
         value = as_kind(value, Kind.REAL)
-        test, wanted = build.is_finite(value), "finite"
-        if name in _MUST_BE_POSITIVE:
-            test, wanted = build.both(test, apply(">", value, 0.0)), "positive and finite"
-        elif distribution == "Poisson":
-            test = build.both(apply(">=", value, 0.0), apply("<=", value, _LARGEST_POISSON_MEAN))
-            value, wanted = build.settled(value), f"from 0 to {_LARGEST_POISSON_MEAN:g}"
-        elif distribution != "Uniform" and (distribution, name) != ("Normal", "mean"):
-            test, wanted = build.both(test, apply(">=", value, 0.0)), "finite and not negative"
+        is_finite = build.is_finite(value)
+        is_not_negative = apply(">=", value, 0.0)
+        test, wanted = {
+            "finite": (is_finite, "finite"),
+            "positive": (build.both(is_finite, apply(">", value, 0.0)), "positive and finite"),
+            "not negative": (build.both(is_finite, is_not_negative), "finite and not negative"),
+            "mean count": (
+                build.both(is_not_negative, apply("<=", value, _LARGEST_MEAN_COUNT)),
+                f"from 0 to {_LARGEST_MEAN_COUNT:g}",
+            ),
+        }[allowed]
+        if allowed in ("not negative", "mean count"):
             value = build.settled(value)
         return sets.checked(scope, value, test, syntax, f"{what} is {{}}, but must be {wanted}", value)
 
     def _named(self, syntax: tree.Call) -> Node:
         arguments = self._arguments(syntax)
-        if syntax.function == "Choice":
+        formula = DISTRIBUTIONS[syntax.function].formula
+        if formula is None:
             return self._choice(arguments["set"])
         given = {name: self._parameter(syntax.function, name, part) for name, part in arguments.items()}
         if syntax.function == "Uniform":
@@ -166,7 +156,7 @@ class Drawing:
         if syntax.function == "Geometric":
             test, message = apply(">", given["p"], 0.0), "`p` of Geometric is 0, so it never succeeds"
             given["p"] = sets.checked(self._scope, given["p"], test, syntax, message)
-        return _formula(syntax.function, given, self._sample, partial(apply, place=syntax.place))
+        return formula(partial(apply, place=syntax.place), self._sample, **given)
 
     def _choice(self, syntax: Syntax) -> Node:
         scope = self._scope
@@ -198,31 +188,6 @@ def _members(indices: tuple[Index, ...], entry: Node) -> dict[Index, Node]:
         members[index] = build.member_at(index.domain, apply("%", entry, len(index.domain)))
         entry = apply("//", entry, len(index.domain))
     return members
-
-
-def _formula(name: str, given: dict[str, Node], sample: Callable[..., Node], op: Callable[..., Node]) -> Node:
-    match name:
-        case "Bernoulli" | "Binomial" | "Poisson" | "Geometric" | "Beta":
-            return sample(name.lower(), *(given[parameter] for parameter in FORMS[name][0].split(", ")))
-        case "Uniform":
-            return op("+", given["lo"], op("*", op("-", given["hi"], given["lo"]), sample("uniform")))
-        case "Exponential" if "rate" in given:
-            return op("/", sample("exponential"), given["rate"])
-        case "Exponential":
-            return op("*", given["mean"], sample("exponential"))
-        case "Normal":
-            spread = given["std"] if "std" in given else op("sqrt", given["var"])
-            return op("+", given["mean"], op("*", spread, sample("normal")))
-        case "LogNormal":
-            return op("from_dB", op("*", given["std_dB"], sample("normal")))
-        case "Gamma":
-            return op("*", given["scale"], sample("gamma", given["shape"]))
-        case "Rayleigh":
-            return op("*", given["scale"], op("sqrt", op("*", 2.0, sample("exponential"))))
-        case "Rice":
-            scattered = op("/", given["power"], op("*", 2.0, op("+", given["K"], 1.0)))
-            return op("sqrt", op("*", scattered, sample("noncentral_chisquare", op("*", 2.0, given["K"]))))
-    return op("sqrt", op("*", op("/", given["power"], given["m"]), sample("gamma", given["m"])))
 
 
 def _has_single_precision(values: np.ndarray) -> bool:

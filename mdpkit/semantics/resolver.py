@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 from mdpkit.errors import Missing, ModelError, suggestion
 from mdpkit.ir import build
 from mdpkit.ir.cancellation import DigitKeeper
+from mdpkit.ir.distributions import DISTRIBUTIONS
 from mdpkit.ir.graph import operands_first, substitute
 from mdpkit.ir.model import TIME
 from mdpkit.ir.nodes import Array, Const, Element, Input, Named, Node
 from mdpkit.ir.types import Domain, FiniteSet, Interval, Kind, positions
-from mdpkit.semantics import arrays, draws, sets
+from mdpkit.semantics import arrays, sets
 from mdpkit.semantics.arrays import Formula
 from mdpkit.semantics.expressions import ExpressionScope
 from mdpkit.semantics.overrides import parse_overrides
@@ -42,7 +43,7 @@ def by_name(
 
 
 class Resolver:
-    distributions = tuple(draws.FORMS)
+    distributions = tuple(DISTRIBUTIONS)
 
     def __init__(self, declarations: Sequence[Declaration], overrides: Mapping[str, Any], instance: int) -> None:
         self.duplicates: list[ModelError] = []
@@ -186,7 +187,7 @@ class Resolver:
         name, declared_value = declaration.name, declaration.value
         if name in self.overrides:
             value = self.overrides[name]
-            is_drawn = isinstance(value, tree.Call) and value.function in draws.FORMS
+            is_drawn = isinstance(value, tree.Call) and value.function in DISTRIBUTIONS
             declaration = replace(declaration, value=value, drawn=is_drawn)
         formula = arrays.formula_of(self.scope, declaration, name)
         # `--set eta=1` leaves a real param real, so that a sweep over it compiles once.

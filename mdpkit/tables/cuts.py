@@ -8,6 +8,7 @@ import numpy as np
 
 from mdpkit import timing
 from mdpkit.codegen.numpy_backend import Batch, kernel_for
+from mdpkit.ir.distributions import STANDARD, Continuous
 from mdpkit.ir.graph import operands_first, transform
 from mdpkit.ir.nodes import Apply, Check, Cond, Const, Draw, Fails, Input, Node, Sample
 from mdpkit.ir.simplify import simplify
@@ -16,8 +17,6 @@ from mdpkit.runtime.batches import chunks, take
 from mdpkit.tables.outcomes import Outcomes
 
 Nodes = tuple[Node, ...]
-# Stand-ins for the ends of each continuous distribution's support, and for its centre if it has one.
-_ENDS = {"uniform": (0.0, 0.5, 1.0), "beta": (0.0, 1.0), "normal": (-40.0, 0.0, 40.0), "exponential": (1e-300, 700.0)}
 
 
 def is_continuous(draw: Node) -> bool:
@@ -179,7 +178,8 @@ def _edges(nodes: Nodes, last: Sample) -> list[Node]:
     """
     shared = [node for node in switches(nodes) if last in node.draws and len(continuous_draws(node)) > 1]
     shared = [node for node in shared if not any(last in draw.draws for draw in node.draws - {last})]
-    ends = _ENDS.get(last.distribution, (1e-300, 1e30)) if is_continuous(last) else ()
+    law = STANDARD[last.distribution]
+    ends = law.landmarks if isinstance(law, Continuous) else ()
     return [edge for end in ends for edge in simplify(shared, {last: Const(end)}) if edge.draws]
 
 

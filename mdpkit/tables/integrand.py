@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.ir.bounds import bounds, given_values
-from mdpkit.ir.distributions import DISTRIBUTIONS
+from mdpkit.ir.distributions import STANDARD
 from mdpkit.ir.intervals import Bounds
 from mdpkit.ir.nodes import Input, Node, Sample
 from mdpkit.ir.types import Interval
@@ -77,7 +77,7 @@ class Integrand:
 
     def __init__(self, nodes: Nodes, draw: Sample, batch: Batch, lanes: int) -> None:
         self.lanes = lanes
-        self._law = DISTRIBUTIONS[draw.distribution]
+        self._law = STANDARD[draw.distribution]
         self._batch = batch
         above = cuts.cut_at((*nodes, *cuts.switches(nodes)), [draw], "#value").above
         self.outputs = above[: len(nodes)]

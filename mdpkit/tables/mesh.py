@@ -8,8 +8,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from mdpkit.ir.arithmetic import REAL_FUNCTIONS
 from mdpkit.ir.bounds import DEEPEST, stacked
+from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import operands_first
 from mdpkit.ir.intervals import Bounds, point
 from mdpkit.ir.nodes import Node
@@ -19,7 +19,8 @@ from mdpkit.tables.integrand import DRAWN, NARROWEST, Cells, Integrand, rank_in_
 
 _MOST_STEPS_IN_A_LANE = 2000
 _MARGIN = 1e-10  # beside a step, where rounding leaves its switch in doubt
-_TURNING = ("abs", "^", "hypot", "sin", "cos", "tan", "j0", "atan2", "owens_t", "/", "//", "%", "==", "!=")
+_TURNING = {"abs", "^", "/", "//", "%", "==", "!="}
+_TURNING |= {name for name, function in FUNCTIONS.items() if "turning" in function.shape}
 _TIGHT = ("", "min", "max", "settle")
 _STILL_STEEP = 0.85  # of a cell's range of values, in one half; exp(u) has it where u spans 3.5
 _MATTERS = 1e-5  # a cell's share of a node's variation, at the coarsest level
@@ -121,7 +122,7 @@ def _is_curved(node: Node) -> bool:
     operation = getattr(node, "operation", "")
     if operation == "/":
         return DRAWN in node.args[1].inputs
-    return DRAWN in node.inputs and (operation in REAL_FUNCTIONS or operation == "^")
+    return DRAWN in node.inputs and (operation in FUNCTIONS or operation == "^")
 
 
 @lru_cache(maxsize=4096)

@@ -14,7 +14,7 @@ from mdpkit import limits
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.ir import build
 from mdpkit.ir.bounds import DEEPEST, batch_bounds, bounds
-from mdpkit.ir.distributions import DISTRIBUTIONS
+from mdpkit.ir.distributions import STANDARD, Discrete
 from mdpkit.ir.intervals import Bounds
 from mdpkit.ir.nodes import Apply, Check, Cond, Input, Node, Sample
 from mdpkit.ir.types import BOOLEANS, Interval, Kind
@@ -189,9 +189,9 @@ class Summation:
         return means
 
     def _listed(self, draw: Sample, batch: Batch, lanes: int, averaged: bool) -> Outcomes:
-        law, given = DISTRIBUTIONS[draw.distribution], cuts.evaluate(draw.parameters, batch, lanes)
+        law, given = STANDARD[draw.distribution], cuts.evaluate(draw.parameters, batch, lanes)
         is_void = given.may_fail()
-        if law.mass is None or law.support is None:  # a table
+        if not isinstance(law, Discrete):  # a table
             owners, values = (axis.ravel() for axis in np.indices((lanes, len(given.values))))
             weights = np.where(is_void, 1.0, given.values).T.ravel()
         else:
@@ -203,7 +203,7 @@ class Summation:
             owners, values = np.repeat(np.arange(lanes), counts), ranges(low.astype(np.int64), counts)
             weights = law.mass(values, *(part[owners] for part in parameters))
             is_whole = draw.distribution == "binomial" and not low.any() and (high == parameters[0]).all()
-            if draw.distribution in ("poisson", "geometric", "binomial") and not is_whole:
+            if law.has_tail and not is_whole:
                 self._truncated.add((draw.label, draw.element))
         weights = weights / np.bincount(owners, weights)[owners]
         values = np.where(is_void[owners], 0, values).astype(law.kind.dtype)

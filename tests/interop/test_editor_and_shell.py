@@ -7,7 +7,8 @@ from importlib.resources import files
 import pytest
 
 import mdpkit
-from mdpkit.semantics import calls, draws
+from mdpkit.ir.distributions import DISTRIBUTIONS
+from mdpkit.semantics import calls
 
 GRAMMAR = files("mdpkit.grammar")
 PATTERNS = json.loads(GRAMMAR.joinpath("mdp.tmLanguage.json").read_text("utf-8"))["patterns"]
@@ -52,7 +53,7 @@ def test_the_grammar_knows_every_word_of_the_language():
     for word in words:
         lines = f"{word} x", f"objective {word}", f"x {word} 2", f"x {word}"
         assert any(scopes(line).get(word, "").startswith(("storage", "keyword", "constant")) for line in lines), word
-    for name in [*calls.function_names(), *draws.FORMS]:
+    for name in [*calls.function_names(), *DISTRIBUTIONS]:
         assert scopes(f"{name}(x)")[name].startswith("support"), name
 
 

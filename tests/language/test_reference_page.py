@@ -5,8 +5,8 @@ from pathlib import Path
 
 from small_models import model_of
 
+from mdpkit.ir.distributions import DISTRIBUTIONS
 from mdpkit.semantics.calls import function_names
-from mdpkit.semantics.draws import FORMS
 
 PAGE = (Path(__file__).parents[2] / "docs" / "language.md").read_text("utf-8")
 
@@ -19,4 +19,4 @@ def test_the_examples_are_valid(tmp_path):
 
 
 def test_every_function_and_distribution_is_listed():
-    assert {*function_names(), *FORMS} - set(re.findall(r"\w+", PAGE)) == set()
+    assert {*function_names(), *DISTRIBUTIONS} - set(re.findall(r"\w+", PAGE)) == set()

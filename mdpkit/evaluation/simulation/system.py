@@ -11,6 +11,8 @@ from mdpkit.codegen.numpy_backend import Batch, Kernel, Randomness
 from mdpkit.codegen.tabulate import tabulated
 from mdpkit.errors import MdpkitError
 from mdpkit.ir import build
+from mdpkit.ir.distributions import STANDARD, Discrete
+from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import operands_first, substitute
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.nodes import Apply, Cond, Data, Draw, Element, Fails, Input, Node, Reduce, Sample
@@ -22,9 +24,9 @@ from mdpkit.runtime.simulator import Simulator, Step
 
 # What a policy or the model may raise in a state that was made up, and that no run need ever reach.
 UNREACHABLE = (MdpkitError, LookupError)
-GROWING = ("/", "^", "exp", "expm1", "tan", "from_dB", "from_dBm")
+GROWING = ("/", "^", *(name for name, function in FUNCTIONS.items() if "explosive" in function.shape))
 KINKS = ("min", "max", "clip")
-_WATCHED_REALS = (*GROWING, *KINKS, "qfunc", "erf", "erfc", "tanh")
+_WATCHED_REALS = (*GROWING, *KINKS, *(name for name, function in FUNCTIONS.items() if function.shape == "sigmoid"))
 _WATCHED_INTEGERS = (*KINKS, "floor", "ceil", "round", "sign", "//", "*", "^")
 
 
@@ -40,7 +42,7 @@ def _is_watched(node: Node) -> bool:
     if any(is_listed(operand) and operand.type.kind is not Kind.BOOL for operand in node.args):
         return False  # such a draw's own probabilities say more than bounds can
     if isinstance(node, Sample):
-        return node.distribution in ("poisson", "binomial", "geometric")
+        return isinstance(law := STANDARD[node.distribution], Discrete) and law.has_tail
     if not node.draws and all(leaf.role == "action" for leaf in node.inputs):
         return False
     if isinstance(node, Element):

@@ -13,7 +13,7 @@ from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.codegen.randomness import ByInversion
 from mdpkit.evaluation.simulation.system import GROWING, UNREACHABLE
 from mdpkit.evaluation.simulation.visited import RARITIES, Visited
-from mdpkit.ir.distributions import DISTRIBUTIONS
+from mdpkit.ir.distributions import STANDARD
 from mdpkit.ir.nodes import Node
 from mdpkit.runtime.batches import take
 
@@ -54,7 +54,7 @@ class _Given(ByInversion):
         return np.minimum(ndtr(self._normal(label, shape)), 1 - 1e-16)
 
     def sample(self, label: str, distribution: str, shape: tuple[int, ...], *parameters: Any) -> np.ndarray:
-        law = DISTRIBUTIONS[distribution]
+        law = STANDARD[distribution]
         drawn = law.quantile(self._uniform(label, shape), ndtr(-self._normal(label, shape)), *parameters)
         return drawn.astype(law.kind.dtype)
 

@@ -4,7 +4,7 @@ import math
 
 from mdpkit.codegen.tabulate import tabulated
 from mdpkit.ir import nodes
-from mdpkit.ir.arithmetic import REAL_FUNCTIONS
+from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import operands_first
 from mdpkit.problem import Problem
 from mdpkit.solvers.tabular.structures import Design
@@ -20,7 +20,7 @@ _OUTCOMES = 12  # of a pair, as a guess
 def _cost(roots: list[nodes.Node]) -> float:
     cost = 0.0
     for node in operands_first(tabulated(roots)):
-        is_slow = getattr(node, "operation", "") in (*REAL_FUNCTIONS, "^")
+        is_slow = getattr(node, "operation", "") in (*FUNCTIONS, "^")
         own = 8.0 if is_slow else 3.0 if isinstance(node, nodes.Draw) else 0.4 if node.args else 0.0
         cost += own * math.prod(len(index.domain) for index in node.indices.union(node.bound))
     return cost

@@ -1,0 +1,148 @@
+"""Every rule in the record of each function and each distribution, against its other rules."""
+
+import itertools
+
+import numpy as np
+import pytest
+import sympy
+from compiled import run_numba
+from scipy import integrate
+
+import mdpkit
+from mdpkit.codegen.numpy_backend import Kernel
+from mdpkit.codegen.randomness import Stream
+from mdpkit.ir import build
+from mdpkit.ir.arithmetic import Undefined, compute
+from mdpkit.ir.distributions import DISTRIBUTIONS, STANDARD, Continuous, Discrete
+from mdpkit.ir.functions import FUNCTIONS
+from mdpkit.ir.interpreter import Interpreter
+from mdpkit.ir.intervals import Bounds
+from mdpkit.ir.nodes import Const, Fails, Input, Sample
+from mdpkit.ir.types import Interval
+
+POINTS = [-7.3, -1.6, -0.9, -0.2, 0.15, 0.5, 0.85, 1.4, 2.9, 11.0]
+ARGUMENTS = [Input(name, "state", Interval()) for name in "abc"]
+each_function = pytest.mark.parametrize("name", FUNCTIONS)
+LAWS = [name for name, law in STANDARD.items() if isinstance(law, Discrete | Continuous)]
+
+
+def value(name, *point):
+    try:
+        return compute(name, *point)
+    except Undefined:
+        return np.nan
+
+
+def defined_points(name):
+    points = [own for own in itertools.product(POINTS, repeat=FUNCTIONS[name].arity) if np.isfinite(value(name, *own))]
+    assert len(points) >= 3
+    return points[:: 1 + len(points) // 12]
+
+
+def test_both_back_ends_give_each_functions_value_and_fail_where_it_has_none():
+    nodes = [build.apply(name, *ARGUMENTS[: function.arity]) for name, function in FUNCTIONS.items()]
+    grid = np.array(list(itertools.product(POINTS, POINTS, [0.5]))).T
+    inputs = dict(zip("abc", grid, strict=True))
+    expected = [[value(name, *point[: own.arity]) for point in grid.T.tolist()] for name, own in FUNCTIONS.items()]
+    by_numpy = np.array(Kernel([*nodes, *map(Fails, nodes)])(inputs, grid.shape[1]))
+    by_numba, is_valid = run_numba(nodes, inputs, grid.shape[1])
+    for found in (
+        np.where(by_numpy[len(nodes) :], np.nan, by_numpy[: len(nodes)]),
+        np.where(is_valid, by_numba, np.nan),
+    ):
+        np.testing.assert_allclose(found, expected, rtol=1e-11)
+
+
+@each_function
+def test_its_formula_has_its_value(name):
+    for point in defined_points(name):
+        found = FUNCTIONS[name].formula(*map(sympy.Float, point)).evalf()
+        assert float(found) == pytest.approx(value(name, *point), rel=1e-9, abs=1e-15)
+
+
+@each_function
+def test_its_partials_are_its_difference_quotients(name):
+    function = FUNCTIONS[name]
+    for point, at in itertools.product(defined_points(name), range(function.arity)):
+        constants = list(map(Const, point))
+        partial = function.partials[at](build.apply, build.apply(name, *constants), *constants)
+        low, high = (value(name, *(point + step * np.eye(function.arity)[at]).tolist()) for step in (-1e-6, 1e-6))
+        assert Interpreter().evaluate(build.node_of(partial)) == pytest.approx((high - low) / 2e-6, rel=1e-6, abs=1e-8)
+
+
+@each_function
+def test_its_bounds_hold_its_values_and_its_shape_is_true(name):
+    function = FUNCTIONS[name]
+    generator = np.random.default_rng(0)
+    for _ in range(40):
+        box = [Bounds(*np.sort(generator.choice(POINTS, 2))) for _ in range(function.arity)]
+        values = [value(name, *(generator.uniform(*side) for side in box)) for _ in range(20)]
+        with np.errstate(all="ignore"):
+            low, high = function.bounds(*box)
+        assert all(low - 1e-9 * abs(low) <= own <= high + 1e-9 * abs(high) for own in values if not np.isnan(own))
+    changes = np.diff([value(name, *[x] * function.arity) for x in np.linspace(-12, 12, 500).tolist()])
+    assert "turning" in function.shape or not ((changes > 0).any() and (changes < 0).any())
+
+
+@each_function
+def test_it_is_solved_differentiated_and_printed(name, cli, tmp_path):
+    point = min(defined_points(name), key=lambda own: abs(own[0] - 0.5))
+    call = f"{name}({', '.join(['x', *map(str, point[1:])])})"
+    (path := tmp_path / "m.mdp").write_text(f"param x = {point[0]}  reward r = {call}  objective average")
+    for flags in (["--latex"], ["--diff", "x"]):
+        assert cli("inspect", path, "r", *flags).code == 0
+    assert mdpkit.load(path).solve().value == pytest.approx(value(name, *point))
+
+
+def parameters_of(law):
+    """An integer is a count."""
+    return [5 if isinstance(harmless, int) else 0.7 for harmless in law.harmless]
+
+
+@pytest.mark.parametrize("name", LAWS)
+def test_a_laws_quantiles_masses_density_and_moments_agree(name):
+    law = STANDARD[name]
+    parameters = parameters_of(law)
+    exact = list(map(sympy.nsimplify, parameters))
+    below = (np.arange(200_000) + 0.5) / 200_000
+    quantiles = 1.0 * law.quantile(below[::20], 1 - below[::20], *map(np.array, parameters))
+    assert quantiles.min() >= law.low
+    for power in (1, 2):
+        moment = float(law.moment(power, *exact))
+        assert (quantiles**power).mean() == pytest.approx(moment, rel=0.02, abs=0.01)
+        if isinstance(law, Discrete):
+            low, high = law.support(1e-20, *map(np.array, parameters))
+            counts = np.arange(int(low), int(high) + 1)
+            assert (counts**power * law.mass(counts, *parameters)).sum() == pytest.approx(moment)
+        elif law.density:
+            x = sympy.Symbol("x")
+            integrand = sympy.lambdify(x, x**power * law.density(x, *exact), "mpmath")
+            assert integrate.quad(integrand, law.low, law.high)[0] == pytest.approx(moment, abs=1e-6)
+
+
+def test_both_back_ends_sample_each_law():
+    count = 20_000
+    nodes = [Sample(name, name, tuple(map(Const, parameters_of(STANDARD[name]))), ()) for name in LAWS]
+    streamed = Kernel(nodes)({}, count, Stream(np.random.default_rng(0), count))
+    for draws in (streamed, run_numba(nodes, {}, count)[0]):
+        for name, own in zip(LAWS, draws, strict=True):
+            exact = list(map(sympy.nsimplify, parameters_of(STANDARD[name])))
+            for power in (1, 2):
+                powers = (1.0 * own) ** power
+                assert abs(powers.mean() - STANDARD[name].moment(power, *exact)) < 4 * powers.std() / count**0.5, name
+
+
+@pytest.mark.parametrize(("name", "form"), [(name, form) for name, own in DISTRIBUTIONS.items() for form in own.forms])
+def test_a_distribution_has_one_mean_by_formula_by_tables_and_by_sampling(name, form):
+    examples = {"probability": "0.3", "count": "4", "set": "1..4"}
+    arguments = [
+        part * part.endswith("=") + examples.get(DISTRIBUTIONS[name].ranges[part.rstrip("=")], str(1.5 + at))
+        for at, part in enumerate(form.split(", "))
+    ]
+    model = mdpkit.loads(f"random z ~ {name}({', '.join(arguments)})  reward r = z * z  objective average")
+    solved = model.solve().value
+    if name != "LogNormal":  # sympy finds no closed form
+        assert float(model.formula("r", expect=True)) == pytest.approx(solved, rel=1e-4)
+    assert model.simulate(envs=2000, steps=20).extras["sample"]["terms_per_step"]["r"] == pytest.approx(
+        solved, rel=0.05
+    )
