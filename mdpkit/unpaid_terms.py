@@ -39,7 +39,8 @@ def refuse_unpaid_terms(model: Model) -> None:
             places = ["in terminal states"] * bool(model.terminals) + ["at the horizon"] * (model.time is not None)
             message = f"{what} is non-zero only {' or '.join(places)}, where no step is taken, so it counts for nothing"
             fix = "to count the arrival there, read the next state, as in x'"
-            fix += "; the last step has time == horizon - 1" * (model.time is not None)
+            if horizon := model.objective.horizon:
+                fix += f"; the last step has time == {horizon - 1}"
             errors.append(ModelError(message, term.place, [fix]))
     if errors:
         raise ModelErrors(errors)
@@ -58,11 +59,18 @@ def _parts(node: Node) -> Iterator[Node]:
                 yield from _parts(next(operand for operand in node.args if operand.inputs))
         case Cond():
             test, then, otherwise = node.args
-            for taken, branch in ((test, then), (build.apply("not", test), otherwise)):
-                for part in _parts(branch):
+            for taken, branch, other in ((test, then, otherwise), (build.apply("not", test), otherwise, then)):
+                for part in () if _has_pole(other) else _parts(branch):  # the branch may only guard the other
                     yield Cond(taken, build.as_kind(part, Kind.REAL), Const(0.0))
         case _:
             yield node
+
+
+def _has_pole(node: Node) -> bool:
+    divides = any(
+        getattr(part, "operation", "") in ("/", "^", "log", "log2", "log10") for part in operands_first([node])
+    )
+    return divides and bool(np.isinf(bounds([node])[node].size))
 
 
 def _assumed(test: Node, holds: bool, plain: Known, known: Known) -> Known:

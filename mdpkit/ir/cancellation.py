@@ -12,6 +12,7 @@ from mdpkit.ir.bounds import bounds
 from mdpkit.ir.build import apply
 from mdpkit.ir.graph import operands_first, renewed, unnamed
 from mdpkit.ir.nodes import REWRITTEN, WITH_COMPLEMENT, Apply, Cond, Const, Named, Node, Reduce
+from mdpkit.ir.precise import precise_difference
 from mdpkit.ir.simplify import simplify
 from mdpkit.ir.types import Kind
 
@@ -87,12 +88,16 @@ class DigitKeeper:
         if isinstance(node, nodes.Sample) and node.distribution == "bernoulli":
             chance = node.args[0]
             rest = self.complement(chance)
+            if rest is None:
+                rest = precise_difference(_subtracted(chance), self.complements)
             return node if rest is None else node.func(Named(chance, "", WITH_COMPLEMENT, rest), *node.element)
         if not isinstance(node, Apply) or node.type.kind is not Kind.REAL:
             return node
         if node.operation == "settle":  # what is left of an accurate difference is no rounding noise
             return node.args[0] if getattr(node.args[0], "role", "") == REWRITTEN else node
         accurate = self._accurate(node)
+        if accurate is None and node.operation == "-":
+            accurate = precise_difference(node, self.complements)
         return node if accurate is None else Named(accurate, "", REWRITTEN, node)
 
     def _accurate(self, node: Apply) -> Node | None:

@@ -17,6 +17,7 @@ from mdpkit.runtime.batches import lanes_of
 from mdpkit.runtime.simulator import Formulas
 
 _WORD_BITS = 62
+_MOST_BINNED_ELEMENTS = 25  # with two bins each, more would fit no table
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ class Encoding:
         self._model, self.features = model, tuple(features)
         for feature in features:
             if feature.grid is None and feature.domain.kind is Kind.REAL:
-                message = f"`{feature.name}` is real, and a table needs points; give it ends and `bins`"
+                message = f"`{feature.name}` is real, and a table needs points"
+                message += "; give it ends and `bins`" * (feature.node.size <= _MOST_BINNED_ELEMENTS)
                 raise Unsuited(message, feature.place)
         self.bits = sum(feature.bits for feature in features)
         self.is_one_word = self.bits <= _WORD_BITS

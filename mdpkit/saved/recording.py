@@ -52,11 +52,12 @@ class _Folder:
                 (self.path / storage.MANIFESTS["run"]).unlink()
 
     def _is_whole(self) -> bool:
+        """A run with no checksum is the first release's, whose number may have been corrected since."""
         held = self._held() or {}
         result = held.get("result")
         if not isinstance(result, dict) or result.get("interrupted") or "failure" in result or "policy" not in held:
             return False
-        return storage.has_arrays(self.path / POLICY)
+        return "checksum" in held and storage.has_arrays(self.path / POLICY)
 
     def save(self, result: Result) -> None:
         self.claim()  # the folder may have been moved meanwhile

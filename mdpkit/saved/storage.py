@@ -136,6 +136,8 @@ def claim(folder: Path, kind: str, content: Mapping[str, Any]) -> None:
     except FileExistsError:
         vacant_or_same(folder, kind, content["request"], ())
     except OSError as problem:
+        with suppress(OSError):
+            (folder / MANIFESTS[kind]).unlink()
         raise MdpkitError(f"cannot write {folder / MANIFESTS[kind]}: {problem.strerror}") from None
 
 
@@ -186,7 +188,10 @@ def vacant_or_same(
 
 def _is_bare_claim(manifest: Path, names: Iterable[str]) -> bool:
     """As a kill or a full disk may leave."""
-    return not manifest.stat().st_size and not any((manifest.parent / name).exists() for name in names)
+    opening = b'{\n "format"'
+    return opening.startswith(manifest.read_bytes()[: len(opening)]) and not any(
+        (manifest.parent / name).exists() for name in names
+    )
 
 
 def _set_aside(path: Path) -> None:

@@ -75,26 +75,30 @@ class _Table:
         self._check_shape(rows)
         self._refuse_unclear_commas(rows, delimiter)
         width = len(rows[0][1])
-        order = self._column_order(everything[: -len(rows)], width)
+        order = self._column_order(everything[: -len(rows)], width, delimiter)
         return np.array([[self._number(row, column) for column in order] for row in rows])
 
-    def _order(self, named: list[tuple[int, str]], axis: FiniteSet) -> list[int]:
+    def _order(self, named: list[tuple[int, str]], *axes: FiniteSet) -> list[int]:
         """`named` holds each label with the number of its row."""
+        texts = [label for _, label in named]
         try:
-            return labels.order_of([label for _, label in named], axis)
+            return labels.order_of_rows(texts, axes) if axes[1:] else labels.order_of(texts, axes[0])
         except labels.Misnamed as problem:
             if self._place.source.is_stored:  # the first release read such a table by position
                 return list(range(len(named)))
             raise self._error(named[problem.position][0], str(problem)) from None
 
-    def _column_order(self, headings: list[Row], width: int) -> list[int]:
+    def _column_order(self, headings: list[Row], width: int, delimiter: str) -> list[int]:
         """Titles and units may stand beside the labels, so the heading that names the most members counts."""
         if not self._axes or not headings or not 1 < width == len(self._axes[-1]):
             return list(range(width))
         axis = self._axes[-1]
         number, cells = max(reversed(headings), key=lambda row: labels.count_named(row[1], axis))
-        cells = _without_trailing_blanks(cells)[-width:]
-        is_title = not labels.count_named(cells, axis) and (len(cells) < width or not all(cells))
+        cells = _without_trailing_blanks(cells)
+        windows = [cells[first : first + width] for first in range(max(0, len(cells) - width), -1, -1)]
+        is_prose = delimiter == " " or cells[0].startswith("#")
+        cells = max(windows, key=lambda window: labels.count_named(window, axis))
+        is_title = not labels.count_named(cells, axis) and (is_prose or len(cells) < width or not all(cells))
         if is_title:
             return list(range(width))
         return self._order([(number, cell) for cell in cells + [""] * (width - len(cells))], axis)
@@ -147,8 +151,10 @@ class _Table:
         height = self._shape[0] if len(self._shape) == 1 else math.prod(self._shape[:-1])
         has_corner = len(rows) == height + 1 and not _NUMBER.fullmatch(rows[0][1][0])
         body = rows[has_corner:]
-        if not (has_heading or has_corner) or any(
-            len(cells) != math.prod(self._shape) // height + 1 for _, cells in body
+        if (
+            not body
+            or not (has_heading or has_corner)
+            or any(len(cells) != math.prod(self._shape) // height + 1 for _, cells in body)
         ):
             return rows
         first = [cells[0] for _, cells in body]
@@ -156,7 +162,10 @@ class _Table:
         is_named = has_corner and all(map(_is_text, first))
         if any(first == list(map(str, count)) for count in counts):
             return [(number, cells[1:]) for number, cells in body]
-        return body if is_named and not rows[0][1][0] else rows
+        if self._axes and labels.count_named(first, self._axes[0]) == len(first) == height and not is_named:
+            return [(body[at][0], body[at][1][1:]) for at in labels.order_of(first, self._axes[0])]
+        lists_columns = bool(self._axes) and labels.count_named(rows[0][1][1:], self._axes[-1]) == self._shape[-1]
+        return body if is_named and (lists_columns or not rows[0][1][0]) else rows
 
     def _without_row_names(self, rows: list[Row]) -> list[Row]:
         if not rows or not all(len(cells) > 1 and _is_text(cells[0]) for _, cells in rows):
@@ -165,10 +174,7 @@ class _Table:
         if self._axes and len(rows) == len(self._axes[0]) > 1:
             rows = [rows[at] for at in self._order(named, self._axes[0])]
         elif len(self._axes) > 2 and len(rows) == math.prod(self._shape[:-1]):
-            at = labels.first_misplaced([label for _, label in named], self._axes[:-1])
-            if at is not None:
-                problem = f"`{named[at][1]}` is out of place: with more than two indexes, rows keep the sets' order"
-                raise self._error(named[at][0], problem)
+            rows = [rows[at] for at in self._order(named, *self._axes[:-1])]
         return [(number, cells[1:]) for number, cells in rows]
 
     def _check_shape(self, rows: list[Row]) -> None:

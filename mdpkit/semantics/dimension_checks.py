@@ -1,6 +1,7 @@
 """Refuses sums and comparisons of different dimensions, and levels that are used as if they were logarithms."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
 
@@ -26,6 +27,7 @@ _MEASURES = {
 }
 _KEEP_THE_DIMENSION = ("abs", "floor", "ceil", "round", "sum", "mean", "min", "max")
 _COMPARE_THEIR_ARGUMENTS = ("min", "max", "clip")
+_TAKE_LINEAR_VALUES = ("exp", "log", "ln", "log2", "log10", "sqrt", "to_dB", "shannon")
 _TAKE_NO_LEVEL = {
     "Normal": "for shadowing write LogNormal(std_dB=8), or draw a number with no unit and apply `from_dB`",
     "Uniform": "draw a number with no unit and apply `from_dB` or `from_dBm`",
@@ -47,6 +49,7 @@ class _Checker:
         self._names = names
         self._known: dict[object, Measure] = {}
         self._calls: list[tree.Call] = []
+        self._is_linear = False
         self._latest: dict[Syntax, Measure] = {}
         self.errors: dict[Place, ModelError] = {}
 
@@ -59,7 +62,9 @@ class _Checker:
         if declaration not in self._known:
             self._known[declaration] = ANY  # what a cycle sees
             calls_around, self._calls = self._calls, []
+            was_linear, self._is_linear = self._is_linear, False
             self._known[declaration] = self._declaration(declaration)
+            self._is_linear = was_linear
             self._calls = calls_around
         return self._known[declaration]
 
@@ -99,8 +104,20 @@ class _Checker:
         measure = self._measured(syntax, local)
         if twice := second_conversion(syntax, self._latest, self._names, local):
             measure = self._refuse(twice.message, syntax, twice.fix)
+        if measure.is_member and measure.level == "dB" and self._is_linear:
+            measure = measure.linear
         self._latest[syntax] = measure
         return measure
+
+    @contextmanager
+    def _linear_if(self, is_linear: bool) -> Iterator[None]:
+        """Where no one would put a number of decibels, a ratio that varies is taken as linear, as in exp(-snr / 2)."""
+        around = self._is_linear
+        self._is_linear |= is_linear
+        try:
+            yield
+        finally:
+            self._is_linear = around
 
     def _measured(self, syntax: Syntax, local: Local) -> Measure:
         match syntax:
@@ -116,9 +133,14 @@ class _Checker:
             case tree.Unary(operator="-" | "+"):
                 return self._signed(syntax, self._of(syntax.operand, local))
             case tree.Binary():
-                return self._binary(syntax, self._of(syntax.left, local), self._of(syntax.right, local))
+                left = self._of(syntax.left, local)
+                with self._linear_if(syntax.operator == "/"):
+                    right = self._of(syntax.right, local)
+                return self._binary(syntax, left, right)
             case tree.Call():
-                return self._call(syntax, [self._of(argument, local) for argument in syntax.arguments])
+                with self._linear_if(syntax.function in _TAKE_LINEAR_VALUES):
+                    arguments = [self._of(argument, local) for argument in syntax.arguments]
+                return self._call(syntax, arguments)
             case tree.Reduction() | tree.TableOver():
                 return self._loop(syntax, local)
             case tree.Match():

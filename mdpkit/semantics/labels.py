@@ -32,8 +32,8 @@ def _positions(labels: Sequence[str], axis: FiniteSet) -> list[int | None]:
     for at, name in enumerate(map(_folded, names)):
         loose[name] = None if name in loose else at
     folded = list(map(_folded, labels))
-    if axis.kind is Kind.INT:  # as in "user 2"
-        folded = [re.sub(r"^[^\W\d]+", "", label) for label in folded]
+    if axis.kind is Kind.INT:  # as in "user #2"
+        folded = [re.sub(r"^[^\d-]+", "", label) for label in folded]
     return [exact.get(label, loose.get(own)) for label, own in zip(labels, folded, strict=True)]
 
 
@@ -57,10 +57,18 @@ def order_of(labels: Sequence[str], axis: FiniteSet) -> list[int]:
     return [found[position] for position in range(len(labels))]
 
 
-def first_misplaced(labels: Sequence[str], axes: Sequence[FiniteSet]) -> int | None:
-    """Among the rows of several indexes, the first whose label names a member that belongs to another row."""
-    rows = [list(map(_folded, row)) for row in itertools.product(*map(_names, axes))]
-    spellings = [{"".join(row), *row} for row in rows]
-    known = set[str]().union(*spellings)
-    folded = [re.sub(r"[,/|]", "", _folded(label)) for label in labels]
-    return next((at for at, label in enumerate(folded) if label in known and label not in spellings[at]), None)
+def order_of_rows(labels: Sequence[str], axes: Sequence[FiniteSet]) -> list[int]:
+    """For rows over several indexes. A label names a member of each, or of just one if the rows are in order."""
+
+    def bare(text: str) -> str:
+        return re.sub(r"\W", "", _folded(text))
+
+    rows = [list(map(bare, row)) for row in itertools.product(*map(_names, axes))]
+    given = {bare(label): at for at, label in enumerate(labels)}
+    if len(given) == len(rows) and given.keys() == {"".join(row) for row in rows}:
+        return [given["".join(row)] for row in rows]
+    for at, (label, row) in enumerate(zip(labels, rows, strict=True)):
+        if bare(label) not in ("".join(row), *row) and any(axis.kind is Kind.SYMBOL for axis in axes):
+            message = f"the label `{label[:40]}` is misspelt or out of place; this row is for {', '.join(row)}"
+            raise Misnamed(message, at)
+    return list(range(len(labels)))

@@ -1,6 +1,7 @@
 """`compare`, `sweep` and `plot`, from Python."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -81,6 +82,8 @@ def plot(
                 raise UsageError(f"{folder} holds several studies; name the folder of one of them")
             return redraw(folder, Path(out or folder / FIGURES))
         opened = SavedRun.open(folder) if held == "run" else StudyResult.open(folder)
+        if isinstance(opened, StudyResult) and opened.failures:
+            warnings.warn(f"{len(opened.failures):,} of {len(opened.cells):,} runs are missing or failed", stacklevel=2)
     if out is None and opened.folder is None:
         raise UsageError("this study was not saved, so `out` must name a folder for its figures")
     return plots.draw(opened, request, Path(out) if out else Path(opened.folder or "", FIGURES))

@@ -33,7 +33,7 @@ def run_studies(
         if store:
             store.claim(manifest, design.bundle)
         for key, task in design.tasks.items():
-            if store and (held := store.read(key, checks_policy=True)) and not held.failure:
+            if store and (held := store.finished(key)):
                 done[key] = held
             else:
                 tasks[key] = task

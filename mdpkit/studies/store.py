@@ -41,17 +41,24 @@ class Store:
         content = {"results": done.results, "policy": policy, "failure": done.failure}
         storage.write_json(self._path(done.key, ".json"), storage.sealed(content), indent=None)
 
-    def read(self, key: str, checks_policy: bool = False) -> Done | None:
-        """None for a task that is missing or damaged. Its policy stays on disk until `policy` is called."""
+    def read(self, key: str) -> Done | None:
+        """None for a task that is missing. Its policy stays on disk until `policy` is called."""
+        if not (path := self._path(key, ".json")).exists():
+            return None
         try:
-            content = storage.read_json(path := self._path(key, ".json"))
-            storage.check_seal(path, content)
-            is_there = storage.has_arrays if checks_policy else Path.is_file
-            if content["policy"] and not is_there(self._path(key, ".npz")):
-                return None
+            storage.check_seal(path, content := storage.read_json(path))
             return Done(key, content["results"], failure=content["failure"])
         except (storage.Damaged, KeyError):
+            raise storage.Damaged(f"{path} is damaged; the study's command makes that run again") from None
+
+    def finished(self, key: str) -> Done | None:
+        """None for a task that must be done again. The first release's must, since some numbers have been corrected."""
+        try:
+            content = storage.read_json(self._path(key, ".json"))
+            is_whole = "checksum" in content and (done := self.read(key)) is not None and not done.failure
+        except storage.Damaged:
             return None
+        return done if is_whole and (not content["policy"] or storage.has_arrays(self._path(key, ".npz"))) else None
 
     def policy(self, key: str) -> Packed | None:
         description = storage.read_json(self._path(key, ".json"))["policy"]

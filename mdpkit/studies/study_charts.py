@@ -160,7 +160,8 @@ def run_curve(result: Record, measure: str) -> Charts:
 def learning_curves(study: StudyResult, points: Sequence[int], algos: Sequence[str], measure: str) -> Charts:
     learners = [algo for algo in algos if any(own["curve"] for point in points for own in study.records(point, algo))]
     if not learners:
-        raise Unsuited("this study has no learning curves; they need a learner, and `--curves`")
+        has_learner = any(study.contenders[algo]["role"] == "learner" for algo in algos)
+        raise Unsuited(f"this study has no learning curves; they need {'`--curves`' if has_learner else 'a learner'}")
 
     def chart(shown: Sequence[int], title: str) -> Lines:
         series = [

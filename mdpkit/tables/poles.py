@@ -14,6 +14,8 @@ ENDLESS = 1e250  # stands for such a mean while others are added to it
 IN_ONE_DRAW, AMONG_MEANS = 2e-11, 1e-9
 _DECADES = 1e3  # of mass, in each of the two bands that are compared
 _AS_MUCH = 0.6  # a power 1 / h^a passes this from about a = 0.93
+_BLUNT = 1e-10  # the mass next to a pole within which rounding may flatten it
+_LIKE_A_POLE = 0.01  # and this from a = 1/3
 
 
 def may_be_endless(extent: Bounds) -> bool:
@@ -25,21 +27,38 @@ def is_endless(means: np.ndarray) -> np.ndarray:
     return np.isfinite(means) & (np.abs(means) > 1e-50 * ENDLESS)
 
 
-def endless_signs(lanes: np.ndarray, count: int, weights: np.ndarray, values: np.ndarray, most: float) -> np.ndarray:
-    """For each lane, 0 if the mean is finite, or else the sign of its largest values. `lanes` is in rising order."""
-    signs = np.zeros(count)
+def _bands(masses: np.ndarray, sums: np.ndarray, nearest: float) -> np.ndarray:
+    """What the `nearest` mass adds to running sums, and what each of the next two bands does."""
+    borders = nearest * _DECADES ** np.arange(3)
+    return np.diff(np.exp(np.interp(np.log(borders), np.log(masses), np.log(sums))), prepend=0.0)
+
+
+def beyond_the_rule(lanes: np.ndarray, count: int, weights: np.ndarray, values: np.ndarray, most: float) -> np.ndarray:
+    """For each lane, what the mean lacks because the rule stops short of a pole. `lanes` is in rising order.
+
+    The bands of mass nearer the pole are taken to shrink as the last two did. If those do not, it is ±`ENDLESS`.
+    """
+    missing = np.zeros(count)
     sizes = np.where(np.isfinite(values) & (weights > 0), np.abs(values), 0.0)
     first = pointers(np.bincount(lanes, minlength=count))
     tops = np.zeros(count)
     np.maximum.at(tops, lanes, sizes)
     top_mass = np.bincount(lanes, weights * (sizes >= tops[lanes] / 2), count)
-    for lane in np.flatnonzero(top_mass < most):
+    for lane in np.flatnonzero((top_mass < most) & (top_mass > 0)):
         ranked = first[lane] + np.argsort(-sizes[first[lane] : first[lane + 1]])
-        borders = 30 * top_mass[lane] * _DECADES ** np.arange(3)
-        gathered = np.interp(borders, np.cumsum(weights[ranked]), np.cumsum(weights[ranked] * sizes[ranked]))
-        last, before = np.diff(gathered)
-        signs[lane] = np.sign(values[ranked[0]]) * (last > 0 and last >= _AS_MUCH * before)
-    return signs
+        masses = np.cumsum(weights[ranked])
+        sums = np.cumsum(weights[ranked] * sizes[ranked])
+        _, last, before = _bands(masses, sums, 30 * top_mass[lane])
+        # Rounding has met the pole if it gives several points one value.
+        is_blunt = top_mass[lane] > _BLUNT / 1e4 or not np.diff(sizes[ranked][masses < _BLUNT]).all()
+        if last > 0 and last >= _AS_MUCH * before:
+            missing[lane] = ENDLESS
+        elif is_blunt:
+            nearest, last, before = _bands(masses, sums, max(_BLUNT, 30 * top_mass[lane]))
+            if _LIKE_A_POLE * before < last < before:
+                missing[lane] = max(0.0, last**2 / (before - last) - nearest)
+        missing[lane] *= np.sign(values[ranked[0]])
+    return missing
 
 
 def without_slivers(lanes: np.ndarray, weights: np.ndarray, means: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from mdpkit.tables import mesh
 from mdpkit.tables.cuts import Nodes
 from mdpkit.tables.integrand import Cells, Integrand, mass_between
 from mdpkit.tables.outcomes import Outcomes, TooManyOutcomes, counted, joined, merged
-from mdpkit.tables.poles import ENDLESS, IN_ONE_DRAW, endless_signs
+from mdpkit.tables.poles import IN_ONE_DRAW, beyond_the_rule
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
 _COARSE_EDGES = np.array([1.5, 3.0, 5.0, 7.5, 10.5, 14.0, 18.0, 23.0, 29.0])
@@ -98,8 +98,8 @@ class Rule:
             weights[is_void & (np.bincount(lanes, weights * is_void) < _NEGLIGIBLE)[lanes]] = 0
         outcomes = merged(lanes, integrand.lanes, weights, found.values, found.failed, self._averaged)
         if self._averaged and self._may_be_endless:
-            signs = endless_signs(lanes, integrand.lanes, weights, found.values[0], IN_ONE_DRAW)
-            outcomes.values[0][signs != 0] = ENDLESS * signs[signs != 0]
+            missing = beyond_the_rule(lanes, integrand.lanes, weights, found.values[0], IN_ONE_DRAW)
+            outcomes.values[0][missing != 0] += missing[missing != 0]
         return outcomes
 
 

@@ -184,7 +184,8 @@ class Summation:
         values = then.values[0][later]
         weights = poles.without_slivers(owners[pairs], weights, values)
         means = then.select(later, weights, owners[pairs], lanes, averaged)
-        signs = poles.endless_signs(owners[pairs], lanes, weights, values, poles.AMONG_MEANS)
+        missing = poles.beyond_the_rule(owners[pairs], lanes, weights, values, poles.AMONG_MEANS)
+        signs = np.sign(missing) * poles.is_endless(missing)
         means.values[0][signs != 0] = poles.ENDLESS * signs[signs != 0]
         return means
 

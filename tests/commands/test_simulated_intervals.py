@@ -40,6 +40,12 @@ def scored(text, seed=0, **effort):
 
 
 RIGHT = {
+    "a busy queue that never overflows": (
+        FADE + "state q: real = 0  random a ~ Bernoulli(0.45)  random s ~ Bernoulli(0.5)"
+        " next q = clip(q + a - s, 0, 500)  reward r = a * (q < 500)" + AVERAGE,
+        0.45,
+        0.02,
+    ),
     "a rare outage": (RATES + "cost c = 1e5 * (h < 1e-6)" + AVERAGE, RATE - 0.1, 0.06),
     "an outage that is all but impossible": (RATES + "cost c = 1e5 * (h < 1e-12)" + AVERAGE, RATE, 0.01),
     "a rare smooth loss": (RATES + "cost c = 1e7 * exp(-1e8 * h)" + AVERAGE, RATE - 0.1, 1),
@@ -148,6 +154,19 @@ REFUSED = {
     "inversion in an episode": (RATES + "cost c = 1e-3 / h  objective total horizon 1", "`c` has no finite mean"),
     "a ratio of fades": (FADE + "random g ~ Exponential(mean=1)  reward r = h / g" + AVERAGE, "`r` has no finite mean"),
     "a pole of the plane": (SQUARE + "cost c = 1e-6 / (x[1]^2 + x[2]^2)" + AVERAGE, "`c` has no finite mean"),
+    "a queue whose service collapses": (
+        FADE + "state q: real = 0  random a ~ Bernoulli(0.3)  random s ~ Bernoulli(if q < 20 then 0.6 else 0.1)"
+        " next q = clip(q + a - s, 0, 100)  reward r = s * h" + AVERAGE,
+        "a rare event changes `q`",
+    ),
+    "six fades in a row": (
+        FADE + "state n: 0..6 = 0  next n = if n == 6 then 6 else (h < 0.02) * (n + 1)  reward r = n < 6" + AVERAGE,
+        "a rare event changes `n`",
+    ),
+    "a wait behind jobs of infinite variance": (
+        "state w: real = 0  random u ~ Uniform(0, 1)  next w = max(w + u^(-1 / 1.8) / 5 - 2, 0) cost c = w" + AVERAGE,
+        "`c` has no finite mean",
+    ),
     "Cauchy": (FADE + "random z ~ Normal(1, std=1)  reward r = 1 / z" + AVERAGE, "`r` has no finite mean"),
     "a place that may be very near": (
         "state d: real ~ Uniform(0, 1)  next d = d  reward r = 1 + 1e-6 / d^2" + AVERAGE,

@@ -95,3 +95,16 @@ def test_an_infinite_mean_is_an_error_beside_a_far_larger_term(draws, formula):
 def test_an_action_whose_cost_has_no_mean_is_avoided():
     result = solved(f"{FADE} action invert: bool  cost power = if invert then 1e-6 / h else 2")
     assert result.value == pytest.approx(-2)
+
+
+@pytest.mark.parametrize(
+    ("text", "mean"),
+    [
+        ("random u ~ Uniform(0, 1)  reward r = (1 - u)^(-1 / 1.2)", 6),
+        ("random u ~ Uniform(0, 1)  reward r = u^(-1 / 1.2)", 6),
+        ("random f ~ Uniform(-1, 1)  reward r = 1 / sqrt(1 - f^2)", math.pi / 2),
+    ],
+)
+def test_the_mass_beside_a_pole_counts_where_rounding_cannot_reach_it(text, mean):
+    result = mdpkit.loads(text + "  objective average").solve()
+    assert abs(result.value - mean) <= result.error < 1e-4 * mean

@@ -2,6 +2,7 @@
 
 import pytest
 from mpmath import MPContext
+from scipy import stats
 from small_models import errors_of, first_step, value_of
 
 import mdpkit
@@ -83,3 +84,18 @@ def test_inspect_keeps_the_digits_too(cli, tmp_path):
     (tmp_path / "m.mdp").write_text("param b = 1e-20\ncost per = 1 - packet_success(b, 100)\nobjective average")
     found = cli("inspect", tmp_path / "m.mdp", "per", "--values", "--json").json["formulas"]["per"]
     assert found["value"] == pytest.approx(1e-18, rel=1e-12, abs=0)
+
+
+def test_a_difference_that_no_rewriting_fits_is_worked_out_in_each_of_its_cases():
+    text = """param e[1..3] = [1e-9, 1e-5, 0.2]  state k: 1..3 = 1  next k = k
+        let bler[i in 1..3] = 1 - (1 - e[i])^7 - 7 * e[i] * (1 - e[i])^6
+        metric block[i in 1..3] = bler[i]
+        metric own = 1 - sum((1 - e[k])^(7 - j) * (7 * e[k])^j for j in 0..1)
+        metric diverse = 1 - exp(-e[2]) * (1 + e[2] + e[2]^2 / 2 + e[2]^3 / 6)
+        param third = 1 / 3  metric none = 1 - 3 * third * exp(0)
+        objective average"""
+    result = mdpkit.loads(text).solve()
+    blocks = stats.binom.sf(1, 7, [1e-9, 1e-5, 0.2])
+    assert list(result.elements.values()) == pytest.approx(blocks, rel=1e-11, abs=0)
+    found = [result.terms[name] for name in ("own", "diverse", "none")]
+    assert found == pytest.approx([blocks[0], stats.gamma.cdf(1e-5, 4), 0], rel=1e-11, abs=0)

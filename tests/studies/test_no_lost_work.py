@@ -259,3 +259,29 @@ def test_row_pointers_never_wrap():
     assert as_int32(np.array([0, 2**31 - 1])).tolist() == [0, 2**31 - 1]
     with pytest.raises(Unsuited, match="more than 2,147,483,647 entries"):
         as_int32(np.array([0, 2**31]))
+
+
+def test_a_damaged_run_is_not_left_out_of_a_figure(tmp_path):
+    mdpkit.compare("inventory", "exact,random", seeds=1, workers=1, out=tmp_path)
+    cut_short(next(tmp_path.glob("runs/*.json")))
+    with pytest.raises(MdpkitError, match="is damaged"):
+        mdpkit.plot(tmp_path)
+
+
+def test_runs_of_the_first_release_are_made_again_and_not_mixed_with_new_ones(tmp_path):
+    def value():
+        return mdpkit.compare("inventory", "exact", seeds=1, workers=1, out=tmp_path).rows[0].value
+
+    value()
+    old = json.loads((path := next(tmp_path.glob("runs/*.json"))).read_text())
+    del old["checksum"]
+    old["results"][0]["value"] = 1.0
+    path.write_text(json.dumps(old))
+    assert mdpkit.StudyResult.open(tmp_path).rows[0].value == 1
+    assert value() == pytest.approx(67 / 16)
+
+
+@pytest.mark.filterwarnings("ignore:.*was damaged")
+def test_a_claim_that_was_cut_short_does_not_block_the_folder(tmp_path):
+    (tmp_path / "run.json").write_text('{\n "format": 1,\n "ki')
+    assert mdpkit.load("inventory").solve(out=tmp_path).value == mdpkit.SavedRun.open(tmp_path).result["value"]

@@ -69,11 +69,12 @@ def motion_of(variable: Input, earlier: Block, later: Block) -> Motion:
     # With the correlation r between a lane's two means, this is r / (1 - r).
     apart = pooled(before.mean(axis=0).var(axis=1) + after.mean(axis=0).var(axis=1))
     memory = apart[is_slow] / squares.mean(axis=1)[is_slow] - 1
+    is_one_way = np.abs(move.mean(axis=1)).sum() > 0.5 * np.abs(move).mean(axis=1).sum()
     return Motion(
         bool((whole == whole[0]).all()),
         bool((shifts | widens | are_few).any()),
         float(memory.max(initial=0.0)),
-        move.mean(axis=1, keepdims=True) if shifts.any() else move,
+        move.mean(axis=1, keepdims=True) if shifts.any() and (is_one_way or not widens.any()) else move,
     )
 
 

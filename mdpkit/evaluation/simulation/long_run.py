@@ -11,7 +11,7 @@ from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.evaluation.score import Score
 from mdpkit.evaluation.simulation import drift
 from mdpkit.evaluation.simulation.drift import Block, Motion
-from mdpkit.evaluation.simulation.rare import RareOutcome, rare_outcomes
+from mdpkit.evaluation.simulation.rare import RareOutcome, other_regimes, rare_outcomes
 from mdpkit.evaluation.simulation.sampler import FEWEST_LANES, IF_TOO_SLOW, Sampler, half_width
 from mdpkit.evaluation.simulation.tails import Tails, tails_of
 from mdpkit.evaluation.simulation.visited import Visited
@@ -147,11 +147,16 @@ class LongRun(Sampler):
     def _check(self, found: _Comparison, earlier: Block, latest: Block) -> None:
         if self._checks or self.has_given_up:
             return
-        frozen = {variable for variable, motion in found.motions.items() if motion.is_frozen or motion.is_drifting}
-        visited = Visited(self.system, [*earlier.looks, *latest.looks], frozen, self.checking_seed)
-        self._checks = outcomes, tails = rare_outcomes(visited), tails_of(visited)
+        looks = [*earlier.looks, *latest.looks]
+        frozen = {variable for variable, motion in found.motions.items() if motion.is_frozen}
+        drifting = {variable for variable, motion in found.motions.items() if motion.is_drifting}
+        visited = Visited(self.system, looks, frozen | drifting, self.checking_seed)
+        # A heavy tail can itself look like drift, so the search for one lets those variables move.
+        tails = tails_of(Visited(self.system, looks, frozen, self.checking_seed) if drifting else visited)
+        outcomes = rare_outcomes(visited)
+        self._checks = outcomes, tails
         self.judge_tails(tails, found.samples)
-        for variable in (variable for outcome in outcomes for variable in outcome.stranded):
+        for variable in [*(own for outcome in outcomes for own in outcome.stranded), *other_regimes(visited)]:
             if not found.motions[variable].is_drifting:
                 cause = f"the average of `{{}}` cannot be simulated: a rare event changes `{variable.name}` for long"
                 self.give_up(self.system.readers[variable], cause, self.model.place_of(variable), IF_TOO_SLOW)

@@ -4,8 +4,10 @@ Each is forced to happen in a sample of the states that were met. If that leads 
 the run goes on from there, beside a twin under the same draws, until it is back.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,12 +19,16 @@ from mdpkit.evaluation.simulation.system import GROWING, KINKS, UNREACHABLE, For
 from mdpkit.evaluation.simulation.visited import RARITIES, Visited
 from mdpkit.ir.nodes import Element, Input, Node
 from mdpkit.ir.types import Kind
-from mdpkit.runtime.batches import in_any_element, lanes_of, take
+from mdpkit.runtime.batches import concatenated, in_any_element, lanes_of, take
 
 _SELDOM = 5  # times in the sample
 _UNLIKELY = 2e-3  # a listed outcome's probability
 _UNSEEN = 3.0  # what did not happen in n trials has a probability below this over n, with 95% confidence
 _TWINS = 64
+_MOST_CLIMBERS = 4  # variables
+_CLIMBING_LANES, _CLIMBING_STEPS = 256, 128
+_HEIGHT = "(height)"
+_PATIENCE = 16  # steps without progress
 _LONGEST_EXCURSION = 1024  # steps that are followed
 
 
@@ -177,9 +183,11 @@ def _excursion(visited: Visited, states: Batch, twins: Batch) -> tuple[np.ndarra
     count = lanes_of(states)
     sums = np.zeros((2, len(system.model.columns)))  # over the first half of the steps, and the second
     ends = 0.0
+    lanes = np.arange(count)
+    halfway, left = np.zeros((2, len(variables), count))  # the distances of each lane
     for time in range(_LONGEST_EXCURSION):
         if time == _LONGEST_EXCURSION // 2:
-            halfway = _distances(variables, states, twins)
+            halfway[:, lanes] = _distances(visited, states, twins)
         try:
             step, twin = system.step_alike([states, twins], visited.seed + time)
             ended, twin_ended = (system.simulator.has_ended(own.states) for own in (step, twin))
@@ -191,16 +199,83 @@ def _excursion(visited: Visited, states: Batch, twins: Batch) -> tuple[np.ndarra
         ends += discount ** (time + 1) * np.count_nonzero(ended != twin_ended) / count
         away = _are_away(visited, variables, step.states, twin.states) & ~ended & ~twin_ended
         states, twins = (take(own.states, away.any(axis=0)) for own in (step, twin))
-        if not lanes_of(states) or discount**time < 1e-4:
+        lanes = lanes[away.any(axis=0)]
+        if not len(lanes) or discount**time < 1e-4:
             return np.abs(sums.sum(axis=0)), ends, ()
     # What is left is taken to shrink at the pace of the second half.
-    left = _distances(variables, states, twins)
+    left[:, lanes] = _distances(visited, states, twins)
     is_away = away.any(axis=1)
-    is_stranded = is_away & (left > 0.9999 * halfway) & (away.sum(axis=1) > count / 8)
-    halves = (left / np.maximum(halfway - left, 1e-4 * left + 1e-300))[is_away].max()
+    is_stranded = is_away & (away.sum(axis=1) > count / 8) & _stay_away(halfway, left)
+    remaining = left.sum(axis=1)
+    halves = (remaining / np.maximum(halfway.sum(axis=1) - remaining, 1e-4 * remaining + 1e-300))[is_away].max()
     stranded = tuple(variable for variable, flag in zip(variables, is_stranded, strict=True) if flag)
     return np.abs(sums.sum(axis=0)) + halves * np.abs(sums[1]), ends, stranded
 
 
-def _distances(variables: tuple[Input, ...], states: Batch, twins: Batch) -> np.ndarray:
-    return np.array([np.abs(1.0 * states[own.name] - twins[own.name]).sum() for own in variables])
+def _stay_away(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """From distances at two times, as (variables, lanes). A slow walk back shows no trend, but it does remember."""
+    changes = after - before
+    noise = 3 * changes.std(axis=1) / math.sqrt(changes.shape[1]) + 1e-4 * before.mean(axis=1)
+    covariance = (before * after).mean(axis=1) - before.mean(axis=1) * after.mean(axis=1)
+    is_walking = (covariance > 0.35 * before.std(axis=1) * after.std(axis=1)) & (
+        changes.std(axis=1) > 0.01 * before.std(axis=1)
+    )
+    return (changes.mean(axis=1) > noise) | ((changes.mean(axis=1) >= -noise) & ~is_walking)
+
+
+def _distances(visited: Visited, states: Batch, twins: Batch) -> np.ndarray:
+    """For each variable, from the range that was met. A twin would add its own noise, so it serves only if need be."""
+    distances = []
+    for variable in visited.system.model.variables:
+        values = 1.0 * states[variable.name]
+        has_range = variable.type.kind is not Kind.SYMBOL and variable not in visited.frozen
+        nearest = np.clip(values, *visited.ranges[variable]) if has_range else twins[variable.name]
+        distances.append(np.atleast_2d(np.abs(values - nearest)).sum(axis=0))
+    return np.array(distances)
+
+
+def other_regimes(visited: Visited) -> list[Input]:
+    """The variables that a run of bad luck can take past a comparison that never changed, and that then stay away."""
+    system = visited.system
+    tests = [
+        node
+        for node, values in zip(system.formulas.watched, visited.step.watched, strict=True)
+        if node.type.kind is Kind.BOOL and np.minimum(values.sum(axis=-1), (~values).sum(axis=-1)).min() < _SELDOM
+    ]
+    read = frozenset[Input]().union(*(node.inputs for node in tests))
+    ordered = [own for own in system.model.variables if own.type.kind in (Kind.INT, Kind.REAL) and own in read]
+    carried = [own for own in ordered if own not in visited.frozen and own in system.formulas.nexts[own].inputs]
+    stranded = []
+    for variable, sign in itertools.product(carried[:_MOST_CLIMBERS], (-1, 1)):
+        states = _climbed(visited, variable, sign)
+        lanes = np.flatnonzero(visited.is_outside(variable, states))[:_TWINS]
+        if len(lanes) and variable in _excursion(visited, take(states, lanes), take(visited.states, lanes))[2]:
+            stranded.append(variable)
+    return stranded
+
+
+def _climbed(visited: Visited, variable: Input, sign: int) -> Batch:
+    """Multilevel splitting: the lanes that have gone furthest one way are copied over the others, again and again."""
+    lanes = min(visited.lanes, _CLIMBING_LANES)
+    kept = max(1, lanes // 16)
+
+    def heights(states: Batch) -> np.ndarray:
+        return np.atleast_2d(sign * 1.0 * states[variable.name]).max(axis=0)
+
+    def best_of(states: Batch) -> Batch:
+        return take(states, np.argsort(-states[_HEIGHT], kind="stable")[:kept])
+
+    best = best_of({**visited.states, _HEIGHT: heights(visited.states)})
+    height = -math.inf
+    with suppress(*UNREACHABLE):
+        for time in range(_CLIMBING_STEPS):
+            if time % _PATIENCE == 0:
+                if best[_HEIGHT].mean() <= height:
+                    break
+                height = best[_HEIGHT].mean()
+            # A state is judged by the next one too, since its luck may lie in another variable, such as a fade.
+            (step,) = visited.system.step_alike([take(best, np.arange(lanes) % kept)], visited.seed + 2 * time)
+            (ahead,) = visited.system.step_alike([step.states], visited.seed + 2 * time + 1)
+            reached = np.maximum(heights(step.states), heights(ahead.states))
+            best = best_of(concatenated([{**step.states, _HEIGHT: reached}, best]))
+    return take({name: best[name] for name in visited.states}, np.arange(lanes) % kept)

@@ -11,21 +11,23 @@ from scipy.special import ndtr
 
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.codegen.randomness import ByInversion
+from mdpkit.evaluation.simulation.cutoff import usual_length
 from mdpkit.evaluation.simulation.system import GROWING, UNREACHABLE
 from mdpkit.evaluation.simulation.visited import RARITIES, Visited
 from mdpkit.ir.distributions import STANDARD
 from mdpkit.ir.nodes import Node
+from mdpkit.ir.types import Kind
 from mdpkit.runtime.batches import take
 
-_LANES, _ROUNDS, _MOVES = 500, 26, 4
+_LANES, _ROUNDS, _MOVES = 500, 26, 6
 _ELEMENTS = 8000
 _KEPT = 0.1
-_JUDGED = 8  # rounds
+_JUDGED = (8, 14, 20)  # the last rounds; the longer spans average out the sampler's noise
 _SLOWEST_DECAY = 0.75  # from one round to the next; the tail of 1 / h^0.88 has it
 _LIGHT = 3.0  # growth in a round that leaves a finite variance
 _FINEST_STRIDE = 1e-13  # double precision can come no closer to a pole amid a draw's range
 _MOST_PROBES = 6
-_STEPS = 2  # so that a draw may pass through the state, and the policy answer it
+_STEPS = 2  # so that a draw may pass through the state, and the policy answer it; one more shows what follows
 
 
 class Tails(NamedTuple):
@@ -35,7 +37,7 @@ class Tails(NamedTuple):
 
     def beyond(self, steps: float) -> np.ndarray:
         """The part of each mean that lies past what so many steps are likely to have met."""
-        return 2 * self.parts[_KEPT ** np.arange(len(self.parts)) * steps < 30].sum(axis=0)
+        return 3 * self.parts[_KEPT ** np.arange(len(self.parts)) * steps < 30].sum(axis=0)
 
 
 class _Given(ByInversion):
@@ -94,11 +96,12 @@ def tails_of(visited: Visited) -> Tails:
         for from_start in [False, True] if is_in_start or is_episodic else [False]:
             found = _Probe(visited, number, from_start).climb() * may_be_heavy
             parts[: len(found)] = np.maximum(parts[: len(found)], found)
-            is_probed &= from_start or len(found) > _JUDGED + 2
+            is_probed &= from_start or len(found) > _JUDGED[0] + 2
             # The last rounds may have met the end of double precision.
-            if len(judged := found[:-2][-_JUDGED - 1 :]) > _JUDGED:
+            for rounds in (own for own in _JUDGED if len(found) > own + 2):
+                judged = found[:-2][-rounds - 1 :]
                 early, late = judged[:3].sum(axis=0), judged[-3:].sum(axis=0)
-                are_endless |= late > early * _SLOWEST_DECAY ** (_JUDGED - 2)
+                are_endless |= late > early * _SLOWEST_DECAY ** (rounds - 2)
     return Tails(parts, are_endless, may_be_heavy & (not is_probed))
 
 
@@ -115,11 +118,18 @@ class _Probe:
         self._generator = np.random.default_rng(visited.seed)
         self._lanes = int(np.clip(_ELEMENTS // visited.system.simulator.width, 150, _LANES))
         self._states = take(visited.states, np.arange(self._lanes) % visited.lanes)
+        model = self._system.model
+        self._ranges = visited.ranges
+        self._moving = [own for own in model.variables if own not in visited.frozen and own.type.kind is Kind.REAL]
+        self._longest_spell = usual_length(model.objective)
         if from_start:
             self._states = self._system.simulator.start(self._lanes, self._generator)
 
     def _run(self, states: Batch, normals: dict[Any, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """The node's largest size in each lane, and the columns' sizes. A lane that fails or ends stays behind."""
+        """The node's largest size in each lane; and the columns' sizes, then each moving variable's size and last move.
+
+        A lane that fails or ends stays behind.
+        """
         system = self._system
         is_valid = np.ones(self._lanes, bool)
         if self._from_start:
@@ -129,17 +139,32 @@ class _Probe:
             is_valid = ~failed & ~system.simulator.has_ended(states)
         score = np.zeros(self._lanes)
         sizes = np.zeros((len(system.model.columns), self._lanes))
-        for step in range(_STEPS):
+        for step in range(_STEPS + 1):
             states = {name: np.where(is_valid, values, self._states[name]) for name, values in states.items()}
             actions = system.act(states, np.random.default_rng(step))
             trial = system.trial(states, actions, _Given(normals, step, self._lanes, self._generator))
             is_valid &= trial.is_valid
             reached = np.abs(1.0 * trial.watched[self._number]).reshape(-1, self._lanes).max(axis=0)
-            score = np.maximum(score, np.where(is_valid & np.isfinite(reached), reached, 0.0))
+            if step < _STEPS:
+                score = np.maximum(score, np.where(is_valid & np.isfinite(reached), reached, 0.0))
             sizes += np.where(is_valid, np.abs(trial.columns), 0.0) / _STEPS
             is_valid &= ~trial.ended
-            states = trial.states
-        return score, sizes
+            before, states = states, trial.states
+        reaches = [np.abs(1.0 * before[own.name]) for own in self._moving]
+        moves = [np.abs(1.0 * states[own.name] - before[own.name]) for own in self._moving]
+        largest = [np.where(is_valid, np.atleast_2d(own).max(axis=0), 0.0) for own in (*reaches, *moves)]
+        return score, np.vstack([sizes, *largest])
+
+    def _part(self, measured: np.ndarray) -> np.ndarray:
+        """The columns' sizes in some lanes, for as long as a state variable that was thrown far takes to come back."""
+        count = len(self._system.model.columns)
+        means = measured.mean(axis=1)
+        spells = np.ones(count)
+        for variable, reach, move in zip(self._moving, *means[count:].reshape(2, -1), strict=True):
+            if reach > self._ranges[variable].size:
+                steps = min(reach / max(move, 1e-16 * reach) / 2, self._longest_spell)
+                spells = np.maximum(spells, steps * self._system.readers[variable])
+        return means[:count] * spells * measured.shape[1] / self._lanes
 
     def climb(self) -> np.ndarray:
         """As (rounds, columns). It stops where the node will grow no further."""
@@ -154,7 +179,7 @@ class _Probe:
                 is_left = score < threshold
                 if is_left.mean() < 0.5 or stride < _FINEST_STRIDE:
                     break
-                parts.append(_KEPT**number * sizes[:, is_left].sum(axis=1) / self._lanes)
+                parts.append(_KEPT**number * self._part(sizes[:, is_left]))
                 thresholds.append(threshold)
                 if _is_light(thresholds, parts):
                     parts += [parts[-1] * (_LIGHT * _KEPT) ** later for later in range(1, _ROUNDS - number)]
