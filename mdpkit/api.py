@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mdpkit import running, timing
 from mdpkit.bundled import model_path
+from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Source, Unsuited, UsageError
 from mdpkit.evaluation.baselines import named_policy, policy_names
 from mdpkit.evaluation.trace import trace_writer
@@ -89,6 +90,9 @@ class Model:
     def name(self) -> str:
         return self.problem.model.name
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "written"}
+
     def __repr__(self) -> str:
         return f"<mdpkit model {self.name}>"
 
@@ -145,14 +149,19 @@ class Model:
         max_steps = _count("max_steps", max_steps, 1)
         from mdpkit.interop.exports import environment
 
-        return environment(self.problem, num_envs, max_steps, observations, rescale_actions)
+        return environment(self.problem, self._given_state, num_envs, max_steps, observations, rescale_actions)
 
     def to_pettingzoo(self, max_steps: int | None = 1000) -> Any:
         """A `pettingzoo.ParallelEnv` of the model's agents. `max_steps` truncates an episode that has no horizon."""
         max_steps = _count("max_steps", max_steps, 1)
         from mdpkit.interop.exports import parallel_environment
 
-        return parallel_environment(self.problem, max_steps)
+        return parallel_environment(self.problem, self._given_state, max_steps)
+
+    def _given_state(self, state: Mapping[str, Any]) -> Batch:
+        from mdpkit.inspection.step import given_state
+
+        return given_state(self.written, self.problem, state)
 
     def _booked(self, result: Result) -> Result:
         seconds = result.seconds | {"compile": result.seconds["compile"] + self._unbooked_seconds}
@@ -186,7 +195,7 @@ class Model:
                 return self._booked(running.solve(self.problem, name, solver, Run(seed, steps, progress, backups)))
             except Unsuited as refusal:
                 if not algo:
-                    refusal.notes += ("no `--algo` was given, and the default is `exact`",)
+                    refusal.notes += ("no algorithm was given, and the default is `exact`",)
                 raise
 
         if out is None:

@@ -74,6 +74,10 @@ class MdpkitError(Exception):
         super().__init__(message)
         self.message, self.place, self.notes = message, place, tuple(notes)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Subclasses take other arguments, so a copy is made without them."""
+        return type(self).__new__, (type(self), *self.args), vars(self)
+
     def __str__(self) -> str:
         return describe("error", self.message, self.place, self.notes)
 

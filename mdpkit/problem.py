@@ -36,6 +36,10 @@ class Problem:
     def __init__(self, model: Model, origin: Origin | None = None) -> None:
         self.model, self.origin = model, origin
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the compiled forms, which may be large."""
+        return Problem, (self.model, self.origin)
+
     @cached_property
     def params(self) -> dict[str, Any]:
         """Each param's value: numbers in SI units, symbols by name, and arrays in their declared shape."""

@@ -1,5 +1,6 @@
 """The `mdpkit` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import os
 import signal
 import sys
 from importlib.metadata import version
@@ -9,9 +10,9 @@ import typer
 
 from mdpkit.cli import catalogue, checking, exporting, inspecting, solving, starting, studying
 from mdpkit.cli.common import INTERRUPTED
+from mdpkit.cli.flags import with_flags
 from mdpkit.cli.streams import finish_output, guard_streams
 from mdpkit.errors import MdpkitError, describe
-from mdpkit.lifetime import take_over_process
 
 app = typer.Typer(
     help="Write a Markov decision process once, in a .mdp file. Solve it, learn it, and see the true gap.",
@@ -53,7 +54,7 @@ def _options(
 
 
 def main() -> None:
-    take_over_process()
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # on small or sparse matrices, threads only spin
     guard_streams()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as a batch system sends at its time limit
     try:
@@ -67,7 +68,7 @@ def _run() -> None:
         app(prog_name="mdpkit")
     except MdpkitError as error:
         sys.stdout.flush()
-        print(error, file=sys.stderr)
+        print(with_flags(error), file=sys.stderr)
         sys.exit(error.exit_code)
     except MemoryError:
         sys.exit("error: the machine ran out of memory")

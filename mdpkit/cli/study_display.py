@@ -11,6 +11,7 @@ from rich.text import Text
 
 from mdpkit.cli.common import console
 from mdpkit.cli.display import facts, heading, section, table
+from mdpkit.cli.flags import with_flags
 from mdpkit.figures.tables import with_interval
 from mdpkit.studies.outcome import Failure, Row, StudyResult
 from mdpkit.studies.reproduction import Reproduction
@@ -130,7 +131,7 @@ def report_trouble(study: StudyResult) -> bool:
         where = [first.algo, *(f"{name} = {text}" for name, text in first.labels.items()), f"seed {first.seed}"]
         where += [f"instance {first.instance}"] * (study.request["instances"] > 1)
         more = f", and {len(others):,} more" if others else ""
-        print(f"{message}\n  in the run of {', '.join(where)}{more}", file=sys.stderr)
+        print(f"{with_flags(message)}\n  in the run of {', '.join(where)}{more}", file=sys.stderr)
     if study.failures:
         print(f"{len(study.failures):,} of {len(study.cells):,} runs failed", file=sys.stderr)
     causes = [

@@ -26,7 +26,6 @@ from mdpkit.cli.common import (
     showing_finished,
 )
 from mdpkit.errors import UsageError
-from mdpkit.studies.birth import head_start
 
 if TYPE_CHECKING:
     from mdpkit.solvers.base import Progress
@@ -87,11 +86,7 @@ def _study(over: list[str], flags: dict[str, Any]) -> None:
     settings = {name: flags[name] for name in named if flags[name] is not None}
     settings |= {"options": assignments("--opt", flags["opts"]), "train": assignments("--train", flags["train"])}
     show = partial(_show_study, as_json=flags["as_json"])
-    with (
-        showing_finished(show),
-        _working(flags["out"] is not None) as progress,
-        head_start(flags["workers"], flags["cluster"]),
-    ):
+    with showing_finished(show), _working(flags["out"] is not None) as progress:
         from mdpkit.studies import interface
 
         model, algos = load_model(flags["model"], flags["sets"], flags["instance"]), ",".join(flags["algos"])
@@ -215,7 +210,7 @@ def reproduce(
     as_json: JsonFlag = False,
 ) -> None:
     """Run a paper's experiments, draw its figures, and give a verdict on each claim."""
-    with _working(is_saved=True) as progress, head_start(workers, cluster):
+    with _working(is_saved=True) as progress:
         from mdpkit.studies import reproduction
 
         result = reproduction.reproduce(paper, quick, out=out, workers=workers, cluster=cluster, progress=progress)

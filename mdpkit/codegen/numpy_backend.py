@@ -19,7 +19,7 @@ from mdpkit.codegen.primitives import to_primitives
 from mdpkit.codegen.printer import GraphPrinter, Printed, start_of
 from mdpkit.ir import nodes
 from mdpkit.ir.functions import FUNCTIONS
-from mdpkit.ir.graph import operands_first
+from mdpkit.ir.graph import operands_first, rebuilt
 from mdpkit.ir.nodes import Node
 from mdpkit.ir.simplify import simplify
 
@@ -172,6 +172,7 @@ class Kernel:
 
     @timing.phase("compile")
     def __init__(self, outputs: Sequence[Node]) -> None:
+        self._outputs = outputs
         roots = to_primitives(simplify(outputs))
         order = operands_first(roots)
         printer = _NumPyPrinter(order)
@@ -193,6 +194,12 @@ class Kernel:
         self._function = namespace["kernel"]
         self._shapes = [None if output.indices else (output.size,) if output.axes else () for output in outputs]
         self.width = max([width_of(order), *(node.size for node in order if isinstance(node, nodes.Input))])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return rebuilt, (Kernel, operands_first(self._outputs), self._outputs)
+
+    def __deepcopy__(self, memo: Any) -> "Kernel":
+        return self
 
     def __call__(self, inputs: Batch, lanes: int, randomness: Randomness | None = None) -> list[np.ndarray]:
         """Each output as (lanes,), or as (elements, lanes) for an array. They may be read-only.

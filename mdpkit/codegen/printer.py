@@ -1,6 +1,6 @@
 """What the two back ends print alike. Only generated names reach the code: none of a model's own text does."""
 
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from sympy.printing.printer import Printer
 
@@ -29,7 +29,10 @@ class GraphPrinter(Printer):
         self._names = 0
 
     def emit(self, node: Node) -> None:
-        self.printed[node] = getattr(self, f"_print_{type(node).__name__}")(node)
+        self.printed[node] = self._print(node)
+
+    def emptyPrinter(self, node: Node) -> NoReturn:
+        raise NotImplementedError(f"{type(self).__name__} cannot print a {type(node).__name__}")
 
     def new_name(self) -> str:
         self._names += 1

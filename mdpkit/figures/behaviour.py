@@ -49,7 +49,7 @@ def distribution(subjects: Sequence[Subject], name: str | None, steps: int | Non
     """The share of steps on which a quantity is at most x. An array's elements are pooled."""
     terms = sorted(subjects[0].problem.model.terms, key=lambda term: term.keyword != "metric")
     if name is None and not terms:
-        raise Unsuited("the model has no term; name a quantity with `--of`")
+        raise Unsuited("the model has no term; name a quantity with `of=`")
     series = []
     for subject in subjects:
         quantity, steps = subject.quantity(name or terms[0].name), steps or _SAMPLED_STEPS
@@ -88,7 +88,7 @@ def trajectory(
                 series = Series(own, range(len(values)), values.tolist(), ticks=quantity.ticks)
                 panels.setdefault("" if together else label, []).append(series)
     if not 0 < len(panels) <= _MOST_PANELS:
-        raise Unsuited(f"a trajectory shows 1 to {_MOST_PANELS} quantities, not {len(panels)}; name some with `--of`")
+        raise Unsuited(f"a trajectory shows 1 to {_MOST_PANELS} quantities, not {len(panels)}; name some with `of=`")
     return Panels(panels=list(panels.items()), x_label="step")
 
 
@@ -97,7 +97,7 @@ def paths(
 ) -> Paths:
     """Two scalars trace a path over one episode. Two arrays are a path in themselves, drawn as at its last step."""
     if not (x and y):
-        raise UsageError("a path needs `--x` and `--y`")
+        raise UsageError("a path needs `x=` and `y=`")
     series = []
     for subject in subjects:
         moments, across, up = subject.episode(steps or _PATH_STEPS, seed), subject.quantity(x), subject.quantity(y)
@@ -108,6 +108,6 @@ def paths(
         series.append(Series(subject.label, xs, ys))
     parts = [subject.quantity(name).read(moments[-1]).ravel() for name in circles]
     if parts and (len(parts) != 3 or len({len(part) for part in parts} - {1}) > 1):
-        raise UsageError("`--circles` takes three quantities of one size: the centres' x and y, and the radii")
+        raise UsageError("`circles=` takes three quantities of one size: the centres' x and y, and the radii")
     rings = list(zip(*(part.tolist() for part in np.broadcast_arrays(*parts)), strict=True))
     return Paths(series=series, circles=rings, x_label=across.label, y_label=up.label)

@@ -1,6 +1,5 @@
 """Saves a chart as PDF and PNG, with its numbers as CSV."""
 
-import importlib
 import re
 import warnings
 from collections.abc import Sequence
@@ -29,12 +28,6 @@ class MissingFont(UserWarning):
 
 def file_name(text: str) -> str:
     return re.sub(r"[^\w.=+-]+", "_", text).strip("_.")[:80] or "figure"
-
-
-def load_matplotlib() -> None:
-    """The slow imports that `render` would make, for a caller that has time to spare now."""
-    for module in ("mdpkit.figures.drawing", "matplotlib.style", "matplotlib.backends.backend_pdf"):
-        importlib.import_module(module)
 
 
 def save(chart: Chart, folder: Path, name: str, is_wide: bool = False) -> list[Path]:

@@ -132,7 +132,7 @@ def policy_map(
     free = sorted(known.values(), key=lambda own: _dullness(own, own.of(visited)))
     axes = list(dict.fromkeys([*given, *(own for own in free if own not in held)]))[:2]
     if not axes:
-        raise UsageError("`--at` holds every state variable, so none is left for the map")
+        raise UsageError("`at=` holds every state variable, so none is left for the map")
     axes = axes[::-1] if y and not x else axes
     held = {own: held.get(own, _typical(own, own.of(visited))) for own in known.values() if own not in axes}
     points = [_points(own, own.of(visited)) for own in axes]
@@ -188,7 +188,7 @@ def _decisions(subject: Subject, states: Batch, action: str | None, seed: int) -
     if isinstance(subject.policy, ListedPolicy):
         is_live &= ~problem.actions.masks(states)[1]
     if not is_live.any():
-        raise Unsuited("the policy has nothing to decide in these states; hold the others elsewhere with `--at`")
+        raise Unsuited("the policy has nothing to decide in these states; hold the others elsewhere with `at=`")
     chosen, is_random = _likeliest(subject, take(states, is_live), parts, seed)
     if np.unique(chosen, axis=1).shape[1] > _MOST_JOINT_ACTIONS:
         parts, chosen = parts[:1], chosen[:1]

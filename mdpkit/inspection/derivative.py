@@ -1,170 +1,39 @@
-"""Differentiates the nodes that run, so that a derivative is shown, evaluated and plotted like any formula.
-
-A step, such as `floor` or a condition, counts as flat, which it is everywhere but at its jumps.
-"""
+"""Differentiates by any name of a model: also by a `let`, and by a param through those worked out from it."""
 
 from mdpkit.errors import UsageError, suggestion
 from mdpkit.inspection.written import Written, name_of
-from mdpkit.ir import build, nodes
-from mdpkit.ir.build import apply
-from mdpkit.ir.functions import FUNCTIONS
-from mdpkit.ir.graph import renewed
-from mdpkit.ir.nodes import Const, Index, Named, Node, Reduce
+from mdpkit.ir.derivative import ZERO, Derivative
+from mdpkit.ir.nodes import Named, Node
 from mdpkit.ir.types import Kind
 
-ZERO, ONE = Const(0), Const(1)
-_STEPS = ("floor", "ceil", "round", "sign", "//")
 
-
-def _times(left: Node, right: Node) -> Node:
-    return (
-        ZERO if ZERO in (left, right) else right if left is ONE else left if right is ONE else apply("*", left, right)
-    )
-
-
-def _plus(left: Node, right: Node) -> Node:
-    return right if left is ZERO else left if right is ZERO else apply("+", left, right)
-
-
-def _negated(node: Node) -> Node:
-    return node if node is ZERO else apply("neg", node)
-
-
-def _over(top: Node, bottom: Node) -> Node:
-    return top if top is ZERO else apply("/", top, bottom)
-
-
-def _either(test: Node, then: Node, otherwise: Node) -> Node:
-    return ZERO if then is ZERO and otherwise is ZERO else build.choose(test, then, otherwise)
-
-
-def _chained(outer: Node, inner: Node) -> Node:
-    """outer * inner, but 0 where inner is: √(e P) has the slope 0 in P at e = 0, although √x has none at 0."""
-    if inner is ZERO or isinstance(inner, Const):
-        return _times(outer, inner)
-    return Named(_either(apply("==", inner, 0), ZERO, apply("*", outer, inner)), "*", "stand-in", outer, inner)
-
-
-def _square(x: Node) -> Node:
-    return apply("^", x, 2)
-
-
-class Derivative:
-    """In one number: a name, or an element of an array. Draws are held fixed.
-
-    `met_steps` says afterwards whether a step that depends on the variable was taken as flat.
-    """
-
+class DerivativeByName(Derivative):
     def __init__(self, written: Written, variable: str) -> None:
-        self._written, self.name = written, variable.partition("[")[0].strip()
-        self._known: dict[Node, Node] = {}
-        self.met_steps = False
+        self._written = written
+        self.name = variable.partition("[")[0].strip()
         declaration = written.declaration(self.name.removesuffix("'"))
         if not declaration or declaration.keyword in ("set", "def"):
             hint = suggestion(self.name, written.names.declared)
             raise UsageError(f"the model has no number `{self.name}` to differentiate by{hint}")
-        self.variable = written.node(declaration) if variable == declaration.name else written.find(variable)
+        super().__init__(written.node(declaration) if variable == declaration.name else written.find(variable))
         if self.variable.axes:
             raise UsageError(f"`{self.name}` is an array; differentiate by one element, as in {self.name}[…]")
         if self.variable.type.kind in (Kind.BOOL, Kind.SYMBOL):
             raise UsageError(f"`{variable}` is not a number, so nothing has a derivative in it")
-        self._at = self.variable.args[1:] if isinstance(self.variable, nodes.Element) else ()
         if not all(position.is_constant for position in self._at):
             raise UsageError(f"the index in `{variable}` must be a constant")
 
-    def __call__(self, node: Node) -> Node:
-        if node not in self._known:
-            is_number = node.type.kind in (Kind.INT, Kind.REAL)
-            is_read = self.name in self._written.reads(node)
-            self.met_steps |= is_read and not is_number
-            self._known[node] = self._of(node) if is_read and is_number else ZERO
-        return self._known[node]
+    def _is_read_by(self, node: Node) -> bool:
+        return self.name in self._written.reads(node)
 
     def _is_variable(self, node: Node) -> bool:
         return name_of(node) == self.name and getattr(node, "role", "") not in ("def", "library", "payoff")
 
     def _of(self, node: Node) -> Node:
-        if self._is_variable(node):
-            return self._unit(node) if node.axes else ONE
-        match node:
-            case Named() if self._written.is_drawn(node):
+        if isinstance(node, Named) and not self._is_variable(node):
+            if self._written.is_drawn(node):
                 return ZERO
-            case Named(role="param"):
+            if node.role == "param":
                 formula = self._written.param_formula(node.name)
                 return ZERO if formula is None else self(formula)
-            case nodes.Cond():
-                self(node.args[0])
-                return _either(node.args[0], self(node.args[1]), self(node.args[2]))
-            case nodes.Apply():
-                return self._applied(node)
-            case Reduce():
-                return self._reduced(node)
-            case nodes.Array():
-                (body,), indices = renewed(node)
-                return ZERO if self(body) is ZERO else nodes.Array(self(body), *indices)
-            case nodes.Element():
-                self.met_steps |= any(self.name in self._written.reads(position) for position in node.args[1:])
-                return ZERO if self(node.args[0]) is ZERO else nodes.Element(self(node.args[0]), *node.args[1:])
-        return self(node.args[0])
-
-    def _unit(self, array: Node) -> Node:
-        """1 at the variable's element, and 0 at every other."""
-        indices = [Index("", axis) for axis in array.axes]
-        tests = [apply("==", index, position.args[0]) for index, position in zip(indices, self._at, strict=True)]
-        return nodes.Array(build.as_kind(build.both(*tests), Kind.INT), *indices)
-
-    def _applied(self, node: nodes.Apply) -> Node:
-        operation, x = node.operation, node.args[0]
-        if operation in _STEPS:
-            self.met_steps = True
-            return ZERO
-        if function := FUNCTIONS.get(operation):
-            chain = _chained if function.has_vertical_tangent else _times
-            total: Node = ZERO
-            for partial, argument in zip(function.partials, node.args, strict=True):
-                total = _plus(total, chain(build.node_of(partial(apply, node, *node.args)), self(argument)))
-            return total
-        match operation:
-            case "abs":
-                return _times(apply("sign", x), self(x))
-            case "neg":
-                return _negated(self(x))
-            case "as_real" | "as_int" | "settle":
-                return self(x)
-        y, dx, dy = node.args[1], self(x), self(node.args[1])
-        match operation:
-            case "+" | "-":
-                return _plus(dx, dy if operation == "+" else _negated(dy))
-            case "*":
-                return _plus(_times(dx, y), _times(x, dy))
-            case "/":
-                return _plus(_over(dx, y), _negated(_over(_times(x, dy), _square(y))))
-            case "%":
-                self.met_steps = True
-                return _plus(dx, _negated(_times(apply("//", x, y), dy)))
-            case "^":
-                lowered = apply("^", build.as_kind(x, Kind.REAL), apply("-", y, 1))
-                return _plus(_chained(_times(y, lowered), dx), _times(_chained(apply("log", x), node), dy))
-            case "min" | "max":
-                return _either(apply("<=" if operation == "min" else ">=", x, y), dx, dy)
-            case "clip":
-                high = node.args[2]
-                return _either(apply("<", x, y), dy, _either(apply(">", x, high), self(high), dx))
-        raise NotImplementedError(operation)
-
-    def _reduced(self, node: Reduce) -> Node:
-        (body, keep), indices = renewed(node)
-        self(keep)
-        self.met_steps |= node.operation.startswith("arg")
-        if node.operation.startswith("arg") or (slope := self(body)) is ZERO:
-            return ZERO
-        if node.operation == "sum":
-            return Reduce("sum", slope, keep, *indices)
-        (other, other_keep), others = renewed(node)
-        if node.operation == "prod":
-            is_same = build.both(*[apply("==", a, b) for a, b in zip(others, indices, strict=True)])
-            rest = Reduce("prod", other, build.both(other_keep, apply("not", is_same)), *others)
-            return Reduce("sum", _times(slope, rest), keep, *indices)
-        # Of a `min` or `max`: the slope of the element that attains it, or the mean slope where several tie.
-        ties = Reduce("sum", ONE, build.both(other_keep, apply("==", other, node)), *others)
-        return _over(Reduce("sum", slope, build.both(keep, apply("==", body, node)), *indices), ties)
+        return super()._of(node)

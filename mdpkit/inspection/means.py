@@ -8,7 +8,7 @@ import numpy as np
 import sympy
 
 from mdpkit.errors import MdpkitError, Unsuited
-from mdpkit.inspection.derivative import Derivative
+from mdpkit.inspection.derivative import DerivativeByName
 from mdpkit.inspection.effort import TooMuch, limited
 from mdpkit.inspection.notation import Formula
 from mdpkit.inspection.numeric import Estimate, NeedsMore, mean_of
@@ -98,7 +98,9 @@ def differentiated(formula: Formula, variable: Formula) -> Formula:
     return slope.xreplace({dummy: leaf for leaf, dummy in real.items()})
 
 
-def slope_by_differences(written: Written, name: str, given: Mapping[str, Node], derivative: Derivative) -> Estimate:
+def slope_by_differences(
+    written: Written, name: str, given: Mapping[str, Node], derivative: DerivativeByName
+) -> Estimate:
     """A mean moves with the place of a step and with the law of a draw, which no slope inside it would see."""
     variable, is_param = derivative.name, written.keyword(derivative.name) == "param"
     if not is_param and variable not in given:

@@ -15,7 +15,7 @@ from mdpkit import limits
 from mdpkit.errors import ModelError, Unsuited, UsageError
 from mdpkit.inspection import means
 from mdpkit.inspection.closed_form import Expectation
-from mdpkit.inspection.derivative import Derivative
+from mdpkit.inspection.derivative import DerivativeByName
 from mdpkit.inspection.effort import LARGEST_FORMULA, Sizes, TooMuch, limited
 from mdpkit.inspection.notation import Formula, Member, Shown, Statement, number
 from mdpkit.inspection.numeric import Estimate, NeedsMore, mean_of, value_of
@@ -71,7 +71,7 @@ class Question:
     def __init__(self, written: Written, name: str, query: Query, is_checked: bool = True) -> None:
         self.name, self.query, self._notes = name, query, list[str]()
         self.written, self._given = given_values(written, query.at, is_checked)
-        self._derivative = Derivative(self.written, query.diff) if query.diff else None
+        self._derivative = DerivativeByName(self.written, query.diff) if query.diff else None
 
     @cached_property
     def _target(self) -> Node:

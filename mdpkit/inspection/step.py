@@ -57,7 +57,7 @@ def step_from(written: Written, at: Mapping[str, Any]) -> Step:
     model = written.model
     needed = [*model.variables, *model.actions, *([model.time] if model.reads_time and model.time else [])]
     if missing := [name_of(leaf) for leaf in needed if name_of(leaf) not in given]:
-        raise UsageError(f"a step starts from a whole state and action; give {', '.join(missing)} with --at")
+        raise UsageError(f"a step starts from a whole state and action; give {', '.join(missing)} with `at=`")
     for terminal in model.terminals:
         if value_of(written, pinned(terminal.test, given)).values[0]:
             raise Unsuited("this state is terminal, so no step starts from it", terminal.place)
@@ -80,17 +80,27 @@ def step_from(written: Written, at: Mapping[str, Any]) -> Step:
     return Step(*_successors(written, nexts), terms, payoff)
 
 
-def action_in(written: Written, problem: Problem, policy: Policy, at: Mapping[str, Any], seed: int) -> dict[str, Any]:
+def given_state(written: Written, problem: Problem, at: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """A batch of one lane, from values that are written as a param's are. The time is 0 unless it is given."""
     model = problem.model
-    leaves = [*model.variables, *([] if model.time is None else [model.time])]
+    leaves = [*model.variables, *([model.time] if model.time is not None and "time" in at else [])]
     if sorted(at) != sorted(map(name_of, leaves)):
-        raise UsageError(f"a state has a value for just these: {', '.join(map(name_of, leaves)) or 'nothing'}")
+        names = [name_of(leaf) for leaf in (*model.variables, *filter(None, [model.time]))]
+        raise UsageError(f"a state has a value for just these: {', '.join(names) or 'nothing'}")
     states = {TIME: np.zeros(1, np.int64)}
     for leaf in leaves:
         values = value_of(written, written.constant(name_of(leaf), at[name_of(leaf)])).values
         states[leaf.name] = np.array(values, leaf.type.kind.dtype).reshape((-1, 1) if leaf.axes else 1)
     if problem.simulator.has_ended(states)[0]:
         raise Unsuited("an episode has ended in this state, so no action is taken there")
+    return states
+
+
+def action_in(written: Written, problem: Problem, policy: Policy, at: Mapping[str, Any], seed: int) -> dict[str, Any]:
+    model = problem.model
+    states = given_state(written, problem, at)
+    if model.time is not None and "time" not in at:
+        raise UsageError("under a horizon, a state has a value for `time` too")
     if isinstance(policy, RememberingPolicy):
         raise Unsuited("this policy remembers the past, so a state alone does not give its action")
     chosen = policy.act(states, np.random.default_rng(seed))

@@ -16,6 +16,7 @@ from mdpkit.errors import Unsuited, UsageError
 from mdpkit.evaluation.rollout import live_starts
 from mdpkit.interop.outside_policy import outside_policy
 from mdpkit.interop.spaces import NumberedObservations, VectorObservations, actions_of
+from mdpkit.interop.starts import StateReader, first_states
 from mdpkit.ir.model import TIME
 from mdpkit.problem import Problem
 from mdpkit.results import Result
@@ -29,10 +30,14 @@ _OBSERVATIONS: dict[str, Any] = {"vector": VectorObservations, "discrete": Numbe
 class _Lanes:
     """What both forms share: a batch of episodes, and the way back from an outside policy to the evaluator."""
 
-    def __init__(self, problem: Problem, lanes: int, max_steps: int | None, observations: str, rescale: bool) -> None:
+    def __init__(
+        self, problem: Problem, read: StateReader, lanes: int, max_steps: int | None, observations: str, rescale: bool
+    ) -> None:
         if observations not in _OBSERVATIONS:
             raise UsageError(f'`observations` is "vector" or "discrete", not "{observations}"')
-        self._problem, self._lanes = problem, lanes
+        self._problem = problem
+        self._read = read
+        self._lanes = lanes
         self._max_steps = None if problem.model.objective.horizon else max_steps
         self._observe: Any = _OBSERVATIONS[observations](problem.model)
         self._actions = actions_of(problem, rescale)
@@ -41,11 +46,11 @@ class _Lanes:
         self._masks: np.ndarray | None = None
         self._is_over = np.ones(lanes, bool)
 
-    def _begin(self, generator: np.random.Generator) -> tuple[np.ndarray, dict[str, Any]]:
-        self._states, self._is_over = (
-            live_starts(self._problem.simulator, self._lanes, generator),
-            np.zeros(self._lanes, bool),
-        )
+    def _begin(
+        self, generator: np.random.Generator, options: dict[str, Any] | None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        self._states = first_states(self._problem.simulator, self._lanes, generator, self._read, options)
+        self._is_over = np.zeros(self._lanes, bool)
         return self._seen(self._is_over)
 
     def _seen(self, has_ended: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
@@ -110,13 +115,15 @@ def _first_lane(info: dict[str, Any]) -> dict[str, Any]:
 
 
 class Environment(_Lanes, gymnasium.Env):
-    def __init__(self, problem: Problem, max_steps: int | None, observations: str, rescale: bool) -> None:
-        super().__init__(problem, 1, max_steps, observations, rescale)
+    def __init__(
+        self, problem: Problem, read: StateReader, max_steps: int | None, observations: str, rescale: bool
+    ) -> None:
+        super().__init__(problem, read, 1, max_steps, observations, rescale)
         self.observation_space, self.action_space = self._observe.space, self._actions.space
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         gymnasium.Env.reset(self, seed=seed)
-        observations, info = self._begin(self.np_random)
+        observations, info = self._begin(self.np_random, options)
         return observations[0], _first_lane(info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -130,8 +137,10 @@ class Environment(_Lanes, gymnasium.Env):
 
 
 class VectorEnvironment(_Lanes, VectorEnv):
-    def __init__(self, problem: Problem, lanes: int, max_steps: int | None, observations: str, rescale: bool) -> None:
-        super().__init__(problem, lanes, max_steps, observations, rescale)
+    def __init__(
+        self, problem: Problem, read: StateReader, lanes: int, max_steps: int | None, observations: str, rescale: bool
+    ) -> None:
+        super().__init__(problem, read, lanes, max_steps, observations, rescale)
         self.num_envs, self.metadata = lanes, {"autoreset_mode": AutoresetMode.NEXT_STEP}
         self.single_observation_space, self.single_action_space = self._observe.space, self._actions.space
         self.observation_space = batch_space(self.single_observation_space, lanes)
@@ -146,7 +155,7 @@ class VectorEnvironment(_Lanes, VectorEnv):
         if not (seed is None or isinstance(seed, int | np.integer)) or "reset_mask" in (options or {}):
             raise UsageError("all lanes share one stream and are reset together, so reset() takes one seed and no mask")
         VectorEnv.reset(self, seed=None if seed is None else int(seed))
-        observations, info = self._begin(self.np_random)
+        observations, info = self._begin(self.np_random, options)
         return observations, self._flagged(info)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:

@@ -9,6 +9,7 @@ from mdpkit.inspection.document import document
 from mdpkit.inspection.written import Written
 from mdpkit.interop import formats
 from mdpkit.interop.explicit import Explicit
+from mdpkit.interop.starts import StateReader
 from mdpkit.problem import Problem
 
 SUFFIXES = {"npz": ".npz", "mat": ".mat", "drn": ".drn", "latex": ".tex", "csv": ".csv"}
@@ -41,15 +42,17 @@ def write_latex(written: Written, path: Path) -> list[str]:
     return ["Letters that pdflatex has no font for are written as code points."] if r"\textless U+" in text else []
 
 
-def parallel_environment(problem: Problem, max_steps: int | None) -> Any:
+def parallel_environment(problem: Problem, read: StateReader, max_steps: int | None) -> Any:
     try:
         from mdpkit.interop.parallel import ParallelEnvironment
     except ImportError:
         raise MdpkitError('this needs PettingZoo; install it with `pip install "mdpkit[pettingzoo]"`') from None
-    return ParallelEnvironment(problem, max_steps)
+    return ParallelEnvironment(problem, read, max_steps)
 
 
-def environment(problem: Problem, lanes: int | None, max_steps: int | None, observations: str, rescale: bool) -> Any:
+def environment(
+    problem: Problem, read: StateReader, lanes: int | None, max_steps: int | None, observations: str, rescale: bool
+) -> Any:
     try:
         from gymnasium.vector import AutoresetMode  # noqa: F401
     except ImportError:
@@ -57,5 +60,5 @@ def environment(problem: Problem, lanes: int | None, max_steps: int | None, obse
     from mdpkit.interop.environments import Environment, VectorEnvironment
 
     if lanes is None:
-        return Environment(problem, max_steps, observations, rescale)
-    return VectorEnvironment(problem, lanes, max_steps, observations, rescale)
+        return Environment(problem, read, max_steps, observations, rescale)
+    return VectorEnvironment(problem, read, lanes, max_steps, observations, rescale)

@@ -12,8 +12,8 @@ from pettingzoo import ParallelEnv
 
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import ModelError, Unsuited, UsageError
-from mdpkit.evaluation.rollout import live_starts
 from mdpkit.interop.spaces import VectorObservations
+from mdpkit.interop.starts import StateReader, first_states
 from mdpkit.ir.model import TIME, Definition
 from mdpkit.problem import Problem
 from mdpkit.runtime.sight import own_feature
@@ -29,7 +29,8 @@ class ParallelEnvironment(ParallelEnv):
 
     render_mode = None
 
-    def __init__(self, problem: Problem, max_steps: int | None) -> None:
+    def __init__(self, problem: Problem, read: StateReader, max_steps: int | None) -> None:
+        self._read = read
         model = problem.model
         if not model.agents:
             raise Unsuited("this model has no `agent` block; use to_gymnasium() for a single agent")
@@ -81,7 +82,7 @@ class ParallelEnvironment(ParallelEnv):
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         if seed is not None:
             self._generator = np.random.default_rng(seed)
-        states = live_starts(self._team.simulator, 1, self._generator)
+        states = first_states(self._team.simulator, 1, self._generator, self._read, options)
         self.agents, infos = list(self.possible_agents), self._enter(states, False)
         return dict(self._observations), infos
 

@@ -61,3 +61,8 @@ def renewed(loop: Node) -> tuple[list[Node], list[Index]]:
     """A loop's operands over new indexes, since an index belongs to one loop."""
     fresh = {index: Index(index.name, index.domain) for index in loop.bound}
     return substitute(loop.args[: len(loop.args) - len(fresh)], fresh), list(fresh.values())
+
+
+def rebuilt(make: Callable[..., T], _: list[Node], *arguments: Any) -> T:
+    """For `__reduce__`. With the nodes listed first, operands before users, pickling needs no deep recursion."""
+    return make(*arguments)

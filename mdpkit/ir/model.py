@@ -13,7 +13,7 @@ import numpy as np
 from mdpkit.errors import ModelWarning, Place
 from mdpkit.ir import build
 from mdpkit.ir.agents import AgentBlock, OwnRule, View
-from mdpkit.ir.graph import substitute
+from mdpkit.ir.graph import operands_first, rebuilt, substitute
 from mdpkit.ir.interpreter import element_names
 from mdpkit.ir.nodes import FALSE, Apply, Check, Const, Data, Input, Node
 from mdpkit.ir.types import Domain, Interval, Kind
@@ -108,6 +108,14 @@ class Model:
     guards: tuple[Node, ...] = ()  # evaluated on every step, only to see that they do not fail
     agents: tuple[AgentBlock, ...] = ()
     own_rules: tuple[OwnRule, ...] = ()  # the requirements, split by agent
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        roots: list[Node] = []
+        with_nodes(self, lambda node: roots.append(node) or node)  # type: ignore[func-returns-value]
+        return rebuilt, (Model, operands_first(roots), *(getattr(self, entry.name) for entry in fields(self)))
+
+    def __deepcopy__(self, memo: Any) -> Model:
+        return self
 
     @cached_property
     def variables(self) -> tuple[Input, ...]:

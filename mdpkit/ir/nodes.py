@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Mapping
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -43,13 +45,14 @@ class Node(sympy.Expr):
     draws: frozenset[Draw]
     indices: frozenset[Index]
     can_fail: bool
+    _identity: Any  # tells apart nodes that are otherwise alike
 
     @classmethod
     def _make(cls, operands: tuple[Node, ...], identity: Any = None, **attributes: Any) -> Self:
         key = (cls, operands, identity, *attributes.values())
         if (node := _SHARED.get(key)) is None:
             node = _SHARED[key] = sympy.Expr.__new__(cls, *operands)
-            node.__dict__.update(attributes, attributes=attributes)
+            node.__dict__.update(attributes, attributes=attributes, _identity=identity)
             node.inputs = _union([operand.inputs for operand in operands])
             node.draws = _union([operand.draws for operand in operands])
             node.indices = _union([operand.indices for operand in operands])
@@ -80,6 +83,30 @@ class Node(sympy.Expr):
             return self
         return self._make(operands, **self.attributes | changes)
 
+    @property
+    def free_symbols(self) -> set[Node]:
+        return {*self.inputs, *self.indices}
+
+    # sympy's own walks are recursive, and would visit a shared node once for each path to it.
+    def xreplace(self, rule: Mapping[Node, Any]) -> Node:
+        from mdpkit.ir import build, graph
+
+        values = {old: build.as_kind(build.node_of(new), old.type.kind) for old, new in rule.items()}
+        return graph.substitute([self], values)[0]
+
+    def diff(self, *variables: Node, **_: Any) -> Node:
+        from mdpkit.ir.derivative import Derivative
+
+        return reduce(lambda node, variable: Derivative(variable)(node), variables, self)
+
+    _eval_derivative = diff
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return _unpickled, (type(self), self.args, self._identity, self.attributes)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
     __hash__ = object.__hash__
 
     def __eq__(self, other: object) -> bool:
@@ -89,6 +116,10 @@ class Node(sympy.Expr):
         return f"<{type(self).__name__} {getattr(self, 'name', getattr(self, 'value', ''))}>"
 
     __str__ = __repr__
+
+
+def _unpickled(kind: type[Node], operands: tuple[Node, ...], identity: Any, attributes: dict[str, Any]) -> Node:
+    return kind._make(operands, identity, **attributes)
 
 
 class Const(Node):
@@ -135,10 +166,14 @@ class Data(Node):
     def _complete(self) -> None:
         pass
 
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return Data, (self.values, self.axes, self.type.symbols, self.unit)
+
 
 class Input(Node):
     """A value given from outside. Its `role` is state, action, time, expectation or cut."""
 
+    _diff_wrt = True
     name: str
     role: str
     domain: Domain

@@ -133,9 +133,9 @@ class _Search:
     def _short_of_bound(self, value: float, error: float, halted: str, iterations: int) -> NotConverged:
         reasons = {"limit": f"it reached max_iterations = {iterations:,}", "slow": "the bound has stopped shrinking"}
         reached = f"; the value lies in {value:.10g} ± {error:.2g}" if np.isfinite(error) else ""
-        fixes = ["`--algo exact`"] * (self._method != "quick" and not self._model.constraints)
-        fixes += ["a higher `--opt max_iterations`"] * (halted == "limit")
-        fixes += ["a looser `--opt tolerance`"] * bool(error < 0.4 * abs(value))
+        fixes = ["`solve('exact')`"] * (self._method != "quick" and not self._model.constraints)
+        fixes += ["a higher `max_iterations=`"] * (halted == "limit")
+        fixes += ["a looser `tolerance=`"] * bool(error < 0.4 * abs(value))
         advice = [f"try {' or '.join(fixes)}"] if fixes else []
         reason = reasons.get(halted, "rounding allows no tighter bound")
         return NotConverged(f"the solver did not converge: {reason}{reached}", self._objective.place, advice)

@@ -64,7 +64,7 @@ class ActionSpace:
         if count_joint_actions(model) > MOST_ACTIONS:
             largest = max(model.actions, key=lambda action: action.size * math.log(len(listed(action.domain) or "")))
             message = f"there are more than {MOST_ACTIONS:,} joint actions, too many to list"
-            notes = ["the agents can still learn, each by itself: try `--algo qlearning` or `--algo ddqn`"]
+            notes = ["the agents can still learn, each by itself: try `solve('qlearning')` or `solve('ddqn')`"]
             raise Unsuited(message, model.place_of(largest), notes if model.agents and not model.constraints else [])
         self.columns, self.count = all_combinations(list(model.actions))
         own = [rule.test for rule in model.requirements if all(leaf.role == "action" for leaf in rule.test.inputs)]

@@ -28,7 +28,7 @@ def _encoding(team: Team, block: AgentBlock) -> Encoding:
     for view in block.views:
         if view.domain.kind is Kind.REAL and listed(view.domain) is None:
             message = f"`{view.name}` is real, and a table needs points"
-            raise Unsuited(message, view.place, ["see a state or an `observe` with `bins`, or try `--algo ddqn`"])
+            raise Unsuited(message, view.place, ["see a state or an `observe` with `bins`, or try `solve('ddqn')`"])
     learners = positions(block.learner_count)
     learner = Feature(LEARNER, Input(LEARNER, "cut", learners), learners, block.place)
     return Encoding(team.model, [learner, *map(own_feature, block.views)])

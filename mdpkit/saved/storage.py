@@ -162,10 +162,10 @@ def vacant_or_same(
     A damaged manifest is set aside, if `is_own` knows the folder by its other files.
     """
     if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is a file; `--out` takes a folder")
+        raise UsageError(f"{folder} is a file; `out=` takes a folder")
     if (held := kind_of(folder)) is None:
         if taken := [name for name in names if (folder / name).exists()]:
-            raise MdpkitError(f"{folder / taken[0]} exists, and would be overwritten; give `--out` another folder")
+            raise MdpkitError(f"{folder / taken[0]} exists, and would be overwritten; give `out=` another folder")
         return None
     notes = []
     if held == kind:
@@ -183,7 +183,7 @@ def vacant_or_same(
             return manifest
         notes = [f"it differs in: {', '.join(differing)}"]
     what = f"a different {kind}" if held == kind else f"a {held}"
-    raise MdpkitError(f"{folder} holds {what}, which is never overwritten; give `--out` another folder", None, notes)
+    raise MdpkitError(f"{folder} holds {what}, which is never overwritten; give `out=` another folder", None, notes)
 
 
 def _is_bare_claim(manifest: Path, names: Iterable[str]) -> bool:

@@ -24,7 +24,7 @@ def parse_overrides(values: Mapping[str, Any], declared: Mapping[str, Declaratio
         try:
             parsed[name] = parse_expression(Source(f"--set {name}", as_text(value)))
         except ModelError as problem:
-            notes = ["give each param a `--set` of its own"] if re.search(r",\s*\w+\s*=", as_text(value)) else []
+            notes = ["set each param by itself"] if re.search(r",\s*\w+\s*=", as_text(value)) else []
             raise UsageError(problem.message, problem.place, notes) from None
         unit = _scaled_unit(params[name].value, params, {name})
         if unit and (bare := _bare_number(parsed[name])):

@@ -16,12 +16,12 @@ def learners_for(model: Model) -> list[str]:
     seen = [view.domain for block in model.agents for view in block.views]
     seen = seen if model.agents else [feature.domain for feature in observed_features(model)]
     if any(domain.kind is Kind.REAL and listed(domain) is None for domain in seen):
-        return ["`--algo ddqn` takes real states as they are"]
-    return ["a learner needs no such tables: try `--algo qlearning`, `--algo sarsa` or `--algo ddqn`"]
+        return ["`solve('ddqn')` takes real states as they are"]
+    return ["a learner needs no such tables: try `solve('qlearning')`, `solve('sarsa')` or `solve('ddqn')`"]
 
 
 def for_constraints(model: Model) -> str:
     variables = (*model.variables, *model.actions)
     reals = [own.name for own in variables if own.type.kind is Kind.REAL and listed(own.domain) is None]
     first = f"give `{reals[0]}` ends and `bins`, and " if reals else ""
-    return f"{first}use `--algo lp` or `--algo exact`"
+    return f"{first}use `solve('lp')` or `solve('exact')`"

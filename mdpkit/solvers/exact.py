@@ -57,10 +57,10 @@ class ExactSolver(Solver):
             )
         has_factors = store.can_be_factored and factored_bytes(store.product.size) <= self.memory * 1e9
         if has_factors and self.method not in ("vi", "quick") and not model.constraints:
-            notes.append("`--algo exact` and `--algo vi` keep the tables in factors, and may fit")
+            notes.append("`solve('exact')` and `solve('vi')` keep the tables in factors, and may fit")
         notes += learners_for(model)
         if isinstance(refusal, TooLarge):
-            notes.append("`--opt memory=GB` raises the limit")
+            notes.append("`memory=GB` raises the limit")
         return Unsuited(f"the model is too large to solve exactly: {refusal.message}", place, notes)
 
 

@@ -82,7 +82,7 @@ def find_solver(model: Model, name: str, options: Mapping[str, Any]) -> tuple[st
     if algorithm is None:
         hint = suggestion(name, [*algorithms(), *ALIASES, *model.presets]) or "; `mdpkit algos` lists them"
         if name in ("random", "greedy", *model.baselines):
-            hint = f"; `{name}` is a policy, so run `mdpkit simulate` with `--policy {name}`"
+            hint = f"; `{name}` is a policy, so run `simulate('{name}')`"
         raise UsageError(f"there is no algorithm `{name}`{hint}")
     try:
         given = {**(model.presets[preset].options if preset else {}), **options}

@@ -1,4 +1,4 @@
-"""Starts worker processes. It imports nothing slow, so that a command can start one before its own imports."""
+"""Starts worker processes."""
 
 import os
 import signal
@@ -11,13 +11,10 @@ from typing import Any
 
 import loky
 
-from mdpkit.lifetime import take_over_process
-
 _ONE_THREAD = dict.fromkeys(("MDPKIT_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # loky would take a model's tables for a leak, and restart the worker.
 _ENVIRONMENT = {**_ONE_THREAD, "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM)
-_early: list[Any] = []
 
 
 def _leave_with(parent: int) -> None:
@@ -30,8 +27,6 @@ def _set_up() -> None:
     for number in _INTERRUPTS:  # the parent hears them, and ends the workers
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_leave_with, args=[os.getppid()], daemon=True).start()
-    take_over_process()
-    import mdpkit.studies.worker  # noqa: F401
 
 
 @contextmanager
@@ -50,21 +45,7 @@ def _interrupts_held() -> Iterator[None]:
 
 def new_executor() -> Any:
     """An executor with one process, which is already starting."""
-    if _early:
-        return _early.pop()
     executor = loky.ProcessPoolExecutor(1, initializer=_set_up, env=_ENVIRONMENT)
     with _interrupts_held():
         executor.submit(os.getpid)  # loky starts a process only when there is work for it
     return executor
-
-
-@contextmanager
-def head_start(workers: int | None, cluster: Any) -> Iterator[None]:
-    """Starts the first worker on a core that would idle while a command reads its model."""
-    if cluster is None and (workers or loky.cpu_count()) > 1:
-        _early.append(new_executor())
-    try:
-        yield
-    finally:
-        while _early:
-            _early.pop().shutdown()

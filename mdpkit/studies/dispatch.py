@@ -40,14 +40,10 @@ class Dispatch:
         self._runs, self._runs_done = self._left.total(), 0
         self._suspects, self._last_report = set[str](), ""
 
-    def run(self, keep: Callable[[Done], None], meanwhile: Callable[[], None] | None = None) -> None:
-        """`meanwhile` is called once, while the workers start."""
+    def run(self, keep: Callable[[Done], None]) -> None:
         while self._left.total():
             self._report()
             self._fill()
-            if meanwhile and not any(future.done() for future in self._running):
-                meanwhile()
-                meanwhile = None
             if not self._running:
                 time.sleep(_POLL_SECONDS)
             for future in wait(self._running, _POLL_SECONDS, FIRST_COMPLETED).done:

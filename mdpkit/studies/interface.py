@@ -76,7 +76,7 @@ def plot(
     else:
         held = storage.kind_of(folder := Path(source))
         if held is None:
-            raise UsageError(f"there is no saved run or study in {folder}; `--out DIR` saves one")
+            raise UsageError(f"there is no saved run or study in {folder}; `out=` saves one")
         if held == "reproduction":
             if request != FigureRequest():
                 raise UsageError(f"{folder} holds several studies; name the folder of one of them")

@@ -247,7 +247,7 @@ class StudyResult:
             raise MdpkitError(f"the first run of `{algo}` failed, so there is no policy")
         packed = self._done[cell.key].policy or (Store(self.folder).policy(cell.key) if self.folder else None)
         if packed is None:
-            raise UsageError("this study kept no policies; run it with `--policies`, and another folder for `--out`")
+            raise UsageError("this study kept no policies; run it with `policies=`, and another folder for `out=`")
         swept = {name: text for name, text in self.labels(point).items() if name in self.about["params"]}
         params, bundle = self.request["params"] | swept | self.contenders[algo]["params"], self._bundle
         with tempfile.TemporaryDirectory(prefix="mdpkit-") as scratch:

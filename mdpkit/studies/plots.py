@@ -80,7 +80,7 @@ def draw(source: SavedRun | StudyResult, request: FigureRequest, folder: Path) -
 
 def _saved(charts: Charts, request: FigureRequest, folder: Path) -> list[Path]:
     if len(charts) > _MOST_FIGURES:
-        raise Unsuited(f"that would be {len(charts):,} figures; pick some points with `--at NAME=VALUES`")
+        raise Unsuited(f"that would be {len(charts):,} figures; pick some points with `at=`")
     labels = {name: text for name in ("title", "x_label", "y_label") if (text := getattr(request, name)) is not None}
     at = [f"{name}={value}" for name, value in request.at.items()]
     parts = [request.kind, request.of, request.x, request.y, *request.algo_names, *at]
@@ -121,7 +121,7 @@ def _charts(source: SavedRun | StudyResult, request: FigureRequest) -> Charts:
 
 def _subjects(study: StudyResult, points: Sequence[int], algos: Sequence[str]) -> list[Subject]:
     if len(points) * len(algos) > _MOST_FIGURES:
-        raise Unsuited(f"that would be {len(points) * len(algos):,} policies; pick some with `--algo` and `--at`")
+        raise Unsuited(f"that would be {len(points) * len(algos):,} policies; pick some with `algos=` and `at=`")
     places = {}
     for point in points:
         for algo in algos:
@@ -151,11 +151,11 @@ def _each_that_suits(labels: Iterable[str], make: Callable[[str], T]) -> dict[st
 
 def _of_policies(subjects: Sequence[Subject], request: FigureRequest, at: Mapping[str, Any]) -> Charts:
     if at and request.kind != "policy":
-        raise UsageError("`--at` holds a state only in a policy map")
+        raise UsageError("`at=` holds a state only in a policy map")
     x, y, names, steps, seed = request.x, request.y, split_list(request.of), request.steps, request.seed
     held = {name: values[0].plain for name in at if len(values := values_of(name, at[name])) == 1}
     if len(held) < len(at):
-        raise UsageError("`--at` holds a state variable at one value")
+        raise UsageError("`at=` holds a state variable at one value")
     alone = {own.label if subjects[1:] else "": own for own in subjects}
     groups = {label: [own] for label, own in alone.items()} if subjects[_MOST_OVERLAID:] else {"": list(subjects)}
     makers: dict[str | None, Callable[[], Charts]] = {

@@ -90,7 +90,7 @@ class Cluster(Pool):
         try:
             import distributed
         except ImportError:
-            raise MdpkitError("`--cluster` needs Dask; install it with `pip install 'mdpkit[cluster]'`") from None
+            raise MdpkitError("`cluster=` needs Dask; install it with `pip install 'mdpkit[cluster]'`") from None
         self.deaths, self._owns_client = (distributed.KilledWorker,), not isinstance(cluster, distributed.Client)
         try:
             self._client = (
@@ -131,7 +131,7 @@ def check_workers(workers: int | None, cluster: Any) -> None:
     if workers is not None and (type(workers) is not int or workers < 1):
         raise UsageError(f"`workers` must be a whole number, at least 1, not {workers}")
     if workers is not None and cluster is not None:
-        raise UsageError("a cluster has workers of its own; give `--workers` or `--cluster`, not both")
+        raise UsageError("a cluster has workers of its own; give `workers=` or `cluster=`, not both")
 
 
 def open_pool(cargo: Cargo, tasks: int, workers: int | None, cluster: Any) -> Pool:

@@ -8,7 +8,6 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from mdpkit.figures.output import load_matplotlib
 from mdpkit.solvers.base import Progress
 from mdpkit.studies.design import Design
 from mdpkit.studies.dispatch import Dispatch
@@ -50,7 +49,7 @@ def run_studies(
             cargo = replace(cargo, checkpoints=(stores[0].folder / RUNS).absolute())
         pool, is_urgent = open_pool(cargo, len(tasks), workers, cluster), True
         try:
-            Dispatch(tasks.values(), pool, progress).run(keep, load_matplotlib if any(stores) else None)
+            Dispatch(tasks.values(), pool, progress).run(keep)
             is_urgent = False
         finally:
             pool.close(is_urgent)

@@ -63,7 +63,7 @@ def _is_unmoved(study: StudyResult, algo: str, lines: Sequence[Sequence[int]]) -
 def sweep_lines(study: StudyResult, points: Sequence[int], algos: Sequence[str], measure: str, x: str | None) -> Charts:
     names = [axis.name for axis in study.axes]
     if not names:
-        raise Unsuited("this study runs over nothing; draw it with `--kind compare`")
+        raise Unsuited("this study runs over nothing; draw it with `kind='compare'`")
     if x and x not in names:
         raise UsageError(f"this study does not run over `{x}`{suggestion(x, names)}")
     at = names.index(x) if x else max(range(len(names)), key=lambda n: len({study.points[p][n] for p in points}))
@@ -161,7 +161,7 @@ def learning_curves(study: StudyResult, points: Sequence[int], algos: Sequence[s
     learners = [algo for algo in algos if any(own["curve"] for point in points for own in study.records(point, algo))]
     if not learners:
         has_learner = any(study.contenders[algo]["role"] == "learner" for algo in algos)
-        raise Unsuited(f"this study has no learning curves; they need {'`--curves`' if has_learner else 'a learner'}")
+        raise Unsuited(f"this study has no learning curves; they need {'`curves=`' if has_learner else 'a learner'}")
 
     def chart(shown: Sequence[int], title: str) -> Lines:
         series = [

@@ -1,6 +1,5 @@
 """Does tasks. It remembers compiled models and repeated work, but only where that cannot change a number."""
 
-import gc
 import os
 import tempfile
 import threading
@@ -33,7 +32,6 @@ from mdpkit.studies.tasks import Cargo, Done, Pairs, Task
 
 T = TypeVar("T")
 BATCH_SECONDS = 0.25  # a worker reports back after this long, so that little is lost with it
-_LONG_SECONDS = 2.0
 
 
 class _Recent:
@@ -82,8 +80,6 @@ class Worker:
         deadline, done = time.perf_counter() + BATCH_SECONDS, list[Done]()
         while len(done) < len(tasks) and (not done or time.perf_counter() < deadline):
             done.append(self._do(tasks[len(done)]))
-        if time.perf_counter() > deadline + _LONG_SECONDS:
-            gc.collect()  # a long run may leave large tables in a cycle, and the collector counts objects, not bytes
         return done
 
     def _do(self, task: Task) -> Done:

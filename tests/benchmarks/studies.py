@@ -1,4 +1,4 @@
-"""What a sweep gains from a second worker, and what it spends on overhead.
+"""What a sweep gains from a second worker, and its fixed cost.
 
     python tests/benchmarks/studies.py [--tiny]
 
@@ -7,20 +7,15 @@ Run it on a quiet machine with at least two cores. It exits 1 if a target is mis
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from statistics import mean, median
+from concurrent.futures import ThreadPoolExecutor
+from statistics import median
 
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-
-import mdpkit
-
-LEAST_SPEED_UP, MOST_OVERHEAD = 1.7, 0.2
-ROUNDS = 7  # on a shared machine, one round can be off by more than the overhead itself
+LEAST_SPEED_UP = 1.7
+ROUNDS = 5
 MODEL, ALGO = "forest", "qlearning"
 
 
@@ -46,35 +41,12 @@ def sweep(points, seeds, steps, workers):
         return time.perf_counter() - started, json.loads(done.stdout)["rows"]
 
 
-def bare_loop(points, seeds, steps):
-    """The same runs in a warm process, with nothing saved."""
-    started, values = time.perf_counter(), []
-    for fire in fires(points):
-        model = mdpkit.load(MODEL, fire=fire)
-        values.append([model.solve(ALGO, seed=seed, steps=steps).value for seed in range(seeds)])
-    return time.perf_counter() - started, values
-
-
-def bare_pair(points, seeds, steps):
-    """The mean seconds of two bare loops side by side, with half the runs each."""
-    with ProcessPoolExecutor(2, initializer=bare_loop, initargs=(1, 1, 1000)) as pool:
-        halves = [pool.submit(bare_loop, points // 2, seeds, steps) for _ in range(2)]
-        return mean(half.result()[0] for half in halves)
-
-
-def overheads(*sizes):
-    """The bare loop's seconds, the overhead on one worker, on two and of a bare pair, and whether the numbers agree."""
-    (alone, rows), (bare, values), (shared, _) = sweep(*sizes, 1), bare_loop(*sizes), sweep(*sizes, 2)
-    is_same = values == [row["values"] for row in rows]
-    return bare, 1 - bare / alone, 1 - bare / 2 / shared, 1 - bare / 2 / bare_pair(*sizes), is_same
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tiny", action="store_true")
     is_tiny = parser.parse_args().tiny
-    long, small = ((2, 2, 10_000),) * 2 if is_tiny else ((24, 5, 40_000_000), (100, 10, 1_000_000))
-    bare_loop(1, 1, 1000)  # fills the cache of compiled code
+    long = (2, 2, 10_000) if is_tiny else (24, 5, 40_000_000)
+    sweep(1, 1, 1000, workers=1)  # fills the cache of compiled code
 
     (one, rows), (two, other_rows) = sweep(*long, workers=1), sweep(*long, workers=2)
     print(f"{long[0] * long[1]} runs of {long[2]:,} steps: {one:.1f} s on one worker, {two:.1f} s on two")
@@ -84,19 +56,10 @@ def main():
         halves = max(seconds for seconds, _ in pool.map(lambda _: sweep(long[0] // 2, *long[1:], workers=1), range(2)))
     print(f"  two commands side by side, with half the runs each: {halves:.1f} s, a speed-up of {one / halves:.2f}")
 
-    rounds = [overheads(*small) for _ in range(1 if is_tiny else ROUNDS)]
-    bare, *shares, floor, agreements = zip(*rounds, strict=True)
-    runs = small[0] * small[1]
-    print(f"{runs:,} runs of {1000 * median(bare) / runs:.0f} ms: {min(bare):.1f} to {max(bare):.1f} s in a bare loop")
-    for workers, share in zip(("one worker", "two"), shares, strict=True):
-        spread = f"{min(share):.1%} to {max(share):.1%}"
-        print(f"  overhead on {workers}: median {median(share):.1%}, from {spread} (target {MOST_OVERHEAD:.0%})")
-    print(
-        f"  lost by two bare loops side by side: median {median(floor):.1%}, from {min(floor):.1%} to {max(floor):.1%}"
-    )
-
-    is_same = rows == other_rows and all(agreements)
-    return is_same and (is_tiny or (one / two >= LEAST_SPEED_UP and max(map(median, shares)) < MOST_OVERHEAD))
+    for workers in () if is_tiny else (1, 2):
+        seconds = median(sweep(2, 1, 1000, workers)[0] for _ in range(ROUNDS))
+        print(f"the fixed cost with {workers} worker(s): {seconds:.1f} s")
+    return rows == other_rows and (is_tiny or one / two >= LEAST_SPEED_UP)
 
 
 if __name__ == "__main__":

@@ -110,7 +110,7 @@ def test_shown_digits_stop_at_the_error(cli, tmp_path):
     ("text", "algo", "options", "useless"),
     [
         (AGE, "exact", {"memory": 1e-6}, "qlearning"),
-        (AGE, "exact", {"max_iterations": 1}, "--algo exact"),
+        (AGE, "exact", {"max_iterations": 1}, "solve('exact')"),
         (NOISY + "constraint r <= 2 total", "exact", {}, "ddqn"),
         (NOISY.replace("a: 0..1", "a: real[0, 1]"), "exact", {}, "ddqn"),
         (

@@ -33,7 +33,7 @@ def device_named(name: str) -> torch.device:
     if not (match := re.fullmatch(r"cpu|cuda(?::(\d{1,2}))?", name.lower())):
         raise UsageError(f"the device must be `cpu`, `cuda` or `cuda:N`, not `{name}`")
     if match[0] != "cpu" and int(match[1] or 0) >= torch.cuda.device_count():
-        raise Unsuited(f"torch finds no CUDA device `{name}` here; use `--device cpu`")
+        raise Unsuited(f"torch finds no CUDA device `{name}` here; use `device='cpu'`")
     return torch.device("cpu") if match[0] == "cpu" else torch.device("cuda", int(match[1] or 0))
 
 

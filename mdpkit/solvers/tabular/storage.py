@@ -83,7 +83,7 @@ class Storage:
             message = f"the table would need {needed / 1e9:.2g} GB, over the limit of {self._memory / 1e9:.2g} GB"
             notes = [
                 f"that is {rows:,} rows of {self._actions:,} actions; the number of states is {states}",
-                "let the learner see less, by `observe` or `sees`; try `--algo ddqn`; or raise `--opt memory=GB`",
+                "let the learner see less, by `observe` or `sees`; try `solve('ddqn')`; or raise `memory=GB`",
             ]
             raise Unsuited(message, largest.place if largest else None, notes)
 

@@ -1,0 +1,21 @@
+"""Errors name Python's calls and keywords. On the command line, those are shown as their flags."""
+
+import re
+
+_KEYWORDS = "at|circles|cluster|curves|device|kind|of|out|policies|workers|x|y"
+_SPELLINGS = [
+    (r"`solve\('(\w+)'\)`", r"`--algo \1`"),
+    (r"`simulate\('(\w+)'\)`", r"`mdpkit simulate` with `--policy \1`"),
+    (r"`algos=`", r"`--algo`"),
+    (r"`memory=GB`", r"`--opt memory=GB`"),
+    (r"`(max_iterations|tolerance)=`", r"`--opt \1`"),
+    (rf"`({_KEYWORDS})=`", r"`--\1`"),
+    (rf"`({_KEYWORDS})='(\w+)'`", r"`--\1 \2`"),
+]
+
+
+def with_flags(message: object) -> str:
+    text = str(message)
+    for keyword, flag in _SPELLINGS:
+        text = re.sub(keyword, flag, text)
+    return text
