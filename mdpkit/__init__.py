@@ -7,8 +7,8 @@ from mdpkit.errors import MdpkitError, ModelError, NotConverged, Unsuited, Usage
 
 if TYPE_CHECKING:
     from mdpkit.api import Model, load, loads
-    from mdpkit.problem import Problem
-    from mdpkit.results import Result
+    from mdpkit.evaluation.problem import Problem
+    from mdpkit.evaluation.results import Result
     from mdpkit.runtime.policies import Policy
     from mdpkit.saved.runs import SavedRun
     from mdpkit.solvers.base import Run, Solution, Solver, option
@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from mdpkit.studies.reproduction import reproduce
 
 # Imported on first use, so that `mdpkit --help` needs neither sympy nor numba.
-_HOMES = {"Model": "api", "load": "api", "loads": "api", "Result": "results", "SavedRun": "saved.runs"}
+_HOMES = {"Model": "api", "load": "api", "loads": "api", "Result": "evaluation.results", "SavedRun": "saved.runs"}
 _HOMES |= {"Contender": "studies.design", "StudyResult": "studies.outcome", "reproduce": "studies.reproduction"}
 _HOMES |= dict.fromkeys(("compare", "plot", "sweep"), "studies.interface")
-_HOMES |= dict.fromkeys(("Run", "Solution", "Solver", "option"), "solvers.base") | {"Problem": "problem"}
+_HOMES |= dict.fromkeys(("Run", "Solution", "Solver", "option"), "solvers.base") | {"Problem": "evaluation.problem"}
 _HOMES |= dict.fromkeys(("Environments", "ScoredPolicy", "TableIndex"), "solvers.toolkit")
 _HOMES |= {"Policy": "runtime.policies", "QLearning": "solvers.tabular.learners"}
 __all__ = [

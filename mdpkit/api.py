@@ -11,24 +11,25 @@ from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mdpkit import running, timing
-from mdpkit.bundled import model_path
+from mdpkit._support import timing
+from mdpkit._support.bundled import model_path
+from mdpkit.checks.unpaid_terms import refuse_unpaid_terms
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Source, Unsuited, UsageError
 from mdpkit.evaluation.baselines import named_policy, policy_names
+from mdpkit.evaluation.problem import Problem
+from mdpkit.evaluation.results import Result
 from mdpkit.evaluation.trace import trace_writer
-from mdpkit.problem import Problem
-from mdpkit.results import Result
+from mdpkit.running import runner
+from mdpkit.running.multi_seed import MOST_SEEDS, SeedResults, solve_seeds
 from mdpkit.runtime.policies import Policy
 from mdpkit.saved.recording import recorded, solver_settings
 from mdpkit.saved.runs import SavedRun
 from mdpkit.saved.tables import unplanned_share
-from mdpkit.seeds import MOST_SEEDS, SeedResults, solve_seeds
 from mdpkit.semantics.assemble import build_model
 from mdpkit.semantics.sources import read_text
 from mdpkit.solvers.base import Backups, Progress, Run, Solver, no_progress
 from mdpkit.solvers.registry import find_solver
-from mdpkit.unpaid_terms import refuse_unpaid_terms
 
 if TYPE_CHECKING:
     from mdpkit.inspection.written import Written
@@ -69,7 +70,9 @@ class _Origin(NamedTuple):
 class Model:
     def __init__(self, source: Source, params: Mapping[str, Any], instance: int = 0) -> None:
         instance = _count("instance", instance, 0)
-        self.source, self.params, self.instance = source, dict(params), instance
+        self.source = source
+        self.params = dict(params)
+        self.instance = instance
         with timing.stopwatch() as watch, timing.phase("compile"):
             self.problem = Problem(build_model(source, params, instance), _Origin(source, self.params, instance))
             if not source.is_stored:
@@ -187,12 +190,13 @@ class Model:
         **more_options: Any,
     ) -> Result:
         """`algo` is an algorithm, a preset of the model or a solver. The default is `exact`. `out` saves the run."""
-        seed, steps = _count("seed", seed, 0), _count("steps", steps, 1)
+        seed = _count("seed", seed, 0)
+        steps = _count("steps", steps, 1)
         name, solver = self._solver(algo, {**(options or {}), **more_options})
 
         def work(backups: Backups) -> Result:
             try:
-                return self._booked(running.solve(self.problem, name, solver, Run(seed, steps, progress, backups)))
+                return self._booked(runner.solve(self.problem, name, solver, Run(seed, steps, progress, backups)))
             except Unsuited as refusal:
                 if not algo:
                     refusal.notes += ("no algorithm was given, and the default is `exact`",)
@@ -216,7 +220,8 @@ class Model:
         **more_options: Any,
     ) -> SeedResults:
         """As `solve`, for `seeds` seeds from `seed` up, each with the whole budget. `out` gets a folder for each."""
-        seed, steps = _count("seed", seed, 0), _count("steps", steps, 1)
+        seed = _count("seed", seed, 0)
+        steps = _count("steps", steps, 1)
         if not (isinstance(seeds, int) and 1 <= seeds <= MOST_SEEDS):
             raise UsageError(f"`seeds` must be a whole number from 1 to {MOST_SEEDS}, not {seeds}")
         name, solver = self._solver(algo, {**(options or {}), **more_options})
@@ -261,7 +266,7 @@ class Model:
         chosen, extras = self._policy(policy)
         with ExitStack() as stack:
             watcher = stack.enter_context(trace_writer(self.problem.model, Path(trace))) if trace else None
-            result = running.simulate(self.problem, name, chosen, seed, envs, steps, progress, watcher)
+            result = runner.simulate(self.problem, name, chosen, seed, envs, steps, progress, watcher)
         return self._booked(replace(result, extras=result.extras | extras))
 
     def action(self, policy: Actor, state: Mapping[str, Any], seed: int = 0) -> dict[str, Any]:

@@ -48,7 +48,8 @@ class Place:
         """The line, with carets under the span."""
         line = self.source.text[self.start - self.column + 1 :].partition("\n")[0].rstrip("\r")
         skipped = max(0, self.column - 1 - _SHOWN_WIDTH // 2) if len(line) > _SHOWN_WIDTH else 0
-        line, offset = line[skipped : skipped + _SHOWN_WIDTH], self.column - 1 - skipped
+        line = line[skipped : skipped + _SHOWN_WIDTH]
+        offset = self.column - 1 - skipped
         line = "".join(letter if letter.isprintable() else " " for letter in line)
         carets = "^" * max(1, _width(line[offset : offset + self.end - self.start]))
         return f"  {line}\n  {' ' * _width(line[:offset])}{carets}"
@@ -72,7 +73,9 @@ class MdpkitError(Exception):
 
     def __init__(self, message: str, place: Place | None = None, notes: Sequence[str] = ()) -> None:
         super().__init__(message)
-        self.message, self.place, self.notes = message, place, tuple(notes)
+        self.message = message
+        self.place = place
+        self.notes = tuple(notes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Subclasses take other arguments, so a copy is made without them."""

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from mdpkit.bundled import bundled_models
+from mdpkit._support.bundled import bundled_models
 from mdpkit.cli.common import JsonFlag, console, print_json
 from mdpkit.errors import Source, UsageError, suggestion
 
@@ -80,7 +80,8 @@ def algos(
             shown.add_row(option["name"], _default(option["default"]), option["help"], option["takes"])
         display.section(out, shown)
         return
-    shown, first_with = display.table("algorithm", "", "options"), dict[str, str]()
+    shown = display.table("algorithm", "", "options")
+    first_with = dict[str, str]()
     for entry in listed:
         names = ", ".join(option["name"] for option in entry["options"])
         options = f"as {first_with[names]}" if names in first_with else names

@@ -14,15 +14,15 @@ def _as_json(found: ModelError | ModelWarning) -> dict[str, object]:
 
 def check(model: ModelArgument, sets: SetFlag = None, instance: InstanceFlag = 0, as_json: JsonFlag = False) -> None:
     """Report a model's errors and warnings, and its size."""
-    from mdpkit import checking
+    from mdpkit.checks.report import check as check_problem
     from mdpkit.cli import display
-    from mdpkit.planning.size import show_count
-    from mdpkit.results import strict
-    from mdpkit.runtime.actions import is_crowded
+    from mdpkit.evaluation.results import strict
+    from mdpkit.exact.size import show_count
+    from mdpkit.runtime.actions import has_large_joint_space
 
     try:
         problem = load_model(model, sets, instance).problem
-        report = checking.check(problem)
+        report = check_problem(problem)
     except ModelError as error:
         if as_json:
             print_json({"ok": False, "errors": [_as_json(each) for each in getattr(error, "errors", [error])]})
@@ -38,7 +38,7 @@ def check(model: ModelArgument, sets: SetFlag = None, instance: InstanceFlag = 0
         f", of which {report.reachable:,} can be reached" if report.reachable not in (None, report.states) else ""
     )
     exact = "no: a table needs `bins` on every real, and joint actions that can be listed"
-    if is_crowded(problem.model) and not problem.model.has_real_state:
+    if has_large_joint_space(problem.model) and not problem.model.has_real_state:
         exact = "not tried: the agents' joint table is large, so only `--algo exact` attempts it"
     if report.form:
         memory = (

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import typer
 
-from mdpkit.bundled import bundled_models, model_path
+from mdpkit._support.bundled import bundled_models, model_path
 from mdpkit.errors import MdpkitError, Source
 
 

@@ -8,11 +8,11 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from mdpkit._support.formatting import number, percent, with_error
 from mdpkit.cli.common import console
+from mdpkit.evaluation.results import Result
 from mdpkit.evaluation.summary import summarise
 from mdpkit.ir.types import show_number
-from mdpkit.results import Result
-from mdpkit.texts import number, percent, with_error
 
 _METHODS = {
     "exact": "exact, with a proven bound",
@@ -53,7 +53,8 @@ def heading(out: Console, name: str, description: str) -> None:
 
 
 def show_result(result: Result, with_curve: bool) -> None:
-    out, model = console(), result.problem.model
+    out = console()
+    model = result.problem.model
     heading(out, model.name, model.description)
     section(out, facts(_headline(result)))
     if model.terms:
@@ -118,7 +119,8 @@ def _gap(result: Result) -> Text:
 
 
 def _terms(result: Result) -> Table:
-    model, is_average = result.problem.model, result.problem.model.objective.criterion == "average"
+    model = result.problem.model
+    is_average = result.problem.model.objective.criterion == "average"
     shown = table("term", "", *([] if is_average else [model.objective.criterion]), "per step", right=(2, 3))
 
     def add(name: str, kind: str, total: float, error: float) -> None:
@@ -138,10 +140,12 @@ def _terms(result: Result) -> Table:
 
 def _learners(result: Result) -> Table:
     shown = table("learner", "agents", "each agent earns", "per step", right=(1, 2, 3))
-    learners, half = list(result.learners), _SHOWN_LEARNERS // 4
+    learners = list(result.learners)
+    half = _SHOWN_LEARNERS // 4
     if len(learners) > _SHOWN_LEARNERS:
         ranked = sorted(learners, key=lambda learner: -learner.value)
-        learners, shown.caption = ranked[:half] + ranked[-half:], f"the best and the worst of {len(ranked):,}"
+        learners = ranked[:half] + ranked[-half:]
+        shown.caption = f"the best and the worst of {len(ranked):,}"
     for own in learners:
         value = with_error(own.value, own.error) if result.method == "simulation" else number(own.value)
         shown.add_row(own.name, f"{own.agents:,}", value, number(own.per_step, 4))

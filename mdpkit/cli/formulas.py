@@ -9,8 +9,10 @@ from rich.table import Table
 from rich.text import Text as Styled
 from rich.tree import Tree
 
+from mdpkit._support.formatting import with_error
 from mdpkit.cli import display
 from mdpkit.cli.common import console, print_json
+from mdpkit.evaluation.results import strict
 from mdpkit.inspection.curves import Curves
 from mdpkit.inspection.latex import Latex
 from mdpkit.inspection.notation import Shown, Statement
@@ -21,8 +23,6 @@ from mdpkit.inspection.step import Step, Successors
 from mdpkit.inspection.text import Text, fitted, printable
 from mdpkit.inspection.written import Written
 from mdpkit.ir.types import Kind
-from mdpkit.results import strict
-from mdpkit.texts import with_error
 
 _SHOWN_ROWS = 30
 _SHOWN_CHANCE = 1e-6
@@ -37,8 +37,11 @@ def _estimated(estimate: Estimate) -> str:
 
 class Display:
     def __init__(self, written: Written, as_json: bool, as_latex: bool) -> None:
-        self._written, self._as_json, self._as_latex = written, as_json, as_latex
-        self._names, self._out = list(written.names.declared), console()
+        self._written = written
+        self._as_json = as_json
+        self._as_latex = as_latex
+        self._names = list(written.names.declared)
+        self._out = console()
         self._text, self._latex = Text(self._names), Latex(self._names)
 
     def _entry(self, statement: Statement) -> dict[str, Any]:
@@ -173,7 +176,8 @@ class Display:
             for name, mean in step.continuous.items():
                 shown.add_row(name.replace("'", "′"), _estimated(mean))
             display.section(self._out, shown)
-        model, shown = self._written.model, display.table("term", "", "expectation")
+        model = self._written.model
+        shown = display.table("term", "", "expectation")
         keywords = [term.keyword for term in model.terms for _ in range(term.node.size)]
         for keyword, (name, mean) in zip(keywords, step.terms.items(), strict=False):
             shown.add_row(name, keyword, _estimated(mean))
@@ -188,12 +192,12 @@ class Display:
             for name, value in zip(names, rows[0], strict=True):
                 shown.add_row(name, value)
             return shown
-        count = min(_SHOWN_ROWS, sum(chance >= _SHOWN_CHANCE for chance in group.chances))
+        count = min(_SHOWN_ROWS, sum(chance >= _SHOWN_CHANCE for chance in group.probabilities))
         count += len(rows) == count + 1
         shown = display.table(*names, "probability" + ("" if group.method == "exact" else f" (by {group.method})"))
-        for row, chance in zip(rows[:count], group.chances, strict=False):
+        for row, chance in zip(rows[:count], group.probabilities, strict=False):
             shown.add_row(*row, display.number(chance))
-        if rest := group.chances[count:]:
+        if rest := group.probabilities[count:]:
             shown.add_row(f"{len(rest):,} more", *[""] * (len(names) - 1), display.number(sum(rest)))
         return shown
 
@@ -203,7 +207,7 @@ class Display:
                 "method": group.method,
                 "outcomes": [
                     {"state": group.labelled(row), "probability": chance}
-                    for row, chance in zip(group.rows, group.chances, strict=True)
+                    for row, chance in zip(group.rows, group.probabilities, strict=True)
                 ],
             }
             for group in step.groups

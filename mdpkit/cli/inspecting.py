@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from mdpkit._support.formatting import split_list
 from mdpkit.cli import completion
 from mdpkit.cli.common import InstanceFlag, JsonFlag, ModelArgument, SetFlag, assignments, load_model, progress_display
 from mdpkit.cli.destinations import ForceFlag, destination
 from mdpkit.errors import UsageError
-from mdpkit.texts import split_list
 
 
 def inspect(
@@ -57,7 +57,8 @@ def inspect(
     from mdpkit.inspection.query import Query, Question
     from mdpkit.inspection.step import step_from
 
-    query, shown = Query(expand, given, diff, expect, values), formulas.Display(written, as_json, latex)
+    query = Query(expand, given, diff, expect, values)
+    shown = formulas.Display(written, as_json, latex)
     is_whole_step = {leaf.name for leaf in (*written.model.variables, *written.model.actions)} <= set(given)
     if step or (is_whole_step and given and not (names or plot or latex) and query == Query(at=given)):
         shown.step(step_from(written, given))

@@ -2,15 +2,18 @@
 
 from rich.text import Text
 
+from mdpkit._support.formatting import number, percent, to_error, with_error
 from mdpkit.cli.common import console
 from mdpkit.cli.display import best_state, curve_table, facts, heading, section, table
-from mdpkit.seeds import SeedResults
-from mdpkit.texts import number, percent, to_error, with_error
+from mdpkit.running.multi_seed import SeedResults
 
 
 def show_seeds(results: SeedResults, with_curve: bool) -> None:
-    out, runs, first = console(), results.runs, results.runs[0]
-    model, note = first.problem.model, " (interrupted: these are the policies so far)" * results.is_interrupted
+    out = console()
+    runs = results.runs
+    first = results.runs[0]
+    model = first.problem.model
+    note = " (interrupted: these are the policies so far)" * results.is_interrupted
     heading(out, model.name, model.description)
     value = Text.assemble((with_error(results.value, results.error), "bold"), "  (mean of the seeds, 95% interval)")
     rows: list[tuple[str, str | Text]] = [

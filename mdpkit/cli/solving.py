@@ -31,8 +31,8 @@ from mdpkit.cli.common import (
 from mdpkit.errors import NotConverged
 
 if TYPE_CHECKING:
-    from mdpkit.results import Result
-    from mdpkit.seeds import SeedResults
+    from mdpkit.evaluation.results import Result
+    from mdpkit.running.multi_seed import SeedResults
 
 
 def solve(
@@ -105,7 +105,7 @@ def simulate(
 def _show(result: Result | SeedResults, as_json: bool, with_curve: bool) -> None:
     from mdpkit.cli.display import show_result
     from mdpkit.cli.seed_display import show_seeds
-    from mdpkit.seeds import SeedResults
+    from mdpkit.running.multi_seed import SeedResults
 
     if as_json:
         print_json(result.as_json())

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
+from mdpkit._support.files import replacing
 from mdpkit.cli.common import JsonFlag, print_json
 from mdpkit.cli.destinations import ForceFlag, destination, file_name
 from mdpkit.errors import UsageError
-from mdpkit.files import replacing
 
 
 def new(
@@ -22,7 +22,8 @@ def new(
     wanted = Path(name if name.endswith(".mdp") else f"{name}.mdp")
     if wanted.suffix != ".mdp" or not wanted.stem.strip("."):
         raise UsageError("a model needs a name, as in `mdpkit new queue`")
-    path, title = destination(wanted, "", [".mdp"], force), file_name(wanted.stem)
+    path = destination(wanted, "", [".mdp"], force)
+    title = file_name(wanted.stem)
     text = files("mdpkit.grammar").joinpath("starter.mdp").read_text("utf-8")
     with replacing(path) as file:
         file.write(text.replace("model starter", f'model "{title}"').replace("starter.mdp", f"{title}.mdp"))

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from mdpkit._support.formatting import number, percent
 from mdpkit.cli.common import console
 from mdpkit.cli.display import facts, heading, section, table
 from mdpkit.cli.flags import with_flags
@@ -16,10 +17,10 @@ from mdpkit.figures.tables import with_interval
 from mdpkit.studies.outcome import Failure, Row, StudyResult
 from mdpkit.studies.reproduction import Reproduction
 from mdpkit.studies.study_charts import optimum_at, optimum_label
-from mdpkit.texts import number, percent
 
 _COLOURS = {"reproduced": "green", "not reproduced": "red", "inconclusive": "yellow"}
-_SHOWN_TERMS, _SHOWN_FAILURES = 4, 5
+_SHOWN_TERMS = 4
+_SHOWN_FAILURES = 5
 
 
 def _value(study: StudyResult, point: int, row: Row) -> str:
@@ -56,7 +57,8 @@ def _terms(study: StudyResult) -> list[Table]:
 
 def _sweep(study: StudyResult, width: int) -> Table:
     """The algorithms side by side, or one under another if that would be too wide."""
-    names, count = [axis.name for axis in study.axes], len(study.algos)
+    names = [axis.name for axis in study.axes]
+    count = len(study.algos)
     last = [optimum_label(study.optimum_kind)] if study.optimum_kind else []
     lines = [[*names, *study.algos, *last]]
     for point in range(len(study.points)):
@@ -75,7 +77,8 @@ def _sweep(study: StudyResult, width: int) -> Table:
 
 
 def _basis(study: StudyResult) -> str:
-    seeds, instances = study.request["seeds"], study.request["instances"]
+    seeds = study.request["seeds"]
+    instances = study.request["instances"]
     if instances > 1:
         return f"95%, over {instances} instances with {seeds} seed{'s' * (seeds > 1)} each"
     return f"95%, over {seeds} seeds" if seeds > 1 else "one seed, so only those of the evaluation"
@@ -87,7 +90,8 @@ def _show_numbers(out: Console, study: StudyResult) -> None:
 
 
 def show_study(study: StudyResult) -> None:
-    out, request = console(), study.request
+    out = console()
+    request = study.request
     heading(out, study.about["name"], study.about["description"])
     rows: list[tuple[str, str | Text]] = [("objective", study.about["objective"])]
     for label, given in (("set", request["params"]), ("trained with", request["train"])):
@@ -110,7 +114,8 @@ def show_reproduction(result: Reproduction) -> None:
         _show_numbers(out, study)
     if result.claims:
         shown = table("claim", "the paper", "measured", "verdict")
-        shown.columns[3].no_wrap, shown.leading = True, 1
+        shown.columns[3].no_wrap = True
+        shown.leading = 1
         for own in result.claims:
             measured = Text.assemble(own.measured, (f"\nneeds {own.criterion}" if own.estimates else "", "dim"))
             shown.add_row(own.claim, own.paper, measured, Text(own.verdict, _COLOURS[own.verdict]))

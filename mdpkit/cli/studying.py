@@ -89,7 +89,8 @@ def _study(over: list[str], flags: dict[str, Any]) -> None:
     with showing_finished(show), _working(flags["out"] is not None) as progress:
         from mdpkit.studies import interface
 
-        model, algos = load_model(flags["model"], flags["sets"], flags["instance"]), ",".join(flags["algos"])
+        model = load_model(flags["model"], flags["sets"], flags["instance"])
+        algos = ",".join(flags["algos"])
         if axes:
             study = interface.sweep(model, axes, algos, progress=progress, **settings)
         else:

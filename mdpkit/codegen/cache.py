@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from types import ModuleType
 
-from mdpkit.cache_folder import cache_folder, throwaway_folder
+from mdpkit._support.cache_folder import cache_folder, throwaway_folder
 
 _PACKAGE = Path(__file__).parent.parent
 

@@ -9,8 +9,8 @@ from typing import Any
 import numba
 from numba.core import caching, event
 
-from mdpkit import timing
-from mdpkit.cache_folder import cache_folder, read_checked, with_checksum
+from mdpkit._support import timing
+from mdpkit._support.cache_folder import cache_folder, read_checked, with_checksum
 from mdpkit.codegen.cache import library_digest
 
 
@@ -61,7 +61,8 @@ class _ForgivingCache(caching.FunctionCache):
 def cached(function: Callable[..., Any], **options: Any) -> Any:
     """Compiles a function that Python calls."""
     compiled = numba.njit(function, nogil=True, error_model="numpy", **options)
-    usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_folder() / library_digest())
+    usual = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(cache_folder() / library_digest())
     try:
         if not numba.config.DISABLE_JIT:
             compiled._cache = _ForgivingCache(function)

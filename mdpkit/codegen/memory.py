@@ -53,7 +53,8 @@ class Memory:
         return Cell(kind, self._tables[-1][0].at(), len(values))
 
     def allocate(self) -> tuple[np.ndarray, np.ndarray]:
-        ints, reals = [np.zeros(self._sizes["ints"], np.int64)], [np.zeros(self._sizes["reals"])]
+        ints = [np.zeros(self._sizes["ints"], np.int64)]
+        reals = [np.zeros(self._sizes["reals"])]
         for cell, value in self._constants:
             cell.view(ints[0], reals[0])[:] = value
         for pointer, values in self._tables:

@@ -105,13 +105,16 @@ class _NumbaPrinter(GraphPrinter):
 
     def __init__(self, module: NumbaModule, arguments: dict[Input, str]) -> None:
         super().__init__()
-        self._module, self._memory, self.arguments = module, module.memory, arguments
+        self._module = module
+        self._memory = module.memory
+        self.arguments = arguments
         self._cells: dict[Node, Cell] = {}
         self._element_flags: dict[Node, Cell] = {}
         self._opened: dict[Node, list[Block]] = {}
 
     def print_graph(self, roots: list[Node]) -> None:
-        order, top = operands_first(roots), Block()
+        order = operands_first(roots)
+        top = Block()
         homes, self._opened = place(order, roots, top)
         for node in order:
             self.lines = homes[node].lines
@@ -163,7 +166,8 @@ class _NumbaPrinter(GraphPrinter):
         if sum(branch.cost for branch in branches) < _WORTH_A_JUMP:
             self.lines += [line for branch in branches for line in branch.lines]
             return super()._print_Cond(node)
-        value, is_valid = self.new_name(), self.new_name()
+        value = self.new_name()
+        is_valid = self.new_name()
         can_fail = any(self.printed[operand].flags for operand in node.args[1:])
         heads = f"if {self.read(node.args[0]).value}:", "else:"
         for head, branch, operand in zip(heads, branches, node.args[1:], strict=True):
@@ -184,7 +188,8 @@ class _NumbaPrinter(GraphPrinter):
         return " + ".join(terms)
 
     def _print_Array(self, node: nodes.Array) -> Printed:
-        body, position = self.read(node.args[0]), self._flat_position(node.bound)
+        body = self.read(node.args[0])
+        position = self._flat_position(node.bound)
         self._cells[node] = self._memory.reserve(node.type.kind, node.size)
         stores = [f"{self._cells[node].at(position)} = {body.value}"]
         if body.flags:
@@ -194,16 +199,20 @@ class _NumbaPrinter(GraphPrinter):
         return Printed("")
 
     def _print_Element(self, node: nodes.Element) -> Printed:
-        array, position = node.args[0], self.read(node.args[1]).value
+        array = node.args[0]
+        position = self.read(node.args[1]).value
         own = (self.assign(self._element_flags[array].read(position)),) if array in self._element_flags else ()
         return Printed(self.assign(self._cells[array].read(position)), self.flags(node.args[1], also=own))
 
     def _print_Reduce(self, node: nodes.Reduce) -> Printed:
-        body, keep = self.read(node.args[0]), self.read(node.args[1])
+        body = self.read(node.args[0])
+        keep = self.read(node.args[1])
         result = best = self.assign(self._memory.constant(node.args[0].type.kind, start_of(node)).read())
-        is_valid, is_empty = self.assign("true"), self.assign("true")
+        is_valid = self.assign("true")
+        is_empty = self.assign("true")
         if node.operation.startswith("arg"):
-            result, sign = self.assign("0"), "<" if node.operation == "argmin" else ">"
+            result = self.assign("0")
+            sign = "<" if node.operation == "argmin" else ">"
             beats = f"({body.value} {sign} {best})"
             if node.args[0].type.kind is Kind.REAL:
                 beats += f" & ~(abs({body.value} - {best}) < {TOLERANCE} * abs({best}))"
@@ -239,8 +248,11 @@ class _NumbaPrinter(GraphPrinter):
         return Printed(self._recorded(node, self.assign(code)), self.flags(*node.parameters))
 
     def _print_Pick(self, node: nodes.Pick) -> Printed:
-        weight, index = self.read(node.args[0]), self.read(node.bound[0]).value
-        left, picked, is_valid = self.assign("uniform(ints)"), self.assign("0"), self.assign("true")
+        weight = self.read(node.args[0])
+        index = self.read(node.bound[0]).value
+        left = self.assign("uniform(ints)")
+        picked = self.assign("0")
+        is_valid = self.assign("true")
         lines = [
             f"{picked} = select(({left} >= 0) & ({weight.value} > 0), {index}, {picked})",
             f"{left} -= {weight.value}",

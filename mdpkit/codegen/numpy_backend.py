@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import special
 
-from mdpkit import timing
+from mdpkit._support import timing
 from mdpkit.codegen import array_ops
 from mdpkit.codegen.primitives import to_primitives
 from mdpkit.codegen.printer import GraphPrinter, Printed, start_of
@@ -85,7 +85,8 @@ class _NumPyPrinter(GraphPrinter):
         return Printed(self.constant(np.arange(len(node.domain)).reshape(-1, *[1] * (self._ranks[node] - 1))))
 
     def _print_Array(self, node: nodes.Array) -> Printed:
-        body, lengths = self.printed[node.args[0]], tuple(map(len, node.axes))
+        body = self.printed[node.args[0]]
+        lengths = tuple(map(len, node.axes))
         if body.flags:
             self._element_flags[node] = self.assign(f"ops.store({self.joined(body.flags)}, {lengths})")
         return Printed(self.assign(f"ops.store({body.value}, {lengths})"))
@@ -107,8 +108,10 @@ class _NumPyPrinter(GraphPrinter):
         return self.assign(f"{array}[:{', None' * spare_axes}]") if spare_axes else array
 
     def _print_Reduce(self, node: nodes.Reduce) -> Printed:
-        body, keep = self.printed[node.args[0]], self.printed[node.args[1]]
-        loop, start = self._loop(node), self.constant(node.args[0].type.kind.dtype(start_of(node)))
+        body = self.printed[node.args[0]]
+        keep = self.printed[node.args[1]]
+        loop = self._loop(node)
+        start = self.constant(node.args[0].type.kind.dtype(start_of(node)))
         flags = [
             self.assign(f"ops.reduce('all', {self.joined(part.flags)}, {where}, true, {loop})")
             for part, where in ((keep, "true"), (body, keep.value))
@@ -129,7 +132,8 @@ class _NumPyPrinter(GraphPrinter):
         return Printed(self.assign(code), self.flags(*node.parameters))
 
     def _print_Pick(self, node: nodes.Pick) -> Printed:
-        weight, loop = self.printed[node.args[0]], self._loop(node)
+        weight = self.printed[node.args[0]]
+        loop = self._loop(node)
         code = f"randomness.pick({self.constant(node.label)}, {self._shape(node)}, ops.spread({weight.value}, {loop}))"
         is_valid = f"ops.reduce('all', {self.joined(weight.flags)}, true, true, {loop})"
         return Printed(self.assign(code), (self.assign(is_valid),))
@@ -176,7 +180,8 @@ class Kernel:
         roots = to_primitives(simplify(outputs))
         order = operands_first(roots)
         printer = _NumPyPrinter(order)
-        once, each_call = list[str](), printer.lines
+        once = list[str]()
+        each_call = printer.lines
         for node in order:
             printer.lines = each_call if node.inputs or node.draws else once
             printer.emit(node)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.ir import build, nodes
 from mdpkit.ir.arithmetic import COMPARISONS
 from mdpkit.ir.build import Operand, as_kind, node_of
@@ -238,7 +238,8 @@ def _checked(value: Node, test: Node) -> Node:
 def _is_member(value: Node, member: Node, noise: float) -> Node:
     if value.type.kind is not Kind.REAL and member.type.kind is not Kind.REAL:
         return _op("raw==", value, member)
-    value, member = as_kind(value, Kind.REAL), as_kind(member, Kind.REAL)
+    value = as_kind(value, Kind.REAL)
+    member = as_kind(member, Kind.REAL)
     return _op("raw|", _op("raw<=", _op("abs", _op("-", value, member)), _data(noise)), _near(value, member))
 
 
@@ -253,13 +254,16 @@ def _locate(value: Node, domain: FiniteSet, is_risky: bool = True) -> Node:
     if not domain.members:
         return Check(Const(0), nodes.FALSE)
     if domain.is_contiguous:
-        value, low, high = _whole(value), int(domain.members[0]), int(domain.members[-1])
+        value = _whole(value)
+        low = int(domain.members[0])
+        high = int(domain.members[-1])
         inside = _op("max", value, _data(low)) if value.type.low < low else value
         inside = _op("min", inside, _data(high)) if value.type.high > high else inside
         return _checked(_op("-", inside, _data(low)) if low else inside, _between(value, low, high))
     value = _op("as_int", value) if value.type.kind is Kind.BOOL else value
     order = np.argsort(domain.values)
-    ranked, axes = domain.values[order].astype(float), (positions(len(domain)),)
+    ranked = domain.values[order].astype(float)
+    axes = (positions(len(domain)),)
     with np.errstate(invalid="ignore"):
         borders = np.nan_to_num(ranked[:-1] / 2 + ranked[1:] / 2, nan=0.0)
     rank = _op("raw_search", Data(borders, (positions(len(borders)),)), as_kind(value, Kind.REAL))
@@ -280,7 +284,8 @@ def _fit_set(value: Node, domain: FiniteSet) -> Node:
 def _fit_interval(value: Node, interval: Interval) -> Node:
     if interval.kind is Kind.INT:
         return _whole(value)
-    value, largest = as_kind(value, Kind.REAL), float(np.finfo(float).max)
+    value = as_kind(value, Kind.REAL)
+    largest = float(np.finfo(float).max)
     test = _between(value, max(interval.low - interval.noise, -largest), min(interval.high + interval.noise, largest))
     if math.isfinite(interval.low):
         value = _op("max", value, _data(interval.low))
@@ -290,7 +295,8 @@ def _fit_interval(value: Node, interval: Interval) -> Node:
 
 
 def _reduce(original: nodes.Reduce, operands: list[Node]) -> Node:
-    operation, (body, keep, *indices) = original.operation, operands
+    operation = original.operation
+    (body, keep, *indices) = operands
     if operation in ("min", "max", "argmin", "argmax"):
         reduced = original.func(_defined(body), keep, *indices)
         return build.member_at(original.bound[0].domain, reduced) if operation.startswith("arg") else reduced

@@ -24,7 +24,8 @@ class ByInversion:
         raise NotImplementedError
 
     def sample(self, label: str, distribution: str, shape: tuple[int, ...], *parameters: Any) -> np.ndarray:
-        below, law = self._uniform(label, shape), STANDARD[distribution]
+        below = self._uniform(label, shape)
+        law = STANDARD[distribution]
         above = None if distribution in ("bernoulli", "table", "position", "uniform") else 1 - below
         self.drawn[label] = law.quantile(below, above, *parameters).astype(law.kind.dtype, copy=False)
         return self.drawn[label]
@@ -44,7 +45,8 @@ class Stream(ByInversion):
 
     def __init__(self, generator: np.random.Generator, lanes: int) -> None:
         super().__init__()
-        self._generator, self._lanes = generator, lanes
+        self._generator = generator
+        self._lanes = lanes
 
     def _uniform(self, label: str, shape: tuple[int, ...]) -> np.ndarray:
         return self._generator.random((*shape, self._lanes))
@@ -74,7 +76,8 @@ class Instance(ByInversion):
 
     def __init__(self, number: int, axes: tuple[FiniteSet, ...]) -> None:
         super().__init__()
-        self._number, self._axes = number, axes
+        self._number = number
+        self._axes = axes
 
     def _uniform(self, label: str, shape: tuple[int, ...]) -> np.ndarray:
         state = np.array([_key(f"{self._number} {label}")], np.uint64)

@@ -52,7 +52,8 @@ def _folded_product(context: Any, a: Any, b: Any) -> Any:
     """The two halves of the 128-bit product, xored."""
 
     def generate(_context: Any, builder: Any, _signature: Any, parts: Any) -> Any:
-        wide, word = ir.IntType(128), parts[0].type
+        wide = ir.IntType(128)
+        word = parts[0].type
         product = builder.mul(*(builder.zext(part, wide) for part in parts))
         return builder.xor(builder.trunc(product, word), builder.trunc(builder.lshr(product, wide(64)), word))
 
@@ -76,7 +77,8 @@ def geometric(ints: np.ndarray, p: float) -> int:
 def poisson(ints: np.ndarray, mean: float) -> int:
     """Inversion, or Hörmann's transformed rejection for a large mean. numba's own sampler allocates."""
     if mean < 10:
-        count, mass = 0, math.exp(-mean)
+        count = 0
+        mass = math.exp(-mean)
         left = uniform(ints) - mass
         while left >= 0 and mass > 0:
             count += 1
@@ -86,7 +88,8 @@ def poisson(ints: np.ndarray, mean: float) -> int:
     b = 0.931 + 2.53 * math.sqrt(mean)
     a = 0.02483 * b - 0.059
     while True:
-        u, v = uniform(ints) - 0.5, uniform(ints)
+        u = uniform(ints) - 0.5
+        v = uniform(ints)
         edge = 0.5 - abs(u)
         k = np.floor((2 * a / edge + b) * u + mean + 0.43)
         if edge >= 0.07 and v <= 0.9277 - 3.6224 / (b - 2):
@@ -102,18 +105,21 @@ def power(base: Any, exponent: Any) -> Any:
     result = 1
     while exponent > 0:
         result *= base if exponent & 1 else 1
-        base, exponent = base * base, exponent >> 1
+        base = base * base
+        exponent = exponent >> 1
     return result
 
 
 @fused
 def search(reals: np.ndarray, first: int, count: int, value: float) -> int:
     """How many of a sorted run of numbers lie below the value."""
-    low, high = 0, count
+    low = 0
+    high = count
     while low < high:
         middle = (low + high) >> 1
         is_below = reals[uint64(first + middle)] < value
-        low, high = select(is_below, middle + 1, low), select(is_below, high, middle)
+        low = select(is_below, middle + 1, low)
+        high = select(is_below, high, middle)
     return low
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit import timing
+from mdpkit._support import timing
 from mdpkit.codegen.numpy_backend import Kernel, width_of
 from mdpkit.ir import nodes
 from mdpkit.ir.functions import FUNCTIONS

@@ -6,16 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from mdpkit.codegen.numpy_backend import Kernel
+from mdpkit.evaluation.problem import Problem, seed_for
 from mdpkit.evaluation.rollout import rollout
 from mdpkit.ir.agents import AgentBlock
 from mdpkit.ir.interpreter import element_names
 from mdpkit.ir.nodes import Input
 from mdpkit.ir.types import Domain, FiniteSet, Kind
-from mdpkit.problem import Problem, seed_for
 from mdpkit.runtime.agent_policies import AgentsPolicy
 from mdpkit.runtime.policies import Policy
 
-_ELEMENTS, _MOST_LANES, _STEPS, _MOST_AGENTS = 2048, 64, 300, 128
+_ELEMENTS = 2048
+_MOST_LANES = 64
+_STEPS = 300
+_MOST_AGENTS = 128
 
 
 class AgentSteps(NamedTuple):
@@ -25,7 +28,7 @@ class AgentSteps(NamedTuple):
     names: list[str]
     domains: list[Domain]
     features: list[np.ndarray]
-    levers: list[Input]
+    components: list[Input]
     picked: dict[str, np.ndarray]
     share: float  # of all the steps of the block's agents
 
@@ -35,10 +38,11 @@ def agent_steps(problem: Problem, policy: Policy, seed: int) -> Iterator[AgentSt
     for block in problem.model.agents:
         agents = np.unique(np.linspace(0, block.count - 1, _MOST_AGENTS).round().astype(int))
         when = [block.when] if block.when is not None and isinstance(policy, AgentsPolicy) else []
-        kernel, parts = Kernel([*(view.node for view in block.views), *when]), []
+        kernel = Kernel([*(view.node for view in block.views), *when])
+        parts = []
         for moment in rollout(problem.simulator, policy, lanes, _STEPS, seed_for(seed, "display")):
             seen = [own.reshape(block.count, -1, lanes)[agents] for own in kernel(moment.states, lanes)]
-            picked = [np.atleast_2d(moment.actions[own.action.name])[own.elements[agents]] for own in block.levers]
+            picked = [np.atleast_2d(moment.actions[own.action.name])[own.elements[agents]] for own in block.components]
             parts.append([*seen, *picked, np.broadcast_to(block.learners[agents, None, None], (len(agents), 1, lanes))])
         if not parts:
             return
@@ -47,7 +51,7 @@ def agent_steps(problem: Problem, policy: Policy, seed: int) -> Iterator[AgentSt
         seen, picked = (
             [own[:, is_own] for own in half] for half in (pooled[: len(block.views)], pooled[len(block.views) :])
         )
-        levers = [Input(own.name, "action", own.action.domain, own.axes) for own in block.levers]
+        components = [Input(own.name, "action", own.action.domain, own.axes) for own in block.components]
         sampled = np.unique(learners)
         labels = tuple(block.learner_names[number] for number in sampled)
         yield AgentSteps(
@@ -58,7 +62,10 @@ def agent_steps(problem: Problem, policy: Policy, seed: int) -> Iterator[AgentSt
                 *(view.domain for view, own in zip(block.views, seen, strict=True) for _ in own),
             ],
             [learners[0, is_own], *(row for own in seen for row in own)],
-            levers,
-            {lever.name: own if lever.axes else own[0] for lever, own in zip(levers, picked, strict=True)},
+            components,
+            {
+                component.name: own if component.axes else own[0]
+                for component, own in zip(components, picked, strict=True)
+            },
             float(is_own.mean()),
         )

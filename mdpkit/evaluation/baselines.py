@@ -8,13 +8,16 @@ from numpy.random import SeedSequence
 
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Unsuited, UsageError, suggestion
+from mdpkit.evaluation.problem import Problem
 from mdpkit.evaluation.rollout import rollout
+from mdpkit.exact.integration.summation import Summation
+from mdpkit.exact.integration.unroll import scalar_batch
+from mdpkit.exact.scalar_model import term_columns
 from mdpkit.ir.graph import substitute
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.nodes import Input, Node
 from mdpkit.ir.types import TOLERANCE, FiniteSet, Kind, listed
-from mdpkit.problem import Problem
-from mdpkit.runtime.actions import FEW_JOINT_ACTIONS, all_combinations, count_joint_actions, is_crowded
+from mdpkit.runtime.actions import FEW_JOINT_ACTIONS, all_combinations, count_joint_actions, has_large_joint_space
 from mdpkit.runtime.agent_policies import UniformAgents
 from mdpkit.runtime.batches import concatenated, lanes_of, take
 from mdpkit.runtime.encoding import Encoding, observed_features, state_features
@@ -28,13 +31,11 @@ from mdpkit.runtime.policies import (
     UniformPolicy,
 )
 from mdpkit.runtime.simulator import Formulas
-from mdpkit.tables.scalar_model import term_columns
-from mdpkit.tables.summation import Summation
-from mdpkit.tables.unroll import scalar_batch
 
 _LISTED_FOR_RANDOM = 4096
 _REMEMBERED_PAIRS = 200_000
-_SAMPLED_PAIRS, _SAMPLED_STEPS = 1_000_000, 256
+_SAMPLED_PAIRS = 1_000_000
+_SAMPLED_STEPS = 256
 _ROUNDS = 8
 _UNPLANNED_SHARE = 1e-3  # of the steps, in which the first allowed action is taken
 
@@ -50,7 +51,7 @@ def named_policy(problem: Problem, name: str) -> Policy:
         is_listed = count_joint_actions(model) <= (
             _LISTED_FOR_RANDOM if model.has_real_state else 16 * _LISTED_FOR_RANDOM
         )
-        if is_crowded(model):
+        if has_large_joint_space(model):
             has_lists = all(listed(action.domain) for action in model.actions)
             return UniformAgents(problem.team) if model.requirements and has_lists else RejectionPolicy(model)
         return UniformPolicy(problem.actions) if is_listed else RejectionPolicy(model)
@@ -135,15 +136,18 @@ class GreedyPolicy(DeterministicPolicy):
     """The allowed action with the best expected payoff on this step. Ties go to the first."""
 
     def __init__(self, problem: Problem) -> None:
-        model, self.actions = problem.model, problem.actions
+        model = problem.model
+        self.actions = problem.actions
         self._columns = [pair for pair in zip(model.column_signs, term_columns(model), strict=True) if pair[0]]
         self._read = [feature for feature in state_features(model, True) if feature.node in model.payoff.inputs]
-        self._model, self.reads_time = model, model.time in model.payoff.inputs
+        self._model = model
+        self.reads_time = model.time in model.payoff.inputs
 
     def payoffs(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
         """An action that may fail is never preferred; if it is taken all the same, the step reports it."""
         numbers, lanes = np.nonzero(allowed)
-        batch, summation = scalar_batch({**take(states, lanes), **self.actions.values(numbers)}), Summation(1)
+        batch = scalar_batch({**take(states, lanes), **self.actions.values(numbers)})
+        summation = Summation(1)
         payoffs = np.where(allowed, 0.0, -np.inf)
         for sign, column in self._columns if len(lanes) else ():
             means, failed = summation.expectation(column, batch, len(lanes))

@@ -3,16 +3,16 @@
 from mdpkit.errors import NotConverged, Unsuited
 from mdpkit.evaluation.exact import score_exactly
 from mdpkit.evaluation.learners import by_learner, resumed, with_earnings
+from mdpkit.evaluation.problem import Problem, seed_for
 from mdpkit.evaluation.score import Score
 from mdpkit.evaluation.simulation.episodes import Episodes
 from mdpkit.evaluation.simulation.long_run import LongRun
 from mdpkit.evaluation.simulation.sampler import Effort
 from mdpkit.evaluation.simulation.system import System
-from mdpkit.problem import Problem, seed_for
-from mdpkit.runtime.actions import is_crowded
+from mdpkit.exact.budget import REFERENCE_MEMORY
+from mdpkit.runtime.actions import has_large_joint_space
 from mdpkit.runtime.agent_policies import AgentsPolicy, JointPolicy
 from mdpkit.runtime.policies import FormulaPolicy, ListedPolicy, MixedTablePolicy, Policy, TablePolicy, UniformPolicy
-from mdpkit.tables.budget import YARDSTICK_MEMORY
 
 FULL = Effort()
 # For the points of a learning curve.
@@ -20,14 +20,16 @@ ROUGH = Effort(steps=2e5, precision=2e-2, least_length=256, is_rough=True)
 
 
 def evaluate(
-    problem: Problem, policy: Policy, seed: int = 0, effort: Effort = FULL, memory: float | None = YARDSTICK_MEMORY
+    problem: Problem, policy: Policy, seed: int = 0, effort: Effort = FULL, memory: float | None = REFERENCE_MEMORY
 ) -> Score:
     """Exact if the states are finite and their tables fit in `memory` bytes; simulated otherwise."""
     if not problem.model.agents:
         return _score(problem, policy, seed, effort, memory)
     problem = resumed(problem, policy)
     extended = with_earnings(problem)
-    if is_crowded(problem.model) and not isinstance(policy, TablePolicy | MixedTablePolicy):  # an exact solver's
+    if has_large_joint_space(problem.model) and not isinstance(
+        policy, TablePolicy | MixedTablePolicy
+    ):  # an exact solver's
         memory = None
     if isinstance(policy, FormulaPolicy) and extended is not problem:
         policy = FormulaPolicy(extended.model, policy.name)

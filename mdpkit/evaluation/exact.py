@@ -7,18 +7,18 @@ from functools import cache
 import numpy as np
 
 from mdpkit.evaluation.score import Score
+from mdpkit.exact.algorithms.iteration import iterate
+from mdpkit.exact.algorithms.occupancy import occupancy, occupancy_over_horizon
+from mdpkit.exact.algorithms.plan import EPSILON, Control, Plan, largest
+from mdpkit.exact.budget import TooLarge
+from mdpkit.exact.factored.backup import FactoredBackup
+from mdpkit.exact.factored.tables import Rewards
+from mdpkit.exact.refinement import Computed, refined
+from mdpkit.exact.sparse.tables import SparseTables
+from mdpkit.exact.store import TableStore
 from mdpkit.ir.model import TIME, Objective
-from mdpkit.planning.factored import FactoredBackup
-from mdpkit.planning.iteration import iterate
-from mdpkit.planning.occupancy import occupancy, occupancy_over_horizon
-from mdpkit.planning.plan import EPSILON, Control, Plan, largest
-from mdpkit.planning.refinement import Computed, refined
-from mdpkit.planning.store import TableStore
 from mdpkit.runtime.batches import chunks
 from mdpkit.runtime.policies import DeterministicPolicy, ListedPolicy, UniformPolicy
-from mdpkit.tables.budget import TooLarge
-from mdpkit.tables.factored import Rewards
-from mdpkit.tables.sparse import SparseTables
 
 _TOLERANCE = 1e-9
 _FOR_A_RARE_TERM = 3e8  # bytes
@@ -54,11 +54,13 @@ def score_exactly(store: TableStore, policy: ListedPolicy, memory: float, value_
 
 
 def _on_graph(tables: SparseTables, policy: ListedPolicy) -> _Evaluated:
-    process, scalars, objective = tables.process, tables.scalars, tables.scalars.model.objective
+    process = tables.process
+    scalars = tables.scalars
+    objective = tables.scalars.model.objective
     live = np.flatnonzero(process.is_live)
 
     def chances_at(time: int | None) -> np.ndarray:
-        chances = np.zeros(len(process.owners))
+        probabilities = np.zeros(len(process.owners))
         for part in chunks(len(live), scalars.actions.count):
             states = scalars.encoding.decode(tables.keys[live[part]])
             if time is not None:
@@ -67,8 +69,8 @@ def _on_graph(tables: SparseTables, policy: ListedPolicy) -> _Evaluated:
             at = tables.actions[pairs], np.searchsorted(live[part], process.owners[pairs])
             allowed = np.zeros((scalars.actions.count, part.stop - part.start), bool)
             allowed[at] = True
-            chances[pairs] = policy.chances(states, allowed)[at]
-        return chances
+            probabilities[pairs] = policy.probabilities(states, allowed)[at]
+        return probabilities
 
     if objective.horizon is None or scalars.with_time:
         found = occupancy(process, chances_at(None), objective.criterion, objective.discount, tables.columns)
@@ -76,10 +78,8 @@ def _on_graph(tables: SparseTables, policy: ListedPolicy) -> _Evaluated:
         fixed = cache(chances_at)
         at_time = chances_at if policy.reads_time else lambda _: fixed(0)
         found = occupancy_over_horizon(process, at_time, objective.discount, objective.horizon)
-    steps, payoff_size = (
-        float(found.totals(np.ones((len(process.owners), 1)))[0]),
-        largest(process.rewards[found.pairs > 0]),
-    )
+    steps = float(found.totals(np.ones((len(process.owners), 1)))[0])
+    payoff_size = largest(process.rewards[found.pairs > 0])
     # The sum over the visits keeps the digits of a very small value, and agrees with the terms.
     summed = float(found.pairs @ process.rewards)
     is_small = abs(summed - found.value) <= found.error and found.error > _TOLERANCE * abs(found.value)
@@ -99,7 +99,9 @@ class _Sweeps:
     """Evaluates one term at a time on the factored tables."""
 
     def __init__(self, backup: FactoredBackup, policy: ListedPolicy, gives_up: bool) -> None:
-        self._backup, self._policy, self._model = backup, policy, backup.scalars.model
+        self._backup = backup
+        self._policy = policy
+        self._model = backup.scalars.model
         self._control = Control(tolerance=_TOLERANCE, gives_up_when_slow=gives_up)
         self._chosen: dict[int, np.ndarray] = {}
 
@@ -110,7 +112,8 @@ class _Sweeps:
 
     def _actions(self, time: int) -> np.ndarray:
         """Each state's action, or how many a uniform policy draws from."""
-        tables, actions = self._backup.tables, self._backup.scalars.actions
+        tables = self._backup.tables
+        actions = self._backup.scalars.actions
         chosen = np.empty(tables.size, np.int16)
         for part in chunks(tables.size, 4 * actions.count):
             states = tables.scalars.encoding.decode(np.arange(part.start, part.stop))
@@ -123,12 +126,15 @@ class _Sweeps:
         return tables.in_program_order(chosen)
 
     def _sum(self, rewards: Rewards) -> Plan:
-        objective, is_uniform = self._model.objective, isinstance(self._policy, UniformPolicy)
+        objective = self._model.objective
+        is_uniform = isinstance(self._policy, UniformPolicy)
         self._backup.clear()
         if objective.horizon is None:
             fixed = self._backup.under(rewards, self._actions_at(0), is_uniform)
             return iterate(fixed, objective.discount, self._control)
-        (values, earlier), error, size = self._backup.vectors, 0.0, 0.0
+        (values, earlier) = self._backup.vectors
+        error = 0.0
+        size = 0.0
         for time in reversed(range(objective.horizon)):
             actions = self._actions_at(time if self._policy.reads_time else 0)
             self._backup.under(rewards, actions, is_uniform).sweep(0, 1, objective.discount)
@@ -138,7 +144,8 @@ class _Sweeps:
 
     def evaluated(self, value_only: bool) -> _Evaluated | None:
         """None if the sweeps cannot bound it."""
-        tables, signs = self._backup.tables, self._model.column_signs
+        tables = self._backup.tables
+        signs = self._model.column_signs
         weights = [signs] if value_only else list(np.eye(len(signs)))
         plans = []
         for own in weights:
@@ -147,9 +154,11 @@ class _Sweeps:
                 raise KeyboardInterrupt
             if not plans[-1].meets(4 * _TOLERANCE):
                 return None
-        means, counts = np.array([plan.value for plan in plans]), np.ones(1) if value_only else signs
+        means = np.array([plan.value for plan in plans])
+        counts = np.ones(1) if value_only else signs
         errors = np.array([plan.error for plan in plans])
-        value, error = float(means @ counts), float(errors @ np.abs(counts))
+        value = float(means @ counts)
+        error = float(errors @ np.abs(counts))
         if error > 2 * _TOLERANCE * abs(value) and not value_only:  # the terms cancel
             whole = self._sum(tables.rewards(signs))
             value, error = (whole.value, whole.error) if whole.error < error else (value, error)

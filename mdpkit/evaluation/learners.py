@@ -5,12 +5,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from mdpkit.evaluation.problem import Problem
 from mdpkit.evaluation.score import LearnerScore, Score
 from mdpkit.ir import build
 from mdpkit.ir.agents import AgentBlock, by_group, counter, looked_up
 from mdpkit.ir.model import Definition
 from mdpkit.ir.nodes import Array, Element, Reduce
-from mdpkit.problem import Problem
 from mdpkit.runtime.agent_policies import AgentsPolicy
 from mdpkit.runtime.policies import Policy
 
@@ -52,7 +52,8 @@ def by_learner(problem: Problem, score: Score) -> Score:
     own = first = len(problem.model.columns)
     learners: list[LearnerScore] = []
     for block in problem.model.agents:
-        values, errors = np.full(block.learner_count, score.value), np.full(block.learner_count, score.error)
+        values = np.full(block.learner_count, score.value)
+        errors = np.full(block.learner_count, score.error)
         if block.earnings is not None:
             values, errors = (row[first : first + block.learner_count] for row in (score.columns, score.column_errors))
             first += block.learner_count

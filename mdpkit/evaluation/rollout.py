@@ -30,7 +30,8 @@ class NoLiveStart(Unsuited):
 
 def live_starts(simulator: Simulator, lanes: int, generator: np.random.Generator) -> Batch:
     """Start states that are not terminal."""
-    found, count = [], 0
+    found = []
+    count = 0
     for attempt in range(_MOST_REDRAWS):
         states = simulator.start(lanes if not attempt else max(lanes, 256), generator)
         is_live = ~simulator.is_terminal(states)

@@ -10,12 +10,12 @@ import numpy as np
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Unsuited
 from mdpkit.evaluation.agent_steps import agent_steps
+from mdpkit.evaluation.problem import Problem, seed_for
 from mdpkit.evaluation.rollout import rollout
 from mdpkit.evaluation.trace import names_of
 from mdpkit.ir.model import TIME
 from mdpkit.ir.nodes import Input
 from mdpkit.ir.types import Domain, FiniteSet, Kind
-from mdpkit.problem import Problem, seed_for
 from mdpkit.runtime import faults
 from mdpkit.runtime.batches import concatenated, distinct_rows, one_lane
 from mdpkit.runtime.policies import ListedPolicy, MixedTablePolicy, Policy
@@ -24,7 +24,8 @@ _LISTED_STATES = 32
 _MOST_RULES = 14
 _MOST_FEATURES = 64
 _MOST_CHOICES = 31
-_LANES, _STEPS = 64, 300
+_LANES = 64
+_STEPS = 300
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ def summarise(problem: Problem, policy: Policy, seed: int) -> Summary:
 
 
 def _sampled(problem: Problem, policy: Policy, seed: int) -> Summary:
-    model, moments = problem.model, list(rollout(problem.simulator, policy, _LANES, _STEPS, seed_for(seed, "display")))
+    model = problem.model
+    moments = list(rollout(problem.simulator, policy, _LANES, _STEPS, seed_for(seed, "display")))
     if not moments:
         return Summary([], None)
     variables = [*model.variables, *([] if model.time is None else [model.time])]
@@ -84,25 +86,29 @@ def _choices(actions: Sequence[Input], taken: Batch) -> _Choices:
 
 def _mixed_choices(policy: MixedTablePolicy, states: Batch) -> _Choices:
     """By the policy's own probabilities, which a sample's frequencies would blur."""
-    chances = policy.chances(states, policy.actions.allowed(states))
-    return _commonest(list(chances[chances.any(axis=1)]), lambda step: _with_chances(policy, chances[:, step]))
+    probabilities = policy.probabilities(states, policy.actions.allowed(states))
+    return _commonest(
+        list(probabilities[probabilities.any(axis=1)]), lambda step: _with_chances(policy, probabilities[:, step])
+    )
 
 
-def _with_chances(policy: ListedPolicy, chances: np.ndarray) -> str:
-    ranked = [number for number in np.argsort(-chances, kind="stable") if chances[number] > 1e-9]
+def _with_chances(policy: ListedPolicy, probabilities: np.ndarray) -> str:
+    ranked = [number for number in np.argsort(-probabilities, kind="stable") if probabilities[number] > 1e-9]
     if len(ranked) == 1:
         return policy.actions.label(ranked[0])
-    shown = [f"{policy.actions.label(number)} ({100 * chances[number]:.4g}%)" for number in ranked[:4]]
+    shown = [f"{policy.actions.label(number)} ({100 * probabilities[number]:.4g}%)" for number in ranked[:4]]
     return "; ".join(shown + ["…"] * (len(ranked) > 4))
 
 
 def _by_agent(problem: Problem, policy: Policy, seed: int) -> Summary:
     """Rules for each block, in what its agents see. The shares are of that block's steps."""
-    rules, agreements = [], []
+    rules = []
+    agreements = []
     for steps in agent_steps(problem, policy, seed):
-        block, own = steps.block, Summary([], None)
+        block = steps.block
+        own = Summary([], None)
         if steps.share:
-            own = _Tree(steps.names, steps.domains, steps.features, _choices(steps.levers, steps.picked)).summary()
+            own = _Tree(steps.names, steps.domains, steps.features, _choices(steps.components, steps.picked)).summary()
         rules += [
             Rule(f"{block.name}: {rule.when}", rule.action, steps.share * (rule.share or 0)) for rule in own.rules
         ]
@@ -134,8 +140,9 @@ def _listing(problem: Problem, policy: Policy) -> Summary | None:
     except Unsuited:
         return None
     states = tables.scalars.encoding.decode(tables.keys[tables.process.is_live])
-    chances, rules = policy.chances(states, problem.actions.allowed(states)), []
-    for lane, own in enumerate(chances.T):
+    probabilities = policy.probabilities(states, problem.actions.allowed(states))
+    rules = []
+    for lane, own in enumerate(probabilities.T):
         state = one_lane(states, lane)
         when = [f"time = {state[TIME]}"] * tables.scalars.with_time + [faults.show_values(model.variables, state)]
         rules.append(Rule(", ".join(filter(None, when)) or "always", _with_chances(policy, own), None))
@@ -156,19 +163,23 @@ class _Tree:
     """A decision tree, grown where a split removes the most disagreement (by Gini impurity)."""
 
     def __init__(self, names: list[str], domains: list[Domain], features: list[np.ndarray], choices: _Choices) -> None:
-        self._names, self._domains, self._features = names, domains, features[:_MOST_FEATURES]
+        self._names = names
+        self._domains = domains
+        self._features = features[:_MOST_FEATURES]
         self._labels, self._actions = choices
         self._count = len(choices.taken)
 
     def _best_split(self, leaf: _Leaf) -> tuple[float, list[_Leaf]]:
         best: tuple[float, list[_Leaf]] = (0.002 * self._count, [])
-        actions, kinds = self._actions[leaf.rows], len(self._labels)
+        actions = self._actions[leaf.rows]
+        kinds = len(self._labels)
         for feature, column in enumerate(self._features):
             levels, places = np.unique(column[leaf.rows], return_inverse=True)
             if len(levels) < 2:
                 continue
             counts = np.bincount(places * kinds + actions, minlength=len(levels) * kinds).reshape(-1, kinds)
-            is_symbol, whole = self._domains[feature].kind is Kind.SYMBOL, counts.sum(axis=0)
+            is_symbol = self._domains[feature].kind is Kind.SYMBOL
+            whole = counts.sum(axis=0)
             left = counts if is_symbol else counts.cumsum(axis=0)[:-1]
             gains = (
                 sum((side**2).sum(axis=1) / side.sum(axis=1) for side in (left, whole - left))
@@ -193,7 +204,8 @@ class _Tree:
     def _condition(self, leaf: _Leaf) -> str:
         parts = []
         for feature in dict.fromkeys(test[0] for test in leaf.tests):
-            name, domain = self._names[feature], self._domains[feature]
+            name = self._names[feature]
+            domain = self._domains[feature]
             tests = [(sign, value) for own, sign, value in leaf.tests if own == feature]
             show = domain.show if isinstance(domain, FiniteSet) else "{:.3g}".format
             ends = {sign: show(value) for sign, value in tests}  # a later test is the tighter one
@@ -217,7 +229,8 @@ class _Tree:
         while len(leaves) < _MOST_RULES and (children := max(splits, key=lambda split: split[0])[1]):
             at = next(number for number, split in enumerate(splits) if split[1] is children)
             leaves[at : at + 1], splits[at : at + 1] = children, map(self._best_split, children)
-        rules, agreed = [], 0
+        rules = []
+        agreed = 0
         for leaf in leaves:
             ranked = Counter(self._actions[leaf.rows].tolist()).most_common()
             action = _mixture([(self._labels[kind], count / len(leaf.rows)) for kind, count in ranked])

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from mdpkit._support.files import replacing
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.evaluation.rollout import Moment
-from mdpkit.files import replacing
 from mdpkit.ir.interpreter import element_names
 from mdpkit.ir.model import Model
 from mdpkit.ir.nodes import Input
@@ -23,9 +23,11 @@ def names_of(variables: Sequence[Input]) -> list[str]:
 
 def cells_of(model: Model, variables: Sequence[Input], batch: Batch) -> list[list[object]]:
     """A column for each element: symbols by name, bools as 0 or 1, and numbers in SI units at full precision."""
-    symbols, columns = np.array(model.symbols, object), []
+    symbols = np.array(model.symbols, object)
+    columns = []
     for variable in variables:
-        values, kind = np.atleast_2d(batch[variable.name]), variable.type.kind
+        values = np.atleast_2d(batch[variable.name])
+        kind = variable.type.kind
         columns += (symbols[values] if kind is Kind.SYMBOL else values + 0).tolist()
     return columns
 
@@ -35,11 +37,13 @@ def trace_writer(model: Model, path: Path) -> Iterator[Callable[[Moment], None]]
     own = [*names_of(model.variables), *names_of(model.actions), *model.columns]
     before, after = ([name + "_" * (name in own) for name in names] for names in (("env", "step"), ("payoff", "ended")))
     with replacing(path) as file:
-        writer, steps = csv.writer(file), itertools.count()
+        writer = csv.writer(file)
+        steps = itertools.count()
         writer.writerow([*before, *own, *after])
 
         def write(moment: Moment) -> None:
-            terms, lanes = moment.step.columns, len(moment.ended)
+            terms = moment.step.columns
+            lanes = len(moment.ended)
             columns = [
                 *cells_of(model, model.variables, moment.states),
                 *cells_of(model, model.actions, moment.actions),

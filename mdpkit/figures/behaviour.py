@@ -7,17 +7,21 @@ import numpy as np
 
 from mdpkit.errors import Unsuited, UsageError
 from mdpkit.evaluation.learners import resumed
+from mdpkit.evaluation.problem import Problem, seed_for
 from mdpkit.evaluation.rollout import Moment, rollout
 from mdpkit.figures.charts import Lines, Panels, Paths, Series
 from mdpkit.figures.quantities import Quantity
 from mdpkit.ir.interpreter import element_names
-from mdpkit.problem import Problem, seed_for
 from mdpkit.runtime.policies import Policy
 
-_LANES, _SAMPLED_STEPS, _MOST_SAMPLES = 64, 1000, 4_000_000
-_TRACED_STEPS, _PATH_STEPS = 100, 1000
+_LANES = 64
+_SAMPLED_STEPS = 1000
+_MOST_SAMPLES = 4_000_000
+_TRACED_STEPS = 100
+_PATH_STEPS = 1000
 _CURVE_POINTS = 200
-_USUAL_PANELS, _MOST_PANELS = 6, 12
+_USUAL_PANELS = 6
+_MOST_PANELS = 12
 
 
 class Subject(NamedTuple):
@@ -26,7 +30,8 @@ class Subject(NamedTuple):
     policy: Policy
 
     def moments(self, lanes: int, steps: int, seed: int) -> Iterator[Moment]:
-        is_empty, simulator = True, resumed(self.problem, self.policy).simulator
+        is_empty = True
+        simulator = resumed(self.problem, self.policy).simulator
         for moment in rollout(simulator, self.policy, lanes, steps, seed_for(seed, "display")):
             is_empty = False
             yield moment
@@ -52,7 +57,8 @@ def distribution(subjects: Sequence[Subject], name: str | None, steps: int | Non
         raise Unsuited("the model has no term; name a quantity with `of=`")
     series = []
     for subject in subjects:
-        quantity, steps = subject.quantity(name or terms[0].name), steps or _SAMPLED_STEPS
+        quantity = subject.quantity(name or terms[0].name)
+        steps = steps or _SAMPLED_STEPS
         lanes = max(1, min(_LANES, _MOST_SAMPLES // (steps * quantity.definition.node.size)))
         values = np.sort(np.hstack([quantity.read(moment) for moment in subject.moments(lanes, steps, seed)]), None)
         x = np.unique(values)
@@ -100,7 +106,9 @@ def paths(
         raise UsageError("a path needs `x=` and `y=`")
     series = []
     for subject in subjects:
-        moments, across, up = subject.episode(steps or _PATH_STEPS, seed), subject.quantity(x), subject.quantity(y)
+        moments = subject.episode(steps or _PATH_STEPS, seed)
+        across = subject.quantity(x)
+        up = subject.quantity(y)
         shown = moments[-1:] if across.is_array else moments
         xs, ys = (np.hstack([quantity.read(moment) for moment in shown]).ravel().tolist() for quantity in (across, up))
         if len(xs) != len(ys):

@@ -99,7 +99,8 @@ def draw(chart: Chart, figure: Figure) -> None:
 
 @draw.register
 def _lines(chart: Lines, figure: Figure) -> None:
-    axes, handles = figure.subplots(), {}
+    axes = figure.subplots()
+    handles = {}
     points: list[tuple[float, float, str]] = []
     for number, series in enumerate(sorted(chart.series, key=lambda own: own.is_reference)):
         label = (series.is_reference and chart.reference_label) or series.label
@@ -125,7 +126,8 @@ def _lines(chart: Lines, figure: Figure) -> None:
 
 
 def _line(axes: Axes, chart: Lines, series: Series, number: int) -> Any:
-    x, y = np.array(series.x, float), np.array(series.y, float)
+    x = np.array(series.x, float)
+    y = np.array(series.y, float)
     if series.is_reference:
         style = dict(_REFERENCE)
         if chart.ticks or len(x) == 1:
@@ -138,7 +140,8 @@ def _line(axes: Axes, chart: Lines, series: Series, number: int) -> Any:
         style |= {"marker": _MARKERS[series.look[0] % len(_MARKERS)]}
     if chart.ticks:  # nothing lies between two names, so no line joins them
         count = sum(not own.is_reference for own in chart.series)
-        x, style = x + 0.5 * (number - (count - 1) / 2) / count, _style(number) | _marker(number, 1) | {"linestyle": ""}
+        x = x + 0.5 * (number - (count - 1) / 2) / count
+        style = _style(number) | _marker(number, 1) | {"linestyle": ""}
     (line,) = axes.plot(x, y, drawstyle="steps-post" if chart.style == "steps" else "default", **style)
     if series.error is not None and (chart.style == "bands" or len(x) > 2 * _MOST_MARKERS) and not chart.ticks:
         error = _finite(series.error)
@@ -151,7 +154,8 @@ def _line(axes: Axes, chart: Lines, series: Series, number: int) -> Any:
 @draw.register
 def _dots(chart: Dots, figure: Figure) -> None:
     figure.set_figheight(0.8 + 0.24 * len(chart.entries))
-    axes, (names, values, errors) = figure.subplots(), zip(*chart.entries, strict=True)
+    axes = figure.subplots()
+    (names, values, errors) = zip(*chart.entries, strict=True)
     axes.errorbar(values, range(len(names)), xerr=_finite(errors), fmt="o", color=_COLOURS[0], capsize=2)
     axes.set_yticks(range(len(names)), [_wrapped(name, figure.get_figwidth() / 2) for name in names])
     axes.set_ylim(len(names) - 0.5, -0.5)
@@ -167,7 +171,8 @@ def _dots(chart: Dots, figure: Figure) -> None:
 @draw.register
 def _panels(chart: Panels, figure: Figure) -> None:
     figure.set_figheight(max(2.0, 0.5 + 0.7 * len(chart.panels)))
-    column, handles = figure.subplots(len(chart.panels), sharex=True, squeeze=False)[:, 0], {}
+    column = figure.subplots(len(chart.panels), sharex=True, squeeze=False)[:, 0]
+    handles = {}
     for axes, (label, series) in zip(column, chart.panels, strict=True):
         for number, own in enumerate(series):
             (handles[own.label],) = axes.plot(own.x, own.y, drawstyle="steps-post", linewidth=0.9, **_style(number))
@@ -185,7 +190,8 @@ def _panels(chart: Panels, figure: Figure) -> None:
 @draw.register
 def _paths(chart: Paths, figure: Figure) -> None:
     figure.set_figheight(min(figure.get_figwidth(), 4.5) - 0.3)
-    axes, handles = figure.subplots(), []
+    axes = figure.subplots()
+    handles = []
     for x, y, radius in chart.circles:
         axes.add_patch(Circle((x, y), radius, facecolor="#E6E6E6", edgecolor="#999999", linewidth=0.5, alpha=0.8))
     for number, series in enumerate(chart.series):
@@ -214,7 +220,8 @@ def _cells(is_own: np.ndarray) -> Path:
 
 @draw.register
 def _action_map(chart: ActionMap, figure: Figure) -> None:
-    axes, handles = figure.subplots(), []
+    axes = figure.subplots()
+    handles = []
     height, width = chart.cells.shape
     if height == 1:
         figure.set_figheight(1.2 if len(chart.actions) <= len(_FILLS) else 2.0)

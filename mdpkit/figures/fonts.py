@@ -24,7 +24,8 @@ def _preference(path: str) -> tuple[bool, bool, str]:
 @cache
 def families_for(letters: frozenset[str]) -> tuple[list[str], frozenset[str]]:
     """The families to fall back on in turn, and the letters that none of them has."""
-    families, missing = [MAIN], _lacking(font_manager.findfont(MAIN), letters)
+    families = [MAIN]
+    missing = _lacking(font_manager.findfont(MAIN), letters)
     # The system is asked, since matplotlib's own list lacks any font that was installed after it.
     for path in sorted(font_manager.findSystemFonts() if missing else (), key=_preference):
         if (left := _lacking(path, missing)) != missing:

@@ -21,7 +21,8 @@ def _falls_by_decades(found: Curves) -> bool:
 
 
 def formula_chart(written: Written, found: Curves, query: Query, is_log: bool | None) -> Lines:
-    text, axis = Text(written.names.declared), found.axis
+    text = Text(written.names.declared)
+    axis = found.axis
 
     def described(name: str, shown: str) -> str:
         return label_of(shown, printable(getattr(written.declaration(name), "description", "")))

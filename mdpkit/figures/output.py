@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from mdpkit._support.files import replacing
 from mdpkit.figures.charts import Chart
 from mdpkit.figures.tables import write_csv
-from mdpkit.files import replacing
 
-_COLUMN_INCHES, _PAGE_INCHES, _HEIGHT_INCHES = 3.5, 7.16, 2.3
+_COLUMN_INCHES = 3.5
+_PAGE_INCHES = 7.16
+_HEIGHT_INCHES = 2.3
 _STYLE: dict[str, Any] = {
     **{"font.size": 8, "axes.titlesize": 8, "legend.fontsize": 7, "xtick.labelsize": 7, "ytick.labelsize": 7},
     **{"lines.linewidth": 1.1, "lines.markersize": 3.6, "lines.markeredgewidth": 0.8, "hatch.linewidth": 0.4},

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mdpkit._support.formatting import joined
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import ModelError, Unsuited, UsageError, suggestion
+from mdpkit.evaluation.problem import Problem
 from mdpkit.evaluation.trace import names_of
 from mdpkit.figures.behaviour import Subject
 from mdpkit.figures.charts import ActionMap, Chart, Lines, Series
@@ -16,15 +18,14 @@ from mdpkit.figures.quantities import label_of
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.nodes import Input
 from mdpkit.ir.types import Domain, FiniteSet, Kind, Scalar, listed, positions
-from mdpkit.problem import Problem
-from mdpkit.runtime.actions import is_crowded
+from mdpkit.runtime.actions import has_large_joint_space
 from mdpkit.runtime.agent_policies import UniformAgents
 from mdpkit.runtime.batches import lanes_of, take
 from mdpkit.runtime.memory import RememberingPolicy
 from mdpkit.runtime.policies import ListedPolicy, RejectionPolicy, UniformPolicy
-from mdpkit.texts import joined
 
-_LANES, _STEPS = 64, 300
+_LANES = 64
+_STEPS = 300
 _MOST_POINTS, _REAL_POINTS = 200, 60  # along one axis
 _MOST_JOINT_ACTIONS = 8  # past this, a map shows one part of the action
 _DRAWS = 25
@@ -73,7 +74,8 @@ def _points(coordinate: _Coordinate, visited: np.ndarray) -> np.ndarray:
         points = grid.members_at(np.arange(0, len(grid), -(-len(grid) // _MOST_POINTS)))
         return points if grid.kind is Kind.SYMBOL else np.sort(points)
     low, high = (getattr(coordinate.domain, end) for end in ("low", "high"))
-    low, high = low if np.isfinite(low) else visited.min(), high if np.isfinite(high) else visited.max()
+    low = low if np.isfinite(low) else visited.min()
+    high = high if np.isfinite(high) else visited.max()
     return np.unique(np.linspace(low, high, _REAL_POINTS).astype(visited.dtype))
 
 
@@ -84,7 +86,8 @@ def _shown(coordinate: _Coordinate, points: np.ndarray) -> list[float | str]:
 
 
 def _held_value(coordinate: _Coordinate, given: Scalar | str, model: Model) -> Scalar:
-    domain, is_symbol = coordinate.domain, coordinate.domain.kind is Kind.SYMBOL
+    domain = coordinate.domain
+    is_symbol = coordinate.domain.kind is Kind.SYMBOL
     value = model.symbols.index(given) if isinstance(given, str) and given in model.symbols else given
     if not isinstance(value, str) and is_symbol == isinstance(given, str):
         if isinstance(domain, FiniteSet) and (position := domain.position(value)) is not None:
@@ -162,11 +165,12 @@ def policy_map(
 
 def _likeliest(subject: Subject, states: Batch, parts: list[_Coordinate], seed: int) -> tuple[np.ndarray, bool]:
     """As (parts, lanes), and whether another action may be taken."""
-    policy, generator = subject.policy, np.random.default_rng(seed)
+    policy = subject.policy
+    generator = np.random.default_rng(seed)
     if isinstance(policy, ListedPolicy):
-        chances = policy.chances(states, policy.actions.allowed(states))
-        actions = policy.actions.values(chances.argmax(axis=0))
-        return np.array([part.of(actions) for part in parts], float), bool((chances.max(axis=0) < 1 - 1e-9).any())
+        probabilities = policy.probabilities(states, policy.actions.allowed(states))
+        actions = policy.actions.values(probabilities.argmax(axis=0))
+        return np.array([part.of(actions) for part in parts], float), bool((probabilities.max(axis=0) < 1 - 1e-9).any())
     tries = [policy.act(states, generator) for _ in range(_DRAWS)]
     drawn = np.array([[part.of(actions) for part in parts] for actions in tries], float)
     votes = np.array([(drawn == one).all(axis=1).sum(axis=0) for one in drawn])
@@ -176,13 +180,14 @@ def _likeliest(subject: Subject, states: Batch, parts: list[_Coordinate], seed: 
 def _can_be_reached(problem: Problem, states: Batch) -> np.ndarray:
     """Elsewhere a solver has made no choice. Where the search is too large, every state counts."""
     with suppress(Unsuited, ModelError):
-        if not (problem.model.has_real_state or is_crowded(problem.model)):
+        if not (problem.model.has_real_state or has_large_joint_space(problem.model)):
             return problem.tables.sparse(0, _SEARCH_BYTES, with_time=True).rows.find(states)[1]
     return np.ones(lanes_of(states), bool)
 
 
 def _decisions(subject: Subject, states: Batch, action: str | None, seed: int) -> _Decisions:
-    problem, known = subject.problem, _coordinates(subject.problem.model, subject.problem.model.actions)
+    problem = subject.problem
+    known = _coordinates(subject.problem.model, subject.problem.model.actions)
     parts = [_named(action, known, "an action")] if action else list(known.values())[:3]
     is_live = ~problem.simulator.has_ended(states) & _can_be_reached(problem, states)
     if isinstance(subject.policy, ListedPolicy):
@@ -191,7 +196,8 @@ def _decisions(subject: Subject, states: Batch, action: str | None, seed: int) -
         raise Unsuited("the policy has nothing to decide in these states; hold the others elsewhere with `at=`")
     chosen, is_random = _likeliest(subject, take(states, is_live), parts, seed)
     if np.unique(chosen, axis=1).shape[1] > _MOST_JOINT_ACTIONS:
-        parts, chosen = parts[:1], chosen[:1]
+        parts = parts[:1]
+        chosen = chosen[:1]
     distinct, numbers = np.unique(chosen, axis=1, return_inverse=True)
     cells = np.full(len(is_live), -1)
     cells[is_live] = numbers.ravel()
@@ -202,5 +208,6 @@ def _decisions(subject: Subject, states: Batch, action: str | None, seed: int) -
         return ", ".join(s if bare else f"{p.name} = {s}" for p, s, bare in zip(parts, shown, is_bare, strict=True))
 
     is_number = len(parts) == 1 and parts[0].domain.kind in (Kind.INT, Kind.REAL)
-    names, label = [name(values) for values in distinct.T.tolist()], ", ".join(part.name for part in parts)
+    names = [name(values) for values in distinct.T.tolist()]
+    label = ", ".join(part.name for part in parts)
     return _Decisions(cells, names, label, distinct[0].tolist() if is_number else [], is_random)

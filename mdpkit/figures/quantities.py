@@ -57,7 +57,8 @@ class Quantity:
     @cached_property
     def ticks(self) -> Sequence[str]:
         """The names that the values 0, 1, … stand for, if this is no number."""
-        kind, symbols = self.definition.node.type.kind, self.definition.node.type.symbols
+        kind = self.definition.node.type.kind
+        symbols = self.definition.node.type.symbols
         if kind is Kind.SYMBOL:
             return [symbol for symbol in self.model.symbols if symbol in symbols]
         return ["false", "true"] if kind is Kind.BOOL else []

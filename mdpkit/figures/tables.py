@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mdpkit.files import replacing
+from mdpkit._support.files import replacing
 from mdpkit.inspection.latex import escaped
 
 _FOOTNOTE_MARKS = (r"\dagger", r"\ddagger", "*")

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 import sympy
 
-from mdpkit.inspection.effort import Sizes, TooMuch
 from mdpkit.inspection.notation import Formula, cases
 from mdpkit.inspection.symbolic import StandardDraw
+from mdpkit.inspection.work_limit import Sizes, WorkLimitExceeded
 from mdpkit.ir.distributions import STANDARD, Continuous
 
 _LONGEST_SUM = 64
@@ -21,23 +21,25 @@ class Expectation:
     """`signs` has the assumptions under which each other symbol may be integrated over, such as `positive`.
     Without them, it takes only sums and moments.
 
-    It raises `TooMuch` if it finds no closed form. `has_integrated` says whether it leant on sympy's integrator.
+    It raises `WorkLimitExceeded` if it finds no closed form. `has_integrated` says whether it leant on sympy's integrator.
     """
 
     def __init__(self, draws: Mapping[sympy.Dummy, StandardDraw], signs: Mapping[str, dict[str, bool]] | None) -> None:
-        self._draws, self._signs, self._sizes = draws, signs, Sizes()
+        self._draws = draws
+        self._signs = signs
+        self._sizes = Sizes()
         self.has_integrated = False
         for first in draws.values():
             for second in draws.values():
                 is_unknown = not all(position.is_number for position in (*first.element, *second.element))
                 if first.label == second.label and first != second and is_unknown:
-                    raise TooMuch  # these two elements of one array may be the same draw
+                    raise WorkLimitExceeded  # these two elements of one array may be the same draw
 
     def __call__(self, formula: Formula) -> Formula:
         for symbol in reversed(list(self._draws)):
             formula = self._sizes.checked(self._without(symbol, formula))
         if formula.has(*_NO_VALUE):
-            raise TooMuch
+            raise WorkLimitExceeded
         return formula
 
     def _without(self, x: sympy.Dummy, formula: Formula) -> Formula:
@@ -60,10 +62,11 @@ class Expectation:
         return self._integrated(x, formula)
 
     def _integrated(self, x: sympy.Dummy, formula: Formula) -> Formula:
-        draw, self.has_integrated = self._draws[x], True
+        draw = self._draws[x]
+        self.has_integrated = True
         y = sympy.Dummy("y", real=True) if _is_signed(draw) else sympy.Dummy("y", positive=True)
         if self._signs is None or (law := _density(draw, y)) is None:
-            raise TooMuch
+            raise WorkLimitExceeded
         integrand = formula.xreplace({x: y}) * law[0]
         leaves = (integrand.atoms(sympy.Indexed) | integrand.free_symbols) - {y}
         stand_ins = {leaf: sympy.Dummy(**self._assumed(leaf)) for leaf in sorted(leaves, key=sympy.default_sort_key)}
@@ -74,9 +77,9 @@ class Expectation:
             found = _faded(integrand, y, constants) if draw.distribution == "exponential" else None
             found = _integral(integrand, (y, *law[1:]), constants) if found is None else found
         except Exception:  # sympy gives up with errors of many kinds
-            raise TooMuch from None
+            raise WorkLimitExceeded from None
         if found.has(y, *_UNREADABLE, *_NO_VALUE):
-            raise TooMuch
+            raise WorkLimitExceeded
         # All at once, since sympy splits a root into many while it knows their signs.
         originals = {stand_in: leaf for leaf, stand_in in stand_ins.items()}
         for symbol, constant in constants.items():
@@ -91,7 +94,8 @@ class Expectation:
 
 def _integral(integrand: Formula, span: tuple[Formula, ...], constants: dict[sympy.Dummy, Formula]) -> Formula:
     """Each bulky constant is one symbol meanwhile, which is the difference between a second and a minute."""
-    y, symbols = span[0], dict[Formula, sympy.Dummy]()
+    y = span[0]
+    symbols = dict[Formula, sympy.Dummy]()
 
     def gathered(product: Formula) -> Formula:
         constant, rest = product.as_independent(y, as_Add=False)

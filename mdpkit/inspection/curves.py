@@ -133,7 +133,8 @@ def curves(
         return Question(written, name, replace(query, at={**query.at, **setting, axis.name: text}), is_checked)
 
     last = question(settings[-1], axis.texts[-1], is_checked=True)
-    target, notes = last.written.find(name), []
+    target = last.written.find(name)
+    notes = []
     if target.type.kind is Kind.SYMBOL:
         raise UsageError(f"`{name}` is a symbol, and only a number can be plotted")
     if len(settings) * target.size > _MOST_CURVES:
@@ -141,7 +142,8 @@ def curves(
     if axis.name not in last.written.reads(target):
         notes.append(f"{name} does not read {axis.name} directly.")
     lines: dict[str, list[float]] = {}
-    failures, forbidden = list[MdpkitError](), set[tuple[int, int]]()
+    failures = list[MdpkitError]()
+    forbidden = set[tuple[int, int]]()
     while not lines:
         try:
             for done, setting in enumerate(settings):
@@ -162,7 +164,9 @@ def curves(
                 raise UsageError(
                     f"a plot needs a number at each point; give {', '.join(last.missing())} with --at"
                 ) from None
-            query, lines, failures = replace(query, expect=True), {}, []
+            query = replace(query, expect=True)
+            lines = {}
+            failures = []
     if len(failures) == len(settings) * len(axis.texts):
         raise failures[0]
     notes += [f"{len(failures)} point(s) have no value: {failure.message}." for failure in failures[:1]]

@@ -34,7 +34,8 @@ _OPENINGS = {
     "Payoff": "The payoff of a step is its rewards less its costs.",
 }
 _LONGEST = 6000  # characters; TeX cannot measure a box that is much wider
-_WIDE, _WIDEST_CELL = 150, 95
+_WIDE = 150
+_WIDEST_CELL = 95
 
 
 def _math(latex: Latex, statement: Statement) -> str:
@@ -57,7 +58,8 @@ def _equation(latex: Latex, statement: Statement) -> str:
 
 def _parameters(latex: Latex, statements: list[Statement]) -> list[str]:
     """A table, after an equation for each param whose formula is too long for it."""
-    rows, long = [], []
+    rows = []
+    long = []
     for statement in statements:
         symbol = latex.formula(statement.sides[0])
         value = _math(latex, statement)[len(symbol) :].strip().removeprefix("= ")
@@ -74,7 +76,9 @@ def _cell(value: str) -> str:
 
 
 def document(written: Written) -> str:
-    latex, model, found = Latex(written.names.declared), written.model, sections(written)
+    latex = Latex(written.names.declared)
+    model = written.model
+    found = sections(written)
     title = rf"\emph{{{escaped(model.name)}}}" + (
         f": {escaped(model.description.rstrip('.'))}" if model.description else ""
     )

@@ -9,11 +9,11 @@ import sympy
 
 from mdpkit.errors import MdpkitError, Unsuited
 from mdpkit.inspection.derivative import DerivativeByName
-from mdpkit.inspection.effort import TooMuch, limited
 from mdpkit.inspection.notation import Formula
 from mdpkit.inspection.numeric import Estimate, NeedsMore, mean_of
 from mdpkit.inspection.operations import Operations
 from mdpkit.inspection.symbolic import Converter, Style
+from mdpkit.inspection.work_limit import WorkLimitExceeded, limited
 from mdpkit.inspection.written import Written, name_of, pinned
 from mdpkit.ir.graph import unnamed
 from mdpkit.ir.nodes import Const, Data, Input, Named, Node
@@ -56,8 +56,10 @@ def _some_value(variable: Input, generator: np.random.Generator) -> Node:
 
 
 def verify(written: Written, node: Node, mean: Formula, indices: list[Formula]) -> None:
-    """sympy's integrals are sometimes wrong, so one counts only if quadrature agrees. Raises `TooMuch` if not."""
-    generator, leaves, agreed = np.random.default_rng(0), _leaves(written, node), 0
+    """sympy's integrals are sometimes wrong, so one counts only if quadrature agrees. Raises `WorkLimitExceeded` if not."""
+    generator = np.random.default_rng(0)
+    leaves = _leaves(written, node)
+    agreed = 0
     convert = Converter(written, Style(lambda _: True, Operations(stock=True), values=True))
     first = [convert.constant(axis.member(0), axis.kind) for axis in node.axes]
     for _ in range(4 * _TRIALS):
@@ -73,12 +75,12 @@ def verify(written: Written, node: Node, mean: Formula, indices: list[Formula]) 
                 value = float(found.evalf(30))
             if math.isfinite(value):
                 if not math.isclose(value, wanted.values[0], rel_tol=1e-5, abs_tol=3 * wanted.error + 1e-13):
-                    raise TooMuch
+                    raise WorkLimitExceeded
                 agreed += value != 0  # a branch that is plainly 0 shows little
         if agreed == _TRIALS or not point:
             break
     if not agreed and mean != 0:
-        raise TooMuch
+        raise WorkLimitExceeded
 
 
 def differentiated(formula: Formula, variable: Formula) -> Formula:
@@ -86,7 +88,7 @@ def differentiated(formula: Formula, variable: Formula) -> Formula:
     if isinstance(variable, sympy.Indexed) and any(
         element.base == variable.base and not all(index.is_number for index in element.indices) for element in elements
     ):
-        raise TooMuch  # such an element may or may not be the variable
+        raise WorkLimitExceeded  # such an element may or may not be the variable
     real = {leaf: sympy.Dummy(real=True) for leaf in elements | {variable}}
     slope = formula.xreplace(real).diff(real[variable])
     slope = slope.replace(
@@ -94,7 +96,7 @@ def differentiated(formula: Formula, variable: Formula) -> Formula:
         lambda _: sympy.S.Zero,
     )
     if slope.has(sympy.Subs, sympy.Derivative, sympy.DiracDelta, sympy.re, sympy.im):
-        raise TooMuch
+        raise WorkLimitExceeded
     return slope.xreplace({dummy: leaf for leaf, dummy in real.items()})
 
 
@@ -102,7 +104,8 @@ def slope_by_differences(
     written: Written, name: str, given: Mapping[str, Node], derivative: DerivativeByName
 ) -> Estimate:
     """A mean moves with the place of a step and with the law of a draw, which no slope inside it would see."""
-    variable, is_param = derivative.name, written.keyword(derivative.name) == "param"
+    variable = derivative.name
+    is_param = written.keyword(derivative.name) == "param"
     if not is_param and variable not in given:
         raise NeedsMore
     constant = unnamed(written.find(variable)) if is_param else given[variable]
@@ -116,8 +119,10 @@ def slope_by_differences(
         moved = written.with_params({variable: text})
         return mean_of(moved, pinned(moved.find(name), given))
 
-    x, failures = float(constant.value), []
-    centre, h = mean_of(written, pinned(written.find(name), given)), 1e-3 * (abs(x) or 1)
+    x = float(constant.value)
+    failures = []
+    centre = mean_of(written, pinned(written.find(name), given))
+    h = 1e-3 * (abs(x) or 1)
     for reach in (-1, 1), (1, 2), (-1, -2):  # one-sided at the end of a range
         try:
             coarse, fine = (_slope(mean, centre, x, width, reach) for width in (2 * h, h))
@@ -139,7 +144,7 @@ def _slope(
 
 
 def sharpened(written: Written, closed_form: Formula, estimate: Estimate) -> Estimate:
-    """The closed form's own value, where params are all that it reads. Raises `TooMuch` if the estimate refutes it."""
+    """The closed form's own value, where params are all that it reads. Raises `WorkLimitExceeded` if the estimate refutes it."""
     names = [symbol.name for symbol in closed_form.free_symbols]
     if not estimate.error or len(estimate.values) > 1 or any(written.keyword(name) != "param" for name in names):
         return estimate
@@ -152,5 +157,5 @@ def sharpened(written: Written, closed_form: Formula, estimate: Estimate) -> Est
     if not math.isfinite(value):
         return estimate
     if not math.isclose(value, estimate.values[0], rel_tol=1e-5, abs_tol=5 * estimate.error):
-        raise TooMuch
+        raise WorkLimitExceeded
     return Estimate([value])

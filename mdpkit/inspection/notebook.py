@@ -1,13 +1,14 @@
 """How a notebook shows a model."""
 
+from mdpkit._support.markup import plain
 from mdpkit.inspection.latex import Latex
 from mdpkit.inspection.outline import sections
 from mdpkit.inspection.written import Written
-from mdpkit.markup import plain
 
 
 def model_markdown(written: Written) -> str:
-    latex, model = Latex(written.names.declared, for_browser=True), written.model
+    latex = Latex(written.names.declared, for_browser=True)
+    model = written.model
     lines = [f"**{plain(model.name)}** {plain(model.description)}"]
     for section in sections(written):
         lines += ["", f"| {plain(section.title)} | |", "|:--|:--|"]

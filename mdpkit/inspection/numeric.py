@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from mdpkit.errors import ModelError, NotConverged, Unsuited
+from mdpkit.exact.integration import cuts
+from mdpkit.exact.integration.summation import Summation
+from mdpkit.exact.integration.unroll import unroll
 from mdpkit.inspection.written import Written, bare
 from mdpkit.ir import build
 from mdpkit.ir.graph import operands_first
@@ -14,16 +17,14 @@ from mdpkit.ir.nodes import Apply, Array, Node
 from mdpkit.ir.types import Kind, Scalar
 from mdpkit.runtime.batches import chunks
 from mdpkit.runtime.simulator import Formulas
-from mdpkit.tables import cuts
-from mdpkit.tables.summation import Summation
-from mdpkit.tables.unroll import unroll
 
 SAMPLES = 200_000
 _MOST_DRAWS = 200
 _MOST_CASES = 300_000
 _FINEST = 4
 _STEP_ERROR = 1e-11  # the share of the mass that may lie on the wrong side of a step
-_AIM, _SETTLED = 1e-8, 1e-2
+_AIM = 1e-8
+_SETTLED = 1e-2
 
 
 class NeedsMore(Exception):
@@ -61,7 +62,8 @@ def as_real(node: Node) -> Node:
 
 def sampled(written: Written, nodes: Sequence[Node]) -> list[np.ndarray]:
     """Seeded draws of formulas that read no state or action. One that fails raises the model's error."""
-    formulas, generator = Formulas(written.model, nodes), np.random.default_rng(0)
+    formulas = Formulas(written.model, nodes)
+    generator = np.random.default_rng(0)
     count = max(1000, min(SAMPLES, 30 * SAMPLES // formulas.width))
     parts = [formulas({}, part.stop - part.start, generator) for part in chunks(count, formulas.width)]
     return [np.concatenate(pieces, axis=-1) for pieces in zip(*parts, strict=True)]

@@ -64,7 +64,8 @@ class Branch:
 
 
 def dependencies(written: Written, statements: list[Statement]) -> list[Branch]:
-    show, explained = Statements(written), {statement.name for statement in statements}
+    show = Statements(written)
+    explained = {statement.name for statement in statements}
 
     def branches(names: list[str], depth: int) -> list[Branch]:
         known = [name for name in names if _keyword(written, name)]

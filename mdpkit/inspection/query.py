@@ -11,17 +11,17 @@ from typing import Any
 
 import sympy
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.errors import ModelError, Unsuited, UsageError
 from mdpkit.inspection import means
 from mdpkit.inspection.closed_form import Expectation
 from mdpkit.inspection.derivative import DerivativeByName
-from mdpkit.inspection.effort import LARGEST_FORMULA, Sizes, TooMuch, limited
 from mdpkit.inspection.notation import Formula, Member, Shown, Statement, number
 from mdpkit.inspection.numeric import Estimate, NeedsMore, mean_of, value_of
 from mdpkit.inspection.operations import Operations
 from mdpkit.inspection.statements import TOO_LONG, Statements, subscripted, words
 from mdpkit.inspection.symbolic import Converter, Style
+from mdpkit.inspection.work_limit import LARGEST_FORMULA, Sizes, WorkLimitExceeded, limited
 from mdpkit.inspection.written import Written, bare, name_of, pinned
 from mdpkit.ir import nodes
 from mdpkit.ir.graph import operands_first, unnamed
@@ -69,7 +69,9 @@ def given_values(written: Written, at: Mapping[str, Any], is_checked: bool = Tru
 
 class Question:
     def __init__(self, written: Written, name: str, query: Query, is_checked: bool = True) -> None:
-        self.name, self.query, self._notes = name, query, list[str]()
+        self.name = name
+        self.query = query
+        self._notes = list[str]()
         self.written, self._given = given_values(written, query.at, is_checked)
         self._derivative = DerivativeByName(self.written, query.diff) if query.diff else None
 
@@ -123,7 +125,8 @@ class Question:
         return list(dict.fromkeys([*inputs, *variable, *([] if self.query.expect else drawn)]))
 
     def _style(self, operations: Operations, expand: bool) -> Style:
-        query, written = self.query, self.written
+        query = self.query
+        written = self.written
         touched = frozenset(query.at)
 
         def opens(node: Named) -> bool:
@@ -153,7 +156,7 @@ class Question:
                 return self._closed_form()
             with limited():
                 return self._converted(self._node, self._style(Operations(stock=True), self.query.expand))[0]
-        except TooMuch:
+        except WorkLimitExceeded:
             if self.query.expect:
                 raise Unsuited(f"no closed form was found for the expectation of `{self.name}`") from None
             raise Unsuited(f"`{self.name}` is too large to write out; pass expand=False") from None
@@ -161,15 +164,16 @@ class Question:
     def _closed_form(self) -> Formula:
         """Formulas that draw nothing keep their names, unless an integral or a derivative must see into them."""
         if not (self.query.expand or self._derivative):
-            with suppress(TooMuch):
+            with suppress(WorkLimitExceeded):
                 return self._mean(is_open=False)
         drawn = self.written.drawn_under(self._derivative.name, self._target) if self._derivative else []
         if any(self.written.keyword(name) == "param" for name in drawn):
-            raise TooMuch  # a random param has a value, but no formula to differentiate
+            raise WorkLimitExceeded  # a random param has a value, but no formula to differentiate
         mean = self._mean(is_open=True)
         if not self._derivative:
             return mean
-        variable, name = self._derivative.variable, self._derivative.name
+        variable = self._derivative.variable
+        name = self._derivative.name
         with limited():
             slope = means.differentiated(mean, Converter(self.written)(variable))
             known = {
@@ -204,7 +208,8 @@ class Question:
         return mean
 
     def answer(self) -> Answer:
-        query, written = self.query, self.written
+        query = self.query
+        written = self.written
         if self.is_forbidden:
             self._notes.append("These values break a `require`, so no policy takes this step.")
         if not (query.diff or query.expect) and (about := self._declared()):
@@ -215,25 +220,31 @@ class Question:
         left = subscripted(title, list(where.values())) if title else convert(self._target)
         left = Shown.of("mean", left) if query.expect else left
         left = Shown.of("slope", left, convert(self._derivative.variable)) if self._derivative else left
-        right, estimate = self._right(), None
+        right = self._right()
+        estimate = None
         with suppress(NeedsMore):
             estimate = self._estimate_beside(right)
         try:
             if query.expect and estimate and right is not None:
                 estimate = means.sharpened(written, right, estimate)
-        except TooMuch:
-            right, self._notes = None, []
-        sides, signs = [left, *([] if right is None else [right])], ["="] * (right is not None)
+        except WorkLimitExceeded:
+            right = None
+            self._notes = []
+        sides = [left, *([] if right is None else [right])]
+        signs = ["="] * (right is not None)
         if right is None and (estimate is None or estimate.error):
             self._notes.append("No closed form was found within the limit on work.")
         if estimate is not None:
             shown = self._shown(estimate)
             if right is not None and (right is TOO_LONG or right.is_Number or right == shown or (where and query.at)):
-                sides, signs = [left], []
-            sides, signs = [*sides, shown], [*signs, "approx" if estimate.error else "="]
+                sides = [left]
+                signs = []
+            sides = [*sides, shown]
+            signs = [*signs, "approx" if estimate.error else "="]
         elif right is None:
             self._notes.append(f"For a number, give {', '.join(self.missing())} with --at.")
-            sides, signs = [left, Shown.of("mean", self._written_out(pinned(self._target, self._given)))], ["="]
+            sides = [left, Shown.of("mean", self._written_out(pinned(self._target, self._given)))]
+            signs = ["="]
             sides[1] = Shown.of("slope", sides[1], left.parts[1]) if self._derivative else sides[1]
         ranges = tuple(Shown.of("in", symbol, convert.set_of(index.domain)) for index, symbol in where.items())
         description = getattr(written.declaration(self.name), "description", "")
@@ -250,7 +261,8 @@ class Question:
 
     def _declared(self) -> list[Statement]:
         """Statements, for what is more than a formula that could come down to a number."""
-        written, keyword = self.written, self.written.keyword(self.name)
+        written = self.written
+        keyword = self.written.keyword(self.name)
         is_formula = keyword not in ("def", "set", "action", "param") and not (
             self.name in (policy.name for policy in written.all("policy", "agent")) and not keyword
         )
@@ -271,7 +283,7 @@ class Question:
             return right
         try:
             return Sizes().checked(self._closed_form())
-        except TooMuch:
+        except WorkLimitExceeded:
             return None
 
     def _written_out(self, node: Node) -> Formula:
@@ -279,13 +291,14 @@ class Question:
         operations = Operations(in_order=not (query.diff or query.values))
         full = self._style(operations, query.expand)
         for style in full, self._style(operations, False), replace(full, opens=lambda _: False):
-            with suppress(TooMuch), limited():
+            with suppress(WorkLimitExceeded), limited():
                 return self._converted(node, style)[0]
             self._notes.append(f"In full it has more than {LARGEST_FORMULA:,} symbols, so some names stay as they are.")
         return TOO_LONG
 
     def _shown(self, estimate: Estimate) -> Formula:
-        kind, symbols = self._node.type.kind, self.written.names.symbol_names
+        kind = self._node.type.kind
+        symbols = self.written.names.symbol_names
         values = [
             Member(symbols[int(value)]) if kind is Kind.SYMBOL else number(_rounded(value, estimate.error))
             for value in estimate.values[:_SHOWN_VALUES]

@@ -8,9 +8,9 @@ from dataclasses import replace
 import sympy
 from sympy.core.function import AppliedUndef
 
-from mdpkit.inspection.effort import TooMuch, limited
 from mdpkit.inspection.notation import Formula, Member, Quantity, Shown, Statement, cases, number
 from mdpkit.inspection.symbolic import Converter, Style
+from mdpkit.inspection.work_limit import WorkLimitExceeded, limited
 from mdpkit.inspection.written import PAYOFF, Written, pinned
 from mdpkit.ir import nodes
 from mdpkit.ir.distributions import DISTRIBUTIONS
@@ -41,7 +41,8 @@ class Statements:
     """`given` has constants for some names."""
 
     def __init__(self, written: Written, style: Style | None = None, given: Mapping[str, Node] | None = None) -> None:
-        self._written, self._given = written, given or {}
+        self._written = written
+        self._given = given or {}
         self._convert = Converter(written, style or Style())
 
     def about(self, name: str) -> list[Statement]:
@@ -64,7 +65,7 @@ class Statements:
         try:
             with limited():
                 statement = self._statement(declaration, name)
-        except TooMuch:
+        except WorkLimitExceeded:
             statement = Statement(name, (sympy.Symbol(name), TOO_LONG), ("=",))
         return replace(statement, description=declaration.description)
 
@@ -72,7 +73,7 @@ class Statements:
         try:
             with limited():
                 body = self._formula(self._written.payoff.args[0])
-        except TooMuch:
+        except WorkLimitExceeded:
             body = TOO_LONG
         return Statement(PAYOFF, (sympy.Symbol(PAYOFF), body), ("=",))
 
@@ -114,7 +115,8 @@ class Statements:
         return self._convert(pinned(node, self._given), where)
 
     def _statement(self, declaration: Declaration, name: str) -> Statement:
-        written, keyword = self._written, declaration.keyword
+        written = self._written
+        keyword = declaration.keyword
         if keyword in ("require", "terminal"):
             assert declaration.value
             return Statement(name, (self._formula(written.scope.condition(declaration.value)),))
@@ -128,7 +130,8 @@ class Statements:
             right = words(declaration.value.place.text) if body is None else self._formula(body)
             return Statement(name, (left, right), ("=",))
         owner = written.declaration(name.removesuffix("'")) or declaration
-        declaration, node = written.as_set(declaration), written.node(owner)
+        declaration = written.as_set(declaration)
+        node = written.node(owner)
         names = index_names(declaration, written.names.set_names) or [""] * len(node.axes)
         indices = tuple(map(Index, names, node.axes))
         taken = frozenset(part.name for part in declaration.walk() if isinstance(part, tree.Name)) - {*names}
@@ -157,7 +160,9 @@ class Statements:
         self, param: Declaration, node: Node, left: Formula, members: list[Formula], ranges: tuple[Formula, ...]
     ) -> Statement:
         assert param.value
-        name, value, derived = param.name, self.value_of(node), self._written.param_formula(param.name)
+        name = param.name
+        value = self.value_of(node)
+        derived = self._written.param_formula(param.name)
         if isinstance(param.value, tree.Call) and param.value.function == "load":
             return Statement(name, (sympy.Symbol(name), words(param.value.place.text)), ("=",))
         if isinstance(param.value, tree.Listing):
@@ -248,7 +253,8 @@ class Statements:
         return cases(pairs[:-1], pairs[-1][0])
 
     def objective(self) -> Statement:
-        goal, taken = self._written.model.objective, self._written.names.declared
+        goal = self._written.model.objective
+        taken = self._written.names.declared
         t, n = (
             sympy.Symbol(next((name for name in names if name not in taken), names[0] + "_steps"))
             for names in (("t", "τ", "k"), ("n", "N", "T", "H"))
@@ -280,7 +286,8 @@ def names_in(statement: Statement) -> list[str]:
     """The declared names that a statement reads, in the order in which they appear."""
     left = statement.sides[0] if len(statement.sides) > 1 else sympy.true
     is_def = isinstance(left, Shown) and left.kind == "call"
-    found, local = [], {part.name for part in left.parts[1:]} if is_def else set()
+    found = []
+    local = {part.name for part in left.parts[1:]} if is_def else set()
     pending = [*reversed(statement.ranges), *reversed(statement.sides[len(statement.sides) > 1 :])]
     while pending:
         part = pending.pop()

@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 
 from mdpkit.errors import ModelError, Unsuited, UsageError
+from mdpkit.evaluation.problem import Problem
+from mdpkit.exact.integration import cuts
+from mdpkit.exact.integration.unroll import unroll
 from mdpkit.inspection.numeric import Estimate, NeedsMore, is_summable, mean_of, quick_summation, sampled, value_of
 from mdpkit.inspection.query import given_values
 from mdpkit.inspection.written import Written, name_of, pinned
@@ -17,11 +20,8 @@ from mdpkit.ir.interpreter import element_names
 from mdpkit.ir.model import TIME
 from mdpkit.ir.nodes import Node
 from mdpkit.ir.types import Domain, FiniteSet, Interval, Kind, Scalar
-from mdpkit.problem import Problem
 from mdpkit.runtime.memory import RememberingPolicy
 from mdpkit.runtime.policies import Policy
-from mdpkit.tables import cuts
-from mdpkit.tables.unroll import unroll
 
 _LARGEST_JOINT = 2000
 _MOST_JOINT_VALUES = 16
@@ -35,7 +35,7 @@ class Successors:
     names: list[str]
     domains: list[Domain]
     rows: list[tuple[Scalar, ...]]
-    chances: list[float]
+    probabilities: list[float]
     method: str
 
     def labelled(self, row: tuple[Scalar, ...]) -> dict[str, Any]:
@@ -129,8 +129,8 @@ def _successors(written: Written, nexts: list[Node]) -> tuple[list[Successors], 
     groups = []
     for part in cuts.groups([nodes[at] for at in listed]):
         own = [listed[at] for at in part]
-        rows, chances, method = _law(written, [nodes[at] for at in own], nexts)
-        groups.append(Successors([names[at] for at in own], [domains[at] for at in own], rows, chances, method))
+        rows, probabilities, method = _law(written, [nodes[at] for at in own], nexts)
+        groups.append(Successors([names[at] for at in own], [domains[at] for at in own], rows, probabilities, method))
     if any(is_spread):
         sampled(written, nexts)  # so that a value outside its type is reported in the model's words
     continuous = {names[at]: mean_of(written, nodes[at]) for at, spread in enumerate(is_spread) if spread}
@@ -150,13 +150,16 @@ def _law(written: Written, nodes: list[Node], nexts: list[Node]) -> tuple[list[t
     except Unsuited:
         draws = sampled(written, nodes)
         _, first, counts = np.unique(np.array(draws, float), axis=1, return_index=True, return_counts=True)
-        columns, weights, method = [values[first] for values in draws], counts / counts.sum(), "simulation"
+        columns = [values[first] for values in draws]
+        weights = counts / counts.sum()
+        method = "simulation"
     else:
         if law.may_fail().any():
             sampled(written, nexts)
             raise ModelError("for some rare draws, a next value is outside its type or has no value")
         own = slice(law.first[law.cases[0]], law.first[law.cases[0] + 1])
-        columns, weights = [values[own] for values in law.values], law.weights[own]
+        columns = [values[own] for values in law.values]
+        weights = law.weights[own]
         method = "quadrature" if summation.is_integrated else "exact"
     order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights >= _NEGLIGIBLE)]
     return list(zip(*(column[order].tolist() for column in columns), strict=True)), weights[order].tolist(), method
@@ -165,7 +168,9 @@ def _law(written: Written, nodes: list[Node], nexts: list[Node]) -> tuple[list[t
 def _joint(groups: list[Successors], order: list[str]) -> Successors:
     outcomes: list[tuple[tuple[Scalar, ...], float]] = [((), 1.0)]
     for group in groups:
-        outcomes = [(row + own, p * q) for row, p in outcomes for own, q in zip(group.rows, group.chances, strict=True)]
+        outcomes = [
+            (row + own, p * q) for row, p in outcomes for own, q in zip(group.rows, group.probabilities, strict=True)
+        ]
     outcomes.sort(key=lambda outcome: -float(f"{outcome[1]:.12g}"))
     names = [name for group in groups for name in group.names]
     domains: list[FiniteSet | Interval] = [domain for group in groups for domain in group.domains]
@@ -173,5 +178,5 @@ def _joint(groups: list[Successors], order: list[str]) -> Successors:
     columns = sorted(range(len(names)), key=lambda at: place[names[at]])
     method = max((group.method for group in groups), key=("exact", "quadrature", "simulation").index)
     rows = [tuple(row[at] for at in columns) for row, _ in outcomes]
-    chances = [chance for _, chance in outcomes]
-    return Successors([names[at] for at in columns], [domains[at] for at in columns], rows, chances, method)
+    probabilities = [chance for _, chance in outcomes]
+    return Successors([names[at] for at in columns], [domains[at] for at in columns], rows, probabilities, method)

@@ -11,9 +11,9 @@ import numpy as np
 import sympy
 
 from mdpkit.errors import ModelError
-from mdpkit.inspection.effort import LARGEST_FORMULA, Sizes, TooMuch
 from mdpkit.inspection.notation import Formula, Member, Quantity, Shown, both, cases, either, negated, number, over
 from mdpkit.inspection.operations import Operations
+from mdpkit.inspection.work_limit import LARGEST_FORMULA, Sizes, WorkLimitExceeded
 from mdpkit.inspection.written import Written, name_of
 from mdpkit.ir import nodes
 from mdpkit.ir.nodes import FALSE, TRUE, Index, Named, Node
@@ -48,7 +48,9 @@ class Converter:
     """`draws` lists the standard draws that were met, each after those that its parameters read."""
 
     def __init__(self, written: Written, style: Style = Style()) -> None:
-        self._written, self._style, self._ops = written, style, style.operations
+        self._written = written
+        self._style = style
+        self._ops = style.operations
         self._known: dict[tuple[Any, ...], Formula] = {}
         self._sizes = Sizes()
         self.draws: dict[sympy.Dummy, StandardDraw] = {}
@@ -149,7 +151,7 @@ class Converter:
 
     def _all(self, domain: FiniteSet) -> list[Formula]:
         if len(domain) > self._style.largest:
-            raise TooMuch
+            raise WorkLimitExceeded
         return [self.constant(member, domain.kind) for member in domain.members]
 
     def _equal(self, value: Formula, member: Formula, domain: FiniteSet) -> Formula:
@@ -212,10 +214,12 @@ class Converter:
         return number(bool(flag)) if flag.is_number else sympy.Eq(flag, 1, evaluate=False)
 
     def _looked_up(self, data: nodes.Data, members: list[Formula], at: list[int | None]) -> Formula:
-        values, kind, options = data.values.reshape([len(axis) for axis in data.axes]), data.type.kind, []
+        values = data.values.reshape([len(axis) for axis in data.axes])
+        kind = data.type.kind
+        options = []
         choices = [range(len(axis)) if known is None else [known] for known, axis in zip(at, data.axes, strict=True)]
         if np.prod([len(choice) for choice in choices]) > self._style.largest:
-            raise TooMuch
+            raise WorkLimitExceeded
         for place in itertools.product(*choices):
             tests = [
                 self._equal(member, self.constant(axis.member(position), axis.kind), axis)
@@ -230,7 +234,7 @@ class Converter:
     def _each(self, node: Node, where: Where) -> Iterator[Where]:
         for count, members in enumerate(itertools.product(*[self._all(index.domain) for index in node.bound])):
             if count > self._style.largest:
-                raise TooMuch
+                raise WorkLimitExceeded
             yield {**where, **dict(zip(node.bound, members, strict=True))}
 
     def symbols_for(self, indices: tuple[Index, ...], where: Where, taken: frozenset[str]) -> dict[Index, Formula]:
@@ -276,7 +280,9 @@ class Converter:
         )
 
     def _written_out(self, node: nodes.Reduce, where: Where) -> Formula:
-        operation, kind, ops = node.operation, node.args[0].type.kind, self._ops
+        operation = node.operation
+        kind = node.args[0].type.kind
+        ops = self._ops
         kept = [
             (keep, inner) for inner in self._each(node, where) if (keep := self(node.args[1], inner)) != sympy.false
         ]
@@ -302,9 +308,11 @@ class Converter:
 
     def _draw(self, node: nodes.Draw, where: Where) -> Formula:
         if isinstance(node, nodes.Pick):
-            distribution, parameters = "table", [self(node.args[0], inner) for inner in self._each(node, where)]
+            distribution = "table"
+            parameters = [self(node.args[0], inner) for inner in self._each(node, where)]
         else:
-            distribution, parameters = node.distribution, [self(part, where) for part in node.parameters]
+            distribution = node.distribution
+            parameters = [self(part, where) for part in node.parameters]
         draw = StandardDraw(distribution, node.label, tuple(parameters), tuple(self(p, where) for p in node.element))
         symbol = next((symbol for symbol, known in self.draws.items() if known == draw), None) or sympy.Dummy("x")
         self.draws[symbol] = draw

@@ -42,7 +42,8 @@ class Text(Typesetter):
 
     def __init__(self, names: Collection[str] = (), is_tall: bool = False) -> None:
         super().__init__(names)
-        self._names, self._is_tall = names, is_tall
+        self._names = names
+        self._is_tall = is_tall
 
     def beside(self, *parts: str) -> str:
         if not any("\n" in part for part in parts):
@@ -50,7 +51,8 @@ class Text(Typesetter):
         blocks = [part.split("\n") for part in parts]
         lines = [""] * max(map(len, blocks))
         for block in blocks:
-            above, width = (len(lines) - 1) // 2 - (len(block) - 1) // 2, max(map(cell_len, block))
+            above = (len(lines) - 1) // 2 - (len(block) - 1) // 2
+            width = max(map(cell_len, block))
             block = [""] * above + block + [""] * (len(lines) - len(block) - above)
             lines = [line + _padded(own, width) for line, own in zip(lines, block, strict=True)]
         return "\n".join(line.rstrip() if at != (len(lines) - 1) // 2 else line for at, line in enumerate(lines))
@@ -116,7 +118,8 @@ class Text(Typesetter):
 
     def outer_cases(self, statement: Statement) -> str:
         """The statement with its outermost cases stacked, and all within them on one line."""
-        flat, tall = Text(self._names), Text(self._names, is_tall=True)
+        flat = Text(self._names)
+        tall = Text(self._names, is_tall=True)
         rows = [
             (flat.formula(v), None if test is sympy.true else flat.formula(test)) for v, test in statement.sides[1].args
         ]

@@ -16,7 +16,7 @@ from sympy.core.symbol import Str
 from sympy.logic.boolalg import Boolean
 from sympy.printing.pretty.pretty_symbology import greek_unicode
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.inspection.notation import Formula, Member, Quantity, Shown, Statement
 from mdpkit.ir.functions import FUNCTIONS
 
@@ -170,7 +170,8 @@ class Typesetter(ABC):
         return Piece(self._joined(test.rel_op, [self._at(side, SUM) for side in test.args]), RELATION)
 
     def _compound(self, formula: Formula) -> Piece:
-        kind, name = type(formula), type(formula).__name__
+        kind = type(formula)
+        name = type(formula).__name__
         if logic := next((entry for base, entry in _LOGIC.items() if isinstance(formula, base)), None):
             sign, level = logic
             return Piece(
@@ -195,10 +196,13 @@ class Typesetter(ABC):
         return Piece(self.beside(*parts), SUM)
 
     def _product(self, factors: Sequence[Formula], is_signed: bool = True) -> Piece:
-        top, bottom, is_negative = [], [], False
+        top = []
+        bottom = []
+        is_negative = False
         for factor in factors:
             if factor.is_Number and factor.is_extended_negative:
-                factor, is_negative = -factor, not is_negative
+                factor = -factor
+                is_negative = not is_negative
             if factor.is_Rational:
                 top += [sympy.Integer(factor.p)] * (factor.p != 1)
                 bottom += [sympy.Integer(factor.q)] * (factor.q != 1)
@@ -282,7 +286,9 @@ class Typesetter(ABC):
         return Piece(self.fenced("{", self._joined(",", rows)))
 
     def _reduction(self, operation: str, body: Formula, keep: Formula, *ranges: Formula) -> Piece:
-        under, over, members = [self._piece(part).text for part in ranges], "", ranges[0].parts[1]
+        under = [self._piece(part).text for part in ranges]
+        over = ""
+        members = ranges[0].parts[1]
         is_run = isinstance(members, Shown) and members.kind == "range" and len(members.parts) == 2
         if is_run and len(ranges) == 1 and operation in ("sum", "prod"):
             under = [self._joined("=", [self._piece(part).text for part in (ranges[0].parts[0], members.parts[0])])]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.errors import ModelError, Source, UsageError, suggestion
 from mdpkit.ir import build
 from mdpkit.ir.distributions import DISTRIBUTIONS
@@ -88,7 +88,10 @@ class Written:
         instance: int,
         declarations: Sequence[Declaration] | None = None,
     ) -> None:
-        self.source, self.model, self.params, self.instance = source, model, dict(params), instance
+        self.source = source
+        self.model = model
+        self.params = dict(params)
+        self.instance = instance
         with limits.deep_recursion():
             self.declarations = declarations or read_model(source).declarations
             self.names = Resolver(self.declarations, params, instance)
@@ -226,10 +229,12 @@ class Written:
         target = self.names.declared.get(name.removesuffix("'"))
         domain: Domain | None
         if name == "time" and not target and (time := self.names.time()) is not None:
-            axes, domain = time.axes, time.domain
+            axes = time.axes
+            domain = time.domain
         elif target and target.keyword not in ("set", "def"):
             node = self.node(target)
-            axes, domain = node.axes, self.names.domain(target)
+            axes = node.axes
+            domain = self.names.domain(target)
         else:
             hint = "; give the whole array, as in x=[1, 2, 3]" if "[" in name else suggestion(name, self.names.declared)
             raise UsageError(f"the model has no `{name}` that can take a value{hint}")
@@ -249,7 +254,8 @@ class Written:
 
     @staticmethod
     def _like(model: Node, value: Node, name: str, syntax: Syntax) -> Node:
-        wanted, given = model.type.kind, value.type.kind
+        wanted = model.type.kind
+        given = value.type.kind
         if wanted is not given and (wanted, given) != (Kind.REAL, Kind.INT):
             kinds = {Kind.BOOL: "true or false", Kind.INT: "a whole number", Kind.REAL: "a number"}
             raise UsageError(f"`{name}` takes {kinds.get(wanted, 'a symbol')}", syntax.place)

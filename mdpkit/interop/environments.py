@@ -10,16 +10,17 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from mdpkit import running, timing
+from mdpkit._support import timing
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Unsuited, UsageError
+from mdpkit.evaluation.problem import Problem
+from mdpkit.evaluation.results import Result
 from mdpkit.evaluation.rollout import live_starts
 from mdpkit.interop.outside_policy import outside_policy
 from mdpkit.interop.spaces import NumberedObservations, VectorObservations, actions_of
 from mdpkit.interop.starts import StateReader, first_states
 from mdpkit.ir.model import TIME
-from mdpkit.problem import Problem
-from mdpkit.results import Result
+from mdpkit.running import runner
 from mdpkit.runtime.batches import take
 from mdpkit.runtime.policies import Policy
 from mdpkit.solvers.base import Run, Solution
@@ -61,14 +62,17 @@ class _Lanes:
         """A lane whose episode is over starts another, and ignores its action."""
         if not self._states:
             raise gymnasium.error.ResetNeeded("call reset() before step()")
-        model, simulator, is_over = self._problem.model, self._problem.simulator, self._is_over
+        model = self._problem.model
+        simulator = self._problem.simulator
+        is_over = self._is_over
         chosen = self._actions.checked(chosen, self._lanes)
         live = np.flatnonzero(~is_over) if is_over.any() else slice(None)
         following = {name: values.copy() for name, values in self._states.items()}
         terms = np.zeros((len(model.terms), self._lanes))
         forbidden, terminated = np.zeros((2, self._lanes), bool)
         if not is_over.all():
-            states, masks = take(self._states, live), None if self._masks is None else self._masks[live]
+            states = take(self._states, live)
+            masks = None if self._masks is None else self._masks[live]
             actions, forbidden[live] = self._actions.taken(states, chosen[live], masks, generator)
             step = simulator.step(states, actions, generator)
             terminated[live] = simulator.has_ended(step.states)
@@ -80,7 +84,8 @@ class _Lanes:
             for name, values in live_starts(simulator, int(is_over.sum()), generator).items():
                 following[name][..., is_over] = values
         truncated = ~terminated & (following[TIME] >= (self._max_steps or np.inf))
-        self._states, self._is_over = following, terminated | truncated
+        self._states = following
+        self._is_over = terminated | truncated
         signs = np.array([{"reward": 1.0, "cost": -1.0}.get(term.keyword, 0.0) for term in model.terms])
         observations, info = self._seen(terminated)
         info |= {
@@ -103,7 +108,7 @@ class _Lanes:
     def evaluate(self, agent: Any, is_random: bool = False, seed: int = 0) -> Result:
         """Scores an outside policy as mdpkit scores its own: exactly where it can, and beside the optimum."""
         with timing.stopwatch() as watch, timing.phase("evaluate"):
-            result = running.scored(self._problem, "outside", Solution(self.as_policy(agent, is_random), 0), Run(seed))
+            result = runner.scored(self._problem, "outside", Solution(self.as_policy(agent, is_random), 0), Run(seed))
         return replace(result, seconds=dict(watch.seconds))
 
 
@@ -141,7 +146,8 @@ class VectorEnvironment(_Lanes, VectorEnv):
         self, problem: Problem, read: StateReader, lanes: int, max_steps: int | None, observations: str, rescale: bool
     ) -> None:
         super().__init__(problem, read, lanes, max_steps, observations, rescale)
-        self.num_envs, self.metadata = lanes, {"autoreset_mode": AutoresetMode.NEXT_STEP}
+        self.num_envs = lanes
+        self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
         self.single_observation_space, self.single_action_space = self._observe.space, self._actions.space
         self.observation_space = batch_space(self.single_observation_space, lanes)
         self.action_space = batch_space(self.single_action_space, lanes)

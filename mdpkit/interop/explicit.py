@@ -12,13 +12,13 @@ from scipy import sparse
 
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Unsuited
+from mdpkit.evaluation.problem import Problem
 from mdpkit.evaluation.trace import cells_of, names_of
+from mdpkit.exact.budget import DEFAULT_MEMORY, TooLarge
+from mdpkit.exact.sparse.tables import SparseTables
 from mdpkit.ir.model import TIME
 from mdpkit.ir.nodes import Input
 from mdpkit.ir.types import Kind
-from mdpkit.problem import Problem
-from mdpkit.tables.budget import DEFAULT_MEMORY, TooLarge
-from mdpkit.tables.sparse import SparseTables
 
 
 def tables_of(problem: Problem, with_time: bool) -> SparseTables:
@@ -75,8 +75,11 @@ class Explicit:
 
     def __init__(self, problem: Problem, with_time: bool = False) -> None:
         tables = tables_of(problem, with_time)
-        self.model, process = problem.model, tables.process
-        self.start, self.is_terminal, self.has_time = process.start, ~process.is_live, tables.scalars.with_time
+        self.model = problem.model
+        process = tables.process
+        self.start = process.start
+        self.is_terminal = ~process.is_live
+        self.has_time = tables.scalars.with_time
         self.method = "quadrature" if tables.summation.is_integrated else "exact"
         self.states = states_of(problem, tables, np.arange(tables.size))
         self.actions = Listing(problem, self.model.actions, problem.actions.columns, problem.actions.count)
@@ -87,8 +90,10 @@ class Explicit:
         def padded(values: np.ndarray) -> np.ndarray:
             return np.concatenate([values, np.zeros((len(ends), *values.shape[1:]), values.dtype)])[order]
 
-        self.pair_states, self.pair_actions = owners[order], padded(tables.actions).astype(np.int64)
-        self.rewards, self.terms = padded(process.rewards), padded(tables.columns)
+        self.pair_states = owners[order]
+        self.pair_actions = padded(tables.actions).astype(np.int64)
+        self.rewards = padded(process.rewards)
+        self.terms = padded(tables.columns)
         self.transitions = sparse.vstack([process.transitions, loops], format="csr")[order]
         self.transitions.sum_duplicates()
 

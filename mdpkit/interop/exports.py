@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+from mdpkit._support.files import replacing
 from mdpkit.errors import MdpkitError, UsageError, suggestion
-from mdpkit.files import replacing
+from mdpkit.evaluation.problem import Problem
 from mdpkit.inspection.document import document
 from mdpkit.inspection.written import Written
 from mdpkit.interop import formats
 from mdpkit.interop.explicit import Explicit
 from mdpkit.interop.starts import StateReader
-from mdpkit.problem import Problem
 
 SUFFIXES = {"npz": ".npz", "mat": ".mat", "drn": ".drn", "latex": ".tex", "csv": ".csv"}
 

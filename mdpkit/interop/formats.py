@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 from scipy import io
 
-from mdpkit.files import replacing
+from mdpkit._support.files import replacing
+from mdpkit.exact.budget import TooLarge
 from mdpkit.interop.explicit import Explicit
-from mdpkit.tables.budget import TooLarge
 
 _MOST_MAT_ENTRIES = 100_000_000  # version 5 of the format holds 2 GB in one variable
 
 
 def _shared(tables: Explicit) -> dict[str, Any]:
-    model, objective = tables.model, tables.model.objective
+    model = tables.model
+    objective = tables.model.objective
     return {
         "model": model.name,
         "criterion": objective.criterion,
@@ -48,7 +49,8 @@ def write_npz(tables: Explicit, path: Path) -> None:
 
 def write_mat(tables: Explicit, path: Path) -> None:
     """In the MDP Toolbox's layout, which has no forbidden actions: each copies the state's first allowed one."""
-    size, count = len(tables.start), tables.actions.lanes
+    size = len(tables.start)
+    count = tables.actions.lanes
     too_large = TooLarge("with a row for every action in every state, this is too large for a .mat file; use npz")
     if size * count * max(1, len(tables.model.columns)) > _MOST_MAT_ENTRIES:
         raise too_large
@@ -95,7 +97,8 @@ def _storm_names(names: list[str]) -> list[str]:
 
 def write_drn(tables: Explicit, path: Path) -> None:
     """Storm has no start distribution: each possible start is `init`, with its probability as the reward `start`."""
-    names, matrix = _storm_names(["payoff", "start", *tables.model.columns]), tables.transitions
+    names = _storm_names(["payoff", "start", *tables.model.columns])
+    matrix = tables.transitions
     actions = [label.replace(" ", "").replace("[", "(").replace("]", ")") or "step" for label in tables.actions.labels]
     first = np.searchsorted(tables.pair_states, np.arange(len(tables.start) + 1)).tolist()
     nothing = ", 0" * len(tables.model.columns)

@@ -28,7 +28,9 @@ def _chooser(agent: Any, is_random: bool) -> Chooser:
 
 class _Simulated(Policy):
     def __init__(self, choose: Chooser, observe: Any, actions: Actions) -> None:
-        self._choose, self._observe, self._actions = choose, observe, actions
+        self._choose = choose
+        self._observe = observe
+        self._actions = actions
 
     def act(self, states: Batch, generator: np.random.Generator) -> Batch:
         masks = self._actions.masks(states, np.zeros(lanes_of(states), bool))
@@ -38,12 +40,17 @@ class _Simulated(Policy):
 
 class _Listed(DeterministicPolicy):
     def __init__(self, choose: Chooser, observe: Any, actions: ListedActions) -> None:
-        self._choose, self._observe, self._own = choose, observe, actions
-        self.actions, self.reads_time = actions.listed, observe.reads_time
+        self._choose = choose
+        self._observe = observe
+        self._own = actions
+        self.actions = actions.listed
+        self.reads_time = observe.reads_time
         self._unchecked = _CHECKED_CHOICES
 
     def best(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
-        seen, masks, lanes = self._observe(states), np.ascontiguousarray(allowed.T), lanes_of(states)
+        seen = self._observe(states)
+        masks = np.ascontiguousarray(allowed.T)
+        lanes = lanes_of(states)
         shown = masks | ~masks.any(axis=1, keepdims=True)  # a terminal state allows everything, as in the environment
         chosen = self._own.checked(self._choose(seen, shown), lanes)
         # One draw of a random policy would be scored as if it were the policy, and the value called exact.

@@ -12,11 +12,11 @@ from pettingzoo import ParallelEnv
 
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import ModelError, Unsuited, UsageError
+from mdpkit.evaluation.problem import Problem
 from mdpkit.interop.spaces import VectorObservations
 from mdpkit.interop.starts import StateReader, first_states
 from mdpkit.ir.model import TIME, Definition
-from mdpkit.problem import Problem
-from mdpkit.runtime.sight import own_feature
+from mdpkit.runtime.observation_index import own_feature
 from mdpkit.runtime.team import PASSIVE
 
 
@@ -34,19 +34,26 @@ class ParallelEnvironment(ParallelEnv):
         model = problem.model
         if not model.agents:
             raise Unsuited("this model has no `agent` block; use to_gymnasium() for a single agent")
-        self._team, self._max_steps = problem.team, None if model.objective.horizon else max_steps
+        self._team = problem.team
+        self._max_steps = None if model.objective.horizon else max_steps
         self.metadata = {"name": model.name, "render_modes": []}
-        self.observation_spaces, self.action_spaces, self._observers = {}, {}, []
-        self.observation_names, self.action_names = {}, {}
+        self.observation_spaces = {}
+        self.action_spaces = {}
+        self._observers = []
+        self.observation_names = {}
+        self.action_names = {}
         for block, options in zip(model.agents, self._team.options, strict=True):
             features = map(own_feature, block.views)
             seen = tuple(Definition(own.name, "observe", own.node, own.place, "", own.domain) for own in features)
             self._observers.append(observer := VectorObservations(replace(model, observations=seen)))
             labels = [options.label(number) for number in range(options.count)]
             for name in map(block.agent_name, range(block.count)):
-                self.observation_spaces[name], self.observation_names[name] = observer.space, observer.names
-                self.action_spaces[name], self.action_names[name] = spaces.Discrete(options.count), labels
-        self.possible_agents, self.agents = list(self.action_spaces), list[str]()
+                self.observation_spaces[name] = observer.space
+                self.observation_names[name] = observer.names
+                self.action_spaces[name] = spaces.Discrete(options.count)
+                self.action_names[name] = labels
+        self.possible_agents = list(self.action_spaces)
+        self.agents = list[str]()
         self._generator = np.random.default_rng()
 
     def observation_space(self, agent: str) -> spaces.Space:
@@ -56,7 +63,8 @@ class ParallelEnvironment(ParallelEnv):
         return self.action_spaces[agent]
 
     def _observed(self, states: Batch) -> dict[str, np.ndarray]:
-        seen, rows = iter(self._team.seen(states)), []
+        seen = iter(self._team.seen(states))
+        rows = []
         for block, observer in zip(self._team.blocks, self._observers, strict=True):
             batch = {TIME: np.zeros(block.count, np.int64)}
             for view in block.views:
@@ -66,7 +74,8 @@ class ParallelEnvironment(ParallelEnv):
         return dict(zip(self.possible_agents, rows, strict=True))
 
     def _enter(self, states: Batch, has_ended: bool) -> dict[str, dict[str, Any]]:
-        team, self._states = self._team, states
+        team = self._team
+        self._states = states
         try:
             self._observations = self._observed(states)
         except ModelError:
@@ -100,7 +109,9 @@ class ParallelEnvironment(ParallelEnv):
     def step(self, actions: Mapping[str, Any]) -> tuple[Any, Any, Any, Any, Any]:
         if not self.agents:
             raise error.ResetNeeded("no episode is running; call reset()")
-        team, names, choices = self._team, self.possible_agents, self._choices(actions)
+        team = self._team
+        names = self.possible_agents
+        choices = self._choices(actions)
         is_forbidden = self._acts & ~self._masks[np.arange(team.count), choices]
         choices = np.where(is_forbidden, self._masks.argmax(axis=1), choices)
         taken = team.actions(self._states, choices[:, None], self._generator)

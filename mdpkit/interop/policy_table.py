@@ -5,26 +5,26 @@ from pathlib import Path
 
 import numpy as np
 
+from mdpkit._support.files import replacing
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Unsuited
-from mdpkit.files import replacing
+from mdpkit.evaluation.problem import Problem
+from mdpkit.exact.budget import DEFAULT_MEMORY
+from mdpkit.exact.integration import cuts
+from mdpkit.exact.integration.summation import Summation
+from mdpkit.exact.integration.unroll import scalar_batch, unroll
 from mdpkit.interop.explicit import Listing, states_of
 from mdpkit.ir.model import TIME
-from mdpkit.problem import Problem
 from mdpkit.runtime.batches import chunks, lanes_of, take
 from mdpkit.runtime.policies import FormulaPolicy, ListedPolicy, Policy
-from mdpkit.tables import cuts
-from mdpkit.tables.budget import DEFAULT_MEMORY
-from mdpkit.tables.summation import Summation
-from mdpkit.tables.unroll import scalar_batch, unroll
 
 Rows = tuple[np.ndarray, Batch, np.ndarray]  # each row's lane, action and probability
 
 
 def _listed_rows(policy: ListedPolicy, states: Batch) -> Rows:
-    chances = policy.chances(states, policy.actions.allowed(states)).T
-    lanes, numbers = np.nonzero(chances)
-    return lanes, policy.actions.values(numbers), chances[lanes, numbers]
+    probabilities = policy.probabilities(states, policy.actions.allowed(states)).T
+    lanes, numbers = np.nonzero(probabilities)
+    return lanes, policy.actions.values(numbers), probabilities[lanes, numbers]
 
 
 def _formula_rows(problem: Problem, policy: FormulaPolicy, states: Batch) -> Rows:
@@ -60,10 +60,10 @@ def write_policy(problem: Problem, policy: Policy, path: Path) -> None:
         writer.writerow([*names, "probability" + "_" * ("probability" in names)])
         for part in chunks(states.lanes, 4 * policy.actions.count if isinstance(policy, ListedPolicy) else 64):
             own = take(states.batch, part)
-            lanes, actions, chances = (
+            lanes, actions, probabilities = (
                 _listed_rows(policy, own) if isinstance(policy, ListedPolicy) else _formula_rows(problem, policy, own)
             )
             cells = Listing(
                 problem, (*states.variables, *model.actions), take(own, lanes) | dict(actions), len(lanes)
             ).cells
-            writer.writerows(zip(*cells, chances.tolist(), strict=True))
+            writer.writerows(zip(*cells, probabilities.tolist(), strict=True))

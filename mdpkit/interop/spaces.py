@@ -12,11 +12,11 @@ from gymnasium import spaces
 
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Unsuited, UsageError
+from mdpkit.evaluation.problem import Problem
 from mdpkit.evaluation.trace import names_of
 from mdpkit.ir.interpreter import element_names
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.types import FiniteSet, Kind, ends_of
-from mdpkit.problem import Problem
 from mdpkit.runtime.actions import count_joint_actions
 from mdpkit.runtime.batches import lanes_of, take
 from mdpkit.runtime.encoding import Encoding, observed_features
@@ -47,9 +47,11 @@ class VectorObservations:
         self.space: spaces.Space = spaces.Box(low, high, dtype=np.float32)
 
     def __call__(self, states: Batch) -> np.ndarray:
-        lanes, rows = lanes_of(states), []
+        lanes = lanes_of(states)
+        rows = []
         for feature, values in zip(self._features, self._formulas(states, lanes), strict=True):
-            domain, values = feature.domain, np.atleast_2d(values)
+            domain = feature.domain
+            values = np.atleast_2d(values)
             low, high = ends_of(domain)
             if isinstance(domain, FiniteSet) and domain.kind is Kind.SYMBOL:
                 rows.append((values[:, None] == domain.values[:, None]).reshape(-1, lanes))
@@ -142,7 +144,8 @@ class ElementActions(Actions):
     """
 
     def __init__(self, model: Model, is_rescaled: bool) -> None:
-        self._model, self._allowed = model, Formulas(model, [model.allowed])
+        self._model = model
+        self._allowed = Formulas(model, [model.allowed])
         self.names = names_of(model.actions)
         domains = [action.domain for action in model.actions for _ in range(action.size)]
         ends = [(0, len(domain) - 1) if isinstance(domain, FiniteSet) else ends_of(domain) for domain in domains]
@@ -165,15 +168,19 @@ class ElementActions(Actions):
     def taken(
         self, states: Batch, chosen: np.ndarray, masks: np.ndarray | None, generator: np.random.Generator
     ) -> tuple[Batch, np.ndarray]:
-        is_outside, values = np.zeros(len(chosen), bool), chosen.astype(float)
+        is_outside = np.zeros(len(chosen), bool)
+        values = chosen.astype(float)
         if isinstance(self.space, spaces.Box):
             narrow = np.clip(chosen, -_LARGEST, _LARGEST).astype(np.float32)
             is_outside = ((narrow < self.space.low) | (narrow > self.space.high)).any(axis=1)
         own = self._is_rescaled
         values[:, own] = self._low[own] + (values[:, own] + 1) / 2 * (self._high - self._low)[own]
-        columns, actions, first = np.clip(values, self._low, self._high).T, {}, 0
+        columns = np.clip(values, self._low, self._high).T
+        actions = {}
+        first = 0
         for action in self._model.actions:
-            rows, first = columns[first : first + action.size], first + action.size
+            rows = columns[first : first + action.size]
+            first = first + action.size
             if isinstance(action.domain, FiniteSet):
                 rows = action.domain.members_at(np.rint(rows).astype(np.int64))
             elif action.domain.kind is Kind.INT:

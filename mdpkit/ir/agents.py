@@ -24,7 +24,7 @@ class View:
 
 
 @dataclass(frozen=True, eq=False)
-class Lever:
+class ActionComponent:
     """One item of `picks`."""
 
     name: str  # as written
@@ -42,7 +42,7 @@ class AgentBlock:
     axes: tuple[FiniteSet, ...]
     members: np.ndarray  # (axes, agents): where each agent stands in the block's sets
     views: tuple[View, ...]
-    levers: tuple[Lever, ...]
+    components: tuple[ActionComponent, ...]
     earnings: Node | None  # None for the model's payoff
     learners: np.ndarray  # each agent's, counted from 0
     learner_labels: tuple[str, ...]  # empty where each agent has its own

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.types import TOLERANCE, Scalar, show_number
 

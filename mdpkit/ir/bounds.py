@@ -160,7 +160,8 @@ def _fitted(value: Bounds, domain: Domain) -> Bounds:
 
 def _sample(node: nodes.Sample, operands: list[Bounds], logits: Bounds) -> Bounds:
     """Every distribution moves one way with each parameter, so the corners of their bounds give the extremes."""
-    law, parameters = STANDARD[node.distribution], operands[: len(node.parameters)]
+    law = STANDARD[node.distribution]
+    parameters = operands[: len(node.parameters)]
     tail = expit(logits.low)
     if node.distribution == "table":
         listed = [(position, chance.high > tail) for position, chance in enumerate(parameters)]

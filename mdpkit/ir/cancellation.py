@@ -6,7 +6,7 @@ A formula's *complement* is a node for 1 minus its value that is accurate where 
 import math
 from decimal import Decimal
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.ir import build, nodes
 from mdpkit.ir.bounds import bounds
 from mdpkit.ir.build import apply
@@ -101,7 +101,8 @@ class DigitKeeper:
         return node if accurate is None else Named(accurate, "", REWRITTEN, node)
 
     def _accurate(self, node: Apply) -> Node | None:
-        first, last = node.args[0], node.args[-1]
+        first = node.args[0]
+        last = node.args[-1]
         if node.operation == "-" and _is_one(first):
             return self.complement(last)
         is_logarithm = node.operation in _LOGARITHMS

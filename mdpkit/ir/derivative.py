@@ -10,7 +10,8 @@ from mdpkit.ir.graph import renewed
 from mdpkit.ir.nodes import Const, Index, Named, Node, Reduce
 from mdpkit.ir.types import Kind
 
-ZERO, ONE = Const(0), Const(1)
+ZERO = Const(0)
+ONE = Const(1)
 _STEPS = ("floor", "ceil", "round", "sign", "//")
 
 
@@ -103,7 +104,8 @@ class Derivative:
         return nodes.Array(build.as_kind(build.both(*tests), Kind.INT), *indices)
 
     def _applied(self, node: nodes.Apply) -> Node:
-        operation, x = node.operation, node.args[0]
+        operation = node.operation
+        x = node.args[0]
         if operation in _STEPS:
             self.met_steps = True
             return ZERO
@@ -120,7 +122,9 @@ class Derivative:
                 return _negated(self(x))
             case "as_real" | "as_int" | "settle":
                 return self(x)
-        y, dx, dy = node.args[1], self(x), self(node.args[1])
+        y = node.args[1]
+        dx = self(x)
+        dy = self(node.args[1])
         match operation:
             case "+" | "-":
                 return _plus(dx, dy if operation == "+" else _negated(dy))

@@ -70,7 +70,8 @@ class Distribution:
 def _two_sided(lower: Callable[..., np.ndarray], upper: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
     def quantile(below: np.ndarray, above: np.ndarray, *parameters: np.ndarray) -> np.ndarray:
         below, above, *columns = np.broadcast_arrays(below, above, *parameters)
-        result, left = np.empty(below.shape), below < 0.5
+        result = np.empty(below.shape)
+        left = below < 0.5
         result[left] = lower(*(column[left] for column in columns), below[left])
         result[~left] = upper(*(column[~left] for column in columns), above[~left])
         return result

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.errors import Place
 from mdpkit.ir import nodes
 from mdpkit.ir.arithmetic import Undefined, compute
@@ -25,7 +25,8 @@ class Fault(Exception):
 
     def __init__(self, message: str, place: Place | None) -> None:
         super().__init__(message)
-        self.message, self.place = message, place
+        self.message = message
+        self.place = place
 
 
 def no_outcomes(label: str, _: tuple[int, ...]) -> Scalar:
@@ -41,7 +42,9 @@ class Interpreter:
         outcomes: Outcomes = no_outcomes,
         symbols: tuple[str, ...] = (),
     ) -> None:
-        self._inputs, self._outcomes, self._symbols = inputs or {}, outcomes, symbols
+        self._inputs = inputs or {}
+        self._outcomes = outcomes
+        self._symbols = symbols
         self._known: dict[tuple[Any, ...], Scalar] = {}
         self.drawn: dict[str, str] = {}
 

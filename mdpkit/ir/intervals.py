@@ -33,7 +33,8 @@ class Bounds(NamedTuple):
 
 Rule = Callable[..., Bounds]
 EVERYTHING = Bounds(-np.inf, np.inf)
-_FIRST_TROUGH_OF_J0, _LEAST_J0 = 3.8317059702075125, -0.4027593957025531
+_FIRST_TROUGH_OF_J0 = 3.8317059702075125
+_LEAST_J0 = -0.4027593957025531
 
 
 def point(values: Any) -> Bounds:

@@ -24,7 +24,8 @@ from mdpkit.ir.types import BOOL, REAL, Domain, FiniteSet, Interval, Kind, Scala
 _SHARED: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 _NOTHING: frozenset[Any] = frozenset()
 # Two roles of a `Named`: an accurate form, which shows the formula as written; a probability, which shows 1 minus it.
-REWRITTEN, WITH_COMPLEMENT = "rewritten", "with complement"
+REWRITTEN = "rewritten"
+WITH_COMPLEMENT = "with complement"
 
 
 def _union(sets: list[frozenset[Any]]) -> frozenset[Any]:
@@ -321,7 +322,8 @@ class Check(Node):
         return cls._make((value, test, *shown), message=message, place=place)
 
     def _complete(self) -> None:
-        self.type, self.can_fail = self.args[0].type, True
+        self.type = self.args[0].type
+        self.can_fail = True
 
 
 class Fails(Node):
@@ -331,7 +333,8 @@ class Fails(Node):
         return cls._make((value,))
 
     def _complete(self) -> None:
-        self.type, self.can_fail = BOOL, False
+        self.type = BOOL
+        self.can_fail = False
 
 
 class Draw(Node):
@@ -382,7 +385,8 @@ class Pick(Draw):
         self.draws |= {self}
 
 
-TRUE, FALSE = Const(True), Const(False)
+TRUE = Const(True)
+FALSE = Const(False)
 
 
 def always_within(value: Node, domain: Domain) -> bool:

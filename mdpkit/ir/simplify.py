@@ -58,7 +58,9 @@ def _conditional(test: Node, then: Node, otherwise: Node) -> Node:
 
 
 def _without_neutral(node: Apply) -> Node:
-    operation, left, right = node.operation, node.args[0], node.args[-1]
+    operation = node.operation
+    left = node.args[0]
+    right = node.args[-1]
     if (operation in ("+", "-") and _is(right, 0)) or (operation in ("*", "/") and _is(right, 1)):
         return left
     if (operation == "+" and _is(left, 0)) or (operation == "*" and _is(left, 1)):

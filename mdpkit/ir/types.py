@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mdpkit import limits
+from mdpkit._support import limits
 
 Scalar = bool | int | float
 # Reals this close, relative to their size, are the same number.
@@ -47,7 +47,9 @@ class Type:
         return self.low > -limits.INTEGER and self.high < limits.INTEGER
 
 
-BOOL, INT, REAL = Type(Kind.BOOL, 0, 1), Type(Kind.INT), Type(Kind.REAL)
+BOOL = Type(Kind.BOOL, 0, 1)
+INT = Type(Kind.INT)
+REAL = Type(Kind.REAL)
 
 
 def integer_type(low: int, high: int) -> Type:

@@ -16,7 +16,8 @@ from mdpkit.runtime import faults
 from mdpkit.runtime.batches import chunks, lanes_of, one_lane, take
 
 MOST_ACTIONS = 1 << 20
-FEW_JOINT_ACTIONS, _FEW_PAIRS = 4096, 1 << 20
+FEW_JOINT_ACTIONS = 4096
+_FEW_PAIRS = 1 << 20
 _FEW_REAL_DRAWS = 2  # interference ties them together, and each then multiplies the work of integrating
 _MASK_TABLE_ENTRIES = 1 << 18
 
@@ -28,7 +29,7 @@ def count_joint_actions(model: Model) -> float:
     return math.prod(float(len(grid or "")) ** size for grid, size in grids)
 
 
-def is_crowded(model: Model) -> bool:
+def has_large_joint_space(model: Model) -> bool:
     """Whether the agents' joint table is so large that only an exact solver, when asked, may try to build it."""
     if not model.agents:
         return False
@@ -43,7 +44,8 @@ def all_combinations(variables: list[Input]) -> tuple[dict[str, np.ndarray], int
     """A batch of every joint value of some finite variables. The last element of the last one varies fastest."""
     grids = [grid for variable in variables if (grid := listed(variable.domain)) is not None]
     count = math.prod(len(grid) ** variable.size for grid, variable in zip(grids, variables, strict=True))
-    batch, rest = {}, np.arange(count)
+    batch = {}
+    rest = np.arange(count)
     for variable, grid in reversed(list(zip(variables, grids, strict=True))):
         digits = np.empty((variable.size, count), np.int64)
         for element in reversed(range(variable.size)):
@@ -71,7 +73,8 @@ class ActionSpace:
         possible = build.both(*(build.either(Fails(test), test) for test in own))
         (kept,) = Kernel([possible])(self.columns, self.count)
         if kept.any():
-            self.columns, self.count = take(self.columns, kept), int(kept.sum())
+            self.columns = take(self.columns, kept)
+            self.count = int(kept.sum())
         self._test = Kernel([model.allowed, Fails(model.allowed)])
         self._read = [
             leaf for leaf in (*model.variables, model.time) if leaf is not None and leaf in model.allowed.inputs
@@ -103,7 +106,8 @@ class ActionSpace:
         if self._allowed_first is None:
             running = np.cumsum(self.allowed(states), axis=0)
             return (running <= (uniform * running[-1]).astype(np.int64)).sum(axis=0)
-        rows, (counts, ranked) = self._rows(states), self._allowed_first
+        rows = self._rows(states)
+        (counts, ranked) = self._allowed_first
         ranks = np.multiply(uniform, counts.take(rows), uniform).astype(np.int64)
         return ranks if ranked is None else ranked.take(rows * self.count + ranks)
 
@@ -117,7 +121,8 @@ class ActionSpace:
         return faults.no_action(self._model, state, [one_lane(self.columns, n) for n in range(min(self.count, 200))])
 
     def _computed(self, states: Batch, lanes: int) -> tuple[np.ndarray, np.ndarray]:
-        allowed, failed = np.empty((self.count, lanes), bool), np.zeros(lanes, bool)
+        allowed = np.empty((self.count, lanes), bool)
+        failed = np.zeros(lanes, bool)
         if lanes >= 512:  # wide enough that one call for each action costs less than repeating the states
             for part in chunks(lanes, self._test.width):
                 inputs = take(states, part)

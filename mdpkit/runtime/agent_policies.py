@@ -10,8 +10,8 @@ from mdpkit.ir.model import TIME
 from mdpkit.ir.types import FiniteSet
 from mdpkit.runtime.actions import ActionSpace
 from mdpkit.runtime.encoding import Encoding, Feature
+from mdpkit.runtime.observation_index import ObservationIndex
 from mdpkit.runtime.policies import ListedPolicy, Policy, best_allowed
-from mdpkit.runtime.sight import Sight
 from mdpkit.runtime.team import PASSIVE, Team
 
 
@@ -35,12 +35,17 @@ class AgentTables(AgentsPolicy):
     An agent whose view has no row takes its first allowed action.
     """
 
-    def __init__(self, team: Team, sight: Sight, keys: np.ndarray | None, preferences: np.ndarray) -> None:
-        self.team, self.sight, self.keys, self.preferences = team, sight, keys, preferences
+    def __init__(
+        self, team: Team, observation_index: ObservationIndex, keys: np.ndarray | None, preferences: np.ndarray
+    ) -> None:
+        self.team = team
+        self.observation_index = observation_index
+        self.keys = keys
+        self.preferences = preferences
         self._favourites = preferences.argmax(axis=1)
 
     def best(self, states: Batch) -> np.ndarray:
-        rows = keys = self.sight.keys(states)
+        rows = keys = self.observation_index.keys(states)
         is_known = np.True_
         if self.keys is not None:
             rows = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
@@ -54,7 +59,8 @@ class UniformAgents(Policy):
     """Uniform over the allowed joint actions, since what is allowed is a product over the agents."""
 
     def __init__(self, team: Team, heeds_when: bool = False) -> None:
-        self._team, self._heeds_when = team, heeds_when
+        self._team = team
+        self._heeds_when = heeds_when
 
     def act(self, states: Batch, generator: np.random.Generator) -> Batch:
         running = np.cumsum(self._team.allowed(states), axis=0)
@@ -69,17 +75,19 @@ class JointPolicy(ListedPolicy):
     """The agents' choices as numbered joint actions, so that a small model's value is exact."""
 
     def __init__(self, policy: AgentsPolicy, actions: ActionSpace) -> None:
-        team, model = policy.team, policy.team.model
+        team = policy.team
+        model = policy.team.model
         is_on_grid = not team.has_fallbacks or all(isinstance(own.domain, FiniteSet) for own in model.actions)
         if not is_on_grid or any(node.draws for node in team.chosen.values()):
             raise Unsuited("an `else` policy may pick what is not on the list")
-        self._policy, self.actions = policy, actions
+        self._policy = policy
+        self.actions = actions
         read = [team.acting, *team.chosen.values(), *(view.node for block in team.blocks for view in block.views)]
         self.reads_time = any(model.time in node.inputs for node in read)
         self._encoding = Encoding(model, [Feature(a.name, a, a.domain, model.place_of(a)) for a in model.actions])
         self._keys = self._encoding.keys({TIME: np.zeros(actions.count), **actions.columns})
 
-    def chances(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
+    def probabilities(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
         try:
             actions = self._policy.act(states, np.random.default_rng(0))  # nothing is drawn
         except ModelError:  # the tables also hold states that only other policies reach; a simulation will tell

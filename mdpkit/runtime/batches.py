@@ -42,20 +42,24 @@ def pointers(counts: np.ndarray) -> np.ndarray:
 
 def distinct_rows(columns: Sequence[np.ndarray], lanes: int) -> tuple[np.ndarray, np.ndarray]:
     """One lane for each distinct row, in the rows' sorted order, and the number of each lane's row."""
-    codes, span = np.zeros(lanes, np.int64), 1
+    codes = np.zeros(lanes, np.int64)
+    span = 1
     for column in columns if lanes else ():
-        low, high = column.min().item(), column.max().item()
+        low = column.min().item()
+        high = column.max().item()
         if low == high:
             continue
         if column.dtype.kind != "f" and high - low < 1 << 24:
-            digits, base = column - np.int64(low), high - low + 1
+            digits = column - np.int64(low)
+            base = high - low + 1
         else:
             levels, digits = np.unique(column, return_inverse=True)
             base = len(levels)
         if span * base >= 1 << 62:
             kept, codes = _renumbered(codes, span)
             span = len(kept)
-        codes, span = codes * base + digits, span * base
+        codes = codes * base + digits
+        span = span * base
     return _renumbered(codes, span)
 
 

@@ -64,7 +64,8 @@ class Encoding:
     """If all features fit in one word, the key is their mixed-radix number, with the first as the highest digit."""
 
     def __init__(self, model: Model, features: Sequence[Feature]) -> None:
-        self._model, self.features = model, tuple(features)
+        self._model = model
+        self.features = tuple(features)
         for feature in features:
             if feature.grid is None and feature.domain.kind is Kind.REAL:
                 message = f"`{feature.name}` is real, and a table needs points"
@@ -73,7 +74,8 @@ class Encoding:
         self.bits = sum(feature.bits for feature in features)
         self.is_one_word = self.bits <= _WORD_BITS
         self.digits: list[Digit] = []
-        self.word_count, self.size = 0, 1
+        self.word_count = 0
+        self.size = 1
         if self.is_one_word:
             for feature in reversed(features):
                 for element in reversed(range(feature.node.size)):
@@ -115,7 +117,8 @@ class Encoding:
         words = np.ascontiguousarray(keys).view(np.int64).reshape(len(keys), self.word_count)
         rows: dict[str, list[np.ndarray]] = {feature.name: [] for feature in self.features}
         for digit in self.digits:
-            grid, word = digit.feature.grid, words[:, digit.word]
+            grid = digit.feature.grid
+            word = words[:, digit.word]
             rows[digit.feature.name].append(word if grid is None else grid.members_at(word // digit.stride % len(grid)))
         values = {f.name: np.stack(rows[f.name]) if f.node.axes else rows[f.name][0] for f in self.features}
         return {TIME: np.zeros(len(keys), np.int64)} | values
@@ -131,7 +134,8 @@ def _word_strides(feature: Feature) -> list[int]:
 def grid_coordinate(value: Node, interval: Interval) -> Node:
     """How many grid steps a real lies above its lower end."""
     assert interval.bins
-    low, step = Const(interval.low, tunable=True), (interval.high - interval.low) / (interval.bins - 1)
+    low = Const(interval.low, tunable=True)
+    step = (interval.high - interval.low) / (interval.bins - 1)
     return build.apply("/", build.apply("-", value, low), Const(step, tunable=True))
 
 
@@ -165,8 +169,10 @@ def _weighted_digits(feature: Feature, strides: list[int]) -> Node:
 def _own_words(feature: Feature) -> Node:
     if not feature.node.axes:
         return digit_of(feature.node, feature.domain)
-    strides, size = _word_strides(feature), feature.node.size
-    word, place = Index("word", positions(-(-size // len(strides)))), Index("place", positions(len(strides)))
+    strides = _word_strides(feature)
+    size = feature.node.size
+    word = Index("word", positions(-(-size // len(strides))))
+    place = Index("place", positions(len(strides)))
     position = build.apply("+", build.apply("*", word, len(strides)), place)
     digit = digit_of(_flat_element(feature.node, build.apply("min", position, size - 1)), feature.domain)
     weighted = build.apply("*", digit, Element(Data(np.array(strides), (place.domain,)), place))

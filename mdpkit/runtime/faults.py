@@ -40,7 +40,8 @@ def explain(
         for node in nodes:
             interpreter.evaluate(node)
     except Fault as fault:
-        message, place = fault.message, fault.place
+        message = fault.message
+        place = fault.place
     return ModelError(message, place or model.objective.place, _circumstances(model, values, interpreter.drawn))
 
 

@@ -30,11 +30,11 @@ class ListedPolicy(Policy):
     reads_time = False
 
     @abstractmethod
-    def chances(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
+    def probabilities(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
         """The probability of each action, as (actions, lanes)."""
 
     def choose(self, states: Batch, generator: np.random.Generator) -> np.ndarray:
-        running = np.cumsum(self.chances(states, self.actions.allowed(states)), axis=0)
+        running = np.cumsum(self.probabilities(states, self.actions.allowed(states)), axis=0)
         return (generator.random(lanes_of(states)) * running[-1] >= running[:-1]).sum(axis=0)
 
     def act(self, states: Batch, generator: np.random.Generator) -> Batch:
@@ -46,7 +46,7 @@ class DeterministicPolicy(ListedPolicy):
     def best(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
         """The number of each lane's action."""
 
-    def chances(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
+    def probabilities(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
         return (np.arange(len(allowed))[:, None] == self.best(states, allowed)).astype(float)
 
     def choose(self, states: Batch, generator: np.random.Generator) -> np.ndarray:
@@ -85,7 +85,9 @@ class TablePolicy(DeterministicPolicy):
     """
 
     def __init__(self, actions: ActionSpace, rows: Rows, table: np.ndarray) -> None:
-        self.actions, self.rows, self.table = actions, rows, table
+        self.actions = actions
+        self.rows = rows
+        self.table = table
         self.reads_time = len(table) > 1 or rows.reads_time
 
     def best(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
@@ -100,10 +102,12 @@ class MixedTablePolicy(ListedPolicy):
     """`table` is (rows, actions) of probabilities."""
 
     def __init__(self, actions: ActionSpace, rows: Rows, table: np.ndarray) -> None:
-        self.actions, self.rows, self.table = actions, rows, table
+        self.actions = actions
+        self.rows = rows
+        self.table = table
         self.reads_time = rows.reads_time
 
-    def chances(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
+    def probabilities(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
         rows, is_known = self.rows.find(states)
         weights = self.table[rows].T * (allowed & is_known)
         unset = np.flatnonzero(~weights.any(axis=0))
@@ -115,7 +119,7 @@ class UniformPolicy(ListedPolicy):
     def __init__(self, actions: ActionSpace) -> None:
         self.actions = actions
 
-    def chances(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
+    def probabilities(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
         return allowed / np.maximum(allowed.sum(axis=0), 1)
 
     def choose(self, states: Batch, generator: np.random.Generator) -> np.ndarray:
@@ -126,7 +130,8 @@ class RejectionPolicy(Policy):
     """Uniform over allowed actions that are real, or too many to list: it draws until one is allowed."""
 
     def __init__(self, model: Model) -> None:
-        self._model, self._allowed = model, Formulas(model, [model.allowed])
+        self._model = model
+        self._allowed = Formulas(model, [model.allowed])
         for action in model.actions:
             domain = action.domain
             if isinstance(domain, Interval) and (domain.kind is Kind.INT or not np.isfinite(domain.high - domain.low)):
@@ -135,7 +140,8 @@ class RejectionPolicy(Policy):
     def _draw(self, lanes: int, generator: np.random.Generator) -> dict[str, np.ndarray]:
         drawn = {}
         for action in self._model.actions:
-            shape, grid = (action.size, lanes) if action.axes else (lanes,), listed(action.domain)
+            shape = (action.size, lanes) if action.axes else (lanes,)
+            grid = listed(action.domain)
             if grid is None:
                 assert isinstance(action.domain, Interval)
                 drawn[action.name] = generator.uniform(action.domain.low, action.domain.high, shape)
@@ -144,7 +150,8 @@ class RejectionPolicy(Policy):
         return drawn
 
     def act(self, states: Batch, generator: np.random.Generator) -> Batch:
-        actions, waiting = self._draw(lanes_of(states), generator), np.arange(lanes_of(states))
+        actions = self._draw(lanes_of(states), generator)
+        waiting = np.arange(lanes_of(states))
         for _ in range(_MOST_REJECTIONS):
             waiting = waiting[~self._allowed(take({**states, **actions}, waiting), len(waiting))[0]]
             if not len(waiting):
@@ -159,7 +166,8 @@ class FormulaPolicy(Policy):
     """One of the model's own `policy` declarations."""
 
     def __init__(self, model: Model, name: str) -> None:
-        self.name, self.chain = name, model.under(name)
+        self.name = name
+        self.chain = model.under(name)
         choices = model.baselines[name].choices
         self._names, self._formulas = list(choices), Formulas(model, [*choices.values(), *self.chain.guards])
 

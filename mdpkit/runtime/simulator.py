@@ -20,7 +20,8 @@ class Formulas:
     """Some of a model's nodes, compiled. A lane in which one fails raises the model's error."""
 
     def __init__(self, model: Model, nodes: Sequence[Node]) -> None:
-        self._model, self._nodes = model, nodes
+        self._model = model
+        self._nodes = nodes
         self._kernel = Kernel(tabulated([*nodes, build.either(*map(Fails, nodes))]))
         self.width = self._kernel.width
 

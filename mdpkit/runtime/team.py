@@ -31,15 +31,17 @@ FORBIDDEN, ALLOWED, BROKEN = range(3)  # the verdict on an agent's action
 
 
 class OwnActions:
-    """What each agent of a block can choose. `columns` has the values of each lever, by its name."""
+    """What each agent of a block can choose. `columns` has the values of each component, by its name."""
 
     def __init__(self, model: Model, block: AgentBlock) -> None:
-        self.parts = [Input(lever.name, "action", lever.action.domain, lever.axes) for lever in block.levers]
+        self.parts = [
+            Input(component.name, "action", component.action.domain, component.axes) for component in block.components
+        ]
         bits = 0.0
-        for lever, part in zip(block.levers, self.parts, strict=True):
+        for component, part in zip(block.components, self.parts, strict=True):
             if (grid := listed(part.domain)) is None:
-                message = f"the action `{lever.action.name}` has no list of values; give it a range, or `bins`"
-                raise Unsuited(message, model.place_of(lever.action))
+                message = f"the action `{component.action.name}` has no list of values; give it a range, or `bins`"
+                raise Unsuited(message, model.place_of(component.action))
             bits += part.size * math.log2(len(grid))
         if bits > math.log2(MOST_ACTIONS):
             message = f"an agent of `{block.name}` has more than {MOST_ACTIONS:,} actions, too many to list"
@@ -55,18 +57,21 @@ def seen_safely(block: AgentBlock, view: View) -> Node:
     if block.when is None or not view.node.can_fail:
         return view.node
     element, indices = build.each_element(view.node)
-    grid, has_value = listed(view.domain), build.apply("not", Fails(element))
+    grid = listed(view.domain)
+    has_value = build.apply("not", Fails(element))
     blank = Const(view.domain.kind.cast(0)) if grid is None else build.member_constant(grid, 0)
     return Array(Cond(build.either(Element(block.when, element.args[1]), has_value), element, blank), *indices)
 
 
 class Team:
     def __init__(self, model: Model) -> None:
-        self.model, self.blocks = model, model.agents
+        self.model = model
+        self.blocks = model.agents
         self.options = [OwnActions(model, block) for block in self.blocks]
         self.widest = max(own.count for own in self.options)
         ends = np.cumsum([0, *(block.count for block in self.blocks)]).tolist()
-        self.count, self.spans = ends[-1], list(map(slice, ends[:-1], ends[1:]))
+        self.count = ends[-1]
+        self.spans = list(map(slice, ends[:-1], ends[1:]))
         firsts = np.cumsum([0, *(block.learner_count for block in self.blocks)]).tolist()
         self.learner_count = firsts[-1]
         self.learners = np.concatenate([own.learners + first for own, first in zip(self.blocks, firsts, strict=False)])
@@ -101,14 +106,14 @@ class Team:
         values: list[np.ndarray] = []
         fallbacks: list[Node] = []
         for block, span, own in zip(self.blocks, self.spans, self.options, strict=True):
-            for lever in (lever for lever in block.levers if lever.action is action):
-                owners[lever.elements] = np.arange(span.start, span.stop)[:, None]
-                offsets[lever.elements] = self.widest * (len(values) + np.arange(lever.elements.shape[1]))
-                values += [np.resize(row, self.widest) for row in np.atleast_2d(own.columns[lever.name])]
+            for component in (component for component in block.components if component.action is action):
+                owners[component.elements] = np.arange(span.start, span.stop)[:, None]
+                offsets[component.elements] = self.widest * (len(values) + np.arange(component.elements.shape[1]))
+                values += [np.resize(row, self.widest) for row in np.atleast_2d(own.columns[component.name])]
                 fallback = self.model.baselines[block.fallback].choices[action.name] if block.fallback else None
                 if fallback is not None and (may_draw or not fallback.draws):
                     fallbacks += [] if fallback in fallbacks else [fallback]
-                    policies[owners < 0] = policies[lever.elements] = fallbacks.index(fallback)
+                    policies[owners < 0] = policies[component.elements] = fallbacks.index(fallback)
         general, indices = build.each_element(action)
         at = general.args[1:]
 
@@ -177,7 +182,8 @@ class Team:
         return Formulas(self.model, [*self.chosen.values(), *substitute(self.guards, self.chosen)])
 
     def _judged(self, states: Batch) -> np.ndarray:
-        lanes, read = lanes_of(states), {leaf.name: states.get(leaf.name) for leaf in self.verdicts.inputs}
+        lanes = lanes_of(states)
+        read = {leaf.name: states.get(leaf.name) for leaf in self.verdicts.inputs}
         verdicts = np.empty((self.count, self.widest * lanes), np.int8)
         known = {name: values for name, values in read.items() if values is not None}
         for part in chunks(self.widest * lanes, self._verdicts.width):
@@ -201,14 +207,16 @@ class Team:
         if (is_broken := verdicts[:, agent] == BROKEN).any():
             return faults.explain(self.model, self._tests, {**state, self.candidate.name: int(is_broken.argmax())})
         block, span = next(pair for pair in zip(self.blocks, self.spans, strict=True) if agent < pair[1].stop)
-        name, rule = block.agent_name(agent - span.start), next(r for r in self.model.own_rules if agent in r.owners)
+        name = block.agent_name(agent - span.start)
+        rule = next(r for r in self.model.own_rules if agent in r.owners)
         message = f"`{name}` has no allowed action in a state that can be reached and is not terminal"
         shown = faults.show_values(self.model.variables, state)
         return ModelError(message, rule.place, [f"state:  {shown}"] if shown else [])
 
     def explain(self, nodes: Sequence[Node], values: Mapping[str, Any], outcomes: Outcomes) -> ModelError:
         """For a failure in formulas of `choices`. It shows the actions that those stand for."""
-        interpreter, actions = Interpreter(values, outcomes, self.model.symbols), {}
+        interpreter = Interpreter(values, outcomes, self.model.symbols)
+        actions = {}
         with suppress(Fault):
             actions = {action.name: interpreter.evaluate(node) for action, node in self.chosen.items()}
         return faults.explain(self.model, nodes, {**values, **actions}, outcomes)
@@ -225,7 +233,8 @@ class Team:
 
     def seen(self, states: Batch) -> list[np.ndarray]:
         """Each view of each block, as (the block's agents, the view's elements, lanes)."""
-        lanes, counts = lanes_of(states), (block.count for block in self.blocks for _ in block.views)
+        lanes = lanes_of(states)
+        counts = (block.count for block in self.blocks for _ in block.views)
         return [own.reshape(count, -1, lanes) for own, count in zip(self._seen(states, lanes), counts, strict=True)]
 
     def is_acting(self, states: Batch) -> np.ndarray:

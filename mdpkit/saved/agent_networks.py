@@ -2,12 +2,12 @@
 
 from dataclasses import asdict
 
-from mdpkit.problem import Problem
+from mdpkit.evaluation.problem import Problem
 from mdpkit.runtime.policies import Policy
 from mdpkit.saved.agents import check_layout, layout_of, pack_start, unpack_start
 from mdpkit.saved.kinds import Packed
 from mdpkit.saved.networks import saved_q
-from mdpkit.solvers.agents.networks import AgentNetworks, Seating
+from mdpkit.solvers.agents.networks import AgentLayout, AgentNetworks
 
 
 def pack(policy: AgentNetworks, problem: Problem) -> Packed:
@@ -17,9 +17,10 @@ def pack(policy: AgentNetworks, problem: Problem) -> Packed:
 
 
 def unpack(packed: Packed, problem: Problem) -> Policy:
-    description, team = packed.description, problem.team
+    description = packed.description
+    team = problem.team
     check_layout(description["blocks"], problem)
-    seating = Seating(team, description["one_hot"])
-    policy = AgentNetworks(team, seating, saved_q(packed, seating.inputs, team.widest, (team.learner_count,)))
+    agent_layout = AgentLayout(team, description["one_hot"])
+    policy = AgentNetworks(team, agent_layout, saved_q(packed, agent_layout.inputs, team.widest, (team.learner_count,)))
     policy.start = unpack_start(packed, problem)
     return policy

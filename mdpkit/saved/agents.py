@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from mdpkit.evaluation.problem import Problem
 from mdpkit.ir.types import Domain, FiniteSet, Kind, listed
-from mdpkit.problem import Problem
 from mdpkit.runtime.agent_policies import AgentsPolicy, AgentTables
+from mdpkit.runtime.observation_index import ObservationIndex
 from mdpkit.runtime.policies import Policy
-from mdpkit.runtime.sight import Sight
 from mdpkit.saved.kinds import Packed
 from mdpkit.saved.variables import Misfit
 
@@ -27,7 +27,7 @@ def layout_of(problem: Problem) -> list[dict[str, Any]]:
             "name": block.name,
             "learners": list(block.learner_labels) or block.count,
             "views": [[view.name, view.node.size // block.count, _values(view.domain)] for view in block.views],
-            "actions": [[own.name, own.elements.shape[1], _values(own.action.domain)] for own in block.levers],
+            "actions": [[own.name, own.elements.shape[1], _values(own.action.domain)] for own in block.components],
         }
         for block in problem.model.agents
     ]
@@ -58,7 +58,8 @@ def unpack_start(packed: Packed, problem: Problem) -> dict[str, np.ndarray] | No
         return None
     start = {}
     for variable in problem.model.variables:
-        values, domain = packed.arrays.get(f"start/{variable.name}", np.zeros(0)), variable.domain
+        values = packed.arrays.get(f"start/{variable.name}", np.zeros(0))
+        domain = variable.domain
         if isinstance(domain, FiniteSet) and domain.kind is Kind.SYMBOL:
             values = domain.members_at(values[values < len(domain)].astype(np.int64))
         elif isinstance(domain, FiniteSet):
@@ -82,9 +83,13 @@ def pack(policy: Policy, problem: Problem) -> Packed:
 
 def unpack(packed: Packed, problem: Problem) -> Policy:
     check_layout(packed.description["blocks"], problem)
-    sight, preferences, words = Sight(problem.team), packed.arrays["preferences"], packed.arrays.get("keys")
-    if preferences.shape != (sight.whole.size if words is None else len(words), problem.team.widest):
+    observation_index = ObservationIndex(problem.team)
+    preferences = packed.arrays["preferences"]
+    words = packed.arrays.get("keys")
+    if preferences.shape != (observation_index.whole.size if words is None else len(words), problem.team.widest):
         raise ValueError("the table has the wrong size")
-    policy = AgentTables(problem.team, sight, None if words is None else sight.whole.keys_of(words), preferences)
+    policy = AgentTables(
+        problem.team, observation_index, None if words is None else observation_index.whole.keys_of(words), preferences
+    )
     policy.start = unpack_start(packed, problem)
     return policy

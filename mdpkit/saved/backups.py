@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit import timing
+from mdpkit._support import timing
 from mdpkit.codegen.cache import library_digest
 from mdpkit.errors import MdpkitError
-from mdpkit.problem import Problem
+from mdpkit.evaluation.problem import Problem
 from mdpkit.runtime.policies import Policy
 from mdpkit.saved import kinds, storage
 from mdpkit.solvers.base import Backups, Checkpoint

@@ -11,8 +11,8 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from mdpkit._support.files import replacing
 from mdpkit.errors import ModelError, Source
-from mdpkit.files import replacing
 from mdpkit.saved.storage import Damaged
 from mdpkit.semantics.overrides import as_text
 from mdpkit.semantics.sources import read_text
@@ -105,7 +105,8 @@ def _with_paths(text: str, paths: Iterable[str], moved: Callable[[str], str]) ->
 
 def gather(source: Source, values: Iterable[Any] = ()) -> Bundle:
     """`values` are new values of params, which may load files from the working folder."""
-    main, files = Path(os.path.abspath(source.name)), dict[Path, bytes]()
+    main = Path(os.path.abspath(source.name))
+    files = dict[Path, bytes]()
     _take_in(main, source.text, files)
     loads = {path: Path(os.path.abspath(path)) for value in values for path in _loads_in(as_text(value))}
     for path in loads.values():

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mdpkit.errors import MdpkitError, Unsuited
-from mdpkit.problem import Problem
+from mdpkit.evaluation.problem import Problem
 from mdpkit.runtime.policies import Policy
 from mdpkit.saved.storage import Damaged
 

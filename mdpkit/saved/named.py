@@ -1,7 +1,7 @@
 """Saves `random`, `greedy` and the model's own policies, which their names define."""
 
 from mdpkit.evaluation.baselines import GreedyPolicy, named_policy, policy_names
-from mdpkit.problem import Problem
+from mdpkit.evaluation.problem import Problem
 from mdpkit.runtime.policies import FormulaPolicy, Policy
 from mdpkit.saved.kinds import Packed
 from mdpkit.saved.variables import Misfit

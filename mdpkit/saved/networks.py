@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from mdpkit.evaluation.problem import Problem
 from mdpkit.ir.model import TIME
 from mdpkit.ir.types import FiniteSet, Interval
-from mdpkit.problem import Problem
 from mdpkit.runtime.encoding import Feature, observed_features
 from mdpkit.runtime.policies import Policy
 from mdpkit.saved import variables
@@ -25,7 +25,8 @@ def _as_input(feature: Feature, one_hot: int) -> Feature:
 
 
 def pack(policy: NetworkPolicy | RecurrentPolicy, problem: Problem) -> Packed:
-    q, (actions, arrays) = policy.q, variables.pack_actions(problem)
+    q = policy.q
+    (actions, arrays) = variables.pack_actions(problem)
     arrays |= {f"network/{name}": array for name, array in q.arrays.items()}
     if isinstance(policy, NetworkPolicy) and policy.samples:
         arrays |= {f"samples/{name}": field[0] for name, field in policy.samples._asdict().items()}
@@ -62,7 +63,8 @@ def _check(is_whole: bool) -> None:
 
 
 def _samples(fields: dict[str, np.ndarray], inputs: Inputs, numbers: np.ndarray) -> Samples:
-    saved, order = Samples(**fields), np.argsort(numbers)
+    saved = Samples(**fields)
+    order = np.argsort(numbers)
     count = len(saved.actions)
     _check(all(len(field) == count and np.isfinite(field).all() for field in saved) and count > 0)
     _check(all(field.ndim == 1 for field in (saved.actions, saved.payoffs, saved.goes_on, saved.carries)))
@@ -77,7 +79,8 @@ def _samples(fields: dict[str, np.ndarray], inputs: Inputs, numbers: np.ndarray)
 
 def saved_q(packed: Packed, inputs: Inputs, actions: int, members: tuple[int, ...] = ()) -> QFunction:
     """`members` is the leading axis of a stack's arrays."""
-    arrays, described = _part(packed, "network/"), packed.description["shape"]
+    arrays = _part(packed, "network/")
+    described = packed.description["shape"]
     shape = Shape(**described | {"hidden": tuple(described["hidden"])})
     sizes: dict[str, tuple[int, ...]] = {"offset": (), "scale": (), **shape.layers}
     sizes |= {f"{name}_bias": (1, columns) for name, (_, columns) in shape.layers.items()}

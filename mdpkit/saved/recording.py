@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mdpkit.errors import MdpkitError, Source, keeping
-from mdpkit.results import Result
+from mdpkit.evaluation.results import Result
+from mdpkit.running.multi_seed import SeedResults
 from mdpkit.saved import kinds, storage
 from mdpkit.saved.backups import BackupFiles
 from mdpkit.saved.bundle import Bundle, gather
 from mdpkit.saved.runs import MODEL, POLICY
-from mdpkit.seeds import SeedResults
 from mdpkit.semantics.overrides import as_text
 from mdpkit.solvers.base import Backups, Solver
 from mdpkit.solvers.interrupts import deferred_interrupt
@@ -64,7 +64,8 @@ class _Folder:
         self._is_bare = False
         if self._is_whole():
             return
-        packed, outcome = kinds.pack(result.policy, result.problem), result.as_json()
+        packed = kinds.pack(result.policy, result.problem)
+        outcome = result.as_json()
         # The manifest comes last, to say that the run is whole.
         with deferred_interrupt():
             storage.write_manifest(self.path, "run", {"request": self.request, "result": None})

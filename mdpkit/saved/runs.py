@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from mdpkit.errors import MdpkitError, Source
-from mdpkit.problem import Problem
+from mdpkit.evaluation.problem import Problem
 from mdpkit.runtime.policies import Policy
 from mdpkit.saved import kinds, storage
 from mdpkit.saved.bundle import Bundle
 
-MODEL, POLICY = "model", "policy.npz"
+MODEL = "model"
+POLICY = "policy.npz"
 
 
 @dataclass(frozen=True)

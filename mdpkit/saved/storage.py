@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from mdpkit._support.files import replacing
 from mdpkit.errors import MdpkitError, UsageError
-from mdpkit.files import replacing
 
 # Raise this when an older release would misread a new folder, and keep reading the older formats.
 FORMAT = 1
@@ -170,7 +170,8 @@ def vacant_or_same(
     notes = []
     if held == kind:
         try:
-            manifest, wanted = read_manifest(folder, kind), plain(request)
+            manifest = read_manifest(folder, kind)
+            wanted = plain(request)
         except Damaged:
             if not (is_own() or _is_bare_claim(folder / MANIFESTS[kind], names)):
                 raise

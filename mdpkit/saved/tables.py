@@ -3,9 +3,9 @@
 import numpy as np
 
 from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.evaluation.problem import Problem, seed_for
 from mdpkit.evaluation.rollout import rollout
 from mdpkit.ir.model import TIME
-from mdpkit.problem import Problem, seed_for
 from mdpkit.runtime import faults
 from mdpkit.runtime.batches import chunks, one_lane
 from mdpkit.runtime.encoding import Encoding, observed_features, state_features
@@ -15,14 +15,17 @@ from mdpkit.saved.kinds import Packed
 from mdpkit.saved.variables import Match, Misfit
 
 _NO_CHOICE = -1
-_TRIAL_LANES, _TRIAL_STEPS = 256, 400
+_TRIAL_LANES = 256
+_TRIAL_STEPS = 400
 
 
 def pack(policy: Policy, problem: Problem) -> Packed:
     assert isinstance(policy, TablePolicy | MixedTablePolicy)
-    encoding, table = policy.rows.encoding, policy.table
+    encoding = policy.rows.encoding
+    table = policy.table
     if isinstance(policy, MixedTablePolicy):
-        entries, table = "probabilities", table[None]
+        entries = "probabilities"
+        table = table[None]
     else:
         entries = "preferences" if table.ndim == 3 else "choices"
     keys = np.arange(table.shape[1]) if policy.rows.keys is None else policy.rows.keys
@@ -45,7 +48,8 @@ def pack(policy: Policy, problem: Problem) -> Packed:
 def _blank_forbidden(problem: Problem, encoding: Encoding, keys: np.ndarray, table: np.ndarray) -> None:
     """A state that was never visited holds an arbitrary number, which must not pass for a choice."""
     for part in chunks(len(keys), problem.actions.count):
-        allowed, lanes = problem.actions.masks(encoding.decode(keys[part]))[0], np.arange(part.stop - part.start)
+        allowed = problem.actions.masks(encoding.decode(keys[part]))[0]
+        lanes = np.arange(part.stop - part.start)
         table[:, part] = np.where(allowed[table[:, part], lanes], table[:, part], _NO_CHOICE)
 
 
@@ -54,14 +58,17 @@ def _state_columns(encoding: Encoding, keys: np.ndarray) -> dict[str, np.ndarray
     words = np.ascontiguousarray(keys).view(np.int64).reshape(len(keys), encoding.word_count)
     columns: dict[str, list[np.ndarray]] = {}
     for digit in encoding.digits:
-        grid, word = digit.feature.grid, words[:, digit.word]
+        grid = digit.feature.grid
+        word = words[:, digit.word]
         column = word if grid is None else (word // digit.stride % len(grid)).astype(np.min_scalar_type(len(grid)))
         columns.setdefault(f"states/{digit.feature.name}", []).append(column)
     return {name: np.stack(elements, axis=1) for name, elements in columns.items()}
 
 
 def unpack(packed: Packed, problem: Problem) -> Policy:
-    description, model, table = packed.description, problem.model, packed.arrays["table"]
+    description = packed.description
+    model = problem.model
+    table = packed.arrays["table"]
     reads_time = any(entry["name"] == TIME for entry in description["variables"])
     sees_state = description["sees"] == "state"
     features = state_features(model, reads_time) if sees_state else observed_features(model)
@@ -74,7 +81,8 @@ def unpack(packed: Packed, problem: Problem) -> Policy:
     keys = _keys(encoding, matches, packed, table.shape[1])
     order = np.argsort(keys)
     is_whole = encoding.is_one_word and len(keys) == encoding.size
-    rows, table = Rows(encoding, None if is_whole else keys[order]), table[:, order]
+    rows = Rows(encoding, None if is_whole else keys[order])
+    table = table[:, order]
     policy = _renumbered(problem, description["entries"], rows, table, numbers)
     if description["entries"] != "preferences" and sees_state and model.requirements:
         for moment in rollout(problem.simulator, policy, _TRIAL_LANES, _TRIAL_STEPS, seed_for(0, "rollout")):
@@ -93,7 +101,8 @@ def _keys(encoding: Encoding, matches: list[Match], packed: Packed, count: int) 
 
 
 def _renumbered(problem: Problem, entries: str, rows: Rows, table: np.ndarray, numbers: np.ndarray) -> Policy:
-    actions, is_kept = problem.actions, numbers >= 0
+    actions = problem.actions
+    is_kept = numbers >= 0
     if entries == "choices":  # action 0 stands for none: it is either the first allowed, or gives way to that
         lookup = np.append(np.maximum(numbers, 0), 0).astype(np.min_scalar_type(actions.count))
         return TablePolicy(actions, rows, lookup[table])

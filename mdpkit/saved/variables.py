@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from mdpkit.errors import MdpkitError
+from mdpkit.evaluation.problem import Problem
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.types import Domain, FiniteSet, Interval, Kind, listed, show_number
-from mdpkit.problem import Problem
 from mdpkit.runtime.encoding import Feature
 
 Described = Mapping[str, Any]
@@ -61,7 +61,8 @@ def action_features(model: Model) -> list[Feature]:
 
 def match_all(saved: Sequence[Described], features: Sequence[Feature], what: str) -> list[Match]:
     """One match for each saved variable. The model must have the same ones; `what` names them in a message."""
-    by_name, names = {feature.name: feature for feature in features}, [entry["name"] for entry in saved]
+    by_name = {feature.name: feature for feature in features}
+    names = [entry["name"] for entry in saved]
     if sorted(names) != sorted(by_name):
         raise Misfit(f"its {what} are {_names(names)}, but the model's are {_names(list(by_name))}")
     return [match(entry, by_name[entry["name"]]) for entry in saved]
@@ -72,10 +73,13 @@ def _names(names: Sequence[str]) -> str:
 
 
 def match(saved: Described, feature: Feature) -> Match:
-    axes, grid, name = feature.node.axes, listed(feature.domain), _names([feature.name])
+    axes = feature.node.axes
+    grid = listed(feature.domain)
+    name = _names([feature.name])
     orders = [_positions(values, axis) for values, axis in zip(saved["axes"], axes, strict=False)]
     if len(saved["axes"]) != len(axes) or any(order is None for order in orders):
-        was, now = " × ".join(map(_shown, saved["axes"])), " × ".join(map(str, axes))
+        was = " × ".join(map(_shown, saved["axes"]))
+        now = " × ".join(map(str, axes))
         raise Misfit(f"{name} ran over {was or 'no index'}, and here runs over {now or 'no index'}", feature.place)
     elements = np.arange(feature.node.size).reshape([len(axis) for axis in axes])
     elements = elements[np.ix_(*(order for order in orders if order is not None))].ravel()
@@ -130,7 +134,8 @@ def action_numbers(problem: Problem, saved: Sequence[Described], arrays: Mapping
     matches = match_all(saved, action_features(problem.model), "actions")
     if not matches:
         return np.zeros(1, np.int64)
-    theirs, ours = [], []
+    theirs = []
+    ours = []
     for found in matches:
         assert found.positions is not None
         theirs.append(found.positions[arrays[f"actions/{found.feature.name}"]])

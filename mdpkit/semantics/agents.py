@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.errors import Missing, ModelError, suggestion
 from mdpkit.ir import build
-from mdpkit.ir.agents import AgentBlock, Lever, View, counter
+from mdpkit.ir.agents import ActionComponent, AgentBlock, View, counter
 from mdpkit.ir.graph import unnamed
 from mdpkit.ir.nodes import Array, Check, Data, Element, Fit, Index, Input, Named, Node
 from mdpkit.ir.types import BOOLEANS, Domain, FiniteSet, Interval, Kind, positions, show_number
@@ -31,7 +31,9 @@ def _written(syntax: Syntax) -> str:
 
 class _Block:
     def __init__(self, names: Resolver, declaration: Declaration) -> None:
-        self._names, self._scope, self._declaration = names, names.scope, declaration
+        self._names = names
+        self._scope = names.scope
+        self._declaration = declaration
         self._axes = arrays.axes_of(names.scope, declaration)
         self._index_names = [axis.name or "" for axis in declaration.axes]
         if twice := next((name for name in self._index_names if name and self._index_names.count(name) > 1), None):
@@ -79,8 +81,8 @@ class _Block:
         declaration = self._declaration
         seen = {_written(item): item for clause in self._clauses("sees") for item in clause.items}
         views = tuple(map(self._view, seen.values() or self._seen_by_default()))
-        levers = tuple(self._lever(item) for clause in self._clauses("picks") for item in clause.items)
-        if not levers:
+        components = tuple(self._lever(item) for clause in self._clauses("picks") for item in clause.items)
+        if not components:
             raise ModelError(f"`{declaration.name}` picks nothing; add `picks` and an action", declaration.place)
         return AgentBlock(
             declaration.name,
@@ -89,7 +91,7 @@ class _Block:
             self._axes,
             self._members,
             views,
-            levers,
+            components,
             self._earnings(),
             *self._learners(),
             *self._condition(policies),
@@ -136,7 +138,7 @@ class _Block:
             return FiniteSet(Kind.INT, range(found.low, found.high + 1))
         return BOOLEANS if found.kind is Kind.BOOL else Interval(found.kind)
 
-    def _lever(self, syntax: Syntax) -> Lever:
+    def _lever(self, syntax: Syntax) -> ActionComponent:
         def parts(scope: Scope) -> tuple[Node, tuple[Node, ...]]:
             value = scope.value(syntax)
             if isinstance(value, ArrayView):
@@ -157,7 +159,7 @@ class _Block:
         if len(first) * each > action.size:  # too many to list, and the first few show the clash
             first = first[: action.size // each + 1]
         elements = first[:, None] * each + np.arange(each)
-        return Lever(_written(syntax), action, elements, action.axes[len(given) :], syntax.place)
+        return ActionComponent(_written(syntax), action, elements, action.axes[len(given) :], syntax.place)
 
     def _earnings(self) -> Node | None:
         if (clause := self._only("earns")) is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.ir import build
 from mdpkit.ir.nodes import Array, Data, Element, Fit, Index, Node
 from mdpkit.ir.types import Domain, FiniteSet, Kind
@@ -64,7 +64,8 @@ def _indices(scope: Scope, declaration: Declaration, axes: tuple[FiniteSet, ...]
 def formula_of(
     scope: Scope, declaration: Declaration, owner: str, axes: tuple[FiniteSet, ...] | None = None
 ) -> Formula:
-    indices, syntax = _indices(scope, declaration, axes), declaration.value
+    indices = _indices(scope, declaration, axes)
+    syntax = declaration.value
     assert syntax
     scope = scope.binding(**{index.name: index for index in indices if index.name})
     at = tuple(map(build.position_of, indices))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.errors import Missing, ModelError, Place, Source, suggestion
 from mdpkit.ir import build
 from mdpkit.ir.agents import AgentBlock
@@ -14,7 +14,7 @@ from mdpkit.ir.graph import substitute
 from mdpkit.ir.model import Baseline, Condition, Constraint, Definition, Model, Objective, Preset, State, with_nodes
 from mdpkit.ir.nodes import Array, Check, Node
 from mdpkit.ir.types import Kind
-from mdpkit.semantics import agents, arrays, name_checks, ownership, suspicions
+from mdpkit.semantics import agents, arrays, name_checks, ownership, text_warnings
 from mdpkit.semantics.dimension_checks import dimension_errors
 from mdpkit.semantics.error_list import ErrorList, in_file_order
 from mdpkit.semantics.references import References
@@ -43,7 +43,8 @@ def build_model(source: Source, overrides: Mapping[str, Any] | None = None, inst
 class _Assembly:
     def __init__(self, source: Source, overrides: Mapping[str, Any], instance: int) -> None:
         parsed = read_model(source)
-        self._source, self._declarations = source, parsed.declarations
+        self._source = source
+        self._declarations = parsed.declarations
         self._errors = ErrorList(parsed.errors, parsed.unread)
         # A param that a syntax error hides must not be blamed on the command line.
         self._names = Resolver(self._declarations, {} if parsed.errors else overrides, instance)
@@ -73,7 +74,8 @@ class _Assembly:
         return tuple(results)
 
     def model(self) -> Model:
-        names, each = self._names, self._each
+        names = self._names
+        each = self._each
         order = self._references.needed_first()
         each(order, self._prepare)
         each(self._all("next"), self._check_is_state)
@@ -110,9 +112,9 @@ class _Assembly:
         if model.agents:
             model = self._shared_out(model)
         warnings = [
-            *suspicions.unused_names(self._source, self._references),
-            *suspicions.greedy_else(self._declarations),
-            *suspicions.peeking_policies(model),
+            *text_warnings.unused_names(self._source, self._references),
+            *text_warnings.greedy_else(self._declarations),
+            *text_warnings.peeking_policies(model),
         ]
         model = with_nodes(model, names.keep_digits)
         return replace(model, warnings=tuple(sorted(warnings, key=in_file_order)))
@@ -125,7 +127,8 @@ class _Assembly:
             (self._names.start if declaration.keyword == "state" else self._names.next)(owner)
 
     def _check_text(self, order: list[Declaration]) -> None:
-        names, errors = self._names, self._errors
+        names = self._names
+        errors = self._errors
         errors.extend(name_checks.unknown_names(names, self._references, errors.places))
         errors.extend(name_checks.idle_recursion(names, self._references))
         for root in (*self._declarations, *names.overrides.values()):
@@ -165,7 +168,8 @@ class _Assembly:
             self._check_reads(node, declaration.keyword, declaration.value)
         if declaration.keyword == "observe" and declaration.type is None:
             raise ModelError(f"`{declaration.name}` needs a type, as in `observe x: 0..9 = …`", declaration.place)
-        name, domain = declaration.name or declaration.keyword, self._names.domain(declaration)
+        name = declaration.name or declaration.keyword
+        domain = self._names.domain(declaration)
         return Definition(name, declaration.keyword, node, declaration.place, declaration.description, domain)
 
     def _state(self, declaration: Declaration) -> State:
@@ -186,7 +190,8 @@ class _Assembly:
                 raise ModelError(f"only one {name} may go unnamed; write `{name} NAME = …`", declaration.place)
         assert declaration.value
         element, indices = build.each_element(self._names.value(declaration))
-        may_be_infinite, element = element.type.kind is Kind.REAL, build.as_kind(element, Kind.REAL)
+        may_be_infinite = element.type.kind is Kind.REAL
+        element = build.as_kind(element, Kind.REAL)
         if may_be_infinite:
             message = f"`{name}` is {{}}, but a {declaration.keyword} must be finite"
             element = Check(element, build.is_finite(element), element, message=message, place=declaration.value.place)
@@ -194,7 +199,9 @@ class _Assembly:
         return Definition(name, declaration.keyword, node, declaration.place, declaration.description)
 
     def _objective(self, declaration: Declaration) -> Objective:
-        criterion, discount, horizon = declaration.words[0], 1.0, self._names.horizon()
+        criterion = declaration.words[0]
+        discount = 1.0
+        horizon = self._names.horizon()
         if criterion == "average" and horizon:
             raise ModelError("an average runs for ever, so it takes no `horizon`; use `total`", declaration.place)
         if criterion == "average" and (terminals := self._all("terminal")):
@@ -207,7 +214,8 @@ class _Assembly:
         return Objective(criterion, float(discount), horizon, declaration.place)
 
     def _constraint(self, declaration: Declaration) -> Constraint:
-        (name, sign, ending), place = declaration.words, declaration.place
+        (name, sign, ending) = declaration.words
+        place = declaration.place
         terms = {term.name or term.keyword: term for term in self._own(*TERMS)}
         if name not in terms:
             raise Missing(f"`{name}` is not a reward, a cost or a metric{suggestion(name, terms)}", place, name)
@@ -218,7 +226,8 @@ class _Assembly:
             fix = "drop `total`" if is_average else "end it with `total` (the objective's own sum) or `per step`"
             raise ModelError(f"this constraint does not fit the objective: {fix}", place)
         assert declaration.value
-        term, bound = self._names.value(terms[name]), self._scope.value(declaration.value)
+        term = self._names.value(terms[name])
+        bound = self._scope.value(declaration.value)
         if isinstance(bound, ArrayView) and bound.axes == term.axes and not bound.given:
             bounds = self._scope.constant(bound.array, declaration.value, "a bound")
         else:

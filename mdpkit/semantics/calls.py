@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache, partial, reduce
 from importlib.resources import files
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.errors import Missing, ModelError, Source, suggestion
 from mdpkit.ir import build
 from mdpkit.ir.functions import FUNCTIONS
@@ -41,7 +41,8 @@ def function_names() -> list[str]:
 
 
 def call(scope: Scope, syntax: tree.Call) -> Value:
-    name, arguments = syntax.function, syntax.arguments
+    name = syntax.function
+    arguments = syntax.arguments
     own = None if scope.library_call else scope.names.function(name)
     # Within its own body, a def that has a built-in's name means the built-in.
     if own and not (name in scope.calling and name in function_names()):
@@ -92,7 +93,8 @@ def _inline(scope: Scope, syntax: tree.Call, function: Declaration, caller: Scop
     arguments = tuple([(caller or scope).value(argument) for argument in syntax.arguments])
     if function.name in scope.calling and not scope.library_call:
         raise scope.error(f"`{function.name}` calls itself, which a def may not do", syntax)
-    key, inlined = (function, arguments, scope.in_report, scope.library_call), scope.names.inlined
+    key = (function, arguments, scope.in_report, scope.library_call)
+    inlined = scope.names.inlined
     if key not in inlined:
         if len(inlined) > limits.INLINED_CALLS:
             raise scope.error(f"the defs expand to more than {limits.INLINED_CALLS:,} different calls", syntax)
@@ -114,7 +116,8 @@ def reduction(scope: Scope, syntax: tree.Reduction) -> Node:
 def _reduce(
     scope: Scope, syntax: tree.Call | tree.Reduction, element: Syntax, indices: tuple[Index, ...], keep: Node
 ) -> Node:
-    name, place = syntax.function, scope.place(syntax)
+    name = syntax.function
+    place = scope.place(syntax)
     body = scope.condition(element) if name in _OVER_CONDITIONS else scope.number(element)
     if math.prod(len(index.domain) for index in body.indices | keep.indices | {*indices}) > limits.ARRAY_SIZE:
         raise scope.error(f"this runs over more than {limits.ARRAY_SIZE:,} elements", syntax)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.errors import ModelError, Place
 from mdpkit.ir.types import FiniteSet
 from mdpkit.semantics import labels
@@ -55,7 +55,9 @@ def _npy(path: Path, shape: tuple[int, ...], place: Place) -> np.ndarray:
 
 class _Table:
     def __init__(self, path: Path, axes: tuple[FiniteSet, ...], place: Place) -> None:
-        self._path, self._axes, self._place = path, axes, place
+        self._path = path
+        self._axes = axes
+        self._place = place
         self._shape = tuple(map(len, axes)) or (1,)
         self._text = read_text(path, place, _TABLE_BYTES).replace("−", "-").replace("\xa0", " ").replace("，", ",")
 
@@ -116,7 +118,8 @@ class _Table:
         """Whether there is a line for each element, so that a comma can only be a decimal comma."""
         lines = [(number, line.strip()) for number, line in enumerate(self._text.splitlines(), 1) if line.strip()]
         count = math.prod(self._shape)
-        headings, body = lines[:-count], lines[-count:]
+        headings = lines[:-count]
+        body = lines[-count:]
         if not 1 < count == len(body) or any("," in line for _, line in headings):
             return False
         if all(_TWO_WHOLE_CELLS.fullmatch(line) for _, line in body):
@@ -178,7 +181,9 @@ class _Table:
         return [(number, cells[1:]) for number, cells in rows]
 
     def _check_shape(self, rows: list[Row]) -> None:
-        height, width, count = len(rows), len(rows[0][1]), math.prod(self._shape)
+        height = len(rows)
+        width = len(rows[0][1])
+        count = math.prod(self._shape)
         wanted = (count // self._shape[-1], self._shape[-1])
         if (height, width) == wanted or (count == max(self._shape) == height * width and 1 in (height, width)):
             return

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.errors import ModelError, Place
 from mdpkit.ir.distributions import DISTRIBUTIONS
 from mdpkit.ir.functions import FUNCTIONS
@@ -61,15 +61,18 @@ class _Checker:
     def declared(self, declaration: Declaration) -> Measure:
         if declaration not in self._known:
             self._known[declaration] = ANY  # what a cycle sees
-            calls_around, self._calls = self._calls, []
-            was_linear, self._is_linear = self._is_linear, False
+            calls_around = self._calls
+            self._calls = []
+            was_linear = self._is_linear
+            self._is_linear = False
             self._known[declaration] = self._declaration(declaration)
             self._is_linear = was_linear
             self._calls = calls_around
         return self._known[declaration]
 
     def _declaration(self, declaration: Declaration) -> Measure:
-        keyword, local = declaration.keyword, dict.fromkeys(declaration.words, ANY)
+        keyword = declaration.keyword
+        local = dict.fromkeys(declaration.words, ANY)
         axes = [self._of(axis.over, {}).member for axis in declaration.axes]
         if keyword != "def":
             local = dict(zip(index_names(declaration, self._names.set_names), axes, strict=True))
@@ -170,7 +173,8 @@ class _Checker:
 
     def _alike(self, parts: Sequence[tuple[Syntax, Measure]], whole: Syntax, verb: str, first: str = "") -> Measure:
         """The measure that the parts share."""
-        shown, shared = first, ANY
+        shown = first
+        shared = ANY
         for syntax, measure in parts:
             pair = (shared, measure)
             is_level_as_log = any(a.is_decibels and b.level == "dB" for a, b in (pair, pair[::-1]))
@@ -179,7 +183,8 @@ class _Checker:
                 message = f"{shown} is {kinds[0]} and {quoted(syntax)} is {kinds[1]}, so they cannot be {verb}"
                 return self._refuse(message, whole, _fix_for(*pair))
             if shared.dimension is None or (measure.is_known and not shared.is_known):
-                shown, shared = first or quoted(syntax), measure
+                shown = first or quoted(syntax)
+                shared = measure
             elif not shared.is_known:
                 shared = measures.common(shared, measure)
         return shared.varying
@@ -226,7 +231,8 @@ class _Checker:
         return index if syntax.function.startswith("arg") else body if syntax.function in _KEEP_THE_DIMENSION else ANY
 
     def _call(self, syntax: tree.Call, found: list[Measure]) -> Measure:
-        name, parts = syntax.function, list(zip(syntax.arguments, found, strict=True))
+        name = syntax.function
+        parts = list(zip(syntax.arguments, found, strict=True))
         own = self._names.declared.get(name)
         if own and own.keyword == "def" and all(call.function != name for call in self._calls):
             return self._inlined(syntax, own, found)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.errors import Missing, suggestion
 from mdpkit.ir import build
 from mdpkit.ir.build import apply, as_kind
@@ -28,7 +28,9 @@ class Drawing:
     """The draws of one declaration. `owner` keeps their labels apart from every other declaration's."""
 
     def __init__(self, scope: Scope, owner: str, indices: tuple[Index, ...]) -> None:
-        self._scope, self._owner, self._count = scope, owner, 0
+        self._scope = scope
+        self._owner = owner
+        self._count = 0
         self._element = tuple(map(build.position_of, indices))
 
     def lower(self, syntax: Syntax) -> Node:
@@ -79,9 +81,9 @@ class Drawing:
 
     def _table(self, syntax: tree.Table) -> Node:
         values = self._scope.alike([self._scope.scalar(entry.value) for entry in syntax.entries], syntax)
-        chances = [self._probability(self._scope, entry.probability) for entry in syntax.entries]
-        chances[0] = self._summing_to_one(chances[0], build.total(chances), syntax)
-        return self._selected(self._sample("table", *chances), values)
+        probabilities = [self._probability(self._scope, entry.probability) for entry in syntax.entries]
+        probabilities[0] = self._summing_to_one(probabilities[0], build.total(probabilities), syntax)
+        return self._selected(self._sample("table", *probabilities), values)
 
     @staticmethod
     def _selected(position: Node, values: list[Node]) -> Node:
@@ -119,7 +121,8 @@ class Drawing:
         raise self._scope.error(f"write this distribution as {ways}", syntax)
 
     def _parameter(self, distribution: str, name: str, syntax: Syntax) -> Node:
-        scope, what = self._scope, f"`{name}` of {distribution}"
+        scope = self._scope
+        what = f"`{name}` of {distribution}"
         allowed = DISTRIBUTIONS[distribution].ranges[name]
         if allowed == "probability":
             return self._probability(scope, syntax)
@@ -151,10 +154,12 @@ class Drawing:
             return self._choice(arguments["set"])
         given = {name: self._parameter(syntax.function, name, part) for name, part in arguments.items()}
         if syntax.function == "Uniform":
-            test, message = apply("<=", given["lo"], given["hi"]), "`lo` of Uniform is {}, above `hi`, which is {}"
+            test = apply("<=", given["lo"], given["hi"])
+            message = "`lo` of Uniform is {}, above `hi`, which is {}"
             given["lo"] = sets.checked(self._scope, given["lo"], test, syntax, message, given["lo"], given["hi"])
         if syntax.function == "Geometric":
-            test, message = apply(">", given["p"], 0.0), "`p` of Geometric is 0, so it never succeeds"
+            test = apply(">", given["p"], 0.0)
+            message = "`p` of Geometric is 0, so it never succeeds"
             given["p"] = sets.checked(self._scope, given["p"], test, syntax, message)
         return formula(partial(apply, place=syntax.place), self._sample, **given)
 

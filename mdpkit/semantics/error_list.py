@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence, Set
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.errors import Missing, ModelError, ModelErrors, ModelWarning, Place
 
 _OBJECTIVE_WORDS = {"discounted", "total", "average"}

@@ -87,7 +87,8 @@ class ExpressionScope(Scope):
         if syntax.operator not in ("and", "or", "implies"):
             operands = self.number(syntax.left), self.number(syntax.right)
             return build.apply(syntax.operator, *operands, place=self.place(syntax))
-        left, right = self.condition(syntax.left), self.condition(syntax.right)
+        left = self.condition(syntax.left)
+        right = self.condition(syntax.right)
         if syntax.operator == "implies":
             return Cond(left, right, TRUE)
         return build.both(left, right) if syntax.operator == "and" else build.either(left, right)
@@ -151,7 +152,9 @@ def branches(scope: Scope, syntax: tree.Conditional | tree.Match, lower: Callabl
     if isinstance(syntax, tree.Conditional):
         test = scope.condition(syntax.test)
         return build.choose(test, *scope.alike([lower(syntax.then), lower(syntax.otherwise)], syntax))
-    subject, tests, seen = scope.scalar(syntax.subject), [], set[float]()
+    subject = scope.scalar(syntax.subject)
+    tests = []
+    seen = set[float]()
     for case in syntax.cases:
         if case.label is None:
             if case is not syntax.cases[-1]:

@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 from mdpkit.semantics import units
 
 Dimension = tuple[int, int, int]  # the powers of W, s and m
-PURE, POWER = (0, 0, 0), (1, 0, 0)
+PURE = (0, 0, 0)
+POWER = (1, 0, 0)
 _BASES = {
     **dict.fromkeys(["dB", "deg", "bit"], PURE),
     **dict.fromkeys(["W", "dBm", "dBW"], POWER),
@@ -74,7 +75,9 @@ class Measure:
         return replace(self, plain="", is_member=bool(self.level))
 
 
-ANY, PURE_NUMBER, DECIBELS = Measure(), Measure(PURE, True), Measure(PURE, True, is_decibels=True)
+ANY = Measure()
+PURE_NUMBER = Measure(PURE, True)
+DECIBELS = Measure(PURE, True, is_decibels=True)
 
 
 def of_literal(digits: str, unit: str) -> Measure:

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.codegen.numpy_backend import Kernel
 from mdpkit.errors import ModelError
 from mdpkit.ir import build
@@ -37,11 +37,13 @@ def _agent_name(model: Model, agent: int) -> str:
 
 def owners_of(model: Model, errors: list[ModelError]) -> dict[Input, np.ndarray]:
     """For each element its agent, counted through all blocks, or -1."""
-    owners, first = {action: np.full(action.size, -1) for action in model.actions}, 0
+    owners = {action: np.full(action.size, -1) for action in model.actions}
+    first = 0
     for block in model.agents:
-        for lever in block.levers:
-            own, elements = owners[lever.action], lever.elements.ravel()
-            agents = first + np.repeat(np.arange(len(lever.elements)), lever.elements.shape[1])
+        for component in block.components:
+            own = owners[component.action]
+            elements = component.elements.ravel()
+            agents = first + np.repeat(np.arange(len(component.elements)), component.elements.shape[1])
             distinct, earliest = np.unique(elements, return_index=True)
             is_free = own[distinct] < 0
             own[distinct[is_free]] = agents[earliest[is_free]]
@@ -51,8 +53,8 @@ def owners_of(model: Model, errors: list[ModelError]) -> dict[Input, np.ndarray]
                 at = int(is_again.argmax())
                 one, other = (_agent_name(model, agent) for agent in (own[elements[at]], agents[at]))
                 who = f"twice by `{one}`" if own[elements[at]] == agents[at] else f"by both `{one}` and `{other}`"
-                message = f"`{_element_name(lever.action, elements[at])}` is picked {who}"
-                errors.append(ModelError(message, lever.place, ["each element of an action belongs to one agent"]))
+                message = f"`{_element_name(component.action, elements[at])}` is picked {who}"
+                errors.append(ModelError(message, component.place, ["each element of an action belongs to one agent"]))
         first += block.count
     return owners
 
@@ -62,11 +64,12 @@ def unpicked_errors(model: Model, owners: Marks) -> Iterator[ModelError]:
     for action, own in owners.items():
         if own.min() >= 0:
             continue
-        blocks = [block for block in model.agents if any(lever.action is action for lever in block.levers)]
+        blocks = [block for block in model.agents if any(component.action is action for component in block.components)]
         filtered = [block for block in blocks if block.count < math.prod(map(len, block.axes))]
         if any(block.fallback for block in filtered):
             continue
-        element, fix = int(own.argmin()), "every action must stand in the `picks` of one agent"
+        element = int(own.argmin())
+        fix = "every action must stand in the `picks` of one agent"
         if filtered:
             marks = {action: np.where(own < 0, np.arange(action.size), _NONE)}
             roots = [*model.step_outputs, *(block.earnings for block in model.agents if block.earnings is not None)]
@@ -85,7 +88,8 @@ def own_rules(model: Model, owners: Marks, errors: list[ModelError]) -> tuple[Ow
             if tests.size > limits.ARRAY_SIZE:
                 errors.append(ModelError(f"this makes more than {limits.ARRAY_SIZE:,} tests", requirement.place))
                 break
-            low, high = _least_marks([tests], lowest)[0], -_least_marks([tests], highest)[0]
+            low = _least_marks([tests], lowest)[0]
+            high = -_least_marks([tests], highest)[0]
             if (low < high).any():
                 one, other = (_agent_name(model, int(end[(low < high).argmax()])) for end in (low, high))
                 notes = [
@@ -162,7 +166,8 @@ def _least_marks(roots: Sequence[Node], marks: Marks) -> list[np.ndarray]:
 
     The answer is itself a graph of the same shape, so the work is that of one step.
     """
-    roots, found = simplify(roots), dict[Node, Node]()
+    roots = simplify(roots)
+    found = dict[Node, Node]()
 
     def where(test: Node, node: Node) -> list[Node]:
         return [Cond(test, found[node], Const(_NONE))] if node in found else []

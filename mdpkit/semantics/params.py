@@ -22,7 +22,8 @@ from mdpkit.syntax.tree import Declaration
 def evaluate_param(scope: Scope, declaration: Declaration, formula: Formula, instance: int) -> Node:
     """A `Const`, or a `Data` for an array."""
     assert declaration.value
-    node, symbols = formula.node, scope.names.symbol_names
+    node = formula.node
+    symbols = scope.names.symbol_names
     foreign = [part for part in operands_first([node]) if isinstance(part, Named) and part.draws] if node.draws else []
     if node.inputs or foreign:
         message = f"a param is a constant, but `{declaration.name}` reads {first_read(node)}; make it a `let`"

@@ -48,7 +48,8 @@ class References:
     def __init__(
         self, declarations: Sequence[Declaration], declared: Mapping[str, Declaration], nexts: Mapping[str, Declaration]
     ) -> None:
-        self._declared, self._nexts = declared, nexts
+        self._declared = declared
+        self._nexts = nexts
         set_names = {name for name, declaration in declared.items() if declaration.keyword == "set"}
         self.mentions = {declaration: list(mentions(declaration, set_names)) for declaration in declarations}
 

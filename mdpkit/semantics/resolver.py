@@ -53,8 +53,10 @@ class Resolver:
         by_name(declarations, ["agent"], self.duplicates)
         self.objectives = [declaration for declaration in declarations if declaration.keyword == "objective"]
         symbols = Symbols(declarations, self.declared)
-        self.symbols, self.symbol_names = symbols.codes, tuple(symbols.codes)
-        self.mixed_sets, self._families = symbols.mixed, symbols.families
+        self.symbols = symbols.codes
+        self.symbol_names = tuple(symbols.codes)
+        self.mixed_sets = symbols.mixed
+        self._families = symbols.families
         self.set_names = {name for name, declaration in self.declared.items() if declaration.keyword == "set"}
         self.unnamed_terms = {
             entry.keyword: entry for entry in declarations if entry.keyword in TERMS and not entry.name
@@ -63,7 +65,8 @@ class Resolver:
         self.called: set[str] = set()
         self.keep_digits = DigitKeeper()
         self.scope = ExpressionScope(self, {})
-        self.overrides, self._instance = parse_overrides(overrides, self.declared), instance
+        self.overrides = parse_overrides(overrides, self.declared)
+        self._instance = instance
         self._results: dict[str, Any] = {}
         self._pending: dict[str, Declaration] = {}
 
@@ -159,7 +162,8 @@ class Resolver:
         )
 
     def _lower(self, declaration: Declaration) -> Node | FiniteSet:
-        name, keyword = declaration.name or declaration.keyword, declaration.keyword
+        name = declaration.name or declaration.keyword
+        keyword = declaration.keyword
         if keyword == "set":
             assert declaration.value
             return sets.finite_set(self.scope, declaration.value)
@@ -179,12 +183,14 @@ class Resolver:
         return Named(self._typed(declaration, formula, f"`{name}`").node, name, keyword)
 
     def _typed(self, declaration: Declaration, formula: Formula, what: str, at: Declaration | None = None) -> Formula:
-        domain, written = self.domain(declaration), (at or declaration).value
+        domain = self.domain(declaration)
+        written = (at or declaration).value
         assert written
         return formula if domain is None else arrays.fitted(self.scope, formula, domain, what, written)
 
     def _param(self, declaration: Declaration) -> Node:
-        name, declared_value = declaration.name, declaration.value
+        name = declaration.name
+        declared_value = declaration.value
         if name in self.overrides:
             value = self.overrides[name]
             is_drawn = isinstance(value, tree.Call) and value.function in DISTRIBUTIONS

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from itertools import pairwise
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.ir import build
 from mdpkit.ir.arithmetic import near
 from mdpkit.ir.bounds import bounds
@@ -114,7 +114,8 @@ def _range(scope: Scope, syntax: tree.Range) -> FiniteSet:
     if not syntax.step:
         if not units.is_plain(unit) or not all(near(float(value), round(value)) for value in values):
             raise scope.error("a range whose ends are not plain whole numbers needs a `step`", syntax)
-        values, unit = [*map(round, values), 1], ""
+        values = [*map(round, values), 1]
+        unit = ""
     low, high, step = (Fraction(repr(value + 0)) for value in values)
     count = _count(scope, syntax, low, high, step)
     is_whole = low.denominator == step.denominator == 1 and abs(low) + abs(high) + abs(step) < limits.INTEGER
@@ -137,7 +138,9 @@ def _evenly(scope: Scope, syntax: Syntax, low: Fraction, high: Fraction, step: F
     if count > limits.LISTED_SET_SIZE:
         raise scope.error(f"a range with a `step` may have at most {limits.LISTED_SET_SIZE:,} members", syntax)
     scale = math.lcm(low.denominator, step.denominator)
-    first, stride, noise = int(low * scale), int(step * scale), abs(float(step)) * 1e-9
+    first = int(low * scale)
+    stride = int(step * scale)
+    noise = abs(float(step)) * 1e-9
     members = [(first + number * stride) / scale for number in range(count)]
     # A step such as 1/3 has no exact decimal, and would just miss 0 and the upper end.
     return [0.0 if abs(member) < noise else float(high) if abs(member - high) < noise else member for member in members]
@@ -157,7 +160,8 @@ def varying_ends(scope: Scope, syntax: Syntax) -> tuple[Node, Node] | None:
     """The ends of a range, such as `0..q`, that is not the same on every step."""
     if not isinstance(syntax, tree.Range) or syntax.step:
         return None
-    low, high = scope.number(syntax.low), scope.number(syntax.high)
+    low = scope.number(syntax.low)
+    high = scope.number(syntax.high)
     if low.is_constant and high.is_constant:
         return None
     if Kind.REAL in (low.type.kind, high.type.kind):
@@ -175,7 +179,8 @@ def open_loop(scope: Scope, loop: tree.Loop) -> tuple[Scope, tuple[Index, ...], 
             raise scope.error(f"the index `{axis.name}` is named twice", axis)
         if ends := varying_ends(scope, axis.over):
             found = bounds(ends)
-            first, last = float(found[ends[0]].low), float(found[ends[1]].high)
+            first = float(found[ends[0]].low)
+            last = float(found[ends[1]].high)
             if not last - first < limits.LISTED_SET_SIZE:
                 raise scope.error("this range has no known largest size; bound its ends with `min` or `clip`", axis)
             widest = range(int(first), int(max(first, last)) + 1)
@@ -220,7 +225,8 @@ def membership(scope: Scope, element: Node, within: Syntax) -> Node:
         is_absent = build.both(Fails(Locate(element, domain)), build.apply("==", element, element))
         return build.apply("not", is_absent)
     if isinstance(domain, FiniteSet):
-        low, high = Const(domain.members[0]), Const(domain.members[-1])
+        low = Const(domain.members[0])
+        high = Const(domain.members[-1])
     else:
         low, high = ends or (Const(domain.low), Const(domain.high))
     is_whole = TRUE

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.errors import ModelError, ModelErrors, Place, Source
 from mdpkit.syntax.parser import Parsed, parse_leniently
 from mdpkit.syntax.tree import Declaration
@@ -53,7 +53,8 @@ def _take_in(parsed: Parsed, source: Source, chain: list[Path], taken: set[Path]
 
 def _include(parsed: Parsed, include: Declaration, chain: list[Path], taken: set[Path]) -> None:
     path = beside(include.place, include.words[0])
-    text, identity = read_text(path, include.place), path.resolve()
+    text = read_text(path, include.place)
+    identity = path.resolve()
     if identity in chain:
         raise ModelError(f"{path} includes itself, by way of this line", include.place)
     if len(chain) > limits.INCLUDE_DEPTH:

@@ -29,9 +29,11 @@ class Symbols:
 
 
 def _mixed(symbol: str, other: tree.Syntax, declared: Mapping[str, Declaration]) -> ModelError:
-    what, fix = "value", "a set holds symbols or numbers"
+    what = "value"
+    fix = "a set holds symbols or numbers"
     if isinstance(other, tree.Name):
-        what, fix = declared[other.name].keyword, "rename one of them, or mend the spelling"
+        what = declared[other.name].keyword
+        fix = "rename one of them, or mend the spelling"
     return Missing(f"this set mixes the symbol `{symbol}` with the {what} {quoted(other)}; {fix}", other.place, symbol)
 
 

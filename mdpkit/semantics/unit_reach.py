@@ -31,7 +31,8 @@ def _unsigned(syntax: Syntax) -> Syntax:
 
 def _readings(syntax: tree.Binary) -> str:
     """The clear ways to write it, if it is unclear."""
-    left, right = syntax.left, _unsigned(syntax.right)
+    left = syntax.left
+    right = _unsigned(syntax.right)
     if syntax.operator == "^" and isinstance(left, tree.Number) and left.unit:
         power = quoted(syntax.right)[1:-1]
         return f"`{left.digits} * (1 {left.unit})^{power}` or `({left.digits} {left.unit})^{power}`"

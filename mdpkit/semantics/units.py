@@ -5,7 +5,7 @@ import re
 from decimal import Decimal
 from fractions import Fraction
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.errors import ModelError
 from mdpkit.ir.nodes import Const
 from mdpkit.syntax import tree

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
-from mdpkit.planning.optimum import Optimum
-from mdpkit.problem import Problem
+from mdpkit.evaluation.problem import Problem
+from mdpkit.exact.optimum import Optimum
 from mdpkit.runtime.policies import Policy
 
 # Takes what is going on, and how much of it is done, from 0 to 1, if that is known.

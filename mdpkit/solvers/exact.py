@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from mdpkit.errors import Unsuited
-from mdpkit.planning import size
-from mdpkit.planning.optimum import find_optimum
-from mdpkit.planning.plan import Control
-from mdpkit.problem import Problem
+from mdpkit.evaluation.problem import Problem
+from mdpkit.exact import size
+from mdpkit.exact.algorithms.plan import Control
+from mdpkit.exact.budget import DEFAULT_MEMORY, TooLarge, TooManyEntries, factored_bytes
+from mdpkit.exact.integration.outcomes import TooManyOutcomes
+from mdpkit.exact.optimum import find_optimum
 from mdpkit.solvers.advice import learners_for
 from mdpkit.solvers.base import Run, Solution, Solver, option
-from mdpkit.tables.budget import DEFAULT_MEMORY, TooLarge, TooManyEntries, factored_bytes
-from mdpkit.tables.outcomes import TooManyOutcomes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,18 +43,19 @@ class ExactSolver(Solver):
         except Unsuited as refusal:
             advice = learners_for(problem.model) if "is real" in refusal.message else refusal.notes
             raise Unsuited(refusal.message, refusal.place or problem.model.objective.place, advice) from None
-        extras, is_interrupted = {"iterations": optimum.iterations}, optimum.is_interrupted
+        extras = {"iterations": optimum.iterations}
+        is_interrupted = optimum.is_interrupted
         return Solution(optimum.policy, 0, optimum.states, optimum, is_interrupted=is_interrupted, extras=extras)
 
     def _too_large(self, problem: Problem, refusal: Unsuited) -> Unsuited:
-        store, model = problem.tables, problem.model
-        notes, place = [], model.objective.place
+        store = problem.tables
+        model = problem.model
+        notes = []
+        place = model.objective.place
         if model.states:
             largest, listed = size.largest_variables(store)
-            notes, place = (
-                [f"the state space is {size.show_count(size.count_of(store.product.features))}, from {listed}"],
-                largest.place,
-            )
+            notes = [f"the state space is {size.show_count(size.count_of(store.product.features))}, from {listed}"]
+            place = largest.place
         has_factors = store.can_be_factored and factored_bytes(store.product.size) <= self.memory * 1e9
         if has_factors and self.method not in ("vi", "quick") and not model.constraints:
             notes.append("`solve('exact')` and `solve('vi')` keep the tables in factors, and may fit")

@@ -20,7 +20,8 @@ class BadOption(Exception):
 def configured(solver: type[Solver], algorithm: str, values: Mapping[str, Any]) -> Solver:
     if any(name not in solver.__dataclass_fields__ for name in vars(solver).get("__annotations__", ())):
         raise BadOption(f"`{solver.__name__}` has options, so it needs `@dataclass(frozen=True, kw_only=True)`")
-    known, hints = {option.name: option for option in fields(solver)}, typing.get_type_hints(solver)
+    known = {option.name: option for option in fields(solver)}
+    hints = typing.get_type_hints(solver)
     options = {}
     for given, value in values.items():
         name = given.replace("-", "_")

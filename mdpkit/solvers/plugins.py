@@ -14,8 +14,8 @@ from inspect import isabstract
 from pathlib import Path
 from types import ModuleType
 
+from mdpkit._support.files import replacing
 from mdpkit.errors import UsageError, suggestion
-from mdpkit.files import replacing
 from mdpkit.solvers.base import Solver
 
 _IN_A_FILE = re.compile(r"(?P<path>.+\.py):(?P<name>\w+)(?:@(?P<version>[0-9a-f]{8}))?")
@@ -52,7 +52,8 @@ def _imported(source: bytes) -> Iterator[str]:
 
 
 def _read(main: Path) -> Sources:
-    found, pending = dict[str, bytes](), [main]
+    found = dict[str, bytes]()
+    pending = [main]
     while pending:
         path = pending.pop()
         if (name := path.relative_to(main.parent).as_posix()) not in found:
@@ -132,7 +133,8 @@ def _import_afresh_from(folder: Path, sources: Sources) -> None:
 @cache
 def _module(path: Path, folder: Path, version: str) -> ModuleType:
     module = sys.modules[f"mdpkit_solver_{version}"] = ModuleType(f"mdpkit_solver_{version}")
-    module.__file__, sources = str(path), _read(path)
+    module.__file__ = str(path)
+    sources = _read(path)
     _import_afresh_from(folder, sources)
     try:
         exec(compile(sources[path.name], path, "exec"), vars(module))

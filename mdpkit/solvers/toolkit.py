@@ -7,8 +7,8 @@ import numpy as np
 
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Unsuited, UsageError
+from mdpkit.evaluation.problem import Problem, seed_for
 from mdpkit.evaluation.rollout import live_starts, restarted
-from mdpkit.problem import Problem, seed_for
 from mdpkit.runtime.batches import take
 from mdpkit.runtime.encoding import Encoding, observed_features
 from mdpkit.runtime.policies import DeterministicPolicy, Policy, Rows, TablePolicy, best_allowed
@@ -29,7 +29,8 @@ class Environments:
     """Some environments side by side. One whose episode ends starts another at once."""
 
     def __init__(self, problem: Problem, count: int, seed: int) -> None:
-        self._problem, self._generator = problem, np.random.default_rng(seed_for(seed, "learning"))
+        self._problem = problem
+        self._generator = np.random.default_rng(seed_for(seed, "learning"))
         self._arrive(live_starts(problem.simulator, count, self._generator))
 
     def _arrive(self, states: Batch) -> None:
@@ -50,7 +51,8 @@ class TableIndex:
     """Numbers what a learner sees of a state, from 0 to `size` - 1."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._encoding = problem, Encoding(problem.model, observed_features(problem.model))
+        self._problem = problem
+        self._encoding = Encoding(problem.model, observed_features(problem.model))
         self.size = self._encoding.size
         if self.size * problem.actions.count > _MOST_PAIRS:
             raise Unsuited("the model has too many states for a dense table", problem.model.objective.place)
@@ -72,7 +74,9 @@ class ScoredPolicy(DeterministicPolicy):
     """Takes the allowed action with the highest score. `scores` maps a batch of states to (actions, environments)."""
 
     def __init__(self, problem: Problem, scores: Callable[[Batch], np.ndarray]) -> None:
-        self.actions, self._scores, self.reads_time = problem.actions, scores, problem.model.time is not None
+        self.actions = problem.actions
+        self._scores = scores
+        self.reads_time = problem.model.time is not None
 
     def best(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
         scores = np.asarray(self._scores(states), float)

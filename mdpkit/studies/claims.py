@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mdpkit._support.formatting import joined
 from mdpkit.errors import UsageError, suggestion
 from mdpkit.figures.tables import with_interval
 from mdpkit.studies import estimates
 from mdpkit.studies.estimates import Estimate
 from mdpkit.studies.outcome import StudyResult
-from mdpkit.texts import joined
 
 TESTS = ("level", "gain", "difference", "rises", "falls")
 _TIE = 1e-7  # relative; a smaller difference is rounding, and neither side wins
@@ -57,7 +57,8 @@ class Claim:
             raise UsageError(
                 "`about` and `tolerance` go together: with `tolerance = 0.1`, 10% either way counts as met"
             )
-        is_trend, is_bounded = self.test in ("rises", "falls"), self.bounds(0.0) != (-math.inf, math.inf)
+        is_trend = self.test in ("rises", "falls")
+        is_bounded = self.bounds(0.0) != (-math.inf, math.inf)
         if not self.untested and (bool(self.against), bool(self.along), is_bounded) != (
             self.test in ("gain", "difference"),
             is_trend,
@@ -69,7 +70,8 @@ class Claim:
             )
 
     def bounds(self, tie: float) -> tuple[float, float]:
-        lows, highs = [-math.inf], [math.inf]
+        lows = [-math.inf]
+        highs = [math.inf]
         if self.about is not None and self.tolerance is not None:
             lows.append(self.about - self.tolerance * abs(self.about))
             highs.append(self.about + self.tolerance * abs(self.about))
@@ -128,7 +130,9 @@ def _estimate(estimate: Estimate, *samples: _Sample, scale: float = 1.0) -> Esti
 
 class _Judge:
     def __init__(self, claim: Claim, studies: Mapping[str, StudyResult]) -> None:
-        self._claim, self._studies, self._study = claim, studies, studies[claim.experiment]
+        self._claim = claim
+        self._studies = studies
+        self._study = studies[claim.experiment]
         self._against = [claim.against] if isinstance(claim.against, Mapping) else claim.against
         self.notes: set[str] = set()  # on the constraints, for the runs that were read
 
@@ -177,7 +181,9 @@ class _Judge:
             raise UsageError(f"a trend needs two values of `{self._claim.along}`")
 
     def _sample(self, choice: Choice) -> _Sample:
-        study, points, algo = self._study_of(choice), self._points(choice), self._algo(choice)
+        study = self._study_of(choice)
+        points = self._points(choice)
+        algo = self._algo(choice)
         study.check_measure(choice["measure"])
         if not points:
             raise _Absent("its points were not run")
@@ -204,7 +210,8 @@ class _Judge:
 
     def _trend(self, where: str, choice: Choice) -> Iterator[_Check]:
         """The last value must beat the first, and no step may go the wrong way."""
-        name, texts = self._claim.along, self._values_along(self._claim.along, choice)
+        name = self._claim.along
+        texts = self._values_along(self._claim.along, choice)
         if len(texts) < 2:
             raise _Absent("its points were not run")
         samples = [self._sample({**choice, name: [text]}) for text in texts]

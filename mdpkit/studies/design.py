@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, NamedTuple
 
+from mdpkit._support.formatting import split_list
 from mdpkit.api import Model
 from mdpkit.errors import UsageError, suggestion
 from mdpkit.evaluation.baselines import policy_names
@@ -24,9 +25,8 @@ from mdpkit.solvers import plugins, registry
 from mdpkit.solvers.base import Solver, Stacking
 from mdpkit.solvers.deep.settings import TransferOptions
 from mdpkit.solvers.exact import ExactSolver
-from mdpkit.studies.tasks import Cargo, Role, Task
+from mdpkit.studies.tasks import Payload, Role, Task
 from mdpkit.studies.values import Axis, Value, axis_of, option_text
-from mdpkit.texts import split_list
 
 MOST_RUNS = 1_000_000
 _LARGEST_STACK = 8
@@ -103,8 +103,11 @@ class Design:
     def __init__(
         self, model: Model, algos: str | Sequence[str | Contender], over: Mapping[str, Any], settings: Settings
     ) -> None:
-        self.model, self.settings, self._policies = model, settings, dict[str, Packed]()
-        self._policy_keys, self._sources = dict[str, str](), dict[str, str]()
+        self.model = model
+        self.settings = settings
+        self._policies = dict[str, Packed]()
+        self._policy_keys = dict[str, str]()
+        self._sources = dict[str, str]()
         self._declared = {entry.name: entry for entry in read_model(model.source).declarations if entry.name}
         self._params = {name: entry.description for name, entry in self._declared.items() if entry.keyword == "param"}
         self.axes = tuple(axis_of(unicodedata.normalize("NFC", name), values) for name, values in over.items())
@@ -118,8 +121,9 @@ class Design:
         self.bundle = gather(model.source, [*swept, *(value for params in given for value in params.values())])
         solvers = {own.algo: plugins.sources_of(own.algo) for own in self._entrants if plugins.is_in_a_file(own.algo)}
         bundles = {self.bundle.fingerprint: self.bundle}
-        self.cargo = Cargo(storage.versions().get("mdpkit"), bundles, self._policies, solvers)
-        self.tasks, self.cells = dict[str, Task](), list[Cell]()
+        self.payload = Payload(storage.versions().get("mdpkit"), bundles, self._policies, solvers)
+        self.tasks = dict[str, Task]()
+        self.cells = list[Cell]()
         for number, point in enumerate(itertools.product(*(axis.values for axis in self.axes))):
             self._lay_out(number, dict(zip((axis.name for axis in self.axes), point, strict=True)))
 
@@ -129,11 +133,13 @@ class Design:
             run = SavedRun.open(folder)
             packed = run.packed_policy()
             key = hashlib.sha256(repr(packed.description).encode() + (run.folder / POLICY).read_bytes()).hexdigest()
-            self._policy_keys[folder], self._policies[key] = key, packed
+            self._policy_keys[folder] = key
+            self._policies[key] = packed
         return self._policy_keys[folder]
 
     def _entrant(self, contender: Contender) -> _Entrant:
-        name, model = contender.algo, self.model.problem.model
+        name = contender.algo
+        model = self.model.problem.model
         policies = policy_names(self.model.problem)
         if name in policies and name not in model.presets:
             return _Entrant(contender, "policy", name)
@@ -212,7 +218,8 @@ class Design:
     def _lay_out(self, number: int, point: Mapping[str, Value]) -> None:
         settings = self.settings
         for entrant, nth in itertools.product(self._entrants, range(settings.instances)):
-            shared, instance = self._shared_parts(entrant, point), self.model.instance + nth
+            shared = self._shared_parts(entrant, point)
+            instance = self.model.instance + nth
             # Each instance has seeds of its own, so that instances are independent samples.
             first = settings.seed + nth * settings.seeds
             for seeds in _groups(first, settings.seeds, _LARGEST_STACK if settings.stack and entrant.can_stack else 1):
@@ -223,7 +230,9 @@ class Design:
                 self.cells += [Cell(number, name, instance, seed, task.key, seed - seeds[0]) for seed in seeds]
 
     def _shared_parts(self, entrant: _Entrant, point: Mapping[str, Value]) -> dict[str, Any]:
-        contender, settings, learns = entrant.contender, self.settings, entrant.role == "learner"
+        contender = entrant.contender
+        settings = self.settings
+        learns = entrant.role == "learner"
         swept = {name: value.text for name, value in point.items() if name in self._params}
         params = _texts(self.model.params) | swept | _texts(contender.params)
         others = {name: value.text for name, value in point.items() if name not in swept}
@@ -265,7 +274,7 @@ class Design:
         ]
         return storage.plain(
             {
-                "release": self.cargo.release,
+                "release": self.payload.release,
                 "model": self.bundle.as_json(),
                 "params": {name: as_text(value) for name, value in self.model.params.items()},
                 "instance": self.model.instance,

@@ -28,17 +28,22 @@ def duration(seconds: float) -> str:
 
 class Dispatch:
     def __init__(self, tasks: Iterable[Task], pool: Pool, progress: Progress) -> None:
-        self._pool, self._progress = pool, progress
+        self._pool = pool
+        self._progress = progress
         by_setting = defaultdict[Hashable, deque[Task]](deque)
         for task in tasks:
             by_setting[task.setting].append(task)
         # A worker keeps to one setting while it can, since it has that model's tables.
-        self._unclaimed, self._claimed = deque(by_setting.values()), defaultdict[int, deque[Task]](deque)
+        self._unclaimed = deque(by_setting.values())
+        self._claimed = defaultdict[int, deque[Task]](deque)
         self._running: dict[Future[list[Done]], tuple[int, list[Task]]] = {}
         self._left = Counter(_sort(task) for queue in self._unclaimed for task in queue for _ in task.seeds)  # runs
-        self._seconds, self._finished = defaultdict[Hashable, float](float), Counter[Hashable]()
-        self._runs, self._runs_done = self._left.total(), 0
-        self._suspects, self._last_report = set[str](), ""
+        self._seconds = defaultdict[Hashable, float](float)
+        self._finished = Counter[Hashable]()
+        self._runs = self._left.total()
+        self._runs_done = 0
+        self._suspects = set[str]()
+        self._last_report = ""
 
     def run(self, keep: Callable[[Done], None]) -> None:
         while self._left.total():
@@ -63,9 +68,11 @@ class Dispatch:
         return self._claimed[slot] or max(self._claimed.values(), key=len)
 
     def _batch(self, slot: int) -> list[Task]:
-        batch, seconds = list[Task](), 0.0
+        batch = list[Task]()
+        seconds = 0.0
         while queue := self._next_queue(slot):
-            sort, is_suspect = _sort(queue[0]), queue[0].key in self._suspects
+            sort = _sort(queue[0])
+            is_suspect = queue[0].key in self._suspects
             is_known = self._finished[sort] and not is_suspect
             seconds += len(queue[0].seeds) * self._seconds[sort] / self._finished[sort] if is_known else BATCH_SECONDS
             if batch and seconds >= BATCH_SECONDS:
@@ -92,7 +99,8 @@ class Dispatch:
         return finished
 
     def _report(self) -> None:
-        activity, workers = f"{self._runs_done:,} of {self._runs:,} runs", self._pool.size()
+        activity = f"{self._runs_done:,} of {self._runs:,} runs"
+        workers = self._pool.size()
         if not workers:
             activity += " (waiting for the cluster's workers)"
         elif self._finished:

@@ -38,7 +38,8 @@ def mean(runs: np.ndarray) -> Estimate:
 
 def gain(runs: np.ndarray, base: np.ndarray) -> Estimate:
     """(mean of `runs` - mean of `base`) / |mean of `base`|, paired, with the delta method's error."""
-    change, level = mean(runs - base), mean(base + 0 * runs)
+    change = mean(runs - base)
+    level = mean(base + 0 * runs)
     if not level.value:
         return Estimate(math.nan, math.inf, 0)
     residual = mean(runs - base - change.value / level.value * base)

@@ -39,7 +39,8 @@ def built(cls: type[T], given: Mapping[str, Any], what: str) -> T:
             raise UsageError(
                 f"{what} has no setting `{name}`{suggestion(name, known) or '; it has ' + ', '.join(known)}"
             )
-        options, value = _options(hints[name]), value.item() if isinstance(value, np.generic) else value
+        options = _options(hints[name])
+        value = value.item() if isinstance(value, np.generic) else value
         if int in options and isinstance(value, float) and value.is_integer():  # as in 2e6
             value = int(value)
         if not any(_fits(value, hint) for hint in options):

@@ -9,7 +9,8 @@ from mdpkit.errors import UsageError, suggestion
 from mdpkit.ir.model import Model
 
 Record = Mapping[str, Any]  # a run, as `--json` prints it
-BREAKS, MAY_BREAK = "breaks a constraint", "may break a constraint"
+BREAKS = "breaks a constraint"
+MAY_BREAK = "may break a constraint"
 _SETTLED_WITHIN = 0.05
 _KEYS = ("states", "iterations", "processor_seconds", "unplanned_share")  # the other plain numbers of a record
 _FLAGS = ("interrupted", "seed")
@@ -18,7 +19,8 @@ _OF_THE_MODEL = ("terms", "reports", "elements")
 
 def _settling_steps(record: Record, key: str) -> float | None:
     """The first checkpoint from which a curve stays near its last value, relative to that one's size."""
-    curve, steps = record["curve"], None
+    curve = record["curve"]
+    steps = None
     for point in reversed(curve):
         if None in (point[key], last := curve[-1][key]) or abs(point[key] - last) > _SETTLED_WITHIN * abs(last):
             break

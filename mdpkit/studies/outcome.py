@@ -17,7 +17,7 @@ import numpy as np
 
 from mdpkit.api import Model
 from mdpkit.errors import MdpkitError, UsageError, suggestion
-from mdpkit.results import strict
+from mdpkit.evaluation.results import strict
 from mdpkit.runtime.policies import Policy
 from mdpkit.saved import kinds, storage
 from mdpkit.saved.bundle import Bundle
@@ -76,8 +76,12 @@ class StudyResult:
     def __init__(
         self, manifest: Mapping[str, Any], done: Mapping[str, Done], bundle: Bundle, folder: Path | None = None
     ) -> None:
-        self.request, self.about, self.folder = manifest["request"], manifest["about"], folder
-        self._done, self._bundle, self.cells = done, bundle, [Cell(**cell) for cell in manifest["runs"]]
+        self.request = manifest["request"]
+        self.about = manifest["about"]
+        self.folder = folder
+        self._done = done
+        self._bundle = bundle
+        self.cells = [Cell(**cell) for cell in manifest["runs"]]
         self.axes = [Axis(axis["name"], tuple(Value(**v) for v in axis["values"])) for axis in self.request["over"]]
         self.points: list[tuple[Value, ...]] = list(itertools.product(*(axis.values for axis in self.axes)))
         self.contenders: dict[str, dict[str, Any]] = {entry["label"]: entry for entry in self.request["algos"]}
@@ -227,11 +231,13 @@ class StudyResult:
 
     def points_where(self, wanted: Mapping[str, Any]) -> list[int]:
         """`wanted` gives some axes a value, a list or a range."""
-        names, chosen = [axis.name for axis in self.axes], list(range(len(self.points)))
+        names = [axis.name for axis in self.axes]
+        chosen = list(range(len(self.points)))
         for name, given in wanted.items():
             if name not in names:
                 raise UsageError(f"this study does not run over `{name}`{suggestion(name, names)}")
-            values, at = values_of(name, given), names.index(name)
+            values = values_of(name, given)
+            at = names.index(name)
             chosen = [point for point in chosen if any(map(self.points[point][at].equals, values))]
         return chosen
 
@@ -249,7 +255,8 @@ class StudyResult:
         if packed is None:
             raise UsageError("this study kept no policies; run it with `policies=`, and another folder for `out=`")
         swept = {name: text for name, text in self.labels(point).items() if name in self.about["params"]}
-        params, bundle = self.request["params"] | swept | self.contenders[algo]["params"], self._bundle
+        params = self.request["params"] | swept | self.contenders[algo]["params"]
+        bundle = self._bundle
         with tempfile.TemporaryDirectory(prefix="mdpkit-") as scratch:
             root = self.folder / MODEL if self.folder else Path(scratch)
             if not self.folder:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from mdpkit._support.formatting import joined, split_list
 from mdpkit.api import Model
 from mdpkit.errors import MdpkitError, Unsuited, UsageError, suggestion
 from mdpkit.figures import behaviour, output
@@ -18,7 +19,6 @@ from mdpkit.studies import study_charts
 from mdpkit.studies.outcome import StudyResult
 from mdpkit.studies.study_charts import Charts
 from mdpkit.studies.values import values_of
-from mdpkit.texts import joined, split_list
 
 KINDS = ("sweep", "compare", "curves", "policy", "distribution", "trajectory", "path")
 NEEDS_POLICIES = KINDS[3:]
@@ -84,7 +84,8 @@ def _saved(charts: Charts, request: FigureRequest, folder: Path) -> list[Path]:
     labels = {name: text for name in ("title", "x_label", "y_label") if (text := getattr(request, name)) is not None}
     at = [f"{name}={value}" for name, value in request.at.items()]
     parts = [request.kind, request.of, request.x, request.y, *request.algo_names, *at]
-    paths, stem = list[Path](), request.name or "_".join(filter(None, parts))
+    paths = list[Path]()
+    stem = request.name or "_".join(filter(None, parts))
     for number, (label, chart) in enumerate(charts.items(), 1):
         name = output.file_name(f"{stem}_{label.replace(' ', '')}")
         name += f"_{number}" * any(path.stem.lower() == name.lower() for path in paths)
@@ -101,7 +102,8 @@ def _charts(source: SavedRun | StudyResult, request: FigureRequest) -> Charts:
             raise UsageError(f"`{request.kind}` draws a study, and {source.folder} holds one run")
         problem = Model(*source.model_parts()).problem
         return _of_policies([Subject(source.result["algo"], problem, source.policy_for(problem))], request, request.at)
-    axes, algos = [axis.name for axis in source.axes], request.algo_names or source.algos
+    axes = [axis.name for axis in source.axes]
+    algos = request.algo_names or source.algos
     held = {name: value for name, value in request.at.items() if name not in axes and request.kind == "policy"}
     if not (points := source.points_where({name: at for name, at in request.at.items() if name not in held})):
         raise UsageError(f"the study has no point at {', '.join(f'{name}={at}' for name, at in request.at.items())}")
@@ -136,7 +138,8 @@ def _subjects(study: StudyResult, points: Sequence[int], algos: Sequence[str]) -
 
 def _each_that_suits(labels: Iterable[str], make: Callable[[str], T]) -> dict[str, T]:
     """One that cannot be drawn is left out with a warning, unless none can."""
-    made, refusals = dict[str, T](), dict[str, Unsuited]()
+    made = dict[str, T]()
+    refusals = dict[str, Unsuited]()
     for label in labels:
         try:
             made[label] = make(label)
@@ -152,7 +155,11 @@ def _each_that_suits(labels: Iterable[str], make: Callable[[str], T]) -> dict[st
 def _of_policies(subjects: Sequence[Subject], request: FigureRequest, at: Mapping[str, Any]) -> Charts:
     if at and request.kind != "policy":
         raise UsageError("`at=` holds a state only in a policy map")
-    x, y, names, steps, seed = request.x, request.y, split_list(request.of), request.steps, request.seed
+    x = request.x
+    y = request.y
+    names = split_list(request.of)
+    steps = request.steps
+    seed = request.seed
     held = {name: values[0].plain for name in at if len(values := values_of(name, at[name])) == 1}
     if len(held) < len(at):
         raise UsageError("`at=` holds a state variable at one value")

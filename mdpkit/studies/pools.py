@@ -12,8 +12,8 @@ import loky
 
 from mdpkit.errors import MdpkitError, UsageError
 from mdpkit.studies import worker
-from mdpkit.studies.birth import new_executor
-from mdpkit.studies.tasks import Cargo, Done, Task
+from mdpkit.studies.spawn import new_executor
+from mdpkit.studies.tasks import Done, Payload, Task
 
 _CONNECTION_SECONDS = 10
 _RECOUNT_SECONDS = 1.0
@@ -34,8 +34,8 @@ class Pool(ABC):
 
 
 class ThisProcess(Pool):
-    def __init__(self, cargo: Cargo) -> None:
-        self._worker = worker.Worker(cargo)
+    def __init__(self, payload: Payload) -> None:
+        self._worker = worker.Worker(payload)
 
     def size(self) -> int:
         return 1
@@ -54,8 +54,9 @@ class Processes(Pool):
 
     deaths = (loky.BrokenProcessPool,)
 
-    def __init__(self, cargo: Cargo, count: int) -> None:
-        self._cargo, self._executors = cargo, dict[int, Any]()
+    def __init__(self, payload: Payload, count: int) -> None:
+        self._payload = payload
+        self._executors = dict[int, Any]()
         self._count = count
 
     def size(self) -> int:
@@ -66,7 +67,7 @@ class Processes(Pool):
         if is_new:
             self._executors[slot] = new_executor()
         try:
-            return self._executors[slot].submit(worker.do_some, tasks, self._cargo if is_new else None)
+            return self._executors[slot].submit(worker.do_some, tasks, self._payload if is_new else None)
         except loky.BrokenProcessPool:
             self._executors.pop(slot).shutdown(kill_workers=True)
             return self.submit(slot, tasks)
@@ -79,19 +80,20 @@ class Processes(Pool):
             closer.join()
 
 
-def _same(cargo: Cargo) -> Cargo:
-    return cargo
+def _same(payload: Payload) -> Payload:
+    return payload
 
 
 class Cluster(Pool):
     """`cluster` is a scheduler's address, or a Dask cluster or client."""
 
-    def __init__(self, cargo: Cargo, cluster: Any) -> None:
+    def __init__(self, payload: Payload, cluster: Any) -> None:
         try:
             import distributed
         except ImportError:
             raise MdpkitError("`cluster=` needs Dask; install it with `pip install 'mdpkit[cluster]'`") from None
-        self.deaths, self._owns_client = (distributed.KilledWorker,), not isinstance(cluster, distributed.Client)
+        self.deaths = (distributed.KilledWorker,)
+        self._owns_client = not isinstance(cluster, distributed.Client)
         try:
             self._client = (
                 distributed.Client(cluster, timeout=_CONNECTION_SECONDS, set_as_default=False)
@@ -106,23 +108,25 @@ class Cluster(Pool):
             raise MdpkitError(f"no Dask scheduler answers at {cluster}") from None
         logging.getLogger("distributed.client").setLevel(logging.ERROR)
         # As a task's result, and not scattered, so that the scheduler can make it again when a worker is lost.
-        self._cargo = self._client.submit(_same, cargo, pure=False)
+        self._payload = self._client.submit(_same, payload, pure=False)
         self._executor = self._client.get_executor(pure=False)
-        self._count, self._counted = 0, -_RECOUNT_SECONDS
+        self._count = 0
+        self._counted = -_RECOUNT_SECONDS
 
     def size(self) -> int:
         if time.monotonic() - self._counted >= _RECOUNT_SECONDS:
             try:
-                self._count, self._counted = len(self._client.nthreads()), time.monotonic()
+                self._count = len(self._client.nthreads())
+                self._counted = time.monotonic()
             except Exception as problem:  # Dask has no one class for a lost connection
                 raise MdpkitError(f"the scheduler no longer answers: {problem}") from None
         return self._count
 
     def submit(self, slot: int, tasks: Sequence[Task]) -> Future[list[Done]]:
-        return self._executor.submit(worker.do_some, tuple(tasks), self._cargo)
+        return self._executor.submit(worker.do_some, tuple(tasks), self._payload)
 
     def close(self, is_urgent: bool) -> None:
-        self._cargo.release()
+        self._payload.release()
         if self._owns_client:
             self._client.close()
 
@@ -134,8 +138,8 @@ def check_workers(workers: int | None, cluster: Any) -> None:
         raise UsageError("a cluster has workers of its own; give `workers=` or `cluster=`, not both")
 
 
-def open_pool(cargo: Cargo, tasks: int, workers: int | None, cluster: Any) -> Pool:
+def open_pool(payload: Payload, tasks: int, workers: int | None, cluster: Any) -> Pool:
     if cluster is not None:
-        return Cluster(cargo, cluster)
+        return Cluster(payload, cluster)
     count = min(workers or loky.cpu_count(), tasks)
-    return Processes(cargo, count) if count > 1 else ThisProcess(cargo)
+    return Processes(payload, count) if count > 1 else ThisProcess(payload)

@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from mdpkit._support.files import replacing
 from mdpkit.errors import MdpkitError
+from mdpkit.evaluation.results import strict
 from mdpkit.figures.tables import Table, write_csv
-from mdpkit.files import replacing
-from mdpkit.results import strict
 from mdpkit.saved import storage
 from mdpkit.saved.runs import MODEL
 from mdpkit.solvers.base import Progress, no_progress
@@ -22,7 +22,8 @@ from mdpkit.studies.store import FIGURES, Store
 from mdpkit.studies.study_file import StudyFile, study_path
 from mdpkit.studies.summaries import write_tables
 
-_CLAIMS, _STUDY_FILE = "claims.csv", "study.toml"
+_CLAIMS = "claims.csv"
+_STUDY_FILE = "study.toml"
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ def reproduce(
     """
     file = StudyFile(study_path(paper))
     folder = Path("results", file.name + "-quick" * quick) if out is None else Path(out)
-    designs, request = file.designs(quick), {"paper": file.name, "quick": quick}
+    designs = file.designs(quick)
+    request = {"paper": file.name, "quick": quick}
 
     def is_own() -> bool:
         return all(design.bundle.is_at(folder / name / MODEL) for name, design in designs.items())
@@ -100,7 +102,8 @@ def _draw(
     figures: list[tuple[str, FigureRequest]], studies: dict[str, StudyResult], folder: Path
 ) -> tuple[list[Path], list[str]]:
     """One figure that cannot be drawn loses no others."""
-    paths, undrawn = list[Path](), list[str]()
+    paths = list[Path]()
+    undrawn = list[str]()
     for number, (experiment, figure) in enumerate(figures, 1):
         try:
             named = FigureRequest(**{**asdict(figure), "name": figure.name or f"{number}_{experiment}"})

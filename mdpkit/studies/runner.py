@@ -27,7 +27,9 @@ def run_studies(
     for (design, _), store, manifest in zip(studies, stores, manifests, strict=True):
         if store:
             store.check(manifest, design.bundle)
-    done, wanting, tasks = dict[str, Done](), defaultdict[str, list[Store]](list), dict[str, Task]()
+    done = dict[str, Done]()
+    wanting = defaultdict[str, list[Store]](list)
+    tasks = dict[str, Task]()
     for (design, _), store, manifest in zip(studies, stores, manifests, strict=True):
         if store:
             store.claim(manifest, design.bundle)
@@ -44,10 +46,11 @@ def run_studies(
         done[finished.key] = replace(finished, policy=None) if all(stores) else finished
 
     if tasks:
-        cargo = reduce(operator.or_, (design.cargo for design, _ in studies))
+        payload = reduce(operator.or_, (design.payload for design, _ in studies))
         if stores[0] and cluster is None:  # a cluster's workers share no folder
-            cargo = replace(cargo, checkpoints=(stores[0].folder / RUNS).absolute())
-        pool, is_urgent = open_pool(cargo, len(tasks), workers, cluster), True
+            payload = replace(payload, checkpoints=(stores[0].folder / RUNS).absolute())
+        pool = open_pool(payload, len(tasks), workers, cluster)
+        is_urgent = True
         try:
             Dispatch(tasks.values(), pool, progress).run(keep)
             is_urgent = False

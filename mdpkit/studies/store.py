@@ -11,7 +11,8 @@ from mdpkit.saved.kinds import Packed
 from mdpkit.saved.runs import MODEL
 from mdpkit.studies.tasks import Done
 
-RUNS, FIGURES = "runs", "figures"
+RUNS = "runs"
+FIGURES = "figures"
 _OWN_NAMES = (MODEL, RUNS, FIGURES, "results.json", "results.csv", "results.tex", "runs.csv", "seconds.csv")
 
 

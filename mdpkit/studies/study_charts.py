@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from mdpkit._support.formatting import joined
 from mdpkit.errors import Unsuited, UsageError, suggestion
 from mdpkit.figures.charts import Chart, Dots, Lines, Series
 from mdpkit.figures.quantities import label_of
 from mdpkit.studies import estimates, measures
 from mdpkit.studies.measures import Record
 from mdpkit.studies.outcome import StudyResult
-from mdpkit.texts import joined
 
 _MOST_SERIES = 7  # past this, each point of the other axes gets a figure of its own
 _CURVES = {"value": "value of the greedy policy", "gap": "gap", "earned": "payoff per step, while learning"}
@@ -67,7 +67,8 @@ def sweep_lines(study: StudyResult, points: Sequence[int], algos: Sequence[str],
     if x and x not in names:
         raise UsageError(f"this study does not run over `{x}`{suggestion(x, names)}")
     at = names.index(x) if x else max(range(len(names)), key=lambda n: len({study.points[p][n] for p in points}))
-    axis, lines = study.axes[at], defaultdict[str, list[int]](list)
+    axis = study.axes[at]
+    lines = defaultdict[str, list[int]](list)
     for point in sorted(points, key=lambda own: float(study.points[own][at].plain) if axis.is_numeric else 0):
         lines[describe_point(study, point, points, at)].append(point)
     values = list(dict.fromkeys(study.points[point][at] for point in points))
@@ -105,7 +106,8 @@ def sweep_lines(study: StudyResult, points: Sequence[int], algos: Sequence[str],
 def comparison(study: StudyResult, points: Sequence[int], algos: Sequence[str], measure: str) -> Charts:
     charts = {}
     for point in points:
-        optimum, title = optimum_at(study, [point], algos), describe_point(study, point, points)
+        optimum = optimum_at(study, [point], algos)
+        title = describe_point(study, point, points)
         charts[title] = Dots(
             entries=[(algo, *study.mean(point, algo, measure)) for algo in algos],
             notes=[study.constraint_note(point, algo) for algo in algos],
@@ -124,12 +126,15 @@ def curve_series(label: str, runs: Sequence[Sequence[Record]], measure: str) -> 
     if measure not in _CURVES:
         raise UsageError(f"a learning curve shows {', '.join(_CURVES)}, not `{measure}`")
     every = [record for own in runs for record in own]
-    steps, means, errors = [], [], []
+    steps = []
+    means = []
+    errors = []
     for at in range(min(len(record["curve"]) for record in every)):
         samples = np.full((len(runs), max(map(len, runs))), math.nan)
         for row, own in zip(samples, runs, strict=True):
             row[: len(own)] = [record["curve"][at][measure] for record in own]
-        estimate, is_whole = estimates.mean(samples), np.isfinite(samples).sum() == len(every)
+        estimate = estimates.mean(samples)
+        is_whole = np.isfinite(samples).sum() == len(every)
         steps.append(round(np.mean([record["curve"][at]["steps"] for record in every])))
         means.append(estimate.value if is_whole else math.nan)
         errors.append(estimate.half_width())

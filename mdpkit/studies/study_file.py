@@ -10,8 +10,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from mdpkit._support.bundled import model_path
 from mdpkit.api import Model
-from mdpkit.bundled import model_path
 from mdpkit.errors import MdpkitError, Source, UsageError, suggestion
 from mdpkit.semantics.sources import read_text
 from mdpkit.studies import claims
@@ -80,15 +80,20 @@ def _split_quick(table: Any) -> tuple[dict[str, Any], dict[str, Any]]:
 
 class StudyFile:
     def __init__(self, path: Path) -> None:
-        self.path, self.text = path, read_text(path)
+        self.path = path
+        self.text = read_text(path)
         try:
             parsed = tomllib.loads(self.text)
         except tomllib.TOMLDecodeError as problem:
             raise MdpkitError(f"{path} is not a study file in TOML: {problem}") from None
         with self.blaming("the top level"):
             self._contents = contents = built(_Contents, parsed, "a study file")
-        self.name, self.title, self.source = path.stem, contents.title, contents.source
-        self.figures, self.claims, self.titles = list[tuple[str, FigureRequest]](), list[Claim](), dict[str, str]()
+        self.name = path.stem
+        self.title = contents.title
+        self.source = contents.source
+        self.figures = list[tuple[str, FigureRequest]]()
+        self.claims = list[Claim]()
+        self.titles = dict[str, str]()
         for number, table in enumerate(contents.figures, 1):
             with self.blaming(f"figure {number}"):
                 details = {name: value for name, value in table.items() if name != "experiment"}

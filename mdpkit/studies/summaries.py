@@ -46,7 +46,8 @@ def _constraint_cell(note: str) -> bool | str:
 
 
 def _means(study: StudyResult) -> Table:
-    own, quantities = ["algo", "value", "error", "gap", "optimum", "runs", "failed"], _quantities(study)
+    own = ["algo", "value", "error", "gap", "optimum", "runs", "failed"]
+    quantities = _quantities(study)
     last = _constraint_heading(study)
     rows = [
         [
@@ -62,7 +63,8 @@ def _means(study: StudyResult) -> Table:
 
 
 def _runs(study: StudyResult) -> Table:
-    own, quantities = ["value", "error", "gap", "optimum", "steps"], _quantities(study)
+    own = ["value", "error", "gap", "optimum", "steps"]
+    quantities = _quantities(study)
     last = _constraint_heading(study)
     rows = [
         [

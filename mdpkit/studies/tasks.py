@@ -42,7 +42,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Cargo:
+class Payload:
     """Everything that tasks name by fingerprint, so that workers need no shared folder."""
 
     release: str | None
@@ -51,9 +51,10 @@ class Cargo:
     solvers: dict[str, Sources] = field(default_factory=dict)  # those in a user's files, by their versioned names
     checkpoints: Path | None = None  # a folder for those of the learners
 
-    def __or__(self, other: "Cargo") -> "Cargo":
-        bundles, policies = self.bundles | other.bundles, self.policies | other.policies
-        return Cargo(self.release, bundles, policies, self.solvers | other.solvers)
+    def __or__(self, other: "Payload") -> "Payload":
+        bundles = self.bundles | other.bundles
+        policies = self.policies | other.policies
+        return Payload(self.release, bundles, policies, self.solvers | other.solvers)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mdpkit._support.formatting import split_list
 from mdpkit.errors import ModelError, Source, UsageError
 from mdpkit.ir.graph import unnamed
 from mdpkit.ir.model import Definition
@@ -19,7 +20,6 @@ from mdpkit.semantics.overrides import as_text
 from mdpkit.semantics.sets import unit_of
 from mdpkit.syntax import tree
 from mdpkit.syntax.parser import parse_expression
-from mdpkit.texts import split_list
 
 MOST_VALUES = 100_000
 

@@ -12,23 +12,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mdpkit import running, timing
+from mdpkit._support import timing
 from mdpkit.api import Model
 from mdpkit.errors import MdpkitError, Source, describe
 from mdpkit.evaluation.baselines import named_policy
 from mdpkit.evaluation.evaluator import FULL, evaluate
+from mdpkit.evaluation.problem import Origin, Problem
+from mdpkit.evaluation.results import Result
 from mdpkit.evaluation.simulation.sampler import Effort
-from mdpkit.problem import Origin, Problem
-from mdpkit.results import Result
+from mdpkit.running import runner
+from mdpkit.running.multi_seed import solve_seeds
 from mdpkit.runtime.policies import Policy
 from mdpkit.saved import kinds, storage
 from mdpkit.saved.backups import BackupFiles, Resumed
 from mdpkit.saved.tables import unplanned_share
-from mdpkit.seeds import solve_seeds
 from mdpkit.solvers import plugins
 from mdpkit.solvers.base import Backups, Run, Solution
 from mdpkit.solvers.registry import find_solver
-from mdpkit.studies.tasks import Cargo, Done, Pairs, Task
+from mdpkit.studies.tasks import Done, Pairs, Payload, Task
 
 T = TypeVar("T")
 BATCH_SECONDS = 0.25  # a worker reports back after this long, so that little is lost with it
@@ -36,7 +37,8 @@ BATCH_SECONDS = 0.25  # a worker reports back after this long, so that little is
 
 class _Recent:
     def __init__(self, size: int) -> None:
-        self._size, self._items = size, OrderedDict[Hashable, Any]()
+        self._size = size
+        self._items = OrderedDict[Hashable, Any]()
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._items:
@@ -63,9 +65,12 @@ class _SentOrigin:
 
 
 class Worker:
-    def __init__(self, cargo: Cargo) -> None:
-        self.cargo, self._roots = cargo, dict[str, Path]()
-        self._problems, self._repeated, self._trained = _Recent(2), _Recent(1), _Recent(64)
+    def __init__(self, payload: Payload) -> None:
+        self.payload = payload
+        self._roots = dict[str, Path]()
+        self._problems = _Recent(2)
+        self._repeated = _Recent(1)
+        self._trained = _Recent(64)
 
     @cached_property
     def _scratch(self) -> tempfile.TemporaryDirectory[str]:
@@ -77,7 +82,8 @@ class Worker:
 
     def do_some(self, tasks: Sequence[Task]) -> list[Done]:
         """At least the first."""
-        deadline, done = time.perf_counter() + BATCH_SECONDS, list[Done]()
+        deadline = time.perf_counter() + BATCH_SECONDS
+        done = list[Done]()
         while len(done) < len(tasks) and (not done or time.perf_counter() < deadline):
             done.append(self._do(tasks[len(done)]))
         return done
@@ -85,8 +91,8 @@ class Worker:
     def _do(self, task: Task) -> Done:
         started = time.perf_counter()
         try:
-            if (release := storage.versions().get("mdpkit")) != self.cargo.release:
-                raise MdpkitError(f"a worker has mdpkit {release}, but the study was started by {self.cargo.release}")
+            if (release := storage.versions().get("mdpkit")) != self.payload.release:
+                raise MdpkitError(f"a worker has mdpkit {release}, but the study was started by {self.payload.release}")
             results = self._results(task)
             if any(result.is_interrupted for result in results):
                 raise KeyboardInterrupt
@@ -103,16 +109,16 @@ class Worker:
         except Exception as error:  # whatever went wrong, the other runs are still wanted
             failure = describe("error", f"{type(error).__name__}: {error}", None, plugins.own_frames(error))
         for fingerprint, root in self._roots.items():
-            failure = failure.replace(str(root), self.cargo.bundles[fingerprint].origin)
+            failure = failure.replace(str(root), self.payload.bundles[fingerprint].origin)
         return Done(task.key, [], time.perf_counter() - started, failure=failure)
 
     def _build(self, fingerprint: str, params: Pairs, instance: int) -> Problem:
         problem = self._read(fingerprint, params, instance).problem
         assert problem.origin
-        return Problem(problem.model, _SentOrigin(problem.origin, self.cargo.policies))
+        return Problem(problem.model, _SentOrigin(problem.origin, self.payload.policies))
 
     def _read(self, fingerprint: str, params: Pairs, instance: int) -> Model:
-        bundle = self.cargo.bundles[fingerprint]
+        bundle = self.payload.bundles[fingerprint]
         if len(bundle.files) == 1:
             source = Source(str(Path(bundle.origin, bundle.main)), bundle.files[bundle.main].decode())
             return Model(source, dict(params), instance)
@@ -130,7 +136,8 @@ class Worker:
     def _results(self, task: Task) -> list[Result]:
         if task.role == "learner":
             return self._fresh(task)
-        seed, unseeded = task.seeds[0], replace(task, seeds=(), with_policy=False)
+        seed = task.seeds[0]
+        unseeded = replace(task, seeds=(), with_policy=False)
         first = self._repeated.get(unseeded, lambda: self._fresh(task)[0])
         if first.method != "simulation" or first.seed == seed:
             return [replace(first, seed=seed)]
@@ -141,11 +148,11 @@ class Worker:
         if task.role == "policy":
             return [_scored(problem, task, named_policy(problem, task.algo), task.seeds[0])]
         if task.role == "saved":
-            return [_carried_over(problem, task, self.cargo.policies[task.algo], task.seeds[0])]
-        if task.algo in self.cargo.solvers:
-            plugins.receive(task.algo, self.cargo.solvers[task.algo], Path(self._scratch.name))
+            return [_carried_over(problem, task, self.payload.policies[task.algo], task.seeds[0])]
+        if task.algo in self.payload.solvers:
+            plugins.receive(task.algo, self.payload.solvers[task.algo], Path(self._scratch.name))
         if not task.train:
-            return _solved(problem, task, self.cargo.checkpoints)
+            return _solved(problem, task, self.payload.checkpoints)
         params = tuple(sorted((dict(task.params) | dict(task.train)).items()))
         training = replace(task, params=params, train=(), with_policy=False)
         made = self._trained.get(training, lambda: self._packed(training))
@@ -155,7 +162,7 @@ class Worker:
         ]
 
     def _packed(self, task: Task) -> list[tuple[kinds.Packed, dict[str, Any], dict[str, Any]]]:
-        results = _solved(self._problem(task), task, self.cargo.checkpoints)
+        results = _solved(self._problem(task), task, self.payload.checkpoints)
         if any(result.is_interrupted for result in results):
             raise KeyboardInterrupt
         return [
@@ -174,7 +181,8 @@ def _effort(task: Task) -> Effort:
 
 def _solved(problem: Problem, task: Task, folder: Path | None) -> list[Result]:
     name, solver = find_solver(problem.model, task.algo, dict(task.options))
-    clock, processor = time.perf_counter(), time.thread_time()
+    clock = time.perf_counter()
+    processor = time.thread_time()
     files = BackupFiles(folder, task.key, f"{task.key}-") if folder and task.role == "learner" else None
     run = Run(task.seeds[0], task.steps, backups=files or Backups())
     with warnings.catch_warnings(action="ignore", category=Resumed):
@@ -191,7 +199,7 @@ def _solved(problem: Problem, task: Task, folder: Path | None) -> list[Result]:
 
 def _scored(problem: Problem, task: Task, policy: Policy, seed: int) -> Result:
     with timing.stopwatch() as watch, timing.phase("evaluate"):
-        result = running.scored(problem, task.algo, Solution(policy), Run(seed), _effort(task))
+        result = runner.scored(problem, task.algo, Solution(policy), Run(seed), _effort(task))
     return replace(result, seconds=dict(watch.seconds), extras=result.extras | {"processor_seconds": 0.0})
 
 
@@ -204,18 +212,18 @@ _resident: list[Worker] = []
 _ONE_AT_A_TIME = threading.Lock()  # the compilers and the caches are not made for threads
 
 
-def settle(cargo: Cargo) -> None:
+def settle(payload: Payload) -> None:
     """Makes this process a worker."""
     os.environ["MDPKIT_THREADS"] = "1"
-    if not _resident or _resident[0].cargo is not cargo:
+    if not _resident or _resident[0].payload is not payload:
         if _resident:
             _resident.pop().close()
-        _resident.append(Worker(cargo))
+        _resident.append(Worker(payload))
 
 
-def do_some(tasks: Sequence[Task], cargo: Cargo | None = None) -> list[Done]:
-    """What a worker process runs. A cargo settles it first."""
+def do_some(tasks: Sequence[Task], payload: Payload | None = None) -> list[Done]:
+    """What a worker process runs. A payload settles it first."""
     with _ONE_AT_A_TIME:
-        if cargo:
-            settle(cargo)
+        if payload:
+            settle(payload)
         return _resident[0].do_some(tasks)

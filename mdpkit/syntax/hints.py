@@ -74,8 +74,10 @@ def _tokens(text: str, start: int = 0) -> Iterator[re.Match[str]]:
 
 def explain(text: str, position: int, accepted: Set[str]) -> tuple[str, int, int]:
     """The message and its span, for text that stops making sense at a position where `accepted` could follow."""
-    before, found = [*_tokens(text[:position])][-1:], next(_tokens(text, position), None)
-    last, bracket = before[0][0] if before else "", _unclosed(text[:position])
+    before = [*_tokens(text[:position])][-1:]
+    found = next(_tokens(text, position), None)
+    last = before[0][0] if before else ""
+    bracket = _unclosed(text[:position])
     if found is None and not before:
         return "the text is empty", 0, 1
     if found is None:

@@ -9,9 +9,9 @@ from typing import Any
 
 import lark
 
-from mdpkit.cache_folder import cache_folder, read_checked, with_checksum
+from mdpkit._support.cache_folder import cache_folder, read_checked, with_checksum
+from mdpkit._support.files import replacing
 from mdpkit.errors import MdpkitError
-from mdpkit.files import replacing
 
 _OPTIONS: dict[str, Any] = {"parser": "lalr", "start": ["start", "lone_expression"], "propagate_positions": True}
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from lark import Token, Tree, UnexpectedInput, UnexpectedToken
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.errors import ModelError, ModelErrors, Place, Source
 from mdpkit.syntax import hints
 from mdpkit.syntax.lalr import lark_parser

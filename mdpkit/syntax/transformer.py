@@ -32,7 +32,8 @@ def _present(items: tuple[Any, ...]) -> tuple[Any, ...]:
 class ToSyntax(Transformer_NonRecursive):
     def __init__(self, source: Source, offset: int = 0) -> None:
         super().__init__(visit_tokens=False)
-        self._source, self._offset = source, offset
+        self._source = source
+        self._offset = offset
 
     def _at(self, span: Meta | Token) -> Place:
         return Place(self._source, self._offset + (span.start_pos or 0), self._offset + (span.end_pos or 0))

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from mdpkit.checks.lint import value_warnings
 from mdpkit.errors import ModelError, Source
-from mdpkit.lint import value_warnings
+from mdpkit.exact.budget import Budget
+from mdpkit.exact.scalar_model import ScalarModel
+from mdpkit.exact.sparse.tables import build_sparse
 from mdpkit.runtime.actions import ActionSpace
 from mdpkit.semantics.assemble import build_model
-from mdpkit.tables.budget import Budget
-from mdpkit.tables.scalar_model import ScalarModel
-from mdpkit.tables.sparse import build_sparse
 
 FOLDER = Path(__file__).parent
 MODELS = sorted(FOLDER.glob("*.mdp"))

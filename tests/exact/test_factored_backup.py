@@ -8,7 +8,7 @@ import pytest
 from known_values import MODELS
 
 import mdpkit
-from mdpkit.planning.factored import FactoredBackup
+from mdpkit.exact.factored.backup import FactoredBackup
 
 SHAPES = {
     "two variables tied by a draw": """
@@ -71,9 +71,9 @@ def test_terminal_states_are_worth_nothing():
 
 
 def test_threads_give_the_same_numbers(monkeypatch):
-    monkeypatch.setattr("mdpkit.planning.factored.thread_count", lambda work: 3)
+    monkeypatch.setattr("mdpkit.exact.factored.backup.thread_count", lambda work: 3)
     threaded = mdpkit.load("eh_link", n=49).solve("vi").value
-    monkeypatch.setattr("mdpkit.planning.factored.thread_count", lambda work: 1)
+    monkeypatch.setattr("mdpkit.exact.factored.backup.thread_count", lambda work: 1)
     assert threaded == mdpkit.load("eh_link", n=49).solve("vi").value == pytest.approx(33.59197853, abs=3e-7)
 
 
@@ -90,7 +90,7 @@ def test_the_age_scheduler_is_factored_although_all_ages_read_one_draw():
 @pytest.mark.parametrize("policy", ["random", "greedy"])
 def test_policies_have_one_value_in_both_forms(policy, monkeypatch):
     factored = mdpkit.load("eh_link", n=19).simulate(policy, steps=1)
-    monkeypatch.setattr("mdpkit.planning.store._SMALL", np.inf)
+    monkeypatch.setattr("mdpkit.exact.store._SMALL", np.inf)
     sparse = mdpkit.load("eh_link", n=19).simulate(policy, steps=1)
     assert factored.method == sparse.method == "exact"
     assert factored.terms == pytest.approx(sparse.terms, rel=1e-7)

@@ -116,7 +116,7 @@ def test_an_infeasible_constraint_is_an_error_at_its_line():
 @pytest.mark.parametrize("ending", ["total", "per step", ""])
 def test_constraints_match_the_plain_linear_programme(seed, ending):
     generator = np.random.default_rng(seed)
-    chances, rewards, usage = (
+    probabilities, rewards, usage = (
         generator.dirichlet(np.ones(5), (5, 3)),
         generator.normal(size=(5, 3)),
         generator.random((2, 5, 3)),
@@ -132,11 +132,11 @@ def test_constraints_match_the_plain_linear_programme(seed, ending):
         constraint used <= most {ending}
         objective {"discounted 0.9" if ending else "average"}
     """
-    flow = np.repeat(np.eye(5), 3, axis=1) - (0.9 if ending else 1) * chances.reshape(15, 5).T
+    flow = np.repeat(np.eye(5), 3, axis=1) - (0.9 if ending else 1) * probabilities.reshape(15, 5).T
     equal = (flow, np.eye(5)[0]) if ending else (np.vstack([flow, np.ones(15)]), np.eye(6)[5])
     steps = 10 if ending == "per step" else 1
     plain = optimize.linprog(-rewards.ravel(), usage.reshape(2, 15), bounds * steps, *equal)
-    result = mdpkit.loads(text, P=chances, R=rewards, C=usage, most=1e-9 * bounds).solve("lp")
+    result = mdpkit.loads(text, P=probabilities, R=rewards, C=usage, most=1e-9 * bounds).solve("lp")
     assert result.value == pytest.approx(-plain.fun, abs=1e-7)
     assert all(constraint.holds for constraint in result.constraints)
     prices = [1e-9 * constraint.price for constraint in result.constraints]

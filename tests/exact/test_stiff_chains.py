@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 import mdpkit
-from mdpkit.planning.elimination import Elimination
+from mdpkit.exact.sparse.elimination import Elimination
 
 WALK = """
     param K = 10

@@ -128,7 +128,7 @@ def test_a_step_agrees_with_the_solvers_tables(tmp_path):
         wanted = {
             tuple(state): p for state, p in zip(tables["state_values"].tolist(), transitions[pair], strict=True) if p
         }
-        assert dict(zip(step.groups[0].rows, step.groups[0].chances, strict=True)) == pytest.approx(wanted)
+        assert dict(zip(step.groups[0].rows, step.groups[0].probabilities, strict=True)) == pytest.approx(wanted)
         assert step.payoff.values[0] == pytest.approx(tables["R"][pair]) == evaluate(mean, at)
 
 
@@ -137,7 +137,7 @@ def test_a_wide_step_is_given_in_independent_parts():
         "state s[1..40]: bool = false\nnext s[i] ~ Bernoulli(i / 50)\nreward = sum(s')\nobjective average"
     )
     step = step_from(model.written, {"s": False})
-    assert [dict(zip(g.rows, g.chances, strict=True))[True,] for g in step.groups] == pytest.approx(
+    assert [dict(zip(g.rows, g.probabilities, strict=True))[True,] for g in step.groups] == pytest.approx(
         [i / 50 for i in range(1, 41)]
     )
     assert step.payoff.values == [pytest.approx(16.4)]

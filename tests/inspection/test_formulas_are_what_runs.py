@@ -7,7 +7,7 @@ import sympy
 from inspected import evaluate, steps
 
 import mdpkit
-from mdpkit.bundled import bundled_models
+from mdpkit._support.bundled import bundled_models
 from mdpkit.inspection.query import Query, Question
 from mdpkit.ir.graph import unnamed
 from mdpkit.ir.types import Kind

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 import mdpkit
-from mdpkit.bundled import bundled_models
+from mdpkit._support.bundled import bundled_models
 from mdpkit.inspection.latex import escaped
 
 AWKWARD = r"""

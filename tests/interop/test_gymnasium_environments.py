@@ -10,7 +10,7 @@ from gymnasium.wrappers.vector import RecordEpisodeStatistics
 from stable_baselines3.common.env_checker import check_env as check_for_sb3
 
 import mdpkit
-from mdpkit.bundled import bundled_models
+from mdpkit._support.bundled import bundled_models
 
 REAL = """
 state x: real[0, 4] = 1

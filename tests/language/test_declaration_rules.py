@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from small_models import BUNDLED, errors_of, first_step, model_of, read, value_of
 
+from mdpkit.checks.lint import value_warnings
 from mdpkit.errors import ModelError, UsageError
 from mdpkit.ir.interpreter import Interpreter
-from mdpkit.lint import value_warnings
 from mdpkit.runtime.simulator import Simulator
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from small_models import BUNDLED, errors_of, model_of, read
 
-from mdpkit import limits
+from mdpkit._support import limits
 from mdpkit.codegen.numpy_backend import Kernel
 from mdpkit.codegen.randomness import Stream
 from mdpkit.errors import ModelError, Source

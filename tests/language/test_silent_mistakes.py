@@ -220,8 +220,8 @@ def test_a_label_that_names_nothing_is_an_error(text, table, says, tmp_path):
 
 @pytest.mark.parametrize("suffix", ["npy", "csv"])
 def test_probabilities_in_single_precision_are_blamed_on_that(suffix, tmp_path):
-    chances = np.float32([[1 / 3, 1 / 3, 1 / 3]] * 3)
-    np.save(tmp_path / "t.npy", chances)
+    probabilities = np.float32([[1 / 3, 1 / 3, 1 / 3]] * 3)
+    np.save(tmp_path / "t.npy", probabilities)
     text = f"param P[0..2, 0..2] = load('t.{suffix}')  state s: 0..2 = 0  next s ~ {{t: P[s, t] for t in 0..2}}"
     with pytest.raises(MdpkitError, match=r"add up to 1\.0000000\d+, not 1.*float32"):
-        loading(text + "  reward r = s", "\n".join(",".join(map(str, row)) for row in chances), tmp_path)
+        loading(text + "  reward r = s", "\n".join(",".join(map(str, row)) for row in probabilities), tmp_path)

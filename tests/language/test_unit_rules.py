@@ -6,7 +6,7 @@ import pytest
 from small_models import BUNDLED, errors_of, model_of, value_of
 
 import mdpkit
-from mdpkit.lint import value_warnings
+from mdpkit.checks.lint import value_warnings
 
 LITERALS = {
     "2 mW": 2e-3,

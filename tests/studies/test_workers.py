@@ -182,7 +182,7 @@ def test_ctrl_c_keeps_no_half_finished_run(cli, tmp_path, monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(mdpkit.running, "yardstick", interrupted)
+    monkeypatch.setattr(mdpkit.running.runner, "reference_optimum", interrupted)
     outcome = cli("compare", "forest", "--algo", "random", "--workers", 1, "--out", tmp_path)
     assert outcome.code == 130 and "the same command finishes" in outcome.err
     assert not list(tmp_path.glob("runs/*"))

@@ -15,7 +15,8 @@ _FEWEST_MOVERS = 20
 _JUDGED_APART = 64  # elements of an array; a larger one is judged as a whole
 _CONVERGES = 0.8  # the ratio of two moves, in blocks that double
 _FAR = 1e6
-_PUSHED_LANES, _PUSHED_STEPS = 256, 256
+_PUSHED_LANES = 256
+_PUSHED_STEPS = 256
 
 
 class Block(NamedTuple):
@@ -49,7 +50,8 @@ def _is_significant(changes: np.ndarray, deviations: np.ndarray | float) -> np.n
 
 
 def motion_of(variable: Input, earlier: Block, later: Block) -> Motion:
-    before, after = earlier.course(variable), later.course(variable)
+    before = earlier.course(variable)
+    after = later.course(variable)
     whole = np.concatenate([before, after])
     move = after.mean(axis=0) - before.mean(axis=0)
     pooled = (lambda values: values) if variable.size <= _JUDGED_APART else lambda values: values.mean(0, keepdims=True)

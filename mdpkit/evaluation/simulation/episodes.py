@@ -137,7 +137,8 @@ class Episodes(Sampler):
         return self.score(sums, steps, left_out[1:] + more, float(left_out[0] + more[self.signs != 0].sum()))
 
     def _batch(self, lanes: int, course: _Course | None = None) -> _Episodes:
-        simulator, policy = self.system.simulator, self.system.policy
+        simulator = self.system.simulator
+        policy = self.system.policy
         cutoff = Cutoff(self.model, min(self._least_length, 100 * LONGEST_EPISODE))
         totals = np.zeros((len(self.signs), lanes))
         steps = np.zeros(lanes)
@@ -146,12 +147,16 @@ class Episodes(Sampler):
         states = simulator.start(lanes, self.world)
         ended = simulator.has_ended(states)
         sizes = np.zeros(0)
-        time, weight, elapsed = 0, 1.0, 0.0
+        time = 0
+        weight = 1.0
+        elapsed = 0.0
         while True:
             if ended.any():
                 totals[:, running[ended]] = sums[:, ended]
                 steps[running[ended]] = elapsed
-                states, running, sums = take(states, ~ended), running[~ended], sums[:, ~ended]
+                states = take(states, ~ended)
+                running = running[~ended]
+                sums = sums[:, ~ended]
             if not len(running) or (time and cutoff.watches and cutoff.is_reached(time, states, sizes)):
                 break
             step = simulator.step(states, policy.act(states, self.choices), self.world)

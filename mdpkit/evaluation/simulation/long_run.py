@@ -20,7 +20,8 @@ from mdpkit.ir.nodes import Input
 from mdpkit.runtime.batches import lanes_of, take
 
 _FIRST_BLOCK = 64
-_LONGEST_RUN, _LONGEST_WIDE_RUN = 1 << 15, 1 << 12
+_LONGEST_RUN = 1 << 15
+_LONGEST_WIDE_RUN = 1 << 12
 _LOOKS = 24  # at the state, in a block
 _TOO_UNSURE = 0.1  # the share of a term's size by which it may yet move
 
@@ -48,7 +49,9 @@ class LongRun(Sampler):
         latest = self._block(length)
         found = None
         while True:
-            earlier, latest, before = latest, self._block(length), found
+            earlier = latest
+            latest = self._block(length)
+            before = found
             found = self._compared(earlier, latest, length, before)
             length *= 2
             is_spent = self.spent + length * lanes_of(self._states) > self.budget
@@ -69,10 +72,13 @@ class LongRun(Sampler):
                     return self.finished(score)
             elif is_spent:  # it goes on with fewer environments
                 kept = slice(max(4 * FEWEST_LANES, lanes_of(self._states) // 2))
-                self._states, latest = take(self._states, kept), latest.take(kept)
+                self._states = take(self._states, kept)
+                latest = latest.take(kept)
 
     def _block(self, steps: int) -> Block:
-        simulator, policy, states = self.system.simulator, self.system.policy, self._states
+        simulator = self.system.simulator
+        policy = self.system.policy
+        states = self._states
         sums = np.zeros((len(self.signs), lanes_of(states)))
         # One look in each stretch, at an uneven place in case of a period.
         times = set(((np.arange(_LOOKS) + np.random.default_rng(steps).random(_LOOKS)) * steps / _LOOKS).astype(int))

@@ -26,7 +26,8 @@ _UNLIKELY = 2e-3  # a listed outcome's probability
 _UNSEEN = 3.0  # what did not happen in n trials has a probability below this over n, with 95% confidence
 _TWINS = 64
 _MOST_CLIMBERS = 4  # variables
-_CLIMBING_LANES, _CLIMBING_STEPS = 256, 128
+_CLIMBING_LANES = 256
+_CLIMBING_STEPS = 128
 _HEIGHT = "(height)"
 _PATIENCE = 16  # steps without progress
 _LONGEST_EXCURSION = 1024  # steps that are followed
@@ -122,21 +123,24 @@ def _unmet_values(visited: Visited, number: int) -> Iterator[tuple[Forcing, floa
         return  # a tail, which is probed
     ranked = np.sort(np.nan_to_num(1.0 * visited.step.watched[number]), axis=-1)
     seldom = min(_SELDOM, visited.lanes // 4)
-    low, high = ranked[..., seldom], ranked[..., -1 - seldom]
+    low = ranked[..., seldom]
+    high = ranked[..., -1 - seldom]
     # Any other node follows its operands, and can surprise only where it has been flat.
     is_curved = isinstance(node, Element) or (node.type.kind is Kind.REAL and operation not in KINKS)
     margin = np.where(is_curved | (low == high), np.maximum(high - low, 1e-9 * np.abs(high)), np.inf)
     draws = max(1, sum(math.prod(len(at.domain) for at in draw.element) for draw in node.draws))
-    chances = np.append(1.0, 2 * draws * RARITIES[:-1])[:, None]
+    probabilities = np.append(1.0, 2 * draws * RARITIES[:-1])[:, None]
     weights = visited.system.model.objective.discount ** np.append(0, visited.times[:-1])
     for sign, ends, usual in ((-1, extent.low, low), (1, extent.high, high)):
         excess = np.where(np.abs(ends) < 1e18, sign * ends, 0.0) - (sign * usual + margin).min()
         is_unmet = (excess > 0) & (np.abs(ends) < 1e18)
         if is_unmet.any():
-            stakes = np.where(is_unmet, excess, 0.0) * np.minimum(chances, RARITIES[1]) * np.maximum(weights, 1e-200)
+            stakes = (
+                np.where(is_unmet, excess, 0.0) * np.minimum(probabilities, RARITIES[1]) * np.maximum(weights, 1e-200)
+            )
             level, time = np.unravel_index(stakes.argmax(), stakes.shape)
             elements = np.asarray(sign * ends[level, time] > sign * usual + margin)
-            yield Forcing(number, elements, ends[level, time]), chances[level, 0], weights[time]
+            yield Forcing(number, elements, ends[level, time]), probabilities[level, 0], weights[time]
 
 
 def _followed(
@@ -150,7 +154,8 @@ def _followed(
     goes_on = is_valid & ~trial.ended & ~usual.ended
     moved = tuple(own for own in variables if (_differs(own, trial.states, usual.states) & goes_on).any())
     is_away = goes_on & _are_away(visited, moved, trial.states, usual.states).any(axis=0)
-    aftermath, stranded = np.zeros(len(changes)), tuple[Input, ...]()
+    aftermath = np.zeros(len(changes))
+    stranded = tuple[Input, ...]()
     ends = np.count_nonzero(is_valid & (trial.ended != usual.ended)) / count
     if is_away.any() and not is_certain:
         lanes = np.flatnonzero(is_away)[: min(_TWINS, max(8, visited.lanes // 16))]

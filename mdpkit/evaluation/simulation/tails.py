@@ -19,7 +19,9 @@ from mdpkit.ir.nodes import Node
 from mdpkit.ir.types import Kind
 from mdpkit.runtime.batches import take
 
-_LANES, _ROUNDS, _MOVES = 500, 26, 6
+_LANES = 500
+_ROUNDS = 26
+_MOVES = 6
 _ELEMENTS = 8000
 _KEPT = 0.1
 _JUDGED = (8, 14, 20)  # the last rounds; the longer spans average out the sampler's noise
@@ -45,7 +47,10 @@ class _Given(ByInversion):
 
     def __init__(self, normals: dict[Any, np.ndarray], step: int, lanes: int, generator: np.random.Generator) -> None:
         super().__init__()
-        self._normals, self._step, self._lanes, self._generator = normals, step, lanes, generator
+        self._normals = normals
+        self._step = step
+        self._lanes = lanes
+        self._generator = generator
 
     def _normal(self, label: str, shape: tuple[int, ...]) -> np.ndarray:
         if (self._step, label) not in self._normals:
@@ -100,7 +105,8 @@ def tails_of(visited: Visited) -> Tails:
             # The last rounds may have met the end of double precision.
             for rounds in (own for own in _JUDGED if len(found) > own + 2):
                 judged = found[:-2][-rounds - 1 :]
-                early, late = judged[:3].sum(axis=0), judged[-3:].sum(axis=0)
+                early = judged[:3].sum(axis=0)
+                late = judged[-3:].sum(axis=0)
                 are_endless |= late > early * _SLOWEST_DECAY ** (rounds - 2)
     return Tails(parts, are_endless, may_be_heavy & (not is_probed))
 
@@ -114,7 +120,9 @@ def _is_light(thresholds: list[float], parts: list[np.ndarray]) -> bool:
 
 class _Probe:
     def __init__(self, visited: Visited, number: int, from_start: bool) -> None:
-        self._system, self._number, self._from_start = visited.system, number, from_start
+        self._system = visited.system
+        self._number = number
+        self._from_start = from_start
         self._generator = np.random.default_rng(visited.seed)
         self._lanes = int(np.clip(_ELEMENTS // visited.system.simulator.width, 150, _LANES))
         self._states = take(visited.states, np.arange(self._lanes) % visited.lanes)
@@ -149,7 +157,8 @@ class _Probe:
                 score = np.maximum(score, np.where(is_valid & np.isfinite(reached), reached, 0.0))
             sizes += np.where(is_valid, np.abs(trial.columns), 0.0) / _STEPS
             is_valid &= ~trial.ended
-            before, states = states, trial.states
+            before = states
+            states = trial.states
         reaches = [np.abs(1.0 * before[own.name]) for own in self._moving]
         moves = [np.abs(1.0 * states[own.name] - before[own.name]) for own in self._moving]
         largest = [np.where(is_valid, np.atleast_2d(own).max(axis=0), 0.0) for own in (*reaches, *moves)]
@@ -171,7 +180,8 @@ class _Probe:
         parts: list[np.ndarray] = []
         normals: dict[Any, np.ndarray] = {}
         thresholds: list[float] = []
-        states, stride = self._states, 1.0
+        states = self._states
+        stride = 1.0
         try:
             score, sizes = self._run(states, normals)
             for number in range(_ROUNDS):
@@ -185,14 +195,18 @@ class _Probe:
                     parts += [parts[-1] * (_LIGHT * _KEPT) ** later for later in range(1, _ROUNDS - number)]
                     break
                 kept = np.resize(np.flatnonzero(~is_left), self._lanes)
-                states, normals, score, sizes = take(states, kept), take(normals, kept), score[kept], sizes[:, kept]
+                states = take(states, kept)
+                normals = take(normals, kept)
+                score = score[kept]
+                sizes = sizes[:, kept]
                 for _ in range(_MOVES):
                     strides = np.minimum(stride * 10 ** self._generator.uniform(-1.5, 0.5, self._lanes), 1.0)
                     moved = {key: self._moved(values, strides) for key, values in normals.items()}
                     new_score, new_sizes = self._run(states, moved)
                     is_taken = new_score >= threshold
                     normals = {key: np.where(is_taken, moved[key], values) for key, values in normals.items()}
-                    score, sizes = np.where(is_taken, new_score, score), np.where(is_taken, new_sizes, sizes)
+                    score = np.where(is_taken, new_score, score)
+                    sizes = np.where(is_taken, new_sizes, sizes)
                     stride = float(np.quantile(strides[is_taken], 0.9)) if is_taken.any() else stride / 30
         except UNREACHABLE:
             pass

@@ -21,7 +21,8 @@ RARITIES = 10.0 ** -np.array([4, 5, 6, 7, 8, 9, 10, 12, 15, 20, 30.0])
 # A state keeps within its sampled range, stretched so many times. That is ample for a tail that falls like x^-4.
 _STRETCHES = 1.5 * (RARITIES[0] / RARITIES) ** 0.25
 _NARROWINGS = 8
-_MOST_STATES, _FEWEST_STATES = 4096, 64
+_MOST_STATES = 4096
+_FEWEST_STATES = 64
 _MOST_BOXES = 16
 
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from mdpkit.problem import Problem, seed_for
+from mdpkit.evaluation.problem import Problem, seed_for
 from mdpkit.runtime.team import PASSIVE
-from mdpkit.solvers.agents.networks import AgentNetworks, Seating
+from mdpkit.solvers.agents.networks import AgentLayout, AgentNetworks
 from mdpkit.solvers.agents.tables import LASTING_EPSILON
 from mdpkit.solvers.agents.world import AgentsWorld, UnevenReplay
 from mdpkit.solvers.base import Checkpoint, Run, Solution
@@ -20,7 +20,8 @@ from mdpkit.solvers.deep.updates import QLearner
 from mdpkit.solvers.interrupts import deferred_interrupt
 
 _UPDATES_IN_ALL, _UPDATES = 40_000, (2000, 10_000)  # over all learners, and the bounds for each
-_ELEMENTS_TO_AN_UPDATE, _WIDEST_STEP = 2048, 32
+_ELEMENTS_TO_AN_UPDATE = 2048
+_WIDEST_STEP = 32
 _REPLAY_IN_ALL = 4_000_000
 _REPLAY_SHARE = 0.2  # of the run; older samples show the other agents as they no longer are
 _UNCENTRED_DISCOUNT = 0.99
@@ -29,7 +30,8 @@ _SAMPLES_FOR_SCALING = 4096
 
 def _plan(problem: Problem, options: DeepOptions, shape: Shape, steps: int | None, bridges: bool) -> Plan:
     """In steps of the environment."""
-    team, objective = problem.team, problem.model.objective
+    team = problem.team
+    objective = problem.model.objective
     updates = int(np.clip(_UPDATES_IN_ALL // team.learner_count, *_UPDATES))
     widest = int(np.clip(_ELEMENTS_TO_AN_UPDATE // team.simulator.width, 1, _WIDEST_STEP))
     steps = steps or options.steps or updates * (options.train_every or widest)
@@ -70,7 +72,8 @@ class _AgentsLoop(Loop):
         }
         super().__init__(world, replace(plan, **counts), actions, 0, generator)
         self.replay = UnevenReplay(_replay_size(plan, seats, members), members)
-        self._origins, self._moments = np.full(members, np.nan), np.zeros((2, members))
+        self._origins = np.full(members, np.nan)
+        self._moments = np.zeros((2, members))
 
     def keep(self, samples: Samples) -> None:
         self.replay.add(samples)
@@ -92,27 +95,33 @@ class AgentsTraining:
         self._problem = problem
         self._team = team = problem.team
         self._curve: list[Checkpoint] = []
-        self._options, self._run, self._device = options, run, device_named(options.device)
-        self._seating = Seating(team, options.one_hot)
-        self._shape = Shape(self._seating.inputs.size, team.widest, options.hidden, options.convolution)
+        self._options = options
+        self._run = run
+        self._device = device_named(options.device)
+        self._agent_layout = AgentLayout(team, options.one_hot)
+        self._shape = Shape(self._agent_layout.inputs.size, team.widest, options.hidden, options.convolution)
         bridges = team.has_fallbacks and (options.learning_rate is None if options.bridge is None else options.bridge)
         self._plan = plan = _plan(problem, options, self._shape, run.steps, bridges)
         self._check_memory()
         self._generator, world, choices = np.random.default_rng(seed_for(run.seed, "learning")).spawn(3)
-        self._world = AgentsWorld(team, self._seating, plan, options.carry_on, bridges, world)
-        self._loop = _AgentsLoop(self._world, plan, self._seating.per_lane, team.widest, choices)
+        self._world = AgentsWorld(team, self._agent_layout, plan, options.carry_on, bridges, world)
+        self._loop = _AgentsLoop(self._world, plan, self._agent_layout.per_lane, team.widest, choices)
 
     def _check_memory(self) -> None:
-        team, plan, seats = self._team, self._plan, self._seating.per_lane
+        team = self._team
+        plan = self._plan
+        seats = self._agent_layout.per_lane
         replay = _replay_size(plan, seats, team.learner_count) * sample_bytes(
-            self._seating.inputs, self._shape, team.has_masks
+            self._agent_layout.inputs, self._shape, team.has_masks
         )
         fix = f"there are {team.learner_count:,} networks; share them with `learner`, or raise `memory`"
         largest = max(team.blocks, key=lambda block: block.learner_count)
         check_memory(plan, self._shape, team.learner_count, replay, plan.envs * seats, fix, largest.place)
 
     def _new_learner(self) -> QLearner:
-        team, inputs, sharing = self._team, self._seating.inputs, None
+        team = self._team
+        inputs = self._agent_layout.inputs
+        sharing = None
         if self._plan.is_dueling:
             # Blocks differ in what their actions' parts are, so they share only the common output.
             sharing = (
@@ -127,16 +136,22 @@ class AgentsTraining:
         assert self._loop.learner
         members = [self._loop.learner.q_function(member).arrays for member in range(self._team.learner_count)]
         arrays = {name: np.stack([own[name] for own in members]) for name in members[0]}
-        policy = AgentNetworks(self._team, self._seating, QFunction(self._seating.inputs, self._shape, arrays))
+        policy = AgentNetworks(
+            self._team, self._agent_layout, QFunction(self._agent_layout.inputs, self._shape, arrays)
+        )
         if self._options.carry_on:
             states = self._world.states
             policy.start = {own.name: np.ravel(states[own.name][..., 0]) for own in self._team.model.variables}
         return policy
 
     def solve(self) -> Solution:
-        plan, loop, seats, count = self._plan, self._loop, self._seating.per_lane, self._options.checkpoints
+        plan = self._plan
+        loop = self._loop
+        seats = self._agent_layout.per_lane
+        count = self._options.checkpoints
         marks = [plan.steps * mark // count for mark in range(1, count + 1)]
-        name, backups = f"learning {self._run.seed}", self._run.backups
+        name = f"learning {self._run.seed}"
+        backups = self._run.backups
         with torch_settings(self._options.threads), deferred_interrupt() as interrupt:
             for _ in loop.run_to(seats * plan.warmup):
                 if interrupt.is_set():

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit import timing
+from mdpkit._support import timing
 from mdpkit.codegen.cache import load_module
 from mdpkit.errors import ModelError
+from mdpkit.evaluation.problem import Problem
 from mdpkit.ir import build
 from mdpkit.ir.agents import AgentBlock, counter, joined, looked_up
 from mdpkit.ir.graph import substitute
 from mdpkit.ir.nodes import FALSE, TRUE, Array, Cond, Const, Element, Fails, Index, Input, Node, Reduce
 from mdpkit.ir.types import Interval, Kind, positions
-from mdpkit.problem import Problem
 from mdpkit.runtime import faults
 from mdpkit.runtime.encoding import Encoding, Feature, digit_of, key_inputs
-from mdpkit.runtime.sight import Sight
+from mdpkit.runtime.observation_index import ObservationIndex
 from mdpkit.runtime.team import OwnActions
-from mdpkit.solvers.agents.loop import IS_CUT, Crew, Slots
+from mdpkit.solvers.agents.loop import IS_CUT, AgentStates, Slots
 from mdpkit.solvers.tabular import structures
 from mdpkit.solvers.tabular.environment import Environment
 from mdpkit.solvers.tabular.rules import compiler_for
@@ -35,19 +35,29 @@ loop = make_loop({design}, {slots}, start, step, ending, sense, key, judge, is_a
 
 
 @{compiler}
-def learn(table, experience, machine, crew, settings, generator, steps):
-    return loop(table, experience, machine, crew, settings, generator, steps)
+def learn(table, experience, machine, agent_states, settings, generator, steps):
+    return loop(table, experience, machine, agent_states, settings, generator, steps)
 """
 
 
 class AgentsEnvironment(Environment):
-    RESUMED = ("crew",)
+    RESUMED = ("agent_states",)
 
-    def __init__(self, problem: Problem, sight: Sight, heuristic: str | None, carries_on: bool, bridges: bool) -> None:
-        self._team, self._sight, self._carries_on = problem.team, sight, carries_on
-        super().__init__(problem, sight.whole, heuristic)
-        agents, learners = self._team.count, self._team.learner_count
-        self.crew = Crew(
+    def __init__(
+        self,
+        problem: Problem,
+        observation_index: ObservationIndex,
+        heuristic: str | None,
+        carries_on: bool,
+        bridges: bool,
+    ) -> None:
+        self._team = problem.team
+        self._observation_index = observation_index
+        self._carries_on = carries_on
+        super().__init__(problem, observation_index.whole, heuristic)
+        agents = self._team.count
+        learners = self._team.learner_count
+        self.agent_states = AgentStates(
             learners=self._team.learners.astype(np.int64),
             rows=np.full(agents, -1),
             actions=np.zeros(agents, np.int64),
@@ -67,15 +77,20 @@ class AgentsEnvironment(Environment):
         return build.apply("%", following, Const(self._model.objective.horizon or 1, tunable=True)), FALSE
 
     def _define_steps(self, nexts: dict[Input, Node], heuristic: str | None) -> None:
-        team, module, words = self._team, self._module, self._sight.words
-        whole, real = Interval(Kind.INT), Interval()
+        team = self._team
+        module = self._module
+        words = self._observation_index.words
+        whole = Interval(Kind.INT)
+        real = Interval()
         agent = Input("(agent)", "cut", positions(team.count))
-        keys, earnings = Input("(keys)", "cut", whole, words.axes), Input("(earnings)", "cut", real, team.axes)
+        keys = Input("(keys)", "cut", whole, words.axes)
+        earnings = Input("(earnings)", "cut", real, team.axes)
         acting, verdicts, advice = (Input(f"({name})", "cut", whole, team.axes) for name in ("acts", "verdict", "tip"))
 
         roots = [self._model.payoff, team.earnings, *nexts.values(), *team.guards]
         payoff, earned, *others = substitute(roots, team.chosen)
-        following, guards = others[: len(nexts)], others[len(nexts) :]
+        following = others[: len(nexts)]
+        guards = others[len(nexts) :]
         self._stepped, self._sensed = [*guards, *following, payoff, earned], [self._model.terminal, team.acting, words]
         module.define("step", [payoff], {**dict(zip(nexts, following, strict=True)), earnings: earned}, checked=guards)
 
@@ -104,12 +119,13 @@ class AgentsEnvironment(Environment):
         def of_block(block: AgentBlock, options: OwnActions) -> Node:
             index, agent = counter(block.count)
             features = [Feature(part.name, part, part.domain, block.place) for part in options.parts]
-            digits, parts = Encoding(self._model, features).digits, []
-            for lever, feature in zip(block.levers, features, strict=True):
-                slot, at = counter(lever.elements.shape[1])
-                picked = choices[lever.action.name]
+            digits = Encoding(self._model, features).digits
+            parts = []
+            for component, feature in zip(block.components, features, strict=True):
+                slot, at = counter(component.elements.shape[1])
+                picked = choices[component.action.name]
                 if picked.axes:
-                    places = np.unravel_index(lever.elements, [len(axis) for axis in picked.axes])
+                    places = np.unravel_index(component.elements, [len(axis) for axis in picked.axes])
                     picked = Element(picked, *(looked_up(np.array(place), agent, at) for place in places))
                 stride = looked_up(np.array([own.stride for own in digits if own.feature is feature]), at)
                 parts.append(Reduce("sum", build.apply("*", digit_of(picked, feature.domain), stride), TRUE, slot))
@@ -124,15 +140,18 @@ class AgentsEnvironment(Environment):
             self._module.source + _LEARN.format(compiler=compiler_for(design.rule), design=design, slots=self._slots)
         ).learn
 
-        def with_crew(table: Table, experience: Experience, machine: Machine, *rest: Any) -> int:
-            if missing := len(table.q) - len(self.crew.row_learners):
-                self.crew = self.crew._replace(row_learners=np.pad(self.crew.row_learners, (0, missing)))
-            return learn(table, experience, machine, self.crew, *rest)
+        def with_agent_states(table: Table, experience: Experience, machine: Machine, *rest: Any) -> int:
+            if missing := len(table.q) - len(self.agent_states.row_learners):
+                self.agent_states = self.agent_states._replace(
+                    row_learners=np.pad(self.agent_states.row_learners, (0, missing))
+                )
+            return learn(table, experience, machine, self.agent_states, *rest)
 
-        return with_crew
+        return with_agent_states
 
     def error(self, machine: Machine) -> ModelError:
-        status, state = machine.cursor[structures.STATUS], self.state_in(machine)
+        status = machine.cursor[structures.STATUS]
+        state = self.state_in(machine)
         if status == structures.NO_ACTION:
             return self._team.error_in(state)
         if status == structures.STATE_FAILED:

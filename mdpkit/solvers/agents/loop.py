@@ -20,7 +20,7 @@ from mdpkit.solvers.tabular.planning import ending_worth, make_plan, make_rememb
 from mdpkit.solvers.tabular.rules import RULES, double_update, single_update
 from mdpkit.solvers.tabular.structures import Design, Experience, Machine, Settings, Table
 
-# Slots of `Crew.turn`. A table may fill up between two agents, so a turn can be left and taken up again.
+# Slots of `AgentStates.turn`. A table may fill up between two agents, so a turn can be left and taken up again.
 SERVED, IS_OPEN, HAS_STEPPED, HAS_ENDED, IS_CUT = range(5)
 
 
@@ -38,7 +38,7 @@ class Slots(NamedTuple):
     are_masks_stale: int
 
 
-class Crew(NamedTuple):
+class AgentStates(NamedTuple):
     """By agent, but for `centres` and `spreads`, which are by learner."""
 
     learners: np.ndarray
@@ -71,26 +71,34 @@ def _make_allowed(judge: Any, slots: Slots) -> Any:
 
 
 def _make_close(design: Design) -> Any:
-    (choose, mean_of), worth = CHOICES[design.choice], RULES[design.rule]
-    is_double, plans = design.rule == "double-q", design.planning != "none"
+    (choose, mean_of) = CHOICES[design.choice]
+    worth = RULES[design.rule]
+    is_double = design.rule == "double-q"
+    plans = design.planning != "none"
     update = double_update if is_double else single_update(worth, mean_of)
-    note, remember, plan = make_note(design), make_remember(design), make_plan(design, update, worth, choose, mean_of)
+    note = make_note(design)
+    remember = make_remember(design)
+    plan = make_plan(design, update, worth, choose, mean_of)
 
     @fused
     def close(
-        table: Table, experience: Experience, machine: Machine, crew: Crew, settings: Settings, generator: Any,
+        table: Table, experience: Experience, machine: Machine, agent_states: AgentStates,
+        settings: Settings, generator: Any,
         agent: int, payoff: float, fade: float, next_row: int, view: int, next_action: int,
     ) -> None:  # fmt: skip
         """Learns from the agent's open action. `payoff` is the last step's, and `fade` its discount."""
-        levels, own = machine.levels, uint64(agent)
-        row, action, gain = crew.rows[own], crew.actions[own], crew.gains[own]
+        levels = machine.levels
+        own = uint64(agent)
+        row = agent_states.rows[own]
+        action = agent_states.actions[own]
+        gain = agent_states.gains[own]
         visits = table.visits[uint64(row), uint64(action)] + 1
         table.visits[uint64(row), uint64(action)] = visits
         if visits == 1:
             table.untried[row] = max(0, table.untried[row] - 1)
-        if crew.turn[HAS_ENDED]:
+        if agent_states.turn[HAS_ENDED]:
             gain += fade * settings.discount * ending_worth(machine, settings)
-        if crew.waits[own] or (view < 0 and not crew.turn[HAS_ENDED]):
+        if agent_states.waits[own] or (view < 0 and not agent_states.turn[HAS_ENDED]):
             # The planner knows only single steps. A longer one is worth the same as one that may end the episode.
             ends = plans and (view < 0 or uniform(machine.ints) >= fade)
             payoff = gain + levels[at.CENTRE] - (settings.discount * ending_worth(machine, settings) if ends else 0.0)
@@ -98,67 +106,99 @@ def _make_close(design: Design) -> Any:
             ends = False
         rate = step_size(settings, (visits + 1) / 2 if is_double else visits)
         error = update(table, machine, row, action, gain, fade * settings.discount, rate, next_row, view, next_action)
-        defers = plans and settings.centres_by_planning and not crew.waits[own]
+        defers = plans and settings.centres_by_planning and not agent_states.waits[own]
         if not defers:  # the error of a long step holds the centre once for each step in it
-            move_centre(table, machine, settings, row, action, error / (1 + settings.centring * crew.waits[own]))
+            move_centre(
+                table, machine, settings, row, action, error / (1 + settings.centring * agent_states.waits[own])
+            )
         note(table, machine, settings, row, action, payoff, error)
-        crew.centres[uint64(crew.learners[own])] = levels[at.CENTRE]
-        crew.spreads[uint64(crew.learners[own])] = levels[at.SPREAD]
+        agent_states.centres[uint64(agent_states.learners[own])] = levels[at.CENTRE]
+        agent_states.spreads[uint64(agent_states.learners[own])] = levels[at.SPREAD]
         if plans:
             remember(table, experience, machine, row, action, -1 if ends else next_row, -1 if ends else view)
             for turn in range(settings.planning_steps):
                 planned_row, planned = tried_pair(table, experience, machine)
-                learner = uint64(crew.row_learners[planned_row])
-                levels[at.CENTRE], levels[at.SPREAD] = crew.centres[learner], crew.spreads[learner]
+                learner = uint64(agent_states.row_learners[planned_row])
+                levels[at.CENTRE], levels[at.SPREAD] = agent_states.centres[learner], agent_states.spreads[learner]
                 error = plan(table, experience, machine, settings, generator, planned_row, planned)
                 if defers and not turn:
                     move_centre(table, machine, settings, planned_row, planned, error)
-                    crew.centres[learner] = levels[at.CENTRE]
+                    agent_states.centres[learner] = levels[at.CENTRE]
 
     return close
 
 
 def _make_serve(design: Design, slots: Slots, key: Any, judge: Any, is_advised: Any) -> Any:
-    lookup, close = make_lookup(design, key, _make_allowed(judge, slots)), _make_close(design)
-    act, is_on_policy = make_act(design, CHOICES[design.choice][0], is_advised), design.rule.endswith("sarsa")
-    current, choices, acting, earnings = slots.agent, slots.choices, slots.acting, slots.earnings
+    lookup = make_lookup(design, key, _make_allowed(judge, slots))
+    close = _make_close(design)
+    act = make_act(design, CHOICES[design.choice][0], is_advised)
+    is_on_policy = design.rule.endswith("sarsa")
+    current = slots.agent
+    choices = slots.choices
+    acting = slots.acting
+    earnings = slots.earnings
 
     @fused
     def serve(
-        table: Table, experience: Experience, machine: Machine, crew: Crew, settings: Settings, generator: Any,
+        table: Table, experience: Experience, machine: Machine, agent_states: AgentStates,
+        settings: Settings, generator: Any,
         agent: int,
     ) -> None:  # fmt: skip
         """One agent's turn in the state just arrived in: it chooses, and then learns from its last action."""
-        ints, cursor, levels, turn, own = machine.ints, machine.cursor, machine.levels, crew.turn, uint64(agent)
-        is_open, acts = crew.rows[own] >= 0, not turn[HAS_ENDED] and ints[uint64(acting + agent)] != 0
+        ints = machine.ints
+        cursor = machine.cursor
+        levels = machine.levels
+        turn = agent_states.turn
+        own = uint64(agent)
+        is_open = agent_states.rows[own] >= 0
+        acts = not turn[HAS_ENDED] and ints[uint64(acting + agent)] != 0
         ints[uint64(choices + agent)] = PASSIVE
         if not (is_open or acts):
             return
-        learner, next_row, view, action = uint64(crew.learners[own]), -1, -1, 0
-        levels[at.CENTRE], levels[at.SPREAD] = crew.centres[learner], crew.spreads[learner]
-        if acts or not (crew.bridges or turn[HAS_ENDED]):
+        learner = uint64(agent_states.learners[own])
+        next_row = -1
+        view = -1
+        action = 0
+        levels[at.CENTRE], levels[at.SPREAD] = agent_states.centres[learner], agent_states.spreads[learner]
+        if acts or not (agent_states.bridges or turn[HAS_ENDED]):
             ints[current] = agent
             next_row, view = lookup(table, machine, settings, generator, 0)
             if next_row < 0:
                 return
-            crew.row_learners[uint64(next_row)] = learner
+            agent_states.row_learners[uint64(next_row)] = learner
             if cursor[at.IS_REVISIT] and not turn[HAS_STEPPED]:
                 action = random_action(table.q, view, ints)
             else:
                 action = act(table, next_row, view, machine, settings, generator)
         if is_open:
             payoff = machine.reals[uint64(earnings + agent)] * settings.payoff_scale
-            fade = settings.discount ** crew.waits[own] if crew.waits[own] else 1.0
-            crew.gains[own] += fade * (payoff - levels[at.CENTRE])
+            fade = settings.discount ** agent_states.waits[own] if agent_states.waits[own] else 1.0
+            agent_states.gains[own] += fade * (payoff - levels[at.CENTRE])
             if view < 0 and not (turn[HAS_ENDED] or turn[IS_CUT]):
-                crew.waits[own] += 1
+                agent_states.waits[own] += 1
                 return
-            close(table, experience, machine, crew, settings, generator, agent, payoff, fade, next_row, view, action)
+            close(
+                table,
+                experience,
+                machine,
+                agent_states,
+                settings,
+                generator,
+                agent,
+                payoff,
+                fade,
+                next_row,
+                view,
+                action,
+            )
             if turn[IS_CUT] and view >= 0:
                 cursor[at.STALLED] += 2 * cursor[at.QUIET] > settings.episode_length and table.q[view, action] > 0
             elif is_on_policy and acts and uniform(ints) < settings.detours:
                 action = random_action(table.q, view, ints)
-        crew.rows[own], crew.actions[own], crew.gains[own], crew.waits[own] = next_row if acts else -1, action, 0.0, 0
+        agent_states.rows[own] = next_row if acts else -1
+        agent_states.actions[own] = action
+        agent_states.gains[own] = 0.0
+        agent_states.waits[own] = 0
         if acts:
             ints[uint64(choices + agent)] = action
 
@@ -169,14 +209,21 @@ def make_loop(
     design: Design, slots: Slots, start: Any, step: Any, ending: Any, sense: Any, key: Any, judge: Any, is_advised: Any
 ) -> Any:
     """Returns `loop`, which takes up to `steps` steps of the environment, returns how many, and leaves a status."""
-    begin, serve = make_begin(start), _make_serve(design, slots, key, judge, is_advised)
-    plans, is_hashed = design.planning != "none", design.is_hashed
-    agents, are_masks_stale = slots.agents, slots.are_masks_stale
+    begin = make_begin(start)
+    serve = _make_serve(design, slots, key, judge, is_advised)
+    plans = design.planning != "none"
+    is_hashed = design.is_hashed
+    agents = slots.agents
+    are_masks_stale = slots.are_masks_stale
 
     @fused
-    def arrive(table: Table, machine: Machine, crew: Crew, settings: Settings, generator: Any) -> None:
+    def arrive(table: Table, machine: Machine, agent_states: AgentStates, settings: Settings, generator: Any) -> None:
         """Opens a turn: takes a step, or starts an episode if none is under way."""
-        ints, reals, cursor, levels, turn = machine.ints, machine.reals, machine.cursor, machine.levels, crew.turn
+        ints = machine.ints
+        reals = machine.reals
+        cursor = machine.cursor
+        levels = machine.levels
+        turn = agent_states.turn
         turn[HAS_STEPPED] = cursor[at.ROW] >= 0
         if turn[HAS_STEPPED]:
             payoff, is_valid = step(ints, reals, generator)
@@ -190,7 +237,7 @@ def make_loop(
             cursor[at.IS_REVISIT] = begin(table, machine, settings, generator)
             cursor[at.AGE] = cursor[at.QUIET] = 0
             for agent in range(agents):
-                crew.rows[agent] = -1
+                agent_states.rows[agent] = -1
         if cursor[at.STATUS] != at.RUNNING:
             return
         has_ended, is_valid = ending(ints, reals, generator)
@@ -198,30 +245,39 @@ def make_loop(
             cursor[at.STATUS] = at.STATE_FAILED
         length = settings.revisit_length if cursor[at.IS_REVISIT] else settings.episode_length
         turn[HAS_ENDED], turn[IS_CUT] = has_ended, cursor[at.AGE] >= length and not has_ended
-        turn[SERVED], turn[IS_OPEN], ints[are_masks_stale] = 0, 1, 1
+        turn[SERVED] = 0
+        turn[IS_OPEN] = 1
+        ints[are_masks_stale] = 1
 
     @fused
     def loop(
-        table: Table, experience: Experience, machine: Machine, crew: Crew, settings: Settings, generator: Any,
+        table: Table, experience: Experience, machine: Machine, agent_states: AgentStates,
+        settings: Settings, generator: Any,
         steps: int,
     ) -> int:  # fmt: skip
-        cursor, turn, taken, idle = machine.cursor, crew.turn, 0, 0
+        cursor = machine.cursor
+        turn = agent_states.turn
+        taken = 0
+        idle = 0
         while taken < steps:
             if not turn[IS_OPEN]:
-                arrive(table, machine, crew, settings, generator)
+                arrive(table, machine, agent_states, settings, generator)
             for agent in range(turn[SERVED], agents):
                 if cursor[at.STATUS] != at.RUNNING:
                     break
                 if (is_hashed and cursor[at.ROWS] + at.SPARE_ROWS == len(table.q)) or (
                     plans and cursor[at.OUTCOMES] + 1 == len(experience.rows)
                 ):
-                    cursor[at.STATUS], turn[SERVED] = at.FULL, agent
+                    cursor[at.STATUS] = at.FULL
+                    turn[SERVED] = agent
                     break
-                serve(table, experience, machine, crew, settings, generator, agent)
+                serve(table, experience, machine, agent_states, settings, generator, agent)
             if cursor[at.STATUS] != at.RUNNING:
                 break
-            taken, idle = taken + turn[HAS_STEPPED], 0 if turn[HAS_STEPPED] else idle + 1
-            cursor[at.ROW], turn[IS_OPEN] = -1 if turn[HAS_ENDED] or turn[IS_CUT] else 0, 0
+            taken = taken + turn[HAS_STEPPED]
+            idle = 0 if turn[HAS_STEPPED] else idle + 1
+            cursor[at.ROW] = -1 if turn[HAS_ENDED] or turn[IS_CUT] else 0
+            turn[IS_OPEN] = 0
             if idle > MOST_TERMINAL_STARTS:
                 cursor[at.STATUS] = at.NEVER_STARTS
                 break

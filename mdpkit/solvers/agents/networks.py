@@ -11,22 +11,25 @@ from mdpkit.ir.nodes import Input
 from mdpkit.ir.types import FiniteSet
 from mdpkit.runtime.agent_policies import AgentsPolicy
 from mdpkit.runtime.batches import lanes_of
+from mdpkit.runtime.observation_index import own_feature
 from mdpkit.runtime.policies import best_allowed
-from mdpkit.runtime.sight import own_feature
 from mdpkit.runtime.team import Team
 from mdpkit.solvers.deep.inputs import Inputs, Scaling
 from mdpkit.solvers.deep.policy import QFunction
 
 
-class Seating:
+class AgentLayout:
     """Lays the agents out as a stack wants them: (learners, seats), with a seat for each agent in each lane.
 
     All networks have one shape, so each takes the views of every block, and those of other blocks stay constant.
     """
 
     def __init__(self, team: Team, one_hot: int) -> None:
-        self._team, seats = team, by_group(team.learners, team.learner_count)
-        self._agents, self._is_taken, self.per_lane = np.maximum(seats, 0), seats >= 0, seats.shape[1]
+        self._team = team
+        seats = by_group(team.learners, team.learner_count)
+        self._agents = np.maximum(seats, 0)
+        self._is_taken = seats >= 0
+        self.per_lane = seats.shape[1]
         self._views = [
             (span, view) for block, span in zip(team.blocks, team.spans, strict=True) for view in block.views
         ]
@@ -54,7 +57,8 @@ class Seating:
 
     def readings(self, states: Batch) -> np.ndarray:
         """As (learners, seats, reading size)."""
-        agents, lanes = self._team.count, lanes_of(states)
+        agents = self._team.count
+        lanes = lanes_of(states)
         batch = {TIME: np.zeros(agents * lanes, np.int64)}
         for feature, (span, view), seen in zip(self.inputs.features, self._views, self._team.seen(states), strict=True):
             filler = view.domain.members[0] if isinstance(view.domain, FiniteSet) else 0
@@ -67,14 +71,18 @@ class Seating:
 class AgentNetworks(AgentsPolicy):
     """Each of `q`'s arrays has a first axis over the learners."""
 
-    def __init__(self, team: Team, seating: Seating, q: QFunction) -> None:
-        self.team, self.seating, self.q = team, seating, q
+    def __init__(self, team: Team, agent_layout: AgentLayout, q: QFunction) -> None:
+        self.team = team
+        self.agent_layout = agent_layout
+        self.q = q
         self._scaling = Scaling(*(q.arrays[name] for name in Scaling._fields))
 
     def best(self, states: Batch) -> np.ndarray:
-        seating = self.seating
-        outputs = self.q.layer("head", self.q.hidden(seating.inputs.encode(seating.readings(states), self._scaling)))
+        agent_layout = self.agent_layout
+        outputs = self.q.layer(
+            "head", self.q.hidden(agent_layout.inputs.encode(agent_layout.readings(states), self._scaling))
+        )
         if not self.team.has_masks:
-            return seating.unseated(outputs.argmax(axis=2))
-        allowed = seating.seated(np.moveaxis(self.team.allowed(states), 0, 2))
-        return seating.unseated(best_allowed(np.moveaxis(outputs, 2, 0), np.moveaxis(allowed, 2, 0)))
+            return agent_layout.unseated(outputs.argmax(axis=2))
+        allowed = agent_layout.seated(np.moveaxis(self.team.allowed(states), 0, 2))
+        return agent_layout.unseated(best_allowed(np.moveaxis(outputs, 2, 0), np.moveaxis(allowed, 2, 0)))

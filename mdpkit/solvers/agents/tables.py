@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from mdpkit.problem import Problem
+from mdpkit.evaluation.problem import Problem
 from mdpkit.runtime.agent_policies import AgentTables
+from mdpkit.runtime.observation_index import ObservationIndex
 from mdpkit.runtime.policies import Policy
-from mdpkit.runtime.sight import Sight
 from mdpkit.solvers.agents.environment import AgentsEnvironment
 from mdpkit.solvers.agents.loop import HAS_ENDED
 from mdpkit.solvers.base import Run, Solution
@@ -22,8 +22,9 @@ _NEVER = 1 << 56
 
 class AgentsLayout(Layout):
     def __init__(self, problem: Problem) -> None:
-        self._team, self.sight = problem.team, Sight(problem.team)
-        self.seen = self.encoding = self.sight.whole
+        self._team = problem.team
+        self.observation_index = ObservationIndex(problem.team)
+        self.seen = self.encoding = self.observation_index.whole
         self.action_count = self._team.widest
         self.is_hashed = self.encoding.size * self.action_count > DENSE_PAIRS
         read = {leaf for leaf in problem.model.allowed.inputs if leaf.role != "action"}
@@ -36,11 +37,12 @@ class AgentsLayout(Layout):
         """An untried action is taken only where no tried one is allowed."""
         preferences = np.where(visits > 0, values, -np.inf)
         if words is None:
-            return AgentTables(self._team, self.sight, None, preferences)
+            return AgentTables(self._team, self.observation_index, None, preferences)
         if not len(words):
-            words, preferences = np.zeros((1, self.encoding.word_count), np.int64), np.zeros((1, self.action_count))
+            words = np.zeros((1, self.encoding.word_count), np.int64)
+            preferences = np.zeros((1, self.action_count))
         order = np.argsort(keys := self.encoding.keys_of(words))
-        return AgentTables(self._team, self.sight, keys[order], preferences[order])
+        return AgentTables(self._team, self.observation_index, keys[order], preferences[order])
 
 
 class AgentsTraining(Training):
@@ -62,10 +64,14 @@ class AgentsTraining(Training):
         return AgentsLayout(self._problem)
 
     def _new_environment(self, heuristic: str | None) -> AgentsEnvironment:
-        return AgentsEnvironment(self._problem, self._layout.sight, heuristic, self._options.carry_on, self._bridges)
+        return AgentsEnvironment(
+            self._problem, self._layout.observation_index, heuristic, self._options.carry_on, self._bridges
+        )
 
     def _first_settings(self) -> Settings:
-        settings, options, model = super()._first_settings(), self._options, self._model
+        settings = super()._first_settings()
+        options = self._options
+        model = self._model
         sees_all = all(set(model.variables) <= {view.whole for view in block.views} for block in model.agents)
         if options.revisits is None:
             # A start from elsewhere would change how often each hidden state lies behind a view.
@@ -88,18 +94,26 @@ class AgentsTraining(Training):
 
     def _row_learners(self) -> np.ndarray:
         if self._design.is_hashed:
-            return self._layout.sight.learners_of(self._storage.table.keys[self._storage.used_rows(self._machine)])
-        return self._layout.sight.learners_of(np.arange(self._encoding.size)[:, None])
+            return self._layout.observation_index.learners_of(
+                self._storage.table.keys[self._storage.used_rows(self._machine)]
+            )
+        return self._layout.observation_index.learners_of(np.arange(self._encoding.size)[:, None])
 
     def _values(self) -> np.ndarray:
-        rows, discount, crew = self._storage.used_rows(self._machine), self._settings.discount, self._environment.crew
+        rows = self._storage.used_rows(self._machine)
+        discount = self._settings.discount
+        agent_states = self._environment.agent_states
         q = self._storage.table.q[rows]
-        return q + crew.centres[crew.row_learners[rows], None] / (1 - discount) if discount < 1 else q.copy()
+        return (
+            q + agent_states.centres[agent_states.row_learners[rows], None] / (1 - discount)
+            if discount < 1
+            else q.copy()
+        )
 
     def _policy(self, values: np.ndarray) -> Policy:
         policy = super()._policy(values)
         assert isinstance(policy, AgentTables)
-        if self._options.carry_on and self._steps and not self._environment.crew.turn[HAS_ENDED]:
+        if self._options.carry_on and self._steps and not self._environment.agent_states.turn[HAS_ENDED]:
             state = self._environment.state_in(self._machine)
             policy.start = {variable.name: np.ravel(state[variable.name]) for variable in self._model.variables}
         return policy

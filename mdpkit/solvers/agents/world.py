@@ -6,7 +6,7 @@ from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.evaluation.rollout import live_starts, restarted
 from mdpkit.ir.model import TIME
 from mdpkit.runtime.team import PASSIVE, Team
-from mdpkit.solvers.agents.networks import Seating
+from mdpkit.solvers.agents.networks import AgentLayout
 from mdpkit.solvers.deep.replay import Replay, Samples
 from mdpkit.solvers.deep.settings import Plan
 
@@ -20,12 +20,23 @@ class AgentsWorld:
     RESUMED = ("_generator", "states", "readings", "allowed", "earned", "_acts", "_ages", "_open", "_gains", "_fades")
 
     def __init__(
-        self, team: Team, seating: Seating, plan: Plan, carries_on: bool, bridges: bool, generator: np.random.Generator
+        self,
+        team: Team,
+        agent_layout: AgentLayout,
+        plan: Plan,
+        carries_on: bool,
+        bridges: bool,
+        generator: np.random.Generator,
     ) -> None:
-        self._team, self._seating, self._plan, self._generator = team, seating, plan, generator
-        self._carries_on, self._bridges, self.earned = carries_on, bridges, 0.0
+        self._team = team
+        self._agent_layout = agent_layout
+        self._plan = plan
+        self._generator = generator
+        self._carries_on = carries_on
+        self._bridges = bridges
+        self.earned = 0.0
         self._signs = [team.model.column_signs[team.model.columns_of(term.name).start] for term in team.model.terms]
-        self._is_taken = seating.is_taken(plan.envs)
+        self._is_taken = agent_layout.is_taken(plan.envs)
         # The first episodes are of unequal length, so that the lanes do not all start afresh together.
         is_cut = plan.episode_length < (team.model.objective.horizon or np.inf) and not carries_on
         self._ages = np.arange(plan.envs) * plan.episode_length // plan.envs if is_cut else None
@@ -34,35 +45,41 @@ class AgentsWorld:
         self._gains, self._fades = np.zeros((2, *self._is_taken.shape))
 
     def _enter(self, states: Batch) -> None:
-        team, seating = self._team, self._seating
-        self.states, self.readings = states, seating.readings(states)
-        self._acts = seating.seated(team.is_acting(states)) & self._is_taken
+        team = self._team
+        agent_layout = self._agent_layout
+        self.states = states
+        self.readings = agent_layout.readings(states)
+        self._acts = agent_layout.seated(team.is_acting(states)) & self._is_taken
         if team.has_masks:
-            self.allowed = seating.seated(np.moveaxis(team.allowed(states), 0, 2))
+            self.allowed = agent_layout.seated(np.moveaxis(team.allowed(states), 0, 2))
         else:
             self.allowed = np.zeros((*self._acts.shape, 0), bool)
 
     def _by_seat(self, flags: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(np.repeat(flags, self._seating.per_lane), self._acts.shape)
+        return np.broadcast_to(np.repeat(flags, self._agent_layout.per_lane), self._acts.shape)
 
     def step(self, actions: np.ndarray, memory: np.ndarray) -> Samples:
-        team, simulator, generator, acts = self._team, self._team.simulator, self._generator, self._acts
+        team = self._team
+        simulator = self._team.simulator
+        generator = self._generator
+        acts = self._acts
         now = self.readings, self.allowed, actions
         readings, allowed, taken = (
             np.where(acts[..., None] if new.ndim == 3 else acts, new, old)
             for new, old in zip(now, self._open, strict=True)
         )
-        choices = self._seating.unseated(np.where(acts, actions, PASSIVE))
+        choices = self._agent_layout.unseated(np.where(acts, actions, PASSIVE))
         step = simulator.step(self.states, team.actions(self.states, choices, generator), generator)
         self.earned += sum(sign * own.sum() for sign, own in zip(self._signs, step.terms, strict=False) if sign)
         self._fades = np.where(acts, 1.0, self._fades * self._plan.discount)
-        self._gains = np.where(acts, 0.0, self._gains) + self._fades * self._seating.seated(step.terms[-1])
+        self._gains = np.where(acts, 0.0, self._gains) + self._fades * self._agent_layout.seated(step.terms[-1])
         if self._carries_on and (horizon := team.model.objective.horizon):
             step.states[TIME] %= horizon
         is_last = ended = simulator.has_ended(step.states)
         # A terminal state is never read, since its views may have no value. Its successor's stand in, unused.
         self._enter(restarted(simulator, step.states, ended, generator))
-        following, decides = (self.readings, self.allowed), self._acts
+        following = (self.readings, self.allowed)
+        decides = self._acts
         if self._ages is not None:
             self._ages += 1
             is_cut = (self._ages >= self._plan.episode_length) & ~ended
@@ -87,7 +104,8 @@ class UnevenReplay(Replay):
 
     def __init__(self, capacity: int, members: int) -> None:
         super().__init__(capacity)
-        self.counts, self._members = np.zeros(members, np.int64), np.arange(members)[:, None]
+        self.counts = np.zeros(members, np.int64)
+        self._members = np.arange(members)[:, None]
 
     def add(self, samples: Samples) -> None:
         if not self._fields:

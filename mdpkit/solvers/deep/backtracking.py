@@ -9,16 +9,20 @@ from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.ir.model import TIME
 
 _STEPS_AWAY = 2  # one step may have to spoil what the next mends
-_TRIES_FOR_AN_ACTION, _LEAST_TRIES = 2.5, 50
+_TRIES_FOR_AN_ACTION = 2.5
+_LEAST_TRIES = 50
 
 
 class Backtracking:
     RESUMED = ("_homes", "_payoffs", "_failures", "_away")
 
     def __init__(self, lanes: np.ndarray, states: Batch, actions: int, length: int) -> None:
-        self.lanes, self._length, self._patience = lanes, length, max(_LEAST_TRIES, _TRIES_FOR_AN_ACTION * actions)
+        self.lanes = lanes
+        self._length = length
+        self._patience = max(_LEAST_TRIES, _TRIES_FOR_AN_ACTION * actions)
         self._homes = {name: values.copy() for name, values in states.items()}
-        self._payoffs, self._failures = np.full(len(lanes), -np.inf), np.zeros(len(lanes), np.int64)
+        self._payoffs = np.full(len(lanes), -np.inf)
+        self._failures = np.zeros(len(lanes), np.int64)
         self._away = np.zeros(len(lanes), np.int64)
 
     def decide(self, states: Batch, payoffs: np.ndarray, ended: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -32,7 +36,8 @@ class Backtracking:
         self._failures, self._away = (self._failures + 1) * ~is_better, (self._away + 1) * ~is_better
         gives_up = self.lanes & ((self._failures >= self._patience) | np.isinf(self._payoffs))
         returns = self.lanes & ~gives_up & (is_over | (self._away >= _STEPS_AWAY))
-        self._payoffs[gives_up], self._away[returns] = -np.inf, 0
+        self._payoffs[gives_up] = -np.inf
+        self._away[returns] = 0
         return returns, gives_up
 
     def returned(self, states: Batch, lanes: np.ndarray) -> Batch:

@@ -20,11 +20,14 @@ class BestStates:
     RESUMED = ("_payoffs", "_steps", "found")
 
     def __init__(self, model: Model, members: int) -> None:
-        self._model, self._payoffs, self._steps = model, np.full(members, -np.inf), 0
+        self._model = model
+        self._payoffs = np.full(members, -np.inf)
+        self._steps = 0
         self.found: list[dict[str, Any]] = [{} for _ in range(members)]
 
     def note(self, states: Batch, columns: np.ndarray, payoffs: np.ndarray) -> None:
-        model, lanes = self._model, payoffs.shape[1]
+        model = self._model
+        lanes = payoffs.shape[1]
         self._steps += lanes
         for member in np.flatnonzero(payoffs.max(axis=1) > self._payoffs):
             self._payoffs[member], lane = payoffs[member].max(), member * lanes + payoffs[member].argmax()

@@ -3,8 +3,8 @@
 import numpy as np
 
 from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.evaluation.problem import Problem
 from mdpkit.evaluation.rollout import live_starts, restarted
-from mdpkit.problem import Problem
 from mdpkit.solvers.deep.backtracking import Backtracking
 from mdpkit.solvers.deep.best import BestStates
 from mdpkit.solvers.deep.inputs import Inputs
@@ -19,8 +19,12 @@ class Environments:
     def __init__(
         self, problem: Problem, inputs: Inputs, members: int, lanes: int, length: int, generator: np.random.Generator
     ) -> None:
-        self._problem, self._inputs, self._generator, self._length = problem, inputs, generator, length
-        self._shape, self._signs = (members, lanes), problem.model.column_signs
+        self._problem = problem
+        self._inputs = inputs
+        self._generator = generator
+        self._length = length
+        self._shape = (members, lanes)
+        self._signs = problem.model.column_signs
         self._has_masks = bool(problem.model.requirements)
         self._may_be_cut = length < (problem.model.objective.horizon or np.inf)
         # The first episodes are of unequal length, so that the lanes do not all start afresh together.
@@ -44,16 +48,21 @@ class Environments:
 
     def step(self, actions: np.ndarray, memory: np.ndarray) -> Samples:
         """`actions` are numbers, as (members, lanes). `memory` is only passed on into the samples."""
-        simulator, generator, shape = self._problem.simulator, self._generator, self._shape
-        readings, allowed = self.readings, self.allowed
+        simulator = self._problem.simulator
+        generator = self._generator
+        shape = self._shape
+        readings = self.readings
+        allowed = self.allowed
         step = simulator.step(self._states, self._problem.actions.values(actions.ravel()), generator)
         columns = step.columns
-        payoffs, ended = (self._signs @ columns).reshape(shape), simulator.has_ended(step.states)
+        payoffs = (self._signs @ columns).reshape(shape)
+        ended = simulator.has_ended(step.states)
         if self.best:
             self.best.note(step.states, columns, payoffs)
         # A terminal state is never read, since its observations may have no value. Its successor's stand in, unused.
         self._enter(restarted(simulator, step.states, ended, generator))
-        following, states = (self.readings, self.allowed), self._states
+        following = (self.readings, self.allowed)
+        states = self._states
         self._ages += 1
         is_cut = returns = np.zeros_like(ended)
         if self._may_be_cut:

@@ -28,13 +28,15 @@ class Imitation:
         self._scale = like.tensor(np.array([teacher.arrays["scale"] for teacher in teachers], float).reshape(-1, 1, 1))
         # In the teacher's units.
         self._temperature = None if temperature is None else (temperature / self._scale).float().clamp(1e-6, 1e6)
-        self._weight, self._most_updates, self._calls = weight, most_updates, 0
+        self._weight = weight
+        self._most_updates = most_updates
+        self._calls = 0
         self._is_active = self._scale > 0
         self._error, self._last_error = torch.zeros_like(self._scale), torch.full_like(self._scale, torch.inf)
         self.updates = np.zeros(like.members, np.int64)  # in which each member has imitated
 
     @torch.no_grad()
-    def slopes(self, inputs: Tensor, outputs: Tensor, allowed: Tensor, scale: Tensor) -> Tensor | None:
+    def gradients(self, inputs: Tensor, outputs: Tensor, allowed: Tensor, scale: Tensor) -> Tensor | None:
         if self._calls >= self._most_updates:
             return None
         theirs = masked(self._teacher(inputs), allowed)
@@ -42,11 +44,12 @@ class Imitation:
             gaps = theirs.amax(2, keepdim=True) - theirs
             self._temperature = gaps.where(gaps.isfinite(), torch.nan).nanmean((1, 2), keepdim=True).clamp(min=1e-6)
         temperature = self._temperature * (self._scale / scale).nan_to_num(1, 1).float().clamp(1e-3, 1e3)
-        wanted, own = (theirs / self._temperature).softmax(2), masked(outputs / temperature, allowed).log_softmax(2)
+        wanted = (theirs / self._temperature).softmax(2)
+        own = masked(outputs / temperature, allowed).log_softmax(2)
         # Times the temperature squared, the loss is in the units of the squared error of Q, whatever the model.
-        slopes = (own.exp() - wanted) * (self._weight * temperature * self._is_active)
+        gradients = (own.exp() - wanted) * (self._weight * temperature * self._is_active)
         self._note(torch.where(wanted > 0, wanted * (wanted.log() - own), 0).sum((1, 2), keepdim=True))
-        return slopes
+        return gradients
 
     def _note(self, error: Tensor) -> None:
         self._calls += 1

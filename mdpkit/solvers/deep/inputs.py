@@ -42,7 +42,8 @@ def _fitted(values: np.ndarray, low: float, high: float) -> tuple[float, float, 
     if large > _DECADES * small:
         logarithms = np.arcsinh(values / small)
         return 0.0, small, logarithms.mean(), 1 / logarithms.std()
-    spread, width = values.std(), high - low
+    spread = values.std()
+    width = high - low
     if 0 < width < math.inf and not 0 < spread < _LOOSE_ENDS * width:
         return low + width / 2, width, 0.0, 3.5
     return values.mean(), 2 * spread or abs(values.mean()) or 1.0, 0.0, 1.5
@@ -64,13 +65,16 @@ class Inputs:
     """Symbols are one-hot. A number is scaled, and is one-hot as well if it has few values."""
 
     def __init__(self, model: Model, features: Sequence[Feature], one_hot: int) -> None:
-        self._model, self.features, self.one_hot = model, tuple(features), one_hot
+        self._model = model
+        self.features = tuple(features)
+        self.one_hot = one_hot
         self._numbers = [n for n, feature in enumerate(features) if feature.domain.kind is not Kind.SYMBOL]
         self._listed = {n: values for n, own in enumerate(features) if (values := one_hot_values(own.domain, one_hot))}
         self._ends = [ends_of(features[n].domain) for n in self._numbers for _ in range(features[n].node.size)]
         counts = [len(domain) for n, domain in self._listed.items() for _ in range(features[n].node.size)]
         self._firsts = len(self._ends) + np.cumsum([0, *counts])[:-1]
-        self.number_count, self.value_counts = len(self._ends), np.array(counts, np.int64)
+        self.number_count = len(self._ends)
+        self.value_counts = np.array(counts, np.int64)
         self.reading_size, self.size = len(self._ends) + len(counts), max(1, len(self._ends) + sum(counts))
         self.reads_time = any(leaf.name == TIME for feature in features for leaf in feature.node.inputs)
 

@@ -3,9 +3,9 @@
 import importlib
 from dataclasses import dataclass, replace
 
-from mdpkit import timing
+from mdpkit._support import timing
 from mdpkit.errors import Unsuited, UsageError
-from mdpkit.problem import Problem
+from mdpkit.evaluation.problem import Problem
 from mdpkit.solvers.base import Run, Solution, Solver, option, redefault
 from mdpkit.solvers.deep.settings import DeepOptions, TransferOptions, network_for, plan_for
 

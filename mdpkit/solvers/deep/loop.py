@@ -10,7 +10,8 @@ from mdpkit.solvers.deep.replay import Replay, Samples
 from mdpkit.solvers.deep.settings import Plan
 from mdpkit.solvers.deep.updates import QLearner
 
-_SAMPLES_FOR_UNITS, _UPDATES_TO_A_FIT = 512, 50
+_SAMPLES_FOR_UNITS = 512
+_UPDATES_TO_A_FIT = 50
 
 
 class World(Protocol):
@@ -54,14 +55,22 @@ class Loop:
     )
 
     def __init__(self, world: World, plan: Plan, actions: int, lstm: int, generator: np.random.Generator) -> None:
-        self._world, self._plan, self._generator, self._is_centred = world, plan, generator, plan.is_centred
+        self._world = world
+        self._plan = plan
+        self._generator = generator
+        self._is_centred = plan.is_centred
         members, self._lanes = world.readings.shape[:2]
-        self._shape, self._sequences = (members, self._lanes, actions), max(1, plan.batch // plan.sequence)
+        self._shape = (members, self._lanes, actions)
+        self._sequences = max(1, plan.batch // plan.sequence)
         self._memory = np.zeros((members, self._lanes, 2 * lstm), np.float32)
         self.learner: QLearner | None = None
-        self.replay, self.steps, self.earned = Replay(plan.replay), 0, np.zeros(members)
+        self.replay = Replay(plan.replay)
+        self.steps = 0
+        self.earned = np.zeros(members)
         self._episodes = 0.0
-        self._kept, self._first_payoff, self._sums = 0, np.zeros((members, 1)), np.zeros((2, members))
+        self._kept = 0
+        self._first_payoff = np.zeros((members, 1))
+        self._sums = np.zeros((2, members))
 
     def keep(self, samples: Samples) -> None:
         if not self._kept:
@@ -78,18 +87,23 @@ class Loop:
 
     @torch.no_grad()
     def _act(self) -> None:
-        world, learner, memory = self._world, self.learner, self._memory
+        world = self._world
+        learner = self.learner
+        memory = self._memory
         if learner is None:
-            values, explores = np.empty(self._shape, np.float32), np.ones(self._shape[:2], bool)
+            values = np.empty(self._shape, np.float32)
+            explores = np.ones(self._shape[:2], bool)
         else:
-            network, inputs = learner.network, learner.encode(world.readings)
+            network = learner.network
+            inputs = learner.encode(world.readings)
             if network.shape.lstm:
                 outputs, new_memory = network.recur(inputs, network.tensor(memory))
                 memory = new_memory.cpu().numpy()
             else:
                 outputs = network(inputs)
             epsilon = np.where(learner.scale[:, 0] > 0, self._plan.epsilon_at(self.steps, self._episodes), 1.0)
-            values, explores = outputs.cpu().numpy(), self._generator.random(self._shape[:2]) < epsilon
+            values = outputs.cpu().numpy()
+            explores = self._generator.random(self._shape[:2]) < epsilon
         actions = choose(values, world.allowed, explores, self._plan.options.top_k, self._generator)
         samples = world.step(actions, self._memory)
         self.keep(samples)

@@ -27,7 +27,10 @@ class Stack:
     RESUMED = ("flat",)
 
     def __init__(self, shape: Shape, members: int, device: torch.device, sharing: np.ndarray | None = None) -> None:
-        self.shape, self.members, self.device, self.sharing = shape, members, device, sharing
+        self.shape = shape
+        self.members = members
+        self.device = device
+        self.sharing = sharing
         self._sharing = None if sharing is None else self.tensor(sharing).expand(members, -1, -1).contiguous()
         sizes = _sizes(shape, 0 if sharing is None else len(sharing))
         counts = [rows * columns for rows, columns in sizes.values()]
@@ -122,13 +125,17 @@ class Stack:
 
         Samples are ordered by step, and then by sequence. `carries` is 0 where an episode's last step wipes the memory.
         """
-        features, sequences = self.features(inputs), memory.shape[1]
-        (output, cell), outputs, cells = memory.chunk(2, dim=2), [], []
+        features = self.features(inputs)
+        sequences = memory.shape[1]
+        (output, cell) = memory.chunk(2, dim=2)
+        outputs = []
+        cells = []
         for drive, carry in zip(self._drive(features).split(sequences, 1), carries.split(sequences, 1), strict=True):
             output, cell = self._cell(drive, output, cell)
             outputs.append(output)
             cells.append(cell)
-            output, cell = output * carry, cell * carry
+            output = output * carry
+            cell = cell * carry
         joined = torch.cat(outputs, 1)
         return self.head(torch.cat([features, joined], 2)), torch.cat([joined, torch.cat(cells, 1)], 2)
 
@@ -136,16 +143,21 @@ class Stack:
 class Adam:
     """Adam on a stack's one buffer. torch.optim takes longer to call than a small network takes to run."""
 
-    _FIRST, _SECOND, _EPSILON = 0.9, 0.999, 1e-7
+    _FIRST = 0.9
+    _SECOND = 0.999
+    _EPSILON = 1e-7
     RESUMED = ("_mean", "_square", "_steps")
 
     def __init__(self, stack: Stack) -> None:
-        self._flat, self._weights = stack.flat, list(stack.weights.values())
-        self._mean, self._square, self._steps = torch.zeros_like(stack.flat), torch.zeros_like(stack.flat), 0
+        self._flat = stack.flat
+        self._weights = list(stack.weights.values())
+        self._mean = torch.zeros_like(stack.flat)
+        self._square = torch.zeros_like(stack.flat)
+        self._steps = 0
 
-    def descend(self, outputs: Tensor, slopes: Tensor, rate: float) -> None:
-        """`slopes` is the gradient of the loss in the outputs."""
-        gradient = torch.cat([part.flatten(1) for part in torch.autograd.grad(outputs, self._weights, slopes)], 1)
+    def descend(self, outputs: Tensor, gradients: Tensor, rate: float) -> None:
+        """`gradients` is the gradient of the loss in the outputs."""
+        gradient = torch.cat([part.flatten(1) for part in torch.autograd.grad(outputs, self._weights, gradients)], 1)
         self._steps += 1
         self._mean.lerp_(gradient, 1 - self._FIRST)
         self._square.lerp_(gradient.square_().add_(self._EPSILON**2), 1 - self._SECOND)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mdpkit.codegen.numpy_backend import Batch
-from mdpkit.problem import Problem
+from mdpkit.evaluation.problem import Problem
 from mdpkit.runtime.batches import lanes_of, take
 from mdpkit.runtime.memory import MEMORY, RememberingPolicy
 from mdpkit.runtime.policies import DeterministicPolicy, best_allowed
@@ -75,14 +75,16 @@ class QFunction:
 
     def outputs(self, states: Batch) -> tuple[np.ndarray, np.ndarray | None]:
         """Q before its offset and scale, as (actions, lanes), and the memory after this step if there is one."""
-        values, memory = self.hidden(self.inputs.encode(self.inputs.read(states)[None], self.scaling)[0]), None
+        values = self.hidden(self.inputs.encode(self.inputs.read(states)[None], self.scaling)[0])
+        memory = None
         if self.shape.lstm:
             output, cell = np.split(states[MEMORY].T, 2, axis=1)
             gates = self.layer("lstm", values) + self.layer("recurrence", output)
             keep, write, show = np.split(0.5 + 0.5 * np.tanh(0.5 * gates[:, : 3 * self.shape.lstm]), 3, axis=1)
             cell = keep * cell + write * np.tanh(gates[:, 3 * self.shape.lstm :])
             output = show * np.tanh(cell)
-            values, memory = np.hstack([values, output]), np.hstack([output, cell]).T
+            values = np.hstack([values, output])
+            memory = np.hstack([output, cell]).T
         return self.layer("head", values).T, memory
 
     def __call__(self, states: Batch) -> np.ndarray:
@@ -94,7 +96,10 @@ class NetworkPolicy(DeterministicPolicy):
     """`samples` are the last that it learnt from, which a transfer starts its replay with."""
 
     def __init__(self, problem: Problem, q: QFunction, samples: Samples | None = None) -> None:
-        self.actions, self.q, self.samples, self.reads_time = problem.actions, q, samples, q.inputs.reads_time
+        self.actions = problem.actions
+        self.q = q
+        self.samples = samples
+        self.reads_time = q.inputs.reads_time
 
     def best(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
         chosen = np.empty(lanes_of(states), np.int64)
@@ -106,7 +111,8 @@ class NetworkPolicy(DeterministicPolicy):
 
 class RecurrentPolicy(RememberingPolicy):
     def __init__(self, problem: Problem, q: QFunction) -> None:
-        self.actions, self.q = problem.actions, q
+        self.actions = problem.actions
+        self.q = q
 
     def blank_memory(self, lanes: int) -> np.ndarray:
         return np.zeros((2 * self.q.shape.lstm, lanes), np.float32)

@@ -27,7 +27,9 @@ class Replay:
     RESUMED: tuple[str, ...] = ("size", "_next", "_fields")
 
     def __init__(self, capacity: int) -> None:
-        self.capacity, self.size, self._next = capacity, 0, 0
+        self.capacity = capacity
+        self.size = 0
+        self._next = 0
         self._fields: list[np.ndarray] = []
 
     def add(self, samples: Samples) -> None:

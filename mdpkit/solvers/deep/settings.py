@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from mdpkit.evaluation.problem import Problem
 from mdpkit.ir.model import TIME, Model, Objective
-from mdpkit.problem import Problem
 from mdpkit.runtime.encoding import observed_features
 from mdpkit.solvers.base import option
 from mdpkit.solvers.deep.best import is_a_search
@@ -22,8 +22,10 @@ _EXPLORING_SHARE = 0.3  # of the run, over which ε falls
 _LAST_EPSILONS = 0.01, 0.8
 _GAP_GAIN = 0.5
 _BACKTRACKING_SHARE = 0.5
-_FIRST_RATE, _RISING_UPDATES = 2e-3, 50
-_TRIAL_SHARE, _TRIAL_LANES = 0.1, (8, 1024)
+_FIRST_RATE = 2e-3
+_RISING_UPDATES = 50
+_TRIAL_SHARE = 0.1
+_TRIAL_LANES = (8, 1024)
 SNAPSHOTS = tuple(tenth / 10 for tenth in range(1, 11))  # shares of a run, after which a policy is kept for the trial
 
 
@@ -113,7 +115,8 @@ class Plan:
         return np.where(self.backtracking_lanes, _LAST_EPSILONS[1], spread)
 
     def epsilon_at(self, steps: int, episodes: float) -> float | np.ndarray:
-        options, first = self.options, self.first_epsilon
+        options = self.options
+        first = self.first_epsilon
         if options.epsilon_decay:
             return max(options.epsilon_end or 0.0, first * options.epsilon_decay**episodes)
         given = options.epsilon if options.epsilon_end is None else options.epsilon_end
@@ -122,7 +125,8 @@ class Plan:
 
     def rate_at(self, steps: int) -> float:
         """It rises while Adam knows little, and its fall to 0 averages out the noise of the payoffs."""
-        rise, fall = (steps - self.warmup) / self.train_every / _RISING_UPDATES, 1.5 * (1.001 - steps / self.steps)
+        rise = (steps - self.warmup) / self.train_every / _RISING_UPDATES
+        fall = 1.5 * (1.001 - steps / self.steps)
         return self.options.learning_rate or _FIRST_RATE * min(1.0, rise, fall)
 
 
@@ -175,9 +179,12 @@ def default_steps(problem: Problem, options: DeepOptions, shape: Shape) -> int:
 
 def plan_for(problem: Problem, options: DeepOptions, shape: Shape, steps: int | None, sequence: int = 1) -> Plan:
     """With a step size of the user's, the learner is the textbook's: the aids that go with ours are off."""
-    model, objective = problem.model, problem.model.objective
-    steps, length = steps or default_steps(problem, options, shape), _full_length(objective)
-    is_timeless, episode_length = _ignores_time(model, options), options.episode_length or length
+    model = problem.model
+    objective = problem.model.objective
+    steps = steps or default_steps(problem, options, shape)
+    length = _full_length(objective)
+    is_timeless = _ignores_time(model, options)
+    episode_length = options.episode_length or length
     if is_timeless:  # the horizon is then a cut-off, and the last state that can be acted in keeps its value
         episode_length = min(episode_length, length - 1)
     has_horizon = objective.horizon is not None and not is_timeless

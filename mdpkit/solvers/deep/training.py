@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from mdpkit.errors import Place, Unsuited, UsageError
-from mdpkit.problem import Problem, seed_for
+from mdpkit.evaluation.problem import Problem, seed_for
 from mdpkit.runtime.actions import ActionSpace
 from mdpkit.runtime.team import OwnActions
 from mdpkit.solvers.base import Checkpoint, Run, Solution
@@ -73,9 +73,15 @@ class Training:
     RESUMED = ("loop", "_generators", "_curves", "_snapshots")
 
     def __init__(self, problem: Problem, inputs: Inputs, shape: Shape, plan: Plan, run: Run, seeds: int) -> None:
-        model, options = problem.model, plan.options
-        self._problem, self._plan, self._run, self._seeds = problem, plan, run, seeds
-        self.inputs, self.shape, self.device = inputs, shape, device_named(options.device)
+        model = problem.model
+        options = plan.options
+        self._problem = problem
+        self._plan = plan
+        self._run = run
+        self._seeds = seeds
+        self.inputs = inputs
+        self.shape = shape
+        self.device = device_named(options.device)
         self._sample_bytes = sample_bytes(inputs, shape, bool(model.requirements))
         sizes = f"there are {shape.inputs:,} inputs and {shape.actions:,} actions"
         fix = f"{sizes}; lower `replay`, `hidden` or `batch`{', run fewer seeds' * (seeds > 1)}, or raise `memory`"
@@ -103,7 +109,9 @@ class Training:
         return [greedy_policy(self._problem, self.loop.learner.q_function(member)) for member in range(self._seeds)]
 
     def solve(self, activity: str = "learning") -> list[Solution]:
-        plan, loop, count = self._plan, self.loop, self._plan.options.checkpoints
+        plan = self._plan
+        loop = self.loop
+        count = self._plan.options.checkpoints
         marks = [plan.steps * mark // count for mark in range(1, count + 1)]
         shots = [int(plan.steps * share) for share in SNAPSHOTS[:-1] if plan.trial_lanes]
         with torch_settings(plan.options.threads), deferred_interrupt() as interrupt:
@@ -112,7 +120,8 @@ class Training:
                     if interrupt.is_set():
                         break
                 self.new_learner(self.inputs.scaling_for(loop.replay.latest(_SAMPLES_FOR_SCALING).readings))
-            name, backups = f"{activity} {self._run.seed}", self._run.backups
+            name = f"{activity} {self._run.seed}"
+            backups = self._run.backups
             is_warm = not interrupt.is_set()  # a warm-up that was cut short is no state of the whole run
             if is_warm and backups.restore(name, self, self._problem):
                 marks = [mark for mark in marks if mark > loop.steps]
@@ -142,8 +151,12 @@ class Training:
         loop.earned[:] = 0
 
     def _solution(self, member: int, may_try: bool) -> Solution:
-        plan, loop, best = self._plan, self.loop, self._environments.best
-        policies, chosen, trial_steps = [policies[member] for _, policies in self._snapshots], -1, 0
+        plan = self._plan
+        loop = self.loop
+        best = self._environments.best
+        policies = [policies[member] for _, policies in self._snapshots]
+        chosen = -1
+        trial_steps = 0
         if may_try and len(policies) > 1:
             self._run.progress("trying the snapshots", member / self._seeds)
             seed = int(self._generators[member].integers(1 << 63))

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from mdpkit.errors import Unsuited, UsageError
-from mdpkit.problem import Origin, Problem
+from mdpkit.evaluation.problem import Origin, Problem
 from mdpkit.solvers.base import Run, Solution
 from mdpkit.solvers.deep.imitation import Imitation
 from mdpkit.solvers.deep.inputs import Scaling
@@ -40,7 +40,8 @@ def _saved_teacher(problem: Problem, options: TransferOptions, folder: str) -> N
     teacher = _origin(problem).saved_policy(folder, problem)
     if not isinstance(teacher, NetworkPolicy):
         raise Unsuited(f"the run in {folder} has no network to start from; use one of `dqn`, `ddqn` or `transfer-dqn`")
-    q, usual = teacher.q, DeepOptions()
+    q = teacher.q
+    usual = DeepOptions()
     layers = {"hidden": q.shape.hidden, "convolution": q.shape.convolution} if options.weights else {}
     for name, value in {"one_hot": q.inputs.one_hot, **layers}.items():
         if getattr(options, name) not in (value, getattr(usual, name)):
@@ -52,7 +53,8 @@ def _saved_teacher(problem: Problem, options: TransferOptions, folder: str) -> N
 def _train_offline(problem: Problem, options: TransferOptions, run: Run, seeds: int) -> list[Solution]:
     """The policies that it returns are made for `problem`."""
     source = _origin(problem).with_params(parse_params(options.source_params)) if options.source_params else problem
-    (inputs, shape), (own_inputs, own_shape) = network_for(source, options), network_for(problem, options)
+    (inputs, shape) = network_for(source, options)
+    (own_inputs, own_shape) = network_for(problem, options)
     if (inputs.layout, shape) != (own_inputs.layout, own_shape):
         message = "under `source_params` the model has other inputs or actions, so its network does not fit this one"
         raise Unsuited(message, None, ["where only a number's range differs, `one_hot=0` lets them share a network"])
@@ -113,7 +115,9 @@ def transfer(problem: Problem, options: TransferOptions, run: Run, seeds: int) -
     offline_steps = 0 if options.source else max(1, int(options.offline_share * budget))
     if offline_steps >= budget:
         raise UsageError("one step is too few to share between offline and online learning")
-    online, spent, started = replace(run, steps=budget - offline_steps), [0] * seeds, time.perf_counter()
+    online = replace(run, steps=budget - offline_steps)
+    spent = [0] * seeds
+    started = time.perf_counter()
     teachers = [_saved_teacher(problem, options, options.source)] * seeds if options.source else []
     is_cold = not (options.weights or options.samples or options.imitation)
     if not (teachers or is_cold):
@@ -125,7 +129,8 @@ def transfer(problem: Problem, options: TransferOptions, run: Run, seeds: int) -
     offline_seconds = (time.perf_counter() - started) / seeds
     if is_cold:
         plan = plan_for(problem, options, shape, online.steps)
-        solutions, imitated = Training(problem, inputs, shape, plan, online, seeds).solve(), [0] * seeds
+        solutions = Training(problem, inputs, shape, plan, online, seeds).solve()
+        imitated = [0] * seeds
     else:
         solutions, imitated = _train_online(problem, options, online, teachers)
     results = []

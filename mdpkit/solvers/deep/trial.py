@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mdpkit.evaluation.problem import Problem
 from mdpkit.evaluation.rollout import rollout
-from mdpkit.problem import Problem
 from mdpkit.runtime.policies import Policy
 
 _STANDARD_ERRORS = 2.0
@@ -13,9 +13,12 @@ _STANDARD_ERRORS = 2.0
 
 def _returns(problem: Problem, policy: Policy, lanes: int, length: int, seed: int) -> tuple[np.ndarray, int]:
     """The payoff of each lane's first episode, and the steps that it took to find them."""
-    objective, signs = problem.model.objective, problem.model.column_signs
+    objective = problem.model.objective
+    signs = problem.model.column_signs
     skipped = length // 4 if objective.criterion == "average" else 0  # the start does not count in the long run
-    returns, weights, steps = np.zeros(lanes), np.ones(lanes), 0
+    returns = np.zeros(lanes)
+    weights = np.ones(lanes)
+    steps = 0
     for time, moment in enumerate(rollout(problem.simulator, policy, lanes, length, np.random.SeedSequence(seed))):
         if time >= skipped:
             returns += weights * (signs @ moment.step.columns)

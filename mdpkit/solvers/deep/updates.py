@@ -20,7 +20,7 @@ from mdpkit.solvers.deep.settings import Plan
 
 
 class ExtraLoss(Protocol):
-    def slopes(self, inputs: Tensor, outputs: Tensor, allowed: Tensor, scale: Tensor) -> Tensor | None:
+    def gradients(self, inputs: Tensor, outputs: Tensor, allowed: Tensor, scale: Tensor) -> Tensor | None:
         """Its gradient in the outputs, for each sample; None once it no longer counts."""
 
 
@@ -56,11 +56,17 @@ class QLearner:
     )
 
     def __init__(self, network: Stack, inputs: Inputs, scaling: Scaling, plan: Plan) -> None:
-        self.network, self.inputs, self.scaling, self.updates = network, inputs, scaling, 0
+        self.network = network
+        self.inputs = inputs
+        self.scaling = scaling
+        self.updates = 0
         self.extra_loss: ExtraLoss | None = None
-        self._discount, self._is_double, self._is_centred = plan.discount, plan.options.double, plan.is_centred
+        self._discount = plan.discount
+        self._is_double = plan.options.double
+        self._is_centred = plan.is_centred
         self._gap_gain = plan.gap_gain
-        self._target, self._optimiser = network.twin(), Adam(network)
+        self._target = network.twin()
+        self._optimiser = Adam(network)
         # A scale of 0 marks a member that has met no payoff yet, and so has nothing to learn from.
         self.offset, self.scale, self._centre, self._mean_centre = np.zeros((4, network.members, 1, 1))
 
@@ -79,11 +85,16 @@ class QLearner:
         return self.network.tensor(self.inputs.encode(readings, self.scaling))
 
     def _passes(self, samples: Samples, sequences: int) -> _Passes:
-        network, target, tensor, count = self.network, self._target, self.network.tensor, samples.length
+        network = self.network
+        target = self._target
+        tensor = self.network.tensor
+        count = samples.length
         both = self.encode(np.concatenate([samples.readings, samples.next_readings], axis=1))
-        inputs, following = both[:, :count], both[:, count:]
+        inputs = both[:, :count]
+        following = both[:, count:]
         if network.shape.lstm:
-            first, carries = tensor(samples.memory[:, :sequences]), tensor(samples.carries[..., None])
+            first = tensor(samples.memory[:, :sequences])
+            carries = tensor(samples.carries[..., None])
             outputs, memory = network.unroll(inputs, first, carries)
             with torch.no_grad():
                 held, target_memory = target.unroll(inputs, first, carries)
@@ -101,22 +112,24 @@ class QLearner:
         return _Passes(inputs, outputs, next_values(valuing, picking, tensor(samples.next_allowed)), gaps)
 
     def update(self, samples: Samples, sequences: int, rate: float) -> None:
-        tensor, weight = self.network.tensor, self._discount * samples.goes_on[..., None]
+        tensor = self.network.tensor
+        weight = self._discount * samples.goes_on[..., None]
         inputs, outputs, following, gaps = self._passes(samples, sequences)
         # In double precision, since the offset may be far larger than the scale.
         gain = (samples.payoffs[..., None] - self._centre + (weight - 1) * self.offset) * self._inverse_scale()
         targets = torch.addcmul(tensor(gain.astype(np.float32)), tensor(weight), following)
         if gaps is not None:
             targets.sub_(gaps, alpha=self._gap_gain)
-        values, actions = outputs.detach(), tensor(samples.actions[..., None])
+        values = outputs.detach()
+        actions = tensor(samples.actions[..., None])
         errors = values.gather(2, actions).sub_(targets)
         if self._is_centred:
             self._recentre(errors)
-        slopes = torch.zeros_like(values).scatter_(2, actions, errors)
+        gradients = torch.zeros_like(values).scatter_(2, actions, errors)
         if self.extra_loss:
-            extra = self.extra_loss.slopes(inputs, values, tensor(samples.allowed), tensor(self.scale))
-            slopes = slopes if extra is None else slopes + extra
-        self._optimiser.descend(outputs, slopes.div_(samples.length), rate)
+            extra = self.extra_loss.gradients(inputs, values, tensor(samples.allowed), tensor(self.scale))
+            gradients = gradients if extra is None else gradients + extra
+        self._optimiser.descend(outputs, gradients.div_(samples.length), rate)
         self.updates += 1
 
     def _recentre(self, errors: Tensor) -> None:
@@ -135,7 +148,8 @@ class QLearner:
     @torch.no_grad()
     def fit_units(self, samples: Samples, sequences: int, payoff_size: np.ndarray) -> None:
         """Fits the centre, the offset and the scale to the targets. `payoff_size` is each member's least scale."""
-        tensor, (_, outputs, following, gaps) = self.network.tensor, self._passes(samples, sequences)
+        tensor = self.network.tensor
+        (_, outputs, following, gaps) = self._passes(samples, sequences)
         taken = outputs.gather(2, tensor(samples.actions[..., None]))
         now, later = (self.offset + self.scale * values.cpu().numpy() for values in (taken, following))
         targets = samples.payoffs[..., None] + self._discount * samples.goes_on[..., None].astype(float) * later
@@ -152,4 +166,5 @@ class QLearner:
         factor, shift = (tensor((part * inverse).astype(np.float32)) for part in (self.scale, self.offset - offset))
         self.network.rescale_outputs(factor, shift)
         self._target.rescale_outputs(factor, shift)
-        self.offset, self.scale = offset, scale
+        self.offset = offset
+        self.scale = scale

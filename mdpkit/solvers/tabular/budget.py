@@ -3,10 +3,10 @@
 import math
 
 from mdpkit.codegen.tabulate import tabulated
+from mdpkit.evaluation.problem import Problem
 from mdpkit.ir import nodes
 from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import operands_first
-from mdpkit.problem import Problem
 from mdpkit.solvers.tabular.structures import Design
 
 _VISITS_TO_A_PAIR = 50_000
@@ -32,7 +32,8 @@ def _choosers(problem: Problem) -> tuple[int, int]:
 
 
 def _step_cost(problem: Problem, design: Design, planning_steps: int) -> float:
-    model, (agents, actions) = problem.model, _choosers(problem)
+    model = problem.model
+    (agents, actions) = _choosers(problem)
     cost = 12 * agents + _cost([*(state.next for state in model.states), model.payoff, model.terminal])
     cost += _cost([view.node for block in model.agents for view in block.views])
     masking = 0 if design.row_decides_mask else _cost([model.allowed]) / 2

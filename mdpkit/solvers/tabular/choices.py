@@ -29,7 +29,8 @@ def best_value(q: np.ndarray, view: int) -> float:
 
 @fused
 def best_action(q: np.ndarray, view: int) -> int:
-    top, best = best_value(q, view), 0
+    top = best_value(q, view)
+    best = 0
     if q.shape[1] <= FEW_ACTIONS:
         for action in range(q.shape[1] - 1, -1, -1):
             best = select(q[uint64(view), uint64(action)] == top, action, best)
@@ -50,7 +51,8 @@ def random_action(q: np.ndarray, view: int, ints: np.ndarray) -> int:
     allowed = 0
     for action in range(q.shape[1]):
         allowed += q[uint64(view), uint64(action)] > -np.inf
-    left, chosen = (int64(uniform(ints) * 2.0**40) * allowed) >> 40, 0
+    left = (int64(uniform(ints) * 2.0**40) * allowed) >> 40
+    chosen = 0
     for action in range(q.shape[1] - 1):
         left -= q[uint64(view), uint64(action)] > -np.inf
         chosen += left >= 0
@@ -80,10 +82,14 @@ def epsilon_greedy(table: Table, row: int, view: int, machine: Machine, settings
 
 @vectorised
 def epsilon_greedy_mean(q: np.ndarray, view: int, machine: Machine) -> float:
-    top, total, allowed, epsilon = -np.inf, 0.0, 0, machine.levels[EPSILON]
+    top = -np.inf
+    total = 0.0
+    allowed = 0
+    epsilon = machine.levels[EPSILON]
     for action in range(q.shape[1]):
         value = q[uint64(view), uint64(action)]
-        total, allowed = total + select(value > -np.inf, value, 0.0), allowed + (value > -np.inf)
+        total = total + select(value > -np.inf, value, 0.0)
+        allowed = allowed + (value > -np.inf)
         top = larger(value, top)
     return (1 - epsilon) * top + epsilon * total / allowed
 
@@ -100,10 +106,10 @@ def _weight(shortfall: float) -> float:
 
 
 @vectorised
-def _weight_of(values: np.ndarray, top: float, coldness: float) -> float:
+def _weight_of(values: np.ndarray, top: float, inverse_temperature: float) -> float:
     total = 0.0
     for action in range(len(values)):
-        total += _weight((top - values[action]) * coldness)
+        total += _weight((top - values[action]) * inverse_temperature)
     return total
 
 
@@ -114,15 +120,19 @@ def _coldness(machine: Machine) -> float:
 
 @fused
 def boltzmann(table: Table, row: int, view: int, machine: Machine, settings: Settings, generator: Any) -> int:
-    values, top, coldness = table.q[uint64(view)], best_value(table.q, view), _coldness(machine)
-    left, first = uniform(machine.ints) * _weight_of(values, top, coldness), 0
+    values = table.q[uint64(view)]
+    top = best_value(table.q, view)
+    inverse_temperature = _coldness(machine)
+    left = uniform(machine.ints) * _weight_of(values, top, inverse_temperature)
+    first = 0
     while first + _BLOCK < len(values):
-        block = _weight_of(values[first : first + _BLOCK], top, coldness)
+        block = _weight_of(values[first : first + _BLOCK], top, inverse_temperature)
         if block > left:
             break
-        left, first = left - block, first + _BLOCK
+        left = left - block
+        first = first + _BLOCK
     for action in range(first, len(values)):
-        left -= _weight((top - values[uint64(action)]) * coldness)
+        left -= _weight((top - values[uint64(action)]) * inverse_temperature)
         if left < 0:
             return action
     return best_action(table.q, view)  # rounding has left a little over
@@ -130,25 +140,31 @@ def boltzmann(table: Table, row: int, view: int, machine: Machine, settings: Set
 
 @vectorised
 def boltzmann_mean(q: np.ndarray, view: int, machine: Machine) -> float:
-    top, coldness, total, weighed = best_value(q, view), _coldness(machine), 0.0, 0.0
+    top = best_value(q, view)
+    inverse_temperature = _coldness(machine)
+    total = 0.0
+    weighed = 0.0
     for action in range(q.shape[1]):
         value = q[uint64(view), uint64(action)]
-        weight = _weight((top - value) * coldness)
-        total, weighed = total + weight, weighed + weight * select(weight > 0, value, 0.0)
+        weight = _weight((top - value) * inverse_temperature)
+        total = total + weight
+        weighed = weighed + weight * select(weight > 0, value, 0.0)
     return weighed / total
 
 
 @fused
 def gaussian_thompson(table: Table, row: int, view: int, machine: Machine, settings: Settings, generator: Any) -> int:
     """Each Q is drawn with the standard error of its targets. The spread over all pairs stands in for a prior."""
-    top, chosen = -np.inf, 0
+    top = -np.inf
+    chosen = 0
     for action in range(table.q.shape[1]):
         if table.q[view, action] > -np.inf:
             visits = table.visits[row, action] + 1
             variance = (table.first[row, action] + machine.levels[SPREAD] / visits) / visits
             drawn = table.q[view, action] + settings.prior * math.sqrt(variance) * generator.standard_normal()
             if drawn > top:
-                top, chosen = drawn, action
+                top = drawn
+                chosen = action
     return chosen
 
 
@@ -165,7 +181,9 @@ def _beta_depth(a: float, b: float, bound: float, ints: np.ndarray, generator: A
         draw = uniform(ints)
         if draw >= a * (bound - depth):
             return bound
-        depth, a, b = depth - math.log(1 - draw) / a, a + 1, b - 1
+        depth = depth - math.log(1 - draw) / a
+        a = a + 1
+        b = b - 1
     if depth < bound and b > 0:
         depth += math.log1p(generator.standard_gamma(b) / generator.standard_gamma(a))
     return depth
@@ -173,14 +191,17 @@ def _beta_depth(a: float, b: float, bound: float, ints: np.ndarray, generator: A
 
 @fused
 def beta_thompson(table: Table, row: int, view: int, machine: Machine, settings: Settings, generator: Any) -> int:
-    least, chosen = np.inf, -1
+    least = np.inf
+    chosen = -1
     for action in range(table.q.shape[1]):
         if table.q[uint64(view), uint64(action)] > -np.inf:
             pair = uint64(row), uint64(action)
-            a, b = table.first[pair] + settings.prior, table.second[pair] + settings.prior
+            a = table.first[pair] + settings.prior
+            b = table.second[pair] + settings.prior
             depth = _beta_depth(a, b, least, machine.ints, generator)
             if depth < least or chosen < 0:
-                least, chosen = min(depth, least), action
+                least = min(depth, least)
+                chosen = action
     return chosen
 
 

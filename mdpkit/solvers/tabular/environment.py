@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit import timing
+from mdpkit._support import timing
 from mdpkit.codegen.cache import load_module
 from mdpkit.codegen.numba_backend import NumbaModule
 from mdpkit.errors import ModelError, Unsuited, UsageError, suggestion
+from mdpkit.evaluation.problem import Problem
 from mdpkit.ir import build
 from mdpkit.ir.graph import substitute
 from mdpkit.ir.model import TIME, Baseline
 from mdpkit.ir.nodes import FALSE, TRUE, Array, Const, Data, Element, Input, Node, Reduce
 from mdpkit.ir.types import Kind, positions
-from mdpkit.problem import Problem
 from mdpkit.runtime import faults
 from mdpkit.runtime.batches import one_lane
 from mdpkit.runtime.encoding import Encoding, key_inputs
@@ -43,8 +43,11 @@ class Environment:
 
     @timing.phase("compile")
     def __init__(self, problem: Problem, encoding: Encoding, heuristic: str | None) -> None:
-        self._problem, self._model, self._encoding = problem, problem.model, encoding
-        model, module = self._model, NumbaModule()
+        self._problem = problem
+        self._model = problem.model
+        self._encoding = encoding
+        model = self._model
+        module = NumbaModule()
         self._module = module
         starts = {state.variable: state.start for state in model.states}
         nexts = {state.variable: state.next for state in model.states}
@@ -68,7 +71,9 @@ class Environment:
         return build.apply("+", time, 1), build.apply(">=", time, horizon)
 
     def _define_steps(self, nexts: dict[Input, Node], heuristic: str | None) -> None:
-        model, module, encoding = self._model, self._module, self._encoding
+        model = self._model
+        module = self._module
+        encoding = self._encoding
         self._number = Input("(action)", "action", positions(self._problem.actions.count))
         payoff, allowed, is_advised, *following = self._by_number(
             [model.payoff, model.allowed, self._advice(heuristic), *nexts.values()]
@@ -103,7 +108,8 @@ class Environment:
         """Whether the action is the one that a policy of the model picks."""
         if policy is None:
             return FALSE
-        baseline, tests = self._heuristic(policy), []
+        baseline = self._heuristic(policy)
+        tests = []
         for action in self._model.actions:
             element, indices = build.each_element(action)
             picked = (
@@ -134,7 +140,9 @@ class Environment:
 
     def error(self, machine: Machine) -> ModelError:
         """Replays the failure that the status reports."""
-        model, status, state = self._model, machine.cursor[structures.STATUS], self.state_in(machine)
+        model = self._model
+        status = machine.cursor[structures.STATUS]
+        state = self.state_in(machine)
         outcome = partial(self._module.outcome, machine.ints, machine.reals)
         if status == structures.NO_ACTION:
             return self._problem.actions.error_in(state)

@@ -6,15 +6,15 @@ learner waits there for ever. So while learning, such a bin is split by which si
 
 import numpy as np
 
+from mdpkit.evaluation.problem import Problem
+from mdpkit.exact.integration.unroll import action_constants
 from mdpkit.ir import build
 from mdpkit.ir.graph import operands_first, unnamed
 from mdpkit.ir.nodes import Const, Fails, Fit, Node
 from mdpkit.ir.simplify import simplify
 from mdpkit.ir.types import Interval, Kind, positions
-from mdpkit.problem import Problem
 from mdpkit.runtime.encoding import Encoding, Feature, observed_features
 from mdpkit.runtime.policies import Policy, Rows, TablePolicy
-from mdpkit.tables.unroll import action_constants
 
 DENSE_PAIRS = 2_000_000  # past this, only the visited states get a row
 _MOST_THRESHOLDS = 10
@@ -27,7 +27,8 @@ def _is_binned(leaf: Node) -> bool:
 
 def _thresholds(problem: Problem) -> list[Node] | None:
     """The tests on binned states that decide what is allowed; None if they cannot be listed."""
-    model, found = problem.model, list[Node]()
+    model = problem.model
+    found = list[Node]()
     if not any(map(_is_binned, model.allowed.inputs)):
         return []
     if model.observations or problem.actions.count > _MOST_ACTIONS or any(action.axes for action in model.actions):
@@ -50,10 +51,12 @@ def _seen_whole(feature: Feature) -> Node:
 
 class Layout:
     def __init__(self, problem: Problem) -> None:
-        model, self._actions = problem.model, problem.actions
+        model = problem.model
+        self._actions = problem.actions
         self.action_count = problem.actions.count
         self.seen = self.encoding = Encoding(model, observed_features(model))
-        thresholds, self._sides = _thresholds(problem), 1
+        thresholds = _thresholds(problem)
+        self._sides = 1
         if thresholds and self.seen.bits + len(thresholds) < 60:
             bits = [build.both(build.apply("not", Fails(test)), test) for test in thresholds]
             side = build.total([build.apply("*", bit, Const(1 << place)) for place, bit in enumerate(bits)])
@@ -69,10 +72,13 @@ class Layout:
 
     def policy(self, words: np.ndarray | None, values: np.ndarray, visits: np.ndarray) -> Policy:
         """`words` are the rows' keys, if hashed. An untried action is taken only where no tried one is allowed."""
-        preferences, keys = np.where(visits > 0, values, -np.inf), None
+        preferences = np.where(visits > 0, values, -np.inf)
+        keys = None
         if words is not None and len(words):
             order = np.argsort(self.encoding.keys_of(words))
-            keys, preferences, values = self.encoding.keys_of(words)[order], preferences[order], values[order]
+            keys = self.encoding.keys_of(words)[order]
+            preferences = preferences[order]
+            values = values[order]
         elif words is not None:
             keys = self.encoding.keys_of(np.zeros((1, self.encoding.word_count), np.int64))
             preferences = values = np.zeros((1, self._actions.count))
@@ -85,7 +91,8 @@ class Layout:
     def _joined(self, keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One ranking for each bin. Where its sides disagree on actions that both allow, the narrower side wins."""
         cells, owners = np.unique(keys // self._sides, return_inverse=True)
-        ranking, is_tried = np.full((len(cells), values.shape[1]), -np.inf), np.isfinite(values)
+        ranking = np.full((len(cells), values.shape[1]), -np.inf)
+        is_tried = np.isfinite(values)
         widths = is_tried.sum(axis=1)
         for width in np.unique(widths[widths > 0]):
             rows = np.flatnonzero(widths == width)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mdpkit.problem import Problem
+from mdpkit.evaluation.problem import Problem
 from mdpkit.solvers.agents.tables import AgentsTraining
 from mdpkit.solvers.base import Run, Solution, Solver, redefault
 from mdpkit.solvers.tabular.settings import Choice, Rule, TabularOptions

@@ -65,15 +65,19 @@ def _archive(table: Table, machine: Machine, settings: Settings) -> None:
 
 def make_lookup(design: Design, key: Any, allowed: Any) -> Any:
     """Returns `lookup`, which gives the row and the view, or sets the status and gives (-1, -1)."""
-    is_hashed, row_decides_mask, key_slot = design.is_hashed, design.row_decides_mask, design.key_slot
+    is_hashed = design.is_hashed
+    row_decides_mask = design.row_decides_mask
+    key_slot = design.key_slot
 
     @fused
     def mask(table: Table, machine: Machine, generator: Any, row: int, view: int) -> int:
-        count, is_valid = 0, True
+        count = 0
+        is_valid = True
         for action in range(table.q.shape[1]):
             is_allowed, is_known = allowed(machine.ints, machine.reals, generator, action)
             table.q[uint64(view), uint64(action)] = table.q[uint64(row), uint64(action)] if is_allowed else -np.inf
-            count, is_valid = count + is_allowed, is_valid & is_known
+            count = count + is_allowed
+            is_valid = is_valid & is_known
         if not (is_valid and count):
             machine.cursor[STATUS] = NO_ACTION
         return count if is_valid else 0

@@ -18,18 +18,21 @@ MOST_TERMINAL_STARTS = 100_000
 
 
 def make_act(design: Design, choose: Any, is_advised: Any) -> Any:
-    by_payoff, by_policy = design.heuristic == "payoff", design.heuristic == "policy"
+    by_payoff = design.heuristic == "payoff"
+    by_policy = design.heuristic == "policy"
 
     @fused
     def advised(table: Table, row: int, view: int, machine: Machine, generator: Any) -> int:
-        top, chosen = -np.inf, -1
+        top = -np.inf
+        chosen = -1
         for action in range(table.q.shape[1]):
             if table.q[uint64(view), uint64(action)] > -np.inf:
                 if by_policy:
                     is_match, is_valid = is_advised(machine.ints, machine.reals, generator, action)
                     chosen = action if is_match and is_valid else chosen
                 elif table.payoffs[uint64(row), uint64(action)] > top:
-                    top, chosen = table.payoffs[uint64(row), uint64(action)], action
+                    top = table.payoffs[uint64(row), uint64(action)]
+                    chosen = action
         return chosen
 
     @fused
@@ -47,11 +50,9 @@ def make_act(design: Design, choose: Any, is_advised: Any) -> Any:
 
 
 def make_note(design: Design) -> Any:
-    is_gaussian, is_beta, keeps_last = (
-        design.choice == "thompson",
-        design.choice == "thompson-beta",
-        design.planning == "last",
-    )
+    is_gaussian = design.choice == "thompson"
+    is_beta = design.choice == "thompson-beta"
+    keeps_last = design.planning == "last"
     keeps_payoffs = design.planning != "none" or design.heuristic == "payoff"
 
     @fused
@@ -59,7 +60,8 @@ def make_note(design: Design) -> Any:
         table: Table, machine: Machine, settings: Settings, row: int, action: int, payoff: float, error: float
     ) -> None:
         """What the choice and the planner keep about a real step."""
-        pair, visits = (uint64(row), uint64(action)), table.visits[uint64(row), uint64(action)]
+        pair = (uint64(row), uint64(action))
+        visits = table.visits[uint64(row), uint64(action)]
         if keeps_payoffs:
             table.payoffs[pair] += (payoff - table.payoffs[pair]) / (1.0 if keeps_last else visits)
         if is_gaussian:
@@ -80,7 +82,9 @@ def make_begin(start: Any) -> Any:
     @fused
     def begin(table: Table, machine: Machine, settings: Settings, generator: Any) -> bool:
         """Puts the environment at the start of an episode, and says whether that is a visited state."""
-        ints, cursor, levels = machine.ints, machine.cursor, machine.levels
+        ints = machine.ints
+        cursor = machine.cursor
+        levels = machine.levels
         if cursor[at.ARCHIVED] and levels[at.REVISITS_DUE] > 0:
             restore(table, machine, settings, int64(uniform(ints) * cursor[at.ARCHIVED]))
             return True
@@ -100,27 +104,38 @@ def make_loop(design: Design, start: Any, step: Any, ending: Any, key: Any, allo
 
     The next action is chosen before the update, as SARSA needs, whatever the rule.
     """
-    (choose, mean_of), worth = CHOICES[design.choice], RULES[design.rule]
-    is_double, plans, is_hashed = design.rule == "double-q", design.planning != "none", design.is_hashed
+    (choose, mean_of) = CHOICES[design.choice]
+    worth = RULES[design.rule]
+    is_double = design.rule == "double-q"
+    plans = design.planning != "none"
+    is_hashed = design.is_hashed
     is_on_policy = design.rule.endswith("sarsa")
     update = double_update if is_double else single_update(worth, mean_of)
-    lookup, act, note = make_lookup(design, key, allowed), make_act(design, choose, is_advised), make_note(design)
-    remember, plan = make_remember(design), make_plan(design, update, worth, choose, mean_of)
-    begin, actions = make_begin(start), design.actions
+    lookup = make_lookup(design, key, allowed)
+    act = make_act(design, choose, is_advised)
+    note = make_note(design)
+    remember = make_remember(design)
+    plan = make_plan(design, update, worth, choose, mean_of)
+    begin = make_begin(start)
+    actions = design.actions
 
     @fused
     def loop(
         table: Table, experience: Experience, machine: Machine, settings: Settings, generator: Any, steps: int
     ) -> int:
-        ints, reals, cursor, levels = machine.ints, machine.reals, machine.cursor, machine.levels
-        row, view, action, age, quiet = (
-            cursor[at.ROW],
-            cursor[at.VIEW],
-            cursor[at.ACTION],
-            cursor[at.AGE],
-            cursor[at.QUIET],
-        )
-        taken, idle, earned, earning = 0, 0, 0.0, 0
+        ints = machine.ints
+        reals = machine.reals
+        cursor = machine.cursor
+        levels = machine.levels
+        row = cursor[at.ROW]
+        view = cursor[at.VIEW]
+        action = cursor[at.ACTION]
+        age = cursor[at.AGE]
+        quiet = cursor[at.QUIET]
+        taken = 0
+        idle = 0
+        earned = 0.0
+        earning = 0
         if actions:
             assume(table.q.shape[1] == actions)
             assume(table.visits.shape[1] == actions)
@@ -131,10 +146,14 @@ def make_loop(design: Design, start: Any, step: Any, ending: Any, key: Any, allo
             ):
                 cursor[at.STATUS] = at.FULL
                 break
-            payoff, is_revisit = 0.0, False
+            payoff = 0.0
+            is_revisit = False
             if row < 0:
                 levels[at.REVISITS_DUE] += (settings.revisits - cursor[at.IS_REVISIT]) * age
-                is_revisit, age, quiet, idle = begin(table, machine, settings, generator), 0, 0, idle + 1
+                is_revisit = begin(table, machine, settings, generator)
+                age = 0
+                quiet = 0
+                idle = idle + 1
                 cursor[at.IS_REVISIT] = is_revisit
                 if cursor[at.STATUS] != at.RUNNING or idle > MOST_TERMINAL_STARTS:
                     cursor[at.STATUS] = cursor[at.STATUS] or at.NEVER_STARTS
@@ -145,7 +164,9 @@ def make_loop(design: Design, start: Any, step: Any, ending: Any, key: Any, allo
                     cursor[at.STATUS] = at.STEP_FAILED
                     break
             has_ended, is_valid = ending(ints, reals, generator)
-            next_row, next_view, next_action = -1, -1, 0
+            next_row = -1
+            next_view = -1
+            next_action = 0
             if not is_valid:
                 cursor[at.STATUS] = at.STATE_FAILED
                 break
@@ -158,9 +179,13 @@ def make_loop(design: Design, start: Any, step: Any, ending: Any, key: Any, allo
                 else:
                     next_action = act(table, next_row, next_view, machine, settings, generator)
             if row >= 0:
-                taken, age, idle, quiet = taken + 1, age + 1, 0, 0 if payoff else quiet + 1
+                taken = taken + 1
+                age = age + 1
+                idle = 0
+                quiet = 0 if payoff else quiet + 1
                 if not cursor[at.IS_REVISIT]:  # a revisit starts where it has not earned its way to
-                    earned, earning = earned + payoff, earning + 1
+                    earned = earned + payoff
+                    earning = earning + 1
                 visits = table.visits[uint64(row), uint64(action)] + 1
                 table.visits[uint64(row), uint64(action)] = visits
                 if visits == 1:
@@ -192,14 +217,14 @@ def make_loop(design: Design, start: Any, step: Any, ending: Any, key: Any, allo
                     next_row = -1
                 elif is_on_policy and not has_ended and uniform(ints) < settings.detours:
                     next_action = random_action(table.q, next_view, ints)
-            row, view, action = next_row, next_view, next_action
-        cursor[at.ROW], cursor[at.VIEW], cursor[at.ACTION], cursor[at.AGE], cursor[at.QUIET] = (
-            row,
-            view,
-            action,
-            age,
-            quiet,
-        )
+            row = next_row
+            view = next_view
+            action = next_action
+        cursor[at.ROW] = row
+        cursor[at.VIEW] = view
+        cursor[at.ACTION] = action
+        cursor[at.AGE] = age
+        cursor[at.QUIET] = quiet
         levels[at.EARNED] += earned
         levels[at.EARNING_STEPS] += earning
         return taken

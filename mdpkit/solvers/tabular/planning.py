@@ -51,7 +51,9 @@ def tried_pair(table: Table, experience: Experience, machine: Machine) -> tuple[
 @cached
 def outcomes_by_pair(experience: Experience, tried: int, outcomes: int) -> np.ndarray:
     """The outcomes' numbers, list after list, behind the 0 that ends a list."""
-    order, heads, count = np.zeros(outcomes + 1, np.int64), experience.heads.ravel(), 0
+    order = np.zeros(outcomes + 1, np.int64)
+    heads = experience.heads.ravel()
+    count = 0
     for pair in experience.tried[:tried]:
         outcome = heads[pair]
         while outcome:
@@ -61,7 +63,8 @@ def outcomes_by_pair(experience: Experience, tried: int, outcomes: int) -> np.nd
 
 
 def make_remember(design: Design) -> Any:
-    keeps_last, stores_masks = design.planning == "last", not design.row_decides_mask
+    keeps_last = design.planning == "last"
+    stores_masks = not design.row_decides_mask
 
     @fused
     def has_mask(table: Table, experience: Experience, outcome: int, view: int) -> bool:
@@ -86,7 +89,8 @@ def make_remember(design: Design) -> Any:
         if not outcome:
             machine.cursor[OUTCOMES] += 1
             outcome = machine.cursor[OUTCOMES]
-            experience.links[outcome], experience.heads[row, action] = experience.heads[row, action], outcome
+            experience.links[outcome] = experience.heads[row, action]
+            experience.heads[row, action] = outcome
         experience.rows[outcome] = next_row
         experience.counts[outcome] += 1
         if stores_masks and view >= 0:
@@ -101,8 +105,10 @@ def make_plan(design: Design, update: Any, worth: Any, choose: Any, mean_of: Any
 
     It returns the error.
     """
-    keeps_last, stores_masks = design.planning == "last", not design.row_decides_mask
-    is_sarsa, is_own = design.rule == "sarsa", design.rule.startswith(OWN)
+    keeps_last = design.planning == "last"
+    stores_masks = not design.row_decides_mask
+    is_sarsa = design.rule == "sarsa"
+    is_own = design.rule.startswith(OWN)
     needs_action = is_sarsa or is_own
 
     @fused
@@ -119,9 +125,11 @@ def make_plan(design: Design, update: Any, worth: Any, choose: Any, mean_of: Any
         table: Table, experience: Experience, machine: Machine, settings: Settings, generator: Any,
         row: int, action: int,
     ) -> float:  # fmt: skip
-        outcome, payoff = experience.heads[row, action], table.payoffs[row, action] - machine.levels[CENTRE]
+        outcome = experience.heads[row, action]
+        payoff = table.payoffs[row, action] - machine.levels[CENTRE]
         if keeps_last:
-            next_row, view = int64(experience.rows[outcome]), view_of(table, experience, outcome)
+            next_row = int64(experience.rows[outcome])
+            view = view_of(table, experience, outcome)
             chosen = choose(table, next_row, view, machine, settings, generator) if needs_action and view >= 0 else 0
             payoff += settings.discount * ending_worth(machine, settings) if view < 0 else 0.0
             rate = step_size(settings, table.visits[row, action])
@@ -136,7 +144,8 @@ def make_plan(design: Design, update: Any, worth: Any, choose: Any, mean_of: Any
                 next_row = int64(experience.rows[uint64(outcome)])
                 chosen = choose(table, next_row, view, machine, settings, generator) if is_own else 0
                 value = mean if is_sarsa else worth(table.q, view, chosen, mean)
-            total, outcome = total + experience.counts[uint64(outcome)] * value, experience.links[uint64(outcome)]
+            total = total + experience.counts[uint64(outcome)] * value
+            outcome = experience.links[uint64(outcome)]
         error = payoff + settings.discount * total / table.visits[row, action] - table.q[row, action]
         table.q[row, action] += (settings.rate or 1.0) * error
         return error

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mdpkit.errors import Unsuited
-from mdpkit.planning.size import count_of, show_count
+from mdpkit.exact.size import count_of, show_count
 from mdpkit.runtime.encoding import Encoding
 from mdpkit.solvers.tabular import structures
 from mdpkit.solvers.tabular.lookup import rehash
@@ -35,13 +35,11 @@ class Storage:
         state_slots: tuple[int, int] | None,
     ) -> None:
         """`state_slots` is the size of a state in integers and reals, if visited states are to be kept."""
-        self._design, self._encoding, self._actions, self._initial, self._memory = (
-            design,
-            encoding,
-            actions,
-            initial_value,
-            memory,
-        )
+        self._design = design
+        self._encoding = encoding
+        self._actions = actions
+        self._initial = initial_value
+        self._memory = memory
         rows = SPARE_ROWS + (max(4, _FIRST_PAIRS // actions) if design.is_hashed else encoding.size)
         plans = design.planning != "none"
         self._wanted = {
@@ -61,7 +59,8 @@ class Storage:
             archive_ints=np.zeros((archived, state_slots[0] if state_slots else 0), np.int64),
             archive_reals=np.zeros((archived, state_slots[1] if state_slots else 0)),
         )
-        outcomes, self._packed = _FIRST_PAIRS if plans else 0, 0
+        outcomes = _FIRST_PAIRS if plans else 0
+        self._packed = 0
         self.experience = Experience(
             tried=np.zeros(outcomes, np.int64),
             heads=np.zeros((rows if plans else 0, actions), np.int32),
@@ -95,11 +94,13 @@ class Storage:
 
     def pack_outcomes(self, machine: Machine) -> None:
         """Lays each pair's outcomes side by side once many are new, since planning mostly waits for memory."""
-        experience, outcomes = self.experience, int(machine.cursor[structures.OUTCOMES])
+        experience = self.experience
+        outcomes = int(machine.cursor[structures.OUTCOMES])
         if outcomes <= max(1.1 * self._packed, _CACHED_OUTCOMES):
             return
         order = outcomes_by_pair(experience, machine.cursor[structures.TRIED], outcomes)
-        numbers, self._packed = np.empty(len(order), np.int32), outcomes
+        numbers = np.empty(len(order), np.int32)
+        self._packed = outcomes
         numbers[order] = np.arange(len(order))
         experience.heads[:], experience.links[: len(order)] = (
             numbers[experience.heads],
@@ -110,8 +111,10 @@ class Storage:
                 column[: len(order)] = column[order]
 
     def grow(self, machine: Machine) -> None:
-        table, experience = self.table, self.experience
-        rows, outcomes = len(table.q), len(experience.rows)
+        table = self.table
+        experience = self.experience
+        rows = len(table.q)
+        outcomes = len(experience.rows)
         if self._design.is_hashed and machine.cursor[structures.ROWS] + SPARE_ROWS == rows:
             self._refuse_too_large(2 * rows, outcomes)
             fills = {"q": self._initial, "visits": 0, "first": 0, "second": 0, "payoffs": 0, "untried": -1, "keys": 0}

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from mdpkit.errors import NotConverged, Unsuited, UsageError
-from mdpkit.problem import Problem, seed_for
+from mdpkit.evaluation.problem import Problem, seed_for
 from mdpkit.runtime.policies import Policy
 from mdpkit.solvers.base import Checkpoint, Run, Solution
 from mdpkit.solvers.interrupts import deferred_interrupt
@@ -15,12 +15,13 @@ from mdpkit.solvers.tabular.choices import FEW_ACTIONS
 from mdpkit.solvers.tabular.environment import Environment
 from mdpkit.solvers.tabular.layout import Layout
 from mdpkit.solvers.tabular.own_rules import rule_of
-from mdpkit.solvers.tabular.pace import Pace, best_tried
 from mdpkit.solvers.tabular.settings import TabularOptions
+from mdpkit.solvers.tabular.step_size import StepSizeBoost, best_tried
 from mdpkit.solvers.tabular.storage import Storage
 from mdpkit.solvers.tabular.structures import Design, Settings
 
-_MOST_STRETCHES, _FEWEST_STRETCHES = 200, 40
+_MOST_STRETCHES = 200
+_FEWEST_STRETCHES = 40
 _SHORT_STRETCH, _LONGEST_STRETCH = 1e6, 1e8  # of work
 _PAIRS_AVERAGED = 3e8  # in all; a large table is averaged over fewer snapshots
 _PILOT_STEPS = 100_000
@@ -29,7 +30,8 @@ _TIED = 1e-11
 _CENTRE_PACE = 200
 _FAR_APART = 100  # times the range of the payoffs
 LONGEST_EPISODE = 1000
-_FIRST_LEAK, _MOST_LEAK = 1e-3, 0.05
+_FIRST_LEAK = 1e-3
+_MOST_LEAK = 0.05
 
 
 def design_for(options: TabularOptions, layout: Layout, key_slot: int) -> Design:
@@ -59,13 +61,16 @@ class Training:
         "_sum",
         "_snapshots",
         "_last_snapshot",
-        "_pace",
+        "_step_size",
         "_curve",
         "_marks",
     )
 
     def __init__(self, problem: Problem, options: TabularOptions, run: Run) -> None:
-        self._problem, self._model, self._options, self._run = problem, problem.model, options, run
+        self._problem = problem
+        self._model = problem.model
+        self._options = options
+        self._run = run
         self._layout = self._new_layout()
         self._encoding = self._layout.encoding
         self._environment = self._new_environment(None if options.heuristic == "payoff" else options.heuristic)
@@ -84,7 +89,9 @@ class Training:
         self._learn = self._environment.learner(self._design)
         self._steps, self._sum, self._snapshots = 0, np.zeros((0, self._layout.action_count)), np.zeros(0)
         self._last_snapshot = 0
-        self._pace = Pace() if self._settings.boost == Pace.LEAST and options.rate_boost is None else None
+        self._step_size = (
+            StepSizeBoost() if self._settings.boost == StepSizeBoost.LEAST and options.rate_boost is None else None
+        )
         self._curve: list[Checkpoint] = []
         self._marks: list[int] = []  # the steps at which the curve's next points are due
 
@@ -97,7 +104,8 @@ class Training:
         return Environment(self._problem, self._encoding, heuristic)
 
     def _first_settings(self) -> Settings:
-        options, objective = self._options, self._model.objective
+        options = self._options
+        objective = self._model.objective
         discount = objective.discount if options.discount is None else options.discount
         sees_all = not self._model.observations
         memory = 1 / (1 - discount) if discount < 1 else math.inf
@@ -108,7 +116,7 @@ class Training:
             rate=options.learning_rate or 0.0,
             boost=0.0
             if options.is_tuned
-            else options.rate_boost or (1.0 if self._design.planning == "counts" else Pace.LEAST),
+            else options.rate_boost or (1.0 if self._design.planning == "counts" else StepSizeBoost.LEAST),
             hurry=0.0,
             centring=0.0,
             centre_floor=-np.inf,
@@ -135,7 +143,8 @@ class Training:
     @property
     def _is_centred(self) -> bool:
         """Under `average` the centre is the gain, and the rule is its differential form."""
-        options, objective = self._options, self._model.objective
+        options = self._options
+        objective = self._model.objective
         if self._settings.discount == 1 or (objective.criterion == "total" and options.discount is None):
             return objective.criterion == "average"
         is_plain = options.is_tuned or options.initial_value or options.choice == "thompson-beta"
@@ -144,7 +153,9 @@ class Training:
         )
 
     def _schedule(self) -> None:
-        options, levels, done = self._options, self._machine.levels, self._steps / self._budget
+        options = self._options
+        levels = self._machine.levels
+        done = self._steps / self._budget
         if not options.epsilon_decay:
             levels[at.EPSILON] = options.epsilon_at(done)
         if options.choice == "boltzmann" and not (options.temperature_decay and self._steps):
@@ -163,7 +174,8 @@ class Training:
         )
 
     def _watched(self) -> tuple[np.ndarray, np.ndarray]:
-        table, rows = self._storage.table, self._storage.used_rows(self._machine)
+        table = self._storage.table
+        rows = self._storage.used_rows(self._machine)
         return table.q[rows][:_WATCHED_ROWS], table.visits[rows][:_WATCHED_ROWS]
 
     def _centre_floor(self) -> float:
@@ -192,7 +204,8 @@ class Training:
         return float((shortfall * weights).sum() / max(1.0, weights.sum())) or 1.0
 
     def _advance(self, steps: int, settings: Settings) -> None:
-        cursor, goal = self._machine.cursor, min(self._steps + steps, self._budget)
+        cursor = self._machine.cursor
+        goal = min(self._steps + steps, self._budget)
         while self._steps < goal:
             storage = self._storage
             storage.pack_outcomes(self._machine)
@@ -217,7 +230,9 @@ class Training:
         """Under `total`, a free loop ties with the way out of it. If the greedy policy is seen to wait for ever on a
         payoff that it expects, a slight discount is brought in, and raised until it stops.
         """
-        cursor, levels, settings = self._machine.cursor, self._machine.levels, self._settings
+        cursor = self._machine.cursor
+        levels = self._machine.levels
+        settings = self._settings
         cursor[at.STALLED], cursor[at.ROW], usual = 0, -1, levels.copy()
         levels[at.EPSILON] = levels[at.TEMPERATURE] = 0.0
         self._advance(
@@ -233,11 +248,13 @@ class Training:
 
     def _values(self) -> np.ndarray:
         """Q as it stands, without the centre."""
-        q, discount = self._storage.table.q[self._storage.used_rows(self._machine)], self._settings.discount
+        q = self._storage.table.q[self._storage.used_rows(self._machine)]
+        discount = self._settings.discount
         return q + self._machine.levels[at.CENTRE] / (1 - discount) if discount < 1 else q.copy()
 
     def _add_snapshot(self) -> None:
-        values, rows = self._values(), self._storage.used_rows(self._machine)
+        values = self._values()
+        rows = self._storage.used_rows(self._machine)
         if missing := len(values) - len(self._sum):
             self._sum = np.pad(self._sum, [(0, missing), (0, 0)])
             self._snapshots = np.pad(self._snapshots, (0, missing))
@@ -253,7 +270,8 @@ class Training:
         return values
 
     def _policy(self, values: np.ndarray) -> Policy:
-        table, used = self._storage.table, self._storage.used_rows(self._machine)
+        table = self._storage.table
+        used = self._storage.used_rows(self._machine)
         if self._snapshots.any():  # where the averages tie, keep to the action that the learner has been taking
             taken = np.arange(len(values)), table.q[used].argmax(axis=1)
             values = values.copy()
@@ -292,7 +310,9 @@ class Training:
         self._marks = sorted({self._budget * mark // count for mark in range(1, count + 1)} - {0})
 
     def _learn_a_stretch(self) -> None:
-        options, objective, marks = self._options, self._model.objective, self._marks
+        options = self._options
+        objective = self._model.objective
+        marks = self._marks
         is_open_ended = objective.criterion == "total" and not objective.horizon
         may_wait = is_open_ended and options.discount is None and not options.is_tuned
         self._schedule()
@@ -300,10 +320,11 @@ class Training:
         if may_wait and goal - self._steps > 20 * self._settings.episode_length:
             self._break_ties_with_waiting(4 * self._settings.episode_length)
         self._advance(goal - self._steps, self._settings)
-        if self._pace:
-            table, used = self._storage.table, self._storage.used_rows(self._machine)
+        if self._step_size:
+            table = self._storage.table
+            used = self._storage.used_rows(self._machine)
             may_rise = self._steps < self._budget / 2
-            boost = self._pace.next_boost(table.q[used], table.visits[used], self._is_centred, may_rise)
+            boost = self._step_size.next_boost(table.q[used], table.visits[used], self._is_centred, may_rise)
             self._settings = self._settings._replace(hurry=boost)
         tail = (0.0 if options.is_tuned else 0.5) if options.average_tail is None else options.average_tail
         is_due = self._steps - self._last_snapshot >= self._budget * self._storage.table.q.size / _PAIRS_AVERAGED
@@ -315,7 +336,8 @@ class Training:
             self._curve.append(self._checkpoint())
 
     def solve(self) -> Solution:
-        run, name = self._run, f"learning {self._run.seed}"
+        run = self._run
+        name = f"learning {self._run.seed}"
         run.progress("compiling", None)
         self._learn(self._storage.table, self._storage.experience, self._machine, self._settings, self._generator, 0)
         if not run.backups.restore(name, self, self._problem):
@@ -327,7 +349,9 @@ class Training:
                 run.progress("learning", self._steps / max(1, self._budget))
                 is_stopping = interrupt.is_set()
                 run.backups.keep(name, self, self._problem, is_stopping)
-        values, table, used = self._learnt(), self._storage.table, self._storage.used_rows(self._machine)
+        values = self._learnt()
+        table = self._storage.table
+        used = self._storage.used_rows(self._machine)
         details = {"q": values, "visits": table.visits[used]}
         if self._design.choice == "thompson-beta":
             details |= {"good": table.first[used], "bad": table.second[used]}

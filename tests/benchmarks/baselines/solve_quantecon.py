@@ -11,9 +11,9 @@ from quantecon.markov import DiscreteDP
 from scipy import sparse, stats
 
 
-def rows_of(targets, chances, states):
+def rows_of(targets, probabilities, states):
     count, width = len(targets[0]), len(targets)
-    parts = np.array(chances).T.ravel(), np.array(targets).T.ravel(), np.arange(count + 1, dtype=np.int32) * width
+    parts = np.array(probabilities).T.ravel(), np.array(targets).T.ravel(), np.arange(count + 1, dtype=np.int32) * width
     rows = sparse.csr_matrix(parts, shape=(count, states))
     rows.sum_duplicates()
     rows.eliminate_zeros()
@@ -26,7 +26,7 @@ def eh_link(n):
     c, b, q, p = (x[p <= b] for x in (c, b, q, p))
     success, rewards, blocks = SUCCESS[c, p], -0.01 * q, []
     for first in range(0, len(c), 20_000):  # blocks stay in cache and bound the peak memory
-        k, targets, chances = slice(first, first + 20_000), [], []
+        k, targets, probabilities = slice(first, first + 20_000), [], []
         for (move, moves), (harvest, harvests) in itertools.product(MOVE, HARVEST):
             base = (np.clip(c[k] + move, 0, 3) * m + np.minimum(b[k] - p[k] + harvest, n)) * m
             for arrival, ok in itertools.product((0, 1), (0, 1)):
@@ -37,8 +37,8 @@ def eh_link(n):
                 offered = q[k] - sent + arrival
                 rewards[k] += chance * (sent - 2 * np.maximum(offered - n, 0))
                 targets.append(base + np.minimum(offered, n))
-                chances.append(chance)
-        blocks.append(rows_of(targets, chances, 4 * m * m))
+                probabilities.append(chance)
+        blocks.append(rows_of(targets, probabilities, 4 * m * m))
     return DiscreteDP(rewards, sparse.vstack(blocks, format="csr"), DISCOUNT, (c * m + b) * m + q, p)
 
 

@@ -1,0 +1,1 @@
+"""What every part may use, and that knows nothing of models."""

@@ -1,0 +1,1 @@
+"""The checks that need a whole model, and what `check` reports."""

@@ -1,0 +1,100 @@
+"""The warnings that need values. Those that need only the text are in `Model.warnings`."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Batch, Kernel
+from mdpkit.errors import ModelWarning, Unsuited
+from mdpkit.exact.budget import Budget
+from mdpkit.exact.scalar_model import ScalarModel
+from mdpkit.exact.sparse.tables import SparseTables, build_sparse
+from mdpkit.ir import build
+from mdpkit.ir.model import TIME, Model
+from mdpkit.ir.nodes import Fails, Input, Node
+from mdpkit.ir.types import FiniteSet, listed
+from mdpkit.runtime.actions import ActionSpace, all_combinations, has_large_joint_space
+from mdpkit.runtime.batches import lanes_of, take
+
+_MOST_PAIRS = 200_000
+_TABLE_BYTES = 2e8
+_SHOWN_VALUES = 5
+
+
+def value_warnings(model: Model, tables: SparseTables | None = None) -> list[ModelWarning]:
+    """An action that is never allowed.
+
+    A small finite model is judged on the states that it can reach, and an error in one of them is raised; pass its
+    `tables` if they are built already. Any other is judged on every value of the variables read, if those are few.
+    """
+    if not model.requirements or has_large_joint_space(model):
+        return []
+    try:
+        actions = ActionSpace(model)
+    except Unsuited:
+        return []
+    return list(_Linter(model, actions, _reachable(model, actions, tables)).never_allowed())
+
+
+def _count(variables: Sequence[Input]) -> float:
+    """The joint values of some variables."""
+    sizes = [(variable.domain, variable.size) for variable in variables]
+    bits = sum(size * math.log2(len(domain)) if isinstance(domain, FiniteSet) else math.inf for domain, size in sizes)
+    return 2 ** min(bits, 100)
+
+
+def _reachable(model: Model, actions: ActionSpace, tables: SparseTables | None) -> Batch | None:
+    with_time = model.reads_time and model.time is not None
+    variables = [*model.variables, *([model.time] if model.time is not None and with_time else [])]
+    if model.has_real_state or (tables.size if tables else _count(variables)) * actions.count > _MOST_PAIRS:
+        return None
+    try:
+        tables = tables or build_sparse(ScalarModel(model, actions, with_time), 0, Budget(_TABLE_BYTES))
+    except Unsuited:
+        return None
+    return tables.scalars.encoding.decode(tables.keys)
+
+
+class _Linter:
+    def __init__(self, model: Model, actions: ActionSpace, reachable: Batch | None) -> None:
+        self._model = model
+        self._actions = actions
+        self._reachable = reachable
+
+    def _pairs(self, nodes: Sequence[Node]) -> Batch | None:
+        """Every action in every state that the nodes can tell apart, unless there are too many."""
+        states = self._reachable
+        count = self._actions.count
+        if states is None:
+            read = {leaf for node in nodes for leaf in node.inputs if leaf.role != "action"}
+            variables = sorted(read, key=lambda leaf: leaf.name)
+            if _count(variables) * count > _MOST_PAIRS:
+                return None
+            batch, lanes = all_combinations(variables)
+            states = {TIME: np.zeros(lanes, np.int64)} | batch
+        owners, numbers = np.divmod(np.arange(lanes_of(states) * count), count)
+        return {**take(states, owners), **self._actions.values(numbers)}
+
+    def _holds(self, test: Node, pairs: Batch) -> np.ndarray:
+        holds, failed = Kernel([test, Fails(test)])(pairs, lanes_of(pairs))
+        return holds & ~failed
+
+    def never_allowed(self) -> Iterator[ModelWarning]:
+        model = self._model
+        is_taken = build.both(build.apply("not", model.terminal), model.allowed)
+        pairs = self._pairs([is_taken])
+        if pairs is None:
+            is_taken = model.allowed
+            pairs = self._pairs([model.allowed])
+        if pairs is None or not (taken := self._holds(is_taken, pairs)).any():
+            return
+        for action in model.actions:
+            grid = listed(action.domain)
+            assert grid is not None
+            never = grid.values[~np.isin(grid.values, pairs[action.name][..., taken])].tolist()
+            if never:
+                shown = ", ".join(map(action.domain.show, never[:_SHOWN_VALUES]))
+                more = f" and {len(never) - _SHOWN_VALUES:,} more" if len(never) > _SHOWN_VALUES else ""
+                message = f"`{action.name} = {shown}`{more}: this action is never allowed"
+                yield ModelWarning(message, model.place_of(action))

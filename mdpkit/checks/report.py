@@ -1,0 +1,99 @@
+"""`check`: a model's size, and the errors that show only in states that can be reached."""
+
+import math
+from dataclasses import dataclass
+
+from mdpkit.checks import lint
+from mdpkit.errors import ModelWarning, Unsuited
+from mdpkit.evaluation.baselines import named_policy
+from mdpkit.evaluation.problem import Problem, seed_for
+from mdpkit.evaluation.rollout import rollout
+from mdpkit.exact import size
+from mdpkit.exact.budget import DEFAULT_MEMORY
+from mdpkit.exact.sparse.tables import SparseTables
+from mdpkit.running.runner import reference_optimum
+from mdpkit.runtime.actions import count_joint_actions, has_large_joint_space
+from mdpkit.runtime.agent_policies import UniformAgents
+from mdpkit.runtime.encoding import state_features
+from mdpkit.runtime.simulator import Formulas
+from mdpkit.solvers.registry import preset_solver
+
+_SEARCH_MEMORY = 3e8
+_LANES = 128
+_STEPS = 200
+
+
+@dataclass(frozen=True)
+class Report:
+    states: float  # the product of the variables; infinite for a real or an `int`
+    reachable: int | None
+    actions: float
+    memory: float | None  # bytes for solving exactly, as an estimate
+    form: str | None
+    fits_exactly: bool
+    is_exhaustive: bool  # every reachable state was checked, and not a sample
+    warnings: tuple[ModelWarning, ...]
+
+
+def check(problem: Problem) -> Report:
+    """Raises the first error that it meets."""
+    model = problem.model
+    for name in model.presets:
+        preset_solver(model, name)
+    estimate = None
+    tables = None
+    reachable = None
+    is_exhaustive = False
+    try:
+        if has_large_joint_space(model):
+            raise Unsuited("the agents' joint actions are not listed")
+        estimate = size.estimate(problem.tables)
+        tables = problem.tables.preferred(0, _SEARCH_MEMORY)
+        reachable = tables.size if isinstance(tables, SparseTables) else None
+        is_exhaustive = not model.has_real_state
+    except Unsuited:
+        pass
+    else:
+        if model.constraints or (model.objective.criterion == "total" and not model.objective.horizon):
+            reference_optimum(problem)  # finds an unbounded total and an infeasible constraint
+    for name in ("random", *model.baselines):
+        _try_policy(problem, name)
+    if model.agents:
+        _try_agents(problem)
+    return Report(
+        size.count_of(state_features(model, model.reads_time)),
+        reachable,
+        count_joint_actions(model),
+        estimate.bytes if estimate and math.isfinite(estimate.bytes) else None,
+        estimate.form if estimate else None,
+        reachable is not None or (estimate is not None and estimate.bytes <= DEFAULT_MEMORY),
+        is_exhaustive,
+        (*model.warnings, *lint.value_warnings(model, tables if isinstance(tables, SparseTables) else None)),
+    )
+
+
+def _try_policy(problem: Problem, name: str) -> None:
+    model = problem.model
+    observed = Formulas(model, [seen.node for seen in model.observations])
+    lanes = max(2, min(_LANES, 100_000 // problem.simulator.width))
+    try:
+        if name != "random" and not model.has_real_state and not has_large_joint_space(model):
+            Problem(model.under(name)).tables.preferred(0, _SEARCH_MEMORY)
+    except Unsuited:
+        pass
+    try:
+        for moment in rollout(problem.simulator, named_policy(problem, name), lanes, _STEPS, seed_for(0, "rollout")):
+            observed(moment.states, lanes)
+    except Unsuited:
+        return
+
+
+def _try_agents(problem: Problem) -> None:
+    """At random, but with each `when` in force, so that the blocks' own formulas are met."""
+    try:
+        team = problem.team
+        lanes = max(2, min(_LANES, 100_000 // problem.simulator.width))
+    except Unsuited:
+        return
+    for moment in rollout(team.simulator, UniformAgents(team, heeds_when=True), lanes, _STEPS, seed_for(0, "rollout")):
+        team.seen(moment.states)

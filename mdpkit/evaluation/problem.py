@@ -1,0 +1,72 @@
+"""A model with its compiled forms, which solvers and the evaluator share. Each is made when it is first used."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from mdpkit.exact.store import TableStore
+from mdpkit.ir.interpreter import Interpreter
+from mdpkit.ir.model import Model
+from mdpkit.ir.nodes import Node
+from mdpkit.ir.types import Kind
+from mdpkit.runtime.actions import ActionSpace
+from mdpkit.runtime.policies import Policy
+from mdpkit.runtime.simulator import Simulator
+from mdpkit.runtime.team import Team
+
+_PURPOSES = ("learning", "evaluation", "rollout", "display")
+
+
+def seed_for(seed: int, purpose: str) -> np.random.SeedSequence:
+    """No two seeds, and no two purposes, share a stream."""
+    return np.random.SeedSequence(seed, spawn_key=(_PURPOSES.index(purpose),))
+
+
+class Origin(Protocol):
+    """What read the model. It gives a solver the things that lie outside the model itself."""
+
+    def with_params(self, changes: Mapping[str, Any]) -> "Problem": ...
+
+    def saved_policy(self, folder: str, problem: "Problem") -> Policy: ...
+
+
+class Problem:
+    def __init__(self, model: Model, origin: Origin | None = None) -> None:
+        self.model = model
+        self.origin = origin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the compiled forms, which may be large."""
+        return Problem, (self.model, self.origin)
+
+    @cached_property
+    def params(self) -> dict[str, Any]:
+        """Each param's value: numbers in SI units, symbols by name, and arrays in their declared shape."""
+        declared = [entry for entry in self.model.definitions.values() if entry.keyword == "param"]
+        return {entry.name: self.plain(entry.node, Interpreter().evaluate(entry.node)) for entry in declared}
+
+    def plain(self, node: Node, values: Any) -> Any:
+        """A node's value, or its flat elements, as a user would write them."""
+        array = np.array(self.model.symbols)[values] if node.type.kind is Kind.SYMBOL else np.array(values)
+        return array.reshape([len(axis) for axis in node.axes]) if node.axes else array.item()
+
+    @cached_property
+    def actions(self) -> ActionSpace:
+        """Raises `Unsuited` if the joint actions cannot be listed."""
+        return ActionSpace(self.model)
+
+    @cached_property
+    def team(self) -> Team:
+        """Of a model with agents. Raises `Unsuited` if an agent's own actions cannot be listed."""
+        return Team(self.model)
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        return Simulator(self.model)
+
+    @cached_property
+    def tables(self) -> TableStore:
+        """Raises `Unsuited` if a state is real and has no `bins`."""
+        return TableStore(self.model, self.actions)

@@ -1,0 +1,243 @@
+"""What solving or simulating gives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any
+
+from mdpkit._support.formatting import number, percent, to_error, with_error
+from mdpkit._support.markup import html_table, plain
+from mdpkit.evaluation.problem import Problem
+from mdpkit.evaluation.reports import report_errors, report_values
+from mdpkit.evaluation.score import LearnerScore, Score
+from mdpkit.evaluation.summary import summarise
+from mdpkit.exact.algorithms.constraints import bounds_of
+from mdpkit.runtime.policies import Policy
+
+_ALLOWED_EXCESS = {"exact": 1e-7, "quadrature": 1e-3, "simulation": 1e-9}  # relative to a bound
+
+
+@dataclass(frozen=True)
+class ConstraintResult:
+    constraint: str
+    value: float
+    error: float
+    bound: float
+    holds: bool | None  # None where the value's interval straddles the bound
+    price: float | None  # the optimum's gain for each unit that the bound rises
+
+    @property
+    def verdict(self) -> str:
+        return {True: "holds", False: "broken", None: "undecided"}[self.holds]
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    steps: int
+    value: float  # of the greedy policy
+    error: float
+    gap: float | None
+    earned: float  # per step while learning, since the point before
+
+
+def gap_between(value: float, error: float, optimum: float | None, optimum_error: float) -> float | None:
+    """A value that cannot be told from the optimum has the gap 0, unless it was simulated (pass no error then)."""
+    if optimum is None or abs(optimum) <= optimum_error or not math.isfinite(value):
+        return None
+    return 0.0 if abs(optimum - value) <= error + optimum_error else (optimum - value) / abs(optimum)
+
+
+@dataclass(frozen=True)
+class Result:
+    problem: Problem
+    algo: str  # or the policy's name
+    seed: int
+    policy: Policy
+    score: Score
+    optimum: float | None
+    optimum_error: float
+    states: int | None
+    steps: int
+    seconds: dict[str, float]
+    prices: tuple[float, ...] = ()
+    is_interrupted: bool = False
+    details: dict[str, Any] = field(default_factory=dict)
+    extras: dict[str, Any] = field(default_factory=dict)  # more keys for the JSON
+    trace_curve: Callable[[], list[CurvePoint]] = field(default=list)
+
+    @property
+    def value(self) -> float:
+        """Of the policy, on the model as written. Infinite or NaN for a total that has no limit."""
+        return self.score.value
+
+    @property
+    def error(self) -> float:
+        return self.score.error
+
+    @property
+    def method(self) -> str:
+        return self.score.method
+
+    @property
+    def gap(self) -> float | None:
+        if any(constraint.holds is False for constraint in self.constraints):
+            return None
+        return gap_between(
+            self.value, 0 if self.method == "simulation" else self.error, self.optimum, self.optimum_error
+        )
+
+    @property
+    def optimum_kind(self) -> str | None:
+        """`true`; `grid` if real variables were binned; `fully observed` if learners see less than the state."""
+        model = self.problem.model
+        is_binned = any(getattr(variable.domain, "bins", None) for variable in (*model.variables, *model.actions))
+        tests = ("grid", is_binned), ("fully observed", model.observations), ("centralised", model.agents)
+        kinds = [kind for kind, holds in tests if holds]
+        return None if self.optimum is None else ", ".join(kinds) or "true"
+
+    @property
+    def terms(self) -> dict[str, float]:
+        """An array term gives the sum of its elements."""
+        model = self.problem.model
+        return {term.name: float(self.score.columns[model.columns_of(term.name)].sum()) for term in model.terms}
+
+    @property
+    def term_errors(self) -> dict[str, float]:
+        """Each has the meaning of `error`."""
+        model = self.problem.model
+        if self.score.term_errors is not None:
+            return dict(zip([term.name for term in model.terms], self.score.term_errors.tolist(), strict=True))
+        return {term.name: float(self.score.column_errors[model.columns_of(term.name)].sum()) for term in model.terms}
+
+    @property
+    def terms_per_step(self) -> dict[str, float]:
+        return {name: total / self.score.steps if self.score.steps else math.nan for name, total in self.terms.items()}
+
+    @property
+    def elements(self) -> dict[str, float]:
+        """Each element of the array terms."""
+        columns = zip(self.problem.model.columns, self.score.columns.tolist(), strict=True)
+        return {name: value for name, value in columns if name.endswith("]")}
+
+    @property
+    def learners(self) -> tuple[LearnerScore, ...]:
+        """What each learner's agents earn, in a model with agents."""
+        return self.score.learners
+
+    @cached_property
+    def reports(self) -> dict[str, float]:
+        """NaN where a report has no value, such as a ratio for a policy that never transmits."""
+        return report_values(self.problem.model, self.score.columns)
+
+    @cached_property
+    def report_errors(self) -> dict[str, float]:
+        """How far the errors of the terms can move each."""
+        return report_errors(self.problem.model, self.score.columns, self.score.column_errors)
+
+    @cached_property
+    def constraints(self) -> list[ConstraintResult]:
+        found = []
+        for at, bound in enumerate(bounds_of(self.problem.model)):
+            steps = (self.score.steps or 1.0) if bound.per_step else 1.0
+            value = float(self.score.columns[bound.column]) / steps
+            error = float(self.score.column_errors[bound.column]) / steps
+            excess = bound.sign * (value - bound.limit)
+            # An optimum sits on its bound, so a computed value may pass it by what the solver itself allows.
+            allowed = _ALLOWED_EXCESS[self.method] * (abs(bound.limit) or 1e-5)
+            holds = True if excess + error <= allowed else False if excess - error > allowed else None
+            price = self.prices[at] if self.prices else None
+            found.append(ConstraintResult(str(bound), value, error, bound.limit, holds, price))
+        return found
+
+    @cached_property
+    def curve(self) -> list[CurvePoint]:
+        """A learner's greedy policy at each checkpoint. It is evaluated when first read."""
+        return self.trace_curve()
+
+    def shown(self, value: float, error: float) -> str:
+        """One of its numbers, with no more digits than are known."""
+        return to_error(value, error if value or self.method == "simulation" else 0.0)
+
+    def shown_per_step(self, total: float, error: float) -> str:
+        steps = self.score.steps or math.nan
+        return self.shown(total / steps, error / steps)
+
+    def _simulation_keys(self) -> dict[str, Any]:
+        keys: dict[str, Any] = {"failure": self.score.failure.message} if self.score.failure else {}
+        if self.score.biases is not None and self.method == "simulation":
+            keys["bias"], *others = self.score.biases.tolist()
+            keys["term_biases"] = dict(zip(self.terms, others, strict=True))
+        return keys
+
+    def __repr__(self) -> str:
+        found = f"value {with_error(self.value, self.error)} ({self.method}), gap {percent(self.gap)}"
+        return f"<mdpkit result of {self.algo} on {self.problem.model.name}: {found}>"
+
+    def _repr_html_(self) -> str:
+        model = self.problem.model
+        optimum = number(self.optimum) + ("" if self.optimum_kind in (None, "true") else f" ({self.optimum_kind})")
+        facts = [
+            ("objective", str(model.objective)),
+            ("value", f"{with_error(self.value, self.error)} ({self.method})"),
+            ("optimum", optimum),
+            ("gap", percent(self.gap)),
+        ]
+        terms = []
+        for term in model.terms:
+            total = self.terms[term.name], self.term_errors[term.name]
+            terms.append((term.name, term.keyword, self.shown(*total), self.shown_per_step(*total)))
+        terms += [(name, "report", self.shown(own, self.report_errors[name]), "") for name, own in self.reports.items()]
+        constraints = [(own.constraint, self.shown(own.value, own.error), own.verdict) for own in self.constraints]
+        rules = [(rule.when, rule.action) for rule in summarise(self.problem, self.policy, self.seed).rules]
+        tables = [
+            html_table(("", ""), facts),
+            html_table(("term", "", model.objective.criterion, "per step"), terms),
+            html_table(("constraint", "value", ""), constraints),
+            html_table(("when", "the policy takes"), rules),
+        ]
+        return f"<div><b>{plain(model.name)}</b>, {plain(self.algo)}{''.join(tables)}</div>"
+
+    def as_json(self) -> dict[str, Any]:
+        named = (
+            "value",
+            "error",
+            "method",
+            "optimum",
+            "optimum_kind",
+            "gap",
+            "terms",
+            "term_errors",
+            "terms_per_step",
+            "elements",
+            "reports",
+            "report_errors",
+        )
+        return strict(
+            {
+                "model": self.problem.model.name,
+                "algo": self.algo,
+                "seed": self.seed,
+                **{name: getattr(self, name) for name in named},
+                **self._simulation_keys(),
+                "constraints": [asdict(constraint) for constraint in self.constraints],
+                **({"learners": [asdict(learner) for learner in self.learners]} if self.learners else {}),
+                "curve": [asdict(point) for point in self.curve],
+                "states": self.states,
+                "steps": self.steps,
+                "seconds": self.seconds,
+                "interrupted": self.is_interrupted,
+                **self.extras,
+            }
+        )
+
+
+def strict(value: Any) -> Any:
+    """JSON has no NaN and no infinity; they become null."""
+    if isinstance(value, dict):
+        return {key: strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,1 @@
+"""From a finite model to its optimum, with a proven bound."""

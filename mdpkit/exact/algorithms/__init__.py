@@ -1,0 +1,1 @@
+"""Value iteration, policy iteration and linear programming, under each objective."""

@@ -1,0 +1,130 @@
+"""How often a fixed policy visits each state, and its value with a proven bound."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mdpkit.exact.algorithms.average_reward import gain_bounds
+from mdpkit.exact.algorithms.chains import LongRun, Transient
+from mdpkit.exact.algorithms.improvement import proven
+from mdpkit.exact.algorithms.plan import EPSILON, Plan
+from mdpkit.exact.sparse.components import reached
+from mdpkit.exact.sparse.linear import Visits
+from mdpkit.exact.sparse.process import Process
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    """`pairs` weighs each pair as the objective does. Under `total`, `endless` holds the long-run shares of the
+    pairs that are used for ever; under `average`, `passing` holds the uses of those that are not.
+    """
+
+    pairs: np.ndarray
+    pair_errors: np.ndarray
+    value: float
+    error: float
+    endless: np.ndarray | None = None
+    passing: np.ndarray | None = None
+
+    def totals(self, columns: np.ndarray) -> np.ndarray:
+        """A sum that grows without end is infinite, and one that swings without end is NaN."""
+        totals = self.pairs @ columns
+        if self.endless is not None:
+            rises, falls = (self.endless @ (sign * columns > 0) > 0 for sign in (1, -1))
+            totals = np.where(rises & falls, np.nan, np.where(rises, np.inf, np.where(falls, -np.inf, totals)))
+        return totals
+
+
+def _chain(process: Process, probabilities: np.ndarray) -> Process:
+    """Only as far as the policy goes."""
+    live = np.flatnonzero(process.is_live)
+    mixing = process.mixing(probabilities)[live]
+    rewards = mixing @ process.rewards
+    sizes = mixing @ np.abs(process.rewards)
+    chain = Process(
+        live, mixing @ process.transitions, np.where(np.abs(rewards) < 8 * EPSILON * sizes, 0, rewards), process.start
+    )
+    return chain.with_pairs(np.flatnonzero(reached(chain)[live]))
+
+
+def _bounded(
+    chain: Process, values: np.ndarray, discount: float, doubt: np.ndarray | float = 0.0
+) -> tuple[float, float]:
+    plan = proven(chain, Plan(chain.best_pairs(chain.rewards), 0.0, np.inf, values, 0.0), discount, doubt=doubt)
+    return plan.value, plan.error
+
+
+def occupancy(
+    process: Process, probabilities: np.ndarray, criterion: str, discount: float, columns: np.ndarray | None = None
+) -> Occupancy:
+    """`probabilities` has the probability of each pair in its state. Sums of `columns` keep their digits if they can."""
+    chain = _chain(process, probabilities)
+    terms = None if columns is None else process.mixing(probabilities) @ np.abs(columns)
+
+    def of_pairs(visits: Visits) -> tuple[np.ndarray, np.ndarray]:
+        return probabilities * visits.counts[process.owners], probabilities * visits.errors[process.owners]
+
+    if discount < 1:
+        transient = Transient(chain, discount)
+        visits = transient.visits(chain.start, terms)
+        return Occupancy(*of_pairs(visits), *_bounded(chain, transient.values(), discount))
+    long_run = LongRun(chain)
+    is_closed = long_run.labels >= 0
+    if criterion == "average":
+        shares, passing, value, error = _average(chain, long_run, terms)
+        return Occupancy(*of_pairs(shares), value, error, passing=of_pairs(passing)[0])
+    visits = long_run.transient.visits(chain.start, terms)
+    value, error = _bounded(long_run.passing, long_run.transient.values(), 1.0)
+    endless = probabilities * is_closed[process.owners] if is_closed.any() else None
+    found = Occupancy(*of_pairs(visits), value, error, endless)
+    if not chain.rewards[is_closed[chain.owners]].any():
+        return found
+    gains = long_run.class_gains()[0]
+    gains = gains[np.abs(gains) > 1e-12 * np.abs(chain.rewards).max()]
+    is_one_way = len(gains) and gains.min() * gains.max() > 0
+    return replace(found, value=float(np.inf * gains[0]) if is_one_way else np.nan, error=0.0)
+
+
+def _average(chain: Process, long_run: LongRun, terms: np.ndarray | None) -> tuple[Visits, Visits, float, float]:
+    """The long-run shares, the visits on the way to a closed class, and the gain with its bound."""
+    closed = chain.with_pairs(np.flatnonzero(long_run.labels[chain.owners] >= 0))
+    low, high = gain_bounds(closed, closed.best_pairs(closed.rewards), long_run.class_gains()[1], long_run.labels)
+    passing = long_run.transient.visits(chain.start)
+    entering = np.ones(1)
+    doubt = np.zeros(1)  # of each class's probability, relative to it
+    if len(low) > 1:
+        entering = long_run.entering(chain.start, passing.counts)
+        if (long_run.entering(0 * chain.start, passing.errors) > 1e-7 * entering).any():
+            passing = long_run.transient.proven_visits(chain.start) or passing
+            entering = long_run.entering(chain.start, passing.counts)
+        doubt = long_run.entering(0 * chain.start, passing.errors) / np.maximum(entering, 1e-300)
+    value = float(entering @ (low + high)) / 2
+    error = float(entering @ (high - low)) / 2
+    if len(low) > 1:
+        free = replace(long_run.passing, rewards=np.zeros(len(long_run.passing.owners)))
+        gains = long_run.transient.values(free.rewards, np.append((low + high) / 2, 0)[long_run.labels])
+        value, passage = _bounded(free, gains, 1.0)
+        error = 2 * error + passage
+    shares = long_run.shares(entering, terms)
+    shares = shares._replace(errors=shares.errors + doubt[long_run.labels] * shares.counts)
+    summed_error = float(shares.errors[chain.owners] @ np.abs(chain.rewards))
+    if shares.is_proven and summed_error < error:
+        return shares, passing, float(shares.counts[chain.owners] @ chain.rewards), summed_error
+    return shares, passing, value, error
+
+
+def occupancy_over_horizon(
+    process: Process, chances_at: Callable[[int], np.ndarray], discount: float, horizon: int
+) -> Occupancy:
+    here = process.start
+    pairs = np.zeros(len(process.owners))
+    forward = process.transitions.T.tocsr()
+    for probabilities in map(chances_at, range(horizon)):
+        used = probabilities * here[process.owners]
+        pairs += used
+        here = discount * (forward @ used)
+    # Only positive numbers are added, so each step loses a few digits relative to the sum itself.
+    operations = horizon * (int(np.diff(forward.indptr).max(initial=0)) + 8) + np.log2(2 + len(pairs))
+    errors = EPSILON * operations * pairs
+    return Occupancy(pairs, errors, float(pairs @ process.rewards), float(errors @ np.abs(process.rewards)))

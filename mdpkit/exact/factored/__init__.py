@@ -1,0 +1,1 @@
+"""Tables over the whole product of the state variables, kept in factors."""

@@ -1,0 +1,1 @@
+"""Expectations over a step's draws, by variable elimination and quadrature."""

@@ -1,0 +1,147 @@
+"""Turns arrays of states and draws into scalars, so that independence between elements can be seen."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from mdpkit._support import limits, timing
+from mdpkit.errors import Unsuited
+from mdpkit.ir import build, nodes
+from mdpkit.ir.graph import substitute, unnamed
+from mdpkit.ir.interpreter import Where
+from mdpkit.ir.nodes import FALSE, TRUE, Const, Input, Node
+from mdpkit.ir.simplify import simplified, simplify
+
+_MOST_NODES = 300_000
+
+
+def element_input(array: Input, element: int) -> Input:
+    return Input(f"{array.name}[{element}]", array.role, array.domain) if array.axes else array
+
+
+def scalar_batch(batch: Any) -> dict[str, Any]:
+    """A batch under the names that `element_input` gives."""
+    rows = {f"{name}[{n}]": row for name, values in batch.items() if values.ndim == 2 for n, row in enumerate(values)}
+    return {name: values for name, values in batch.items() if values.ndim == 1} | rows
+
+
+def action_constants(actions: Sequence[Input], joint: Any) -> dict[Input, Node]:
+    """Each scalar action, or element of one, as the constant that it is in a batch of one lane."""
+    values = scalar_batch(joint)
+    constants = dict[Input, Node]()
+    for leaf in (element_input(action, element) for action in actions for element in range(action.size)):
+        value = values[leaf.name].item()
+        constants[leaf] = Const(value, symbol=leaf.domain.show(value) if leaf.type.symbols else "")
+    return constants
+
+
+@timing.phase("compile")
+def unroll(roots: Sequence[Node]) -> list[list[Node]]:
+    """Each root's elements, simplified. Loops that read neither an array variable nor a draw stay loops."""
+    unroller = _Unroller()
+    with limits.deep_recursion():
+        return [unroller.elements(root) if root.axes else [unroller.scalar(root, {})] for root in roots]
+
+
+def _stays(node: Node) -> bool:
+    return not node.draws and not any(leaf.axes for leaf in node.inputs)
+
+
+def _positions(node: Node) -> Any:
+    return itertools.product(*(range(len(index.domain)) for index in node.bound))
+
+
+class _Unroller:
+    def __init__(self) -> None:
+        self._done: dict[tuple[Any, ...], Node] = {}
+
+    def elements(self, array: Node) -> list[Node]:
+        return [self._element(array, at) for at in itertools.product(*(range(len(axis)) for axis in array.axes))]
+
+    def scalar(self, node: Node, where: Where) -> Node:
+        key = (node, *(where[index] for index in node.indices))
+        if key not in self._done:
+            if len(self._done) > _MOST_NODES:
+                raise Unsuited(f"written out element by element, a step has more than {_MOST_NODES:,} operations")
+            self._done[key] = self._unrolled(node, where)
+        return self._done[key]
+
+    def _unrolled(self, node: Node, where: Where) -> Node:
+        match node:
+            case nodes.Index():
+                return build.member_constant(node.domain, where[node])
+            case nodes.Cond() if isinstance(test := self.scalar(node.args[0], where), Const):
+                return self.scalar(node.args[1 if test.value else 2], where)
+            case nodes.Element():
+                return self._read(node.args[0], [self.scalar(position, where) for position in node.args[1:]])
+            case nodes.Named(role=nodes.REWRITTEN | nodes.WITH_COMPLEMENT):
+                return self.scalar(node.args[0], where)
+            case nodes.Sample(args=(nodes.Named(role=nodes.WITH_COMPLEMENT) as chance, *_)):
+                # Each outcome gets a formula of its own, so that a rare failure keeps its digits.
+                probabilities = tuple([self.scalar(part, where) for part in reversed(chance.args)])
+                element = tuple([self.scalar(position, where) for position in node.element])
+                return build.apply("==", nodes.Sample("table", node.label, probabilities, element), 1)
+            case nodes.Pick():
+                (index,) = node.bound
+                weights = tuple([self.scalar(node.args[0], {**where, index: at}) for (at,) in _positions(node)])
+                element = tuple([self.scalar(position, where) for position in node.element])
+                return build.member_at(index.domain, nodes.Sample("table", node.label, weights, element))
+            case nodes.Reduce() if not _stays(node):
+                return self._reduced(node, where)
+            case nodes.Reduce() | nodes.Array():
+                members = {index: build.member_constant(index.domain, where[index]) for index in node.indices}
+                return simplify(substitute([node], members))[0]
+        return simplified(node.func(*[self.scalar(operand, where) for operand in node.args]))
+
+    def _element(self, array: Node, at: tuple[int, ...]) -> Node:
+        array = unnamed(array)
+        if isinstance(array, nodes.Array):
+            return self.scalar(array.args[0], dict(zip(array.bound, at, strict=True)))
+        if isinstance(array, Input):
+            flat = 0
+            for position, axis in zip(at, array.axes, strict=True):
+                flat = flat * len(axis) + position
+            return element_input(array, flat)
+        return simplified(nodes.Element(array, *map(Const, at)))
+
+    def _read(self, array: Node, at: list[Node]) -> Node:
+        if all(isinstance(position, Const) for position in at):
+            return self._element(array, tuple([position.value for position in at]))
+        if _stays(array):
+            return nodes.Element(self.scalar(array, {}), *at)
+        flat = build.flat_position(at, [len(axis) for axis in array.axes])
+        options = self.elements(array)
+        return build.select(flat, options if len(options) > 1 else options * 2)
+
+    def _reduced(self, node: nodes.Reduce, where: Where) -> Node:
+        kept = []
+        for at in _positions(node):
+            inner = {**where, **dict(zip(node.bound, at, strict=True))}
+            keep = self.scalar(node.args[1], inner)
+            if not (isinstance(keep, Const) and not keep.value):
+                kept.append((keep, self.scalar(node.args[0], inner), self.scalar(node.bound[0], inner)))
+        return simplify([_fold(node, kept)], {part: part for parts in kept for part in parts})[0]
+
+
+def _fold(node: nodes.Reduce, kept: list[tuple[Node, Node, Node]]) -> Node:
+    """A running total, so that a draw can be summed out as soon as its element is in."""
+    operation = node.operation
+    kind = node.args[0].type.kind
+    if operation in ("any", "all"):  # counted, because unlike `or` these evaluate every element
+        flags = [build.both(keep, body if operation == "any" else build.apply("not", body)) for keep, body, _ in kept]
+        return build.apply(">" if operation == "any" else "==", build.total(flags), 0)
+    if operation in ("sum", "prod"):
+        result = neutral = Const(kind.cast(operation == "prod"))
+        for keep, body, _ in kept:
+            result = build.apply("+" if operation == "sum" else "*", result, build.choose(keep, body, neutral))
+        return result
+    found: Node = FALSE
+    best: Node = Const(kind.cast(0))
+    argument: Node = kept[0][2] if kept else Const(node.type.kind.cast(0))
+    for keep, body, member in kept:
+        beats = build.apply("<" if operation.endswith("min") else ">", body, best)
+        is_first = build.apply("==", body, body)
+        argument = build.choose(build.both(keep, build.choose(found, beats, is_first)), member, argument)
+        best = build.choose(keep, build.choose(found, build.apply(operation[-3:], best, body), body), best)
+        found = TRUE if found is TRUE or isinstance(keep, Const) else build.either(found, keep)
+    return nodes.Check(argument if operation.startswith("arg") else best, found)

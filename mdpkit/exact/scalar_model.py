@@ -1,0 +1,113 @@
+"""A model as the table builders see it: scalar variables, each of whose next value is a digit of the state's key."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mdpkit.errors import ModelError
+from mdpkit.exact.integration.summation import Summation
+from mdpkit.exact.integration.unroll import element_input, scalar_batch, unroll
+from mdpkit.ir import build
+from mdpkit.ir.graph import operands_first
+from mdpkit.ir.model import TIME, Model
+from mdpkit.ir.nodes import Check, Const, Fails, Locate, Node, Sample
+from mdpkit.ir.simplify import simplify
+from mdpkit.ir.types import Domain, FiniteSet, Kind, Scalar
+from mdpkit.runtime import faults
+from mdpkit.runtime.actions import ActionSpace
+from mdpkit.runtime.encoding import Encoding, grid_coordinate, state_features
+
+
+def _flat(parts: Sequence[list[Node]]) -> list[Node]:
+    return [node for part in parts for node in part]
+
+
+def term_columns(model: Model) -> list[Node]:
+    """One real for each column, without the check that it is finite, which would tie all of its draws together."""
+    columns = _flat(unroll([term.node for term in model.terms]))
+    return [column.args[0] if _only_checks_finite(column) else column for column in columns]
+
+
+def _only_checks_finite(node: Node) -> bool:
+    test = node.args[1] if isinstance(node, Check) else node
+    return test is not node and getattr(test, "operation", "") == "<" and test.args[1] is Const(math.inf)
+
+
+class ScalarModel:
+    """`variables`, `starts` and `nexts` follow the encoding's digits. With `with_time`, the time is one of them."""
+
+    def __init__(self, model: Model, actions: ActionSpace, with_time: bool) -> None:
+        self.model = model
+        self.actions = actions
+        self.with_time = with_time and model.time is not None
+        self.encoding = Encoding(model, state_features(model, self.with_time))
+        self.variables = [element_input(digit.feature.node, digit.element) for digit in self.encoding.digits]
+        starts = [state.start for state in model.states]
+        nexts = [state.next for state in model.states]
+        if self.with_time:
+            assert model.time is not None
+            starts = [Const(0), *starts]
+            nexts = [build.apply("+", model.time, 1), *nexts]
+        self.starts, self.nexts = self._digits(starts, "start"), self._digits(nexts, "next")
+        self.guards = _flat(unroll(model.guards))
+        self.columns = term_columns(model)
+
+    def _digits(self, values: list[Node], stage: str) -> list[Node]:
+        pairs = zip(_flat(unroll(values)), self.variables, strict=True)
+        return simplify([_digit(value, variable.domain, f"{stage} bin {variable.name}") for value, variable in pairs])
+
+    def error_at_start(self) -> ModelError:
+        return self._explained([state.start for state in self.model.states], {})
+
+    def error_in_step(self, state: dict[str, Any], action: dict[str, Any]) -> ModelError:
+        return self._explained(self.model.step_outputs, state | action)
+
+    def _explained(self, outputs: list[Node], values: dict[str, Any]) -> ModelError:
+        """Finds draws under which an output fails, by fixing one at a time at its likeliest value that still fails."""
+        batch = scalar_batch({name: np.array(value)[..., None] for name, value in values.items()})
+        summation = Summation()
+        drawn = {}
+        nodes = _flat(unroll(outputs))
+        for node in nodes:
+            if summation.law([Fails(node)], batch, 1).values[0].any():
+                drawn = _failing_draws(summation, node, batch)
+                break
+        else:
+            return faults.explain(self.model, [], values)
+        position = nodes.index(node)
+        output = outputs[int(np.searchsorted(np.cumsum([output.size for output in outputs]), position, side="right"))]
+        if output.axes:
+            at = np.unravel_index(
+                position - sum(o.size for o in outputs[: outputs.index(output)]), tuple(map(len, output.axes))
+            )
+            output = build.Element(output, *(Const(int(n)) for n in at))
+        return faults.explain(
+            self.model, [output], {TIME: 0} | values, lambda label, element: drawn.get((label, element), 0)
+        )
+
+
+def _failing_draws(summation: Summation, node: Node, batch: Any) -> dict[tuple[str, tuple[int, ...]], Scalar]:
+    drawn = {}
+    while draw := next((part for part in operands_first([node]) if isinstance(part, Sample)), None):
+        law = summation.law([draw, Fails(node)], batch, 1)
+        own = slice(law.first[law.cases[0]], law.first[law.cases[0] + 1])
+        best = own.start + int(np.argmax(law.weights[own] * law.values[1][own]))
+        value = drawn[draw.label, tuple(position.value for position in draw.element)] = law.values[0][best].item()
+        (node,) = simplify([node], {draw: Check(Const(value), Const(not law.failed[0][best]))})
+    return drawn
+
+
+def _digit(value: Node, domain: Domain, label: str) -> Node:
+    if isinstance(domain, FiniteSet):
+        # Only the time can fall outside, in a state at the horizon, which takes no step.
+        return Locate(value, domain)
+    if domain.kind is Kind.INT:
+        return value
+    assert domain.bins
+    coordinate = grid_coordinate(value, domain)
+    lower = build.apply("clip", build.apply("floor", coordinate), 0, domain.bins - 2)
+    share = build.apply("clip", build.settled(build.apply("-", coordinate, lower)), 0.0, 1.0)
+    share = build.choose(build.apply(">=", share, 1.0), 1.0, share)
+    return build.apply("+", lower, Sample("bernoulli", label, (share,), ()))

@@ -1,0 +1,163 @@
+"""The inner loops over a sparse process."""
+
+from functools import partial
+
+import numpy as np
+from numba import int64, uint64
+
+from mdpkit.codegen.jit import cached
+from mdpkit.exact.algorithms.plan import EPSILON
+from mdpkit.exact.budget import as_int32
+from mdpkit.exact.sparse.process import Process
+
+
+def arrays_of(process: Process) -> tuple[np.ndarray, ...]:
+    """With one set of types, so that each loop is compiled once."""
+    rows = process.transitions
+    pointers = as_int32(rows.indptr)
+    targets = as_int32(rows.indices)
+    return process.first, pointers, targets, rows.data, np.ascontiguousarray(process.rewards, float)
+
+
+def advantages(process: Process, values: np.ndarray, discount: float) -> tuple[np.ndarray, np.ndarray]:
+    """r + discount * P V - V for each pair, and a bound on the rounding in that and in the tables.
+
+    It is summed over differences of values, so it stays accurate when the values are far larger than the payoffs.
+    """
+    return _advantages(*arrays_of(process), values, float(discount))
+
+
+@cached
+def _advantages(
+    first: np.ndarray,
+    pointers: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    rewards: np.ndarray,
+    values: np.ndarray,
+    discount: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    gains = np.empty(len(rewards))
+    slack = np.empty(len(rewards))
+    for state in range(len(first) - 1):
+        own = values[state]
+        leak = (1 - discount) * values[state]
+        for pair in range(first[state], first[state + 1]):
+            change = size = 0.0
+            for entry in range(uint64(pointers[pair]), uint64(pointers[pair + 1])):
+                part = weights[entry] * (values[uint64(targets[entry])] - own)
+                change += part
+                size += abs(part)
+            gains[pair] = rewards[pair] + discount * change - leak
+            operations = pointers[pair + 1] - pointers[pair] + 8
+            slack[pair] = EPSILON * operations * (abs(rewards[pair]) + size + abs(leak))
+    return gains, slack
+
+
+@cached
+def sweep(
+    first: np.ndarray,
+    pointers: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    rewards: np.ndarray,
+    values: np.ndarray,
+    out: np.ndarray,
+    policy: np.ndarray,
+    discount: float,
+    pace: float,
+    begin: int,
+    end: int,
+    direction: int,
+) -> None:
+    """out = V + pace (T V - V). With `out` as `values` it is a Gauss-Seidel sweep."""
+    for signed_state in range(begin, end, direction):
+        state = uint64(signed_state)
+        best = -np.inf
+        choice = -1
+        for pair in range(uint64(first[state]), uint64(first[state + uint64(1)])):
+            mean = 0.0
+            for entry in range(uint64(pointers[pair]), uint64(pointers[pair + uint64(1)])):
+                mean += weights[entry] * values[uint64(targets[entry])]
+            worth = rewards[pair] + discount * mean
+            choice = int64(pair) if worth > best else choice
+            best = max(best, worth)
+        policy[state] = choice
+        out[state] = 0.0 if choice < 0 else (1 - pace) * values[state] + pace * best
+
+
+@cached
+def symmetric_gauss_seidel(
+    pointers: np.ndarray, targets: np.ndarray, entries: np.ndarray, diagonal: np.ndarray, right: np.ndarray
+) -> np.ndarray:
+    """One sweep up and one down from 0, which solves a triangular system exactly."""
+    solution = np.zeros(len(right))
+    for step in range(2 * len(right)):
+        row = step if step < len(right) else 2 * len(right) - 1 - step
+        rest = right[row]
+        for entry in range(uint64(pointers[row]), uint64(pointers[row + 1])):
+            rest -= entries[entry] * solution[uint64(targets[entry])]
+        solution[row] += rest / diagonal[row]
+    return solution
+
+
+@cached
+def trim(owners: np.ndarray, pointers: np.ndarray, sources: np.ndarray, kept: np.ndarray, is_safe: np.ndarray) -> None:
+    """Drops every pair that may lead to a state with no pair left, unless that state is safe, until none does.
+
+    `sources` lists the pairs that lead to each state.
+    """
+    left = np.zeros(len(is_safe), np.int64)
+    for pair in range(len(owners)):
+        left[owners[pair]] += kept[pair]
+    stranded = np.empty(len(is_safe), np.int64)
+    count = 0
+    for state in range(len(is_safe)):
+        if left[state] == 0 and not is_safe[state]:
+            stranded[count] = state
+            count = count + 1
+    while count:
+        count -= 1
+        state = stranded[count]
+        for entry in range(pointers[state], pointers[state + 1]):
+            pair = sources[entry]
+            if kept[pair]:
+                kept[pair] = False
+                left[owners[pair]] -= 1
+                if left[owners[pair]] == 0 and not is_safe[owners[pair]]:
+                    stranded[count] = owners[pair]
+                    count = count + 1
+
+
+@partial(cached, fastmath=True)
+def extremes(values: np.ndarray, backed: np.ndarray, is_live: np.ndarray) -> tuple[float, float, float]:
+    """The least and greatest change among the live states, and the largest size of any value."""
+    low = 1e308
+    high = -1e308
+    size = 0.0
+    for state in range(len(values)):
+        change = backed[state] - values[state]
+        low = min(low, change if is_live[state] else 1e308)
+        high = max(high, change if is_live[state] else -1e308)
+        size = max(size, abs(values[state]) + abs(backed[state]))
+    return low, high, size
+
+
+@partial(cached, fastmath=True)
+def inner(a: np.ndarray, b: np.ndarray) -> float:
+    """Without BLAS, whose threads would spin beside the sweep's."""
+    total = 0.0
+    for k in range(len(a)):
+        total += a[k] * b[k]
+    return total
+
+
+@partial(cached, fastmath=True)
+def combine(rows: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    for begin in range(0, len(out), 2048):
+        part = out[begin : begin + 2048]
+        part[:] = 0.0
+        for row in range(len(weights)):
+            source = rows[row, begin : begin + 2048]
+            for k in range(len(part)):
+                part[k] += weights[row] * source[k]

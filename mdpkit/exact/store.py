@@ -1,0 +1,81 @@
+"""Builds a model's tables when they are first wanted, in the form that suits it."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from mdpkit.errors import Unsuited
+from mdpkit.exact.budget import Budget, TooLarge, factored_bytes
+from mdpkit.exact.factored.backup import FactoredBackup
+from mdpkit.exact.factored.tables import FactoredTables
+from mdpkit.exact.integration.outcomes import TooManyOutcomes
+from mdpkit.exact.scalar_model import ScalarModel
+from mdpkit.exact.sparse.tables import SparseTables, build_sparse, few_reachable
+from mdpkit.ir.model import Model
+from mdpkit.runtime.actions import ActionSpace
+from mdpkit.runtime.encoding import Encoding, state_features
+
+T = TypeVar("T")
+Tables = SparseTables | FactoredBackup
+_SMALL = 4000  # pairs
+_LARGE = 300_000  # states; past this, first see whether only a few can be reached
+
+
+class TableStore:
+    """`memory` is a number of bytes. Tables that were built once are handed out under any limit."""
+
+    def __init__(self, model: Model, actions: ActionSpace) -> None:
+        self.model = model
+        self.actions = actions
+        self.product = Encoding(model, state_features(model, model.reads_time))
+        self._built: dict[tuple[Any, ...], Any] = {}
+        self._refused: dict[tuple[Any, ...], tuple[float, Unsuited]] = {}
+
+    def _once(self, key: tuple[Any, ...], memory: float, build: Callable[[], T]) -> T:
+        if key in self._refused and memory <= self._refused[key][0]:
+            raise self._refused[key][1]
+        if key not in self._built:
+            try:
+                self._built[key] = build()
+            except (TooLarge, TooManyOutcomes) as refusal:
+                self._refused[key] = memory, refusal
+                raise
+        return self._built[key]
+
+    def scalars(self, with_time: bool) -> ScalarModel:
+        return self._once(("scalars", with_time), math.inf, lambda: ScalarModel(self.model, self.actions, with_time))
+
+    def sparse(self, level: int, memory: float, with_time: bool = False) -> SparseTables:
+        """The time is part of the state if it is asked for, or if a formula reads it."""
+        with_time = self.model.time is not None and (with_time or self.model.reads_time)
+        scalars = self.scalars(with_time)
+        return self._once(("sparse", level, with_time), memory, lambda: build_sparse(scalars, level, Budget(memory)))
+
+    @property
+    def can_be_factored(self) -> bool:
+        objective = self.model.objective
+        size = self.product.size
+        actions = self.actions.count
+        if (objective.criterion == "total" and objective.horizon is None) or self.model.reads_time:
+            return False  # the first needs the graph of the states, and the second has other tables on every step
+        # Each action is simplified on its own, which pays only if there are many states for each.
+        return self.product.is_one_word and size * actions >= _SMALL and actions <= min(1024, max(64, size // 500))
+
+    def factored(self, level: int, memory: float) -> FactoredBackup:
+        def build() -> FactoredBackup:
+            if factored_bytes(self.product.size) > memory:
+                raise TooLarge(f"its values alone need more than {memory / 1e9:.2g} GB")
+            return FactoredBackup(FactoredTables(self.scalars(False), level, Budget(memory).work), Budget(memory))
+
+        return self._once(("factored", level), memory, build)
+
+    def preferred(self, level: int, memory: float) -> Tables:
+        def is_wasteful() -> bool:
+            return self.product.size > _LARGE and few_reachable(self.scalars(False))
+
+        if self.can_be_factored and not self._once(("wasteful",), math.inf, is_wasteful):
+            try:
+                return self.factored(level, memory)
+            except (TooLarge, TooManyOutcomes):
+                pass
+        return self.sparse(level, memory)

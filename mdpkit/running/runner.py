@@ -1,0 +1,218 @@
+"""Runs a solver or a policy on a problem, scores it, and sets it beside the optimum."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from mdpkit._support import timing
+from mdpkit.errors import MdpkitError, NotConverged, Unsuited, UsageError
+from mdpkit.evaluation.evaluator import FULL, ROUGH, evaluate
+from mdpkit.evaluation.learners import resumed
+from mdpkit.evaluation.problem import Problem, seed_for
+from mdpkit.evaluation.results import CurvePoint, Result, gap_between
+from mdpkit.evaluation.rollout import Moment, rollout
+from mdpkit.evaluation.score import Score
+from mdpkit.evaluation.simulation.sampler import Effort
+from mdpkit.exact.algorithms.plan import Control
+from mdpkit.exact.budget import REFERENCE_MEMORY
+from mdpkit.exact.optimum import Optimum, find_optimum
+from mdpkit.runtime.actions import has_large_joint_space
+from mdpkit.runtime.policies import Policy
+from mdpkit.solvers import advice
+from mdpkit.solvers.base import Checkpoint, Progress, Run, Solution, Solver
+from mdpkit.solvers.interrupts import deferred_interrupt
+
+_REFERENCE_OPTIMA: WeakKeyDictionary[Problem, Optimum | None] = WeakKeyDictionary()
+_HURRIED = Effort(steps=1e6, precision=1e-2, least_length=512, is_rough=True)
+_HURRIED_MEMORY = 3e7
+_AGENT_ELEMENTS = 8192  # in a batch of `simulate`, where a model with agents may be very wide
+_REFERENCE_ITERATIONS = 100_000
+
+
+def reference_optimum(problem: Problem) -> Optimum | None:
+    """The optimum, where the model is within the fixed size limit. An error in the model is raised."""
+    if has_large_joint_space(problem.model):
+        return None
+    if problem not in _REFERENCE_OPTIMA:
+        try:
+            optimum = find_optimum(
+                problem.tables, "quick", Control(max_iterations=_REFERENCE_ITERATIONS), REFERENCE_MEMORY
+            )
+        except (Unsuited, NotConverged):
+            optimum = None
+        if optimum and optimum.is_interrupted:
+            raise KeyboardInterrupt
+        _REFERENCE_OPTIMA[problem] = optimum
+    return _REFERENCE_OPTIMA[problem]
+
+
+def _as_solution(returned: Any, name: str) -> Solution:
+    solution = returned if isinstance(returned, Solution) else Solution(returned)
+    if not isinstance(solution.policy, Policy):
+        kind = type(solution.policy).__name__
+        raise UsageError(f"`{name}` must return a policy, or a `Solution` that holds one, and not a `{kind}`")
+    return solution
+
+
+def solve(problem: Problem, name: str, solver: Solver, run: Run, effort: Effort = FULL) -> Result:
+    if problem.model.constraints and not solver.honours_constraints:
+        message = f"`{name}` cannot honour a `constraint`; {advice.for_constraints(problem.model)}"
+        raise Unsuited(message, problem.model.constraints[0].place)
+    with timing.stopwatch() as watch:
+        with timing.phase("run"):
+            solution = _as_solution(solver.solve(problem, run), name)
+        with timing.phase("evaluate"):
+            memory = getattr(solver, "memory", 0) * 1e9 if solution.optimum else 0
+            result = scored_or_kept(problem, name, solution, run, effort, memory)
+    return replace(result, seconds=dict(watch.seconds))
+
+
+def scored_or_kept(
+    problem: Problem, name: str, solution: Solution, run: Run, effort: Effort, memory: float = 0
+) -> Result:
+    """If scoring fails, the error carries a result that has the policy and no score."""
+    try:
+        return scored(problem, name, solution, run, effort, memory)
+    except MdpkitError as error:
+        failure = error
+    except MemoryError:
+        failure = MdpkitError("the machine ran out of memory while the policy was scored")
+    unknown = np.full(len(problem.model.columns), np.nan)
+    score = Score(math.nan, math.inf, "simulation", unknown, unknown, math.nan, failure=failure)
+    if solution.optimum and not problem.model.has_real_state:
+        score = _spanning(score, solution.optimum)
+    watch = timing.running.get() or timing.Stopwatch()
+    result = _result(problem, name, solution, run, score, solution.optimum)
+    failure.result = replace(result, seconds=dict(watch.seconds), trace_curve=list)
+    raise failure
+
+
+def scored(
+    problem: Problem, name: str, solution: Solution, run: Run, effort: Effort = FULL, memory: float = 0
+) -> Result:
+    """After Ctrl-C, whether in the solver or here, it settles for a quick score and builds no large tables."""
+    problem = resumed(problem, solution.policy)
+    optimum = solution.optimum
+    is_hurried = solution.is_interrupted
+    if not is_hurried:
+        try:
+            if optimum is None:
+                run.progress("finding the optimum", None)
+                optimum = reference_optimum(problem)
+            run.progress("evaluating", None)
+            score = evaluate(problem, solution.policy, run.seed, effort, memory or REFERENCE_MEMORY)
+        except KeyboardInterrupt:
+            is_hurried = True
+    if is_hurried:
+        run.progress("evaluating the policy so far", None)
+        score, optimum = _hurried(problem, solution.policy, run.seed, optimum)
+    elif solution.optimum and not problem.model.has_real_state:
+        score = _spanning(score, solution.optimum)
+    return _result(problem, name, replace(solution, is_interrupted=is_hurried), run, score, optimum)
+
+
+def _result(problem: Problem, name: str, solution: Solution, run: Run, score: Score, optimum: Optimum | None) -> Result:
+    return Result(
+        problem,
+        name,
+        run.seed,
+        solution.policy,
+        score,
+        optimum.value if optimum else None,
+        optimum.error if optimum else 0.0,
+        solution.states,
+        solution.steps,
+        {},
+        tuple(optimum.prices) if optimum else (),
+        solution.is_interrupted,
+        solution.details,
+        solution.extras,
+        list if solution.is_interrupted else partial(_curve, problem, solution.checkpoints, run.seed, optimum),
+    )
+
+
+def _hurried(problem: Problem, policy: Policy, seed: int, optimum: Optimum | None) -> tuple[Score, Optimum | None]:
+    optimum = None if optimum and optimum.is_interrupted else optimum
+    try:
+        is_small = (
+            not has_large_joint_space(problem.model) and problem.tables.product.size * problem.actions.count <= 20_000
+        )
+    except Unsuited:
+        is_small = False
+    optimum = optimum or (reference_optimum(problem) if is_small else None)
+    return evaluate(problem, policy, seed, _HURRIED, _HURRIED_MEMORY if is_small else None), optimum
+
+
+def _spanning(score: Score, optimum: Optimum) -> Score:
+    """An exact solver's error covers the optimum as well as its policy's value."""
+    if score.method == "simulation":  # the solver's own bound holds for its policy, and is far tighter
+        return replace(score, value=optimum.value, error=optimum.error, method=optimum.method)
+    error = abs(score.value - optimum.value) + optimum.error
+    return replace(score, error=max(error, score.error) if score.method == "quadrature" else error)
+
+
+def _curve(problem: Problem, checkpoints: Iterable[Checkpoint], seed: int, optimum: Optimum | None) -> list[CurvePoint]:
+    points = []
+    for checkpoint in checkpoints:
+        try:
+            score = evaluate(problem, checkpoint.policy, seed, ROUGH)
+        except MdpkitError:  # an early policy's trouble must not cost the result
+            points.append(CurvePoint(checkpoint.steps, math.nan, math.inf, None, float(checkpoint.earned)))
+            continue
+        error = 0.0 if score.method == "simulation" else score.error
+        gap = gap_between(score.value, error, optimum.value, optimum.error) if optimum else None
+        points.append(CurvePoint(checkpoint.steps, score.value, score.error, gap, float(checkpoint.earned)))
+    return points
+
+
+def simulate(
+    problem: Problem,
+    name: str,
+    policy: Policy,
+    seed: int,
+    envs: int | None,
+    steps: int | None,
+    progress: Progress,
+    watcher: Callable[[Moment], Any] | None = None,
+) -> Result:
+    """Steps `envs` environments `steps` times each. The value comes from the evaluator, as for any policy."""
+    problem = resumed(problem, policy)
+    usual = min(256, max(4, _AGENT_ELEMENTS // problem.simulator.width)) if problem.model.agents else 256
+    lanes = envs or usual
+    length = steps or 1000
+    taken = 0
+    episodes = 0
+    sums = [np.zeros(term.node.size) for term in problem.model.terms]
+    with timing.stopwatch() as watch:
+        with timing.phase("run"), deferred_interrupt() as interrupt:
+            for moment in rollout(problem.simulator, policy, lanes, length, seed_for(seed, "rollout")):
+                for total, values in zip(sums, moment.step.terms, strict=True):
+                    total += values.sum(axis=-1)
+                taken = taken + 1
+                episodes = episodes + int(np.count_nonzero(moment.ended))
+                if watcher:
+                    watcher(moment)
+                if interrupt.is_set():
+                    break
+                if taken % 64 == 0:
+                    progress("simulating", taken / length)
+        means = {
+            term.name: float(total.sum()) / max(1, taken * lanes)
+            for term, total in zip(problem.model.terms, sums, strict=True)
+        }
+        extras = {"sample": {"envs": lanes, "episodes": int(episodes), "terms_per_step": means}}
+        solution = Solution(policy, taken * lanes, is_interrupted=interrupt.is_set(), extras=extras)
+        effort = (
+            Effort(steps=lanes * length, lanes=envs, precision=0, least_length=int(np.clip(length, 256, 1024)))
+            if envs or steps
+            else FULL
+        )
+        with timing.phase("evaluate"):
+            result = scored(problem, name, solution, Run(seed, progress=progress), effort)
+    states = optimum.states if (optimum := _REFERENCE_OPTIMA.get(problem)) else None
+    return replace(result, seconds=dict(watch.seconds), states=states)

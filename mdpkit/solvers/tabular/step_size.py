@@ -1,0 +1,49 @@
+"""Adapts c in the step size c / (visits + c - 1), after Kesten's rule.
+
+News travels about c ln(visits) steps back along an episode, so a long episode needs a large c, and a large c is noisy.
+Values that move the same way twice running are still on their way; noise alone turns them back.
+"""
+
+import numpy as np
+
+_WATCHED_PAIRS = 50_000
+_STEADY_DRIFT = 0.3  # the cosine between two moves
+_RISE = 1.3
+_FALL = 0.93
+
+
+def best_tried(q: np.ndarray, visits: np.ndarray) -> np.ndarray:
+    """Each row's best value among the actions taken there, or -inf. NumPy is slow to reduce along short rows."""
+    return np.ascontiguousarray(np.where(visits > 0, q, -np.inf).T).max(axis=0)
+
+
+class StepSizeBoost:
+    LEAST = 15.0
+    MOST = 2000.0
+    RESUMED = ("_boost", "_values", "_move")
+
+    def __init__(self) -> None:
+        self._boost = self.LEAST
+        self._values = np.zeros(0)
+        self._move = np.zeros(0)
+
+    def next_boost(self, q: np.ndarray, visits: np.ndarray, is_centred: bool, may_rise: bool) -> float:
+        """Call it after each stretch of steps."""
+        watched = slice(None, None, max(1, 1 << int(np.log2(max(1, q.size // _WATCHED_PAIRS)))))
+        values = best_tried(q[watched], visits[watched])
+        values = np.where(np.isfinite(values), values, np.nan)
+        known = min(len(values), len(self._values))
+        move = values[:known] - self._values[:known]
+        before = self._move
+        self._values = values
+        self._move = move
+        both = np.array([move[: len(before)], before[: len(move)]])
+        both = both[:, np.isfinite(both).all(axis=0)]
+        if both.shape[1] and is_centred:
+            both -= both.mean(axis=1, keepdims=True)
+        sizes = np.abs(both).max(axis=1, initial=0, keepdims=True)
+        if sizes.all():
+            first, second = both / sizes
+            is_drifting = first @ second > _STEADY_DRIFT * np.sqrt((first @ first) * (second @ second))
+            self._boost = min(max(self._boost * (_RISE if is_drifting and may_rise else _FALL), self.LEAST), self.MOST)
+        return self._boost

@@ -1,1 +1,0 @@
-"""The explicit form of a finite model: its probabilities and expected payoffs, as sparse or factored tables."""
