@@ -21,7 +21,7 @@ class Expectation:
     """`signs` has the assumptions under which each other symbol may be integrated over, such as `positive`.
     Without them, it takes only sums and moments.
 
-    It raises `WorkLimitExceeded` if it finds no closed form. `has_integrated` says whether it leant on sympy's integrator.
+    It raises `WorkLimitExceeded` if it finds no closed form. `has_integrated` says whether sympy integrated.
     """
 
     def __init__(self, draws: Mapping[sympy.Dummy, StandardDraw], signs: Mapping[str, dict[str, bool]] | None) -> None:

@@ -56,7 +56,7 @@ def _some_value(variable: Input, generator: np.random.Generator) -> Node:
 
 
 def verify(written: Written, node: Node, mean: Formula, indices: list[Formula]) -> None:
-    """sympy's integrals are sometimes wrong, so one counts only if quadrature agrees. Raises `WorkLimitExceeded` if not."""
+    """sympy's integrals are sometimes wrong, so this raises `WorkLimitExceeded` unless quadrature agrees."""
     generator = np.random.default_rng(0)
     leaves = _leaves(written, node)
     agreed = 0
@@ -144,7 +144,7 @@ def _slope(
 
 
 def sharpened(written: Written, closed_form: Formula, estimate: Estimate) -> Estimate:
-    """The closed form's own value, where params are all that it reads. Raises `WorkLimitExceeded` if the estimate refutes it."""
+    """The closed form's value, where it reads only params. Raises `WorkLimitExceeded` if the estimate refutes it."""
     names = [symbol.name for symbol in closed_form.free_symbols]
     if not estimate.error or len(estimate.values) > 1 or any(written.keyword(name) != "param" for name in names):
         return estimate

@@ -8,6 +8,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 KEYS = {"value", "method", "error", "optimum", "gap", "terms", "states", "steps", "seconds"}
 BROKEN = (
     "state q: 0..3 = 0\nrandom arrival ~ Bernoulli(0.5)\nnext q = q + arrival\ncost = q\nobjective discounted 0.9\n"

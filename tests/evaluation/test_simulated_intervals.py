@@ -10,6 +10,8 @@ from mdpkit.evaluation.baselines import named_policy
 from mdpkit.evaluation.evaluator import evaluate
 from mdpkit.evaluation.simulation.sampler import Effort
 
+pytestmark = pytest.mark.slow
+
 FADE = "state h: real ~ Exponential(mean=1)  next h ~ Exponential(mean=1)  "
 RATE = math.exp(0.1) * special.exp1(0.1) / math.log(2)
 RATES = FADE + "reward rate = log2(1 + 10 * h)  "

@@ -12,6 +12,8 @@ from mdpkit.inspection.query import Query, Question
 from mdpkit.ir.graph import unnamed
 from mdpkit.ir.types import Kind
 
+pytestmark = pytest.mark.slow
+
 EVERYTHING = """
 set Node = 1..3
 set Colour = {red, green, blue}

@@ -10,6 +10,8 @@ import pytest
 
 import mdpkit
 
+pytestmark = pytest.mark.slow
+
 gymnasium = pytest.importorskip("gymnasium")
 each_copy = pytest.mark.parametrize("copied", [copy.deepcopy, lambda thing: pickle.loads(pickle.dumps(thing))])
 AGENTS = """set N = 1..2  state b[N]: 0..2 = 2  action e[N]: 0..2  require all(e[i] <= b[i] for i in N)

@@ -16,6 +16,8 @@ from mdpkit.runtime.simulator import Simulator
 from mdpkit.semantics.assemble import build_model
 from mdpkit.semantics.sources import read_text
 
+pytestmark = pytest.mark.slow
+
 
 def lines(template, count):
     return "".join(template.format(n=number, before=number - 1) + "\n" for number in range(count, 0, -1))

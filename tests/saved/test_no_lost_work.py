@@ -18,6 +18,8 @@ from mdpkit.exact.budget import as_int32
 from mdpkit.running import runner
 from mdpkit.saved import backups, storage
 
+pytestmark = pytest.mark.slow
+
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals and devices")
 MDPKIT = [sys.executable, "-m", "mdpkit"]
 QUEUE = """param eta = 0.4  state q: 0..5 = 0  action a: 0..2  require a <= q  random new ~ Bernoulli(eta)

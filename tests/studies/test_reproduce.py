@@ -8,6 +8,8 @@ import mdpkit
 from mdpkit.studies.claims import Claim, judge
 from mdpkit.studies.study_file import StudyFile, bundled_studies
 
+pytestmark = pytest.mark.slow
+
 COIN = """param p = 0.2
 param bonus = 0
 param luck ~ Uniform(-1, 1)

@@ -18,6 +18,8 @@ import mdpkit
 from mdpkit.saved import storage
 from mdpkit.studies import dispatch, pools, worker
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).parent / "stored"
 RELAY = STORED / "run_format_1" / "model" / "relay.mdp"
 OVER, ALGOS, SETTINGS = {"price": "0.1..0.8 step 0.1"}, "qlearning,exact,random", {"seeds": 3, "steps": 200}

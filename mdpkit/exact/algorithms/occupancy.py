@@ -58,7 +58,7 @@ def _bounded(
 def occupancy(
     process: Process, probabilities: np.ndarray, criterion: str, discount: float, columns: np.ndarray | None = None
 ) -> Occupancy:
-    """`probabilities` has the probability of each pair in its state. Sums of `columns` keep their digits if they can."""
+    """`probabilities` is of each pair in its state. Sums of `columns` keep their digits if they can."""
     chain = _chain(process, probabilities)
     terms = None if columns is None else process.mixing(probabilities) @ np.abs(columns)
 

@@ -8,6 +8,8 @@ from agent_models import trained
 
 import mdpkit
 
+pytestmark = pytest.mark.slow
+
 TEXT = files("mdpkit.models").joinpath("link_stability.mdp").read_text("utf-8")
 # The model's own prediction, on two nodes whose link follows a given trace in place of the random walk.
 ON_A_TRACE = """

@@ -10,6 +10,8 @@ from agent_models import BATTERIES, CHANNELS, trained
 import mdpkit
 from mdpkit.errors import MdpkitError, ModelError, UsageError
 
+pytestmark = pytest.mark.slow
+
 LINK = """
 state b: 0..4 = 0
 state q: 0..3 = 0

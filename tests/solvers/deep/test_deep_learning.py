@@ -8,6 +8,8 @@ from mdpkit.evaluation.evaluator import evaluate
 from mdpkit.solvers.base import Run
 from mdpkit.solvers.registry import find_solver
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("torch")
 
 # Saving up pays, and the best-paid action is the one that is usually forbidden.

@@ -5,6 +5,8 @@ from known_values import CASES, load_case, name_of
 
 import mdpkit
 
+pytestmark = pytest.mark.slow
+
 LEARNERS = ["qlearning", "de-sarsa", "sarsa", "expected-sarsa"]
 LEARNABLE = [case for case in CASES if case.get("learn")]
 RUNS = [(case, LEARNERS[(2 * number + turn) % 4]) for number, case in enumerate(LEARNABLE) for turn in (0, 1)]

@@ -6,6 +6,8 @@ from table_model import grid_model, table_model
 
 import mdpkit
 
+pytestmark = pytest.mark.slow
+
 CLIFF = ["............", "............", "............", "S~~~~~~~~~~G"]
 MAZE = [".......#G", "..#....#.", "S.#....#.", "..#......", ".....#...", "........."]
 

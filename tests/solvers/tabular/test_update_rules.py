@@ -9,6 +9,8 @@ from table_model import table_model
 import mdpkit
 from mdpkit.solvers.tabular.settings import TabularOptions
 
+pytestmark = pytest.mark.slow
+
 # State 0 has one action, which pays 4 and leads to state 1. There, two actions pay 2 and 10 and lead back.
 FORK = [[(1, 4)], [(0, 2), (0, 10)]]
 PLAIN = {"learning_rate": 0.5, "initial_value": 1, "checkpoints": 0}
