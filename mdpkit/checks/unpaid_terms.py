@@ -3,6 +3,7 @@
 It is proved by interval bounds. Finite variables are listed while they are few, and the rest run over their types.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -209,7 +210,7 @@ class _Judge:
         if all(map(is_unpaid, elements)):
             return "whole" * any(self._is_meant(element, element, over) for element in elements)
         for element in elements[:_MOST_PARTS]:
-            parts = [part for part, _ in zip(_parts(element), range(_MOST_PARTS), strict=False) if part.inputs]
+            parts = [part for part in itertools.islice(_parts(element), _MOST_PARTS) if part.inputs]
             if any(self._is_meant(part, element, over) and is_unpaid(part) for part in parts):
                 return "part"
         return ""

@@ -58,7 +58,8 @@ def named_policy(problem: Problem, name: str) -> Policy:
     if name == "greedy":
         if model.agents and count_joint_actions(model) > FEW_JOINT_ACTIONS:
             raise Unsuited("`greedy` tries every joint action, and the agents have too many", model.agents[0].place)
-        return _greedy_on_observations(problem) if _hidden_from_greedy(model) else GreedyPolicy(problem)
+        unobserved = _hidden_from_greedy(model)
+        return _greedy_on_observations(problem, unobserved) if unobserved else GreedyPolicy(problem)
     if name not in model.baselines:
         names = policy_names(problem)
         raise UsageError(f"there is no policy `{name}`{suggestion(name, names) or '; there are ' + ', '.join(names)}")
@@ -84,14 +85,14 @@ def _met_states(problem: Problem, policy: Policy, seed: int) -> list[Batch]:
     return [own.states for own in rollout(problem.simulator, policy, lanes, _SAMPLED_STEPS, SeedSequence(seed))]
 
 
-def _greedy_on_observations(problem: Problem) -> Policy:
+def _greedy_on_observations(problem: Problem, unobserved: set[Input]) -> Policy:
     """For each observation, the best mean payoff over the states behind it, as random play meets them."""
     model = problem.model
     greedy = GreedyPolicy(problem)
     if not (parts := _met_states(problem, UniformPolicy(problem.actions), 0)):
         return greedy
     states = concatenated(parts)
-    hidden = [variable.name for variable in _hidden_from_greedy(model) if not _is_revealed(model, variable, states)]
+    hidden = [variable.name for variable in unobserved if not _is_revealed(model, variable, states)]
     if not hidden:
         return greedy
     features = observed_features(model)

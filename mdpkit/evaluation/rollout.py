@@ -9,7 +9,7 @@ import numpy as np
 from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.codegen.randomness import two_generators
 from mdpkit.errors import Unsuited
-from mdpkit.runtime.batches import lanes_of, take
+from mdpkit.runtime.batches import concatenated, lanes_of, take
 from mdpkit.runtime.memory import simulator_for
 from mdpkit.runtime.policies import Policy
 from mdpkit.runtime.simulator import Simulator, Step
@@ -37,7 +37,7 @@ def live_starts(simulator: Simulator, lanes: int, generator: np.random.Generator
         is_live = ~simulator.is_terminal(states)
         found.append(states if is_live.all() else take(states, is_live))
         if (count := count + lanes_of(found[-1])) >= lanes:
-            return {name: np.concatenate([part[name] for part in found], axis=-1)[..., :lanes] for name in states}
+            return take(concatenated(found), slice(lanes))
     raise NoLiveStart("nearly every start is terminal, so an episode has no steps", simulator.model.terminals[0].place)
 
 

@@ -32,17 +32,17 @@ class _Folder:
         self._bundle = bundle
         self._is_bare = False  # it was claimed just now, and holds nothing of worth
 
-    def _held(self) -> dict[str, Any] | None:
-        return storage.vacant_or_same(
+    def claim(self) -> dict[str, Any]:
+        """Gives the manifest that the folder held, or an empty one."""
+        held = storage.vacant_or_same(
             self.path, "run", self.request, (MODEL, POLICY), lambda: self._bundle.is_at(self.path / MODEL)
         )
-
-    def claim(self) -> None:
-        if self._held() is None:
+        if held is None:
             storage.claim(self.path, "run", {"request": self.request, "result": None})
             self._is_bare = not (self.path / POLICY).exists()
         if not self._bundle.is_at(self.path / MODEL):
             self._bundle.write(self.path / MODEL)
+        return held or {}
 
     def release(self) -> None:
         """So that a corrected command can use the folder."""
@@ -51,18 +51,17 @@ class _Folder:
             with suppress(OSError):
                 (self.path / storage.MANIFESTS["run"]).unlink()
 
-    def _is_whole(self) -> bool:
+    def _is_whole(self, held: Mapping[str, Any]) -> bool:
         """A run with no checksum is the first release's, whose number may have been corrected since."""
-        held = self._held() or {}
         result = held.get("result")
         if not isinstance(result, dict) or result.get("interrupted") or "failure" in result or "policy" not in held:
             return False
         return "checksum" in held and storage.has_arrays(self.path / POLICY)
 
     def save(self, result: Result) -> None:
-        self.claim()  # the folder may have been moved meanwhile
+        held = self.claim()  # the folder may have been moved meanwhile
         self._is_bare = False
-        if self._is_whole():
+        if self._is_whole(held):
             return
         packed = kinds.pack(result.policy, result.problem)
         outcome = result.as_json()

@@ -8,13 +8,16 @@ from mdpkit.runtime.encoding import observed_features
 
 def learners_for(model: Model) -> list[str]:
     """A note that names them, or none."""
-    has_list = all(listed(action.domain) is not None for action in model.actions)
-    if model.constraints or not model.actions or not has_list:
-        return [] if model.actions else ["`simulate` finds the value of a model with no actions, and needs no tables"]
-    if not model.agents and count_joint_actions(model) > MOST_ACTIONS:
+    if not model.actions:
+        return ["`simulate` finds the value of a model with no actions, and needs no tables"]
+    if model.constraints or any(listed(action.domain) is None for action in model.actions):
         return []
-    seen = [view.domain for block in model.agents for view in block.views]
-    seen = seen if model.agents else [feature.domain for feature in observed_features(model)]
+    if model.agents:
+        seen = [view.domain for block in model.agents for view in block.views]
+    elif count_joint_actions(model) > MOST_ACTIONS:
+        return []
+    else:
+        seen = [feature.domain for feature in observed_features(model)]
     if any(domain.kind is Kind.REAL and listed(domain) is None for domain in seen):
         return ["`solve('ddqn')` takes real states as they are"]
     return ["a learner needs no such tables: try `solve('qlearning')`, `solve('sarsa')` or `solve('ddqn')`"]

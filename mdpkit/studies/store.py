@@ -42,12 +42,18 @@ class Store:
         content = {"results": done.results, "policy": policy, "failure": done.failure}
         storage.write_json(self._path(done.key, ".json"), storage.sealed(content), indent=None)
 
+    def _content(self, key: str) -> dict[str, Any]:
+        path = self._path(key, ".json")
+        content = storage.read_json(path)
+        storage.check_seal(path, content)
+        return content
+
     def read(self, key: str) -> Done | None:
         """None for a task that is missing. Its policy stays on disk until `policy` is called."""
         if not (path := self._path(key, ".json")).exists():
             return None
         try:
-            storage.check_seal(path, content := storage.read_json(path))
+            content = self._content(key)
             return Done(key, content["results"], failure=content["failure"])
         except (storage.Damaged, KeyError):
             raise storage.Damaged(f"{path} is damaged; the study's command makes that run again") from None
@@ -55,11 +61,14 @@ class Store:
     def finished(self, key: str) -> Done | None:
         """None for a task that must be done again. The first release's must, since some numbers have been corrected."""
         try:
-            content = storage.read_json(self._path(key, ".json"))
-            is_whole = "checksum" in content and (done := self.read(key)) is not None and not done.failure
+            content = self._content(key)
         except storage.Damaged:
             return None
-        return done if is_whole and (not content["policy"] or storage.has_arrays(self._path(key, ".npz"))) else None
+        if "checksum" not in content or content["failure"]:
+            return None
+        if content["policy"] and not storage.has_arrays(self._path(key, ".npz")):
+            return None
+        return Done(key, content["results"])
 
     def policy(self, key: str) -> Packed | None:
         description = storage.read_json(self._path(key, ".json"))["policy"]

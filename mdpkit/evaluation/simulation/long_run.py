@@ -11,7 +11,8 @@ from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.evaluation.score import Score
 from mdpkit.evaluation.simulation import drift
 from mdpkit.evaluation.simulation.drift import Block, Motion
-from mdpkit.evaluation.simulation.rare import RareOutcome, other_regimes, rare_outcomes
+from mdpkit.evaluation.simulation.rare import RareOutcome, rare_outcomes
+from mdpkit.evaluation.simulation.regimes import other_regimes
 from mdpkit.evaluation.simulation.sampler import FEWEST_LANES, IF_TOO_SLOW, Sampler, half_width
 from mdpkit.evaluation.simulation.tails import Tails, tails_of
 from mdpkit.evaluation.simulation.visited import Visited

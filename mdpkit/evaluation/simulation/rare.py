@@ -4,10 +4,8 @@ Each is forced to happen in a sample of the states that were met. If that leads 
 the run goes on from there, beside a twin under the same draws, until it is back.
 """
 
-import itertools
 import math
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,17 +17,12 @@ from mdpkit.evaluation.simulation.system import GROWING, KINKS, UNREACHABLE, For
 from mdpkit.evaluation.simulation.visited import RARITIES, Visited
 from mdpkit.ir.nodes import Element, Input, Node
 from mdpkit.ir.types import Kind
-from mdpkit.runtime.batches import concatenated, in_any_element, lanes_of, take
+from mdpkit.runtime.batches import in_any_element, lanes_of, take
 
-_SELDOM = 5  # times in the sample
+SELDOM = 5  # times in the sample
 _UNLIKELY = 2e-3  # a listed outcome's probability
 _UNSEEN = 3.0  # what did not happen in n trials has a probability below this over n, with 95% confidence
-_TWINS = 64
-_MOST_CLIMBERS = 4  # variables
-_CLIMBING_LANES = 256
-_CLIMBING_STEPS = 128
-_HEIGHT = "(height)"
-_PATIENCE = 16  # steps without progress
+TWINS = 64
 _LONGEST_EXCURSION = 1024  # steps that are followed
 
 
@@ -122,7 +115,7 @@ def _unmet_values(visited: Visited, number: int) -> Iterator[tuple[Forcing, floa
     if operation in GROWING and not extent.size[-1, -1] <= 2 * extent.size[-3, -1] < math.inf:
         return  # a tail, which is probed
     ranked = np.sort(np.nan_to_num(1.0 * visited.step.watched[number]), axis=-1)
-    seldom = min(_SELDOM, visited.lanes // 4)
+    seldom = min(SELDOM, visited.lanes // 4)
     low = ranked[..., seldom]
     high = ranked[..., -1 - seldom]
     # Any other node follows its operands, and can surprise only where it has been flat.
@@ -158,8 +151,8 @@ def _followed(
     stranded = tuple[Input, ...]()
     ends = np.count_nonzero(is_valid & (trial.ended != usual.ended)) / count
     if is_away.any() and not is_certain:
-        lanes = np.flatnonzero(is_away)[: min(_TWINS, max(8, visited.lanes // 16))]
-        aftermath, ended, stranded = _excursion(visited, take(trial.states, lanes), take(usual.states, lanes))
+        lanes = np.flatnonzero(is_away)[: min(TWINS, max(8, visited.lanes // 16))]
+        aftermath, ended, stranded = excursion(visited, take(trial.states, lanes), take(usual.states, lanes))
         share = np.count_nonzero(is_away) / count
         aftermath *= share
         ends += share * ended
@@ -180,7 +173,7 @@ def _are_away(visited: Visited, variables: tuple[Input, ...], states: Batch, twi
     return away
 
 
-def _excursion(visited: Visited, states: Batch, twins: Batch) -> tuple[np.ndarray, float, tuple[Input, ...]]:
+def excursion(visited: Visited, states: Batch, twins: Batch) -> tuple[np.ndarray, float, tuple[Input, ...]]:
     """The size of all that it changes in each column, how often it changes the end, and the variables left behind."""
     system = visited.system
     variables = system.model.variables
@@ -237,50 +230,3 @@ def _distances(visited: Visited, states: Batch, twins: Batch) -> np.ndarray:
         nearest = np.clip(values, *visited.ranges[variable]) if has_range else twins[variable.name]
         distances.append(np.atleast_2d(np.abs(values - nearest)).sum(axis=0))
     return np.array(distances)
-
-
-def other_regimes(visited: Visited) -> list[Input]:
-    """The variables that a run of bad luck can take past a comparison that never changed, and that then stay away."""
-    system = visited.system
-    tests = [
-        node
-        for node, values in zip(system.formulas.watched, visited.step.watched, strict=True)
-        if node.type.kind is Kind.BOOL and np.minimum(values.sum(axis=-1), (~values).sum(axis=-1)).min() < _SELDOM
-    ]
-    read = frozenset[Input]().union(*(node.inputs for node in tests))
-    ordered = [own for own in system.model.variables if own.type.kind in (Kind.INT, Kind.REAL) and own in read]
-    carried = [own for own in ordered if own not in visited.frozen and own in system.formulas.nexts[own].inputs]
-    stranded = []
-    for variable, sign in itertools.product(carried[:_MOST_CLIMBERS], (-1, 1)):
-        states = _climbed(visited, variable, sign)
-        lanes = np.flatnonzero(visited.is_outside(variable, states))[:_TWINS]
-        if len(lanes) and variable in _excursion(visited, take(states, lanes), take(visited.states, lanes))[2]:
-            stranded.append(variable)
-    return stranded
-
-
-def _climbed(visited: Visited, variable: Input, sign: int) -> Batch:
-    """Multilevel splitting: the lanes that have gone furthest one way are copied over the others, again and again."""
-    lanes = min(visited.lanes, _CLIMBING_LANES)
-    kept = max(1, lanes // 16)
-
-    def heights(states: Batch) -> np.ndarray:
-        return np.atleast_2d(sign * 1.0 * states[variable.name]).max(axis=0)
-
-    def best_of(states: Batch) -> Batch:
-        return take(states, np.argsort(-states[_HEIGHT], kind="stable")[:kept])
-
-    best = best_of({**visited.states, _HEIGHT: heights(visited.states)})
-    height = -math.inf
-    with suppress(*UNREACHABLE):
-        for time in range(_CLIMBING_STEPS):
-            if time % _PATIENCE == 0:
-                if best[_HEIGHT].mean() <= height:
-                    break
-                height = best[_HEIGHT].mean()
-            # A state is judged by the next one too, since its luck may lie in another variable, such as a fade.
-            (step,) = visited.system.step_alike([take(best, np.arange(lanes) % kept)], visited.seed + 2 * time)
-            (ahead,) = visited.system.step_alike([step.states], visited.seed + 2 * time + 1)
-            reached = np.maximum(heights(step.states), heights(ahead.states))
-            best = best_of(concatenated([{**step.states, _HEIGHT: reached}, best]))
-    return take({name: best[name] for name in visited.states}, np.arange(lanes) % kept)

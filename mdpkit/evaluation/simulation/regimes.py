@@ -1,0 +1,68 @@
+"""Finds a regime that a long run never entered, and would not leave again."""
+
+import itertools
+import math
+from contextlib import suppress
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Batch
+from mdpkit.evaluation.simulation.rare import SELDOM, TWINS, excursion
+from mdpkit.evaluation.simulation.system import UNREACHABLE
+from mdpkit.evaluation.simulation.visited import Visited
+from mdpkit.ir.nodes import Input
+from mdpkit.ir.types import Kind
+from mdpkit.runtime.batches import concatenated, take
+
+_MOST_CLIMBERS = 4  # variables
+_CLIMBING_LANES = 256
+_CLIMBING_STEPS = 128
+_HEIGHT = "(height)"
+_PATIENCE = 16  # steps without progress
+
+
+def other_regimes(visited: Visited) -> list[Input]:
+    """The variables that a run of bad luck can take past a comparison that never changed, and that then stay away."""
+    system = visited.system
+    tests = [
+        node
+        for node, values in zip(system.formulas.watched, visited.step.watched, strict=True)
+        if node.type.kind is Kind.BOOL and np.minimum(values.sum(axis=-1), (~values).sum(axis=-1)).min() < SELDOM
+    ]
+    read = frozenset[Input]().union(*(node.inputs for node in tests))
+    ordered = [own for own in system.model.variables if own.type.kind in (Kind.INT, Kind.REAL) and own in read]
+    carried = [own for own in ordered if own not in visited.frozen and own in system.formulas.nexts[own].inputs]
+    stranded = []
+    for variable, sign in itertools.product(carried[:_MOST_CLIMBERS], (-1, 1)):
+        states = _climbed(visited, variable, sign)
+        lanes = np.flatnonzero(visited.is_outside(variable, states))[:TWINS]
+        if len(lanes) and variable in excursion(visited, take(states, lanes), take(visited.states, lanes))[2]:
+            stranded.append(variable)
+    return stranded
+
+
+def _climbed(visited: Visited, variable: Input, sign: int) -> Batch:
+    """Multilevel splitting: the lanes that have gone furthest one way are copied over the others, again and again."""
+    lanes = min(visited.lanes, _CLIMBING_LANES)
+    kept = max(1, lanes // 16)
+
+    def heights(states: Batch) -> np.ndarray:
+        return np.atleast_2d(sign * 1.0 * states[variable.name]).max(axis=0)
+
+    def best_of(states: Batch) -> Batch:
+        return take(states, np.argsort(-states[_HEIGHT], kind="stable")[:kept])
+
+    best = best_of({**visited.states, _HEIGHT: heights(visited.states)})
+    height = -math.inf
+    with suppress(*UNREACHABLE):
+        for time in range(_CLIMBING_STEPS):
+            if time % _PATIENCE == 0:
+                if best[_HEIGHT].mean() <= height:
+                    break
+                height = best[_HEIGHT].mean()
+            # A state is judged by the next one too, since its luck may lie in another variable, such as a fade.
+            (step,) = visited.system.step_alike([take(best, np.arange(lanes) % kept)], visited.seed + 2 * time)
+            (ahead,) = visited.system.step_alike([step.states], visited.seed + 2 * time + 1)
+            reached = np.maximum(heights(step.states), heights(ahead.states))
+            best = best_of(concatenated([{**step.states, _HEIGHT: reached}, best]))
+    return take({name: best[name] for name in visited.states}, np.arange(lanes) % kept)
