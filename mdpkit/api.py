@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from mdpkit._support import timing
 from mdpkit._support.bundled import model_path
 from mdpkit.checks.unpaid_terms import refuse_unpaid_terms
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Source, Unsuited, UsageError
 from mdpkit.evaluation.baselines import named_policy, policy_names
 from mdpkit.evaluation.problem import Problem
 from mdpkit.evaluation.results import Result
 from mdpkit.evaluation.trace import trace_writer
+from mdpkit.ir.types import Batch
 from mdpkit.running import runner
 from mdpkit.running.multi_seed import MOST_SEEDS, SeedResults, solve_seeds
 from mdpkit.runtime.policies import Policy

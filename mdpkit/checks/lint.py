@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch, Kernel
+from mdpkit.codegen.numpy_backend import Kernel
 from mdpkit.errors import ModelWarning, Unsuited
 from mdpkit.exact.budget import Budget
 from mdpkit.exact.scalar_model import ScalarModel
@@ -13,8 +13,8 @@ from mdpkit.exact.sparse.tables import SparseTables, build_sparse
 from mdpkit.ir import build
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.nodes import Fails, Input, Node
-from mdpkit.ir.types import FiniteSet, listed
-from mdpkit.runtime.actions import ActionSpace, all_combinations, has_large_joint_space
+from mdpkit.ir.types import Batch, FiniteSet, listed
+from mdpkit.runtime.actions import JointActions, all_combinations, has_large_joint_space
 from mdpkit.runtime.batches import lanes_of, take
 
 _MOST_PAIRS = 200_000
@@ -31,7 +31,7 @@ def value_warnings(model: Model, tables: SparseTables | None = None) -> list[Mod
     if not model.requirements or has_large_joint_space(model):
         return []
     try:
-        actions = ActionSpace(model)
+        actions = JointActions(model)
     except Unsuited:
         return []
     return list(_Linter(model, actions, _reachable(model, actions, tables)).never_allowed())
@@ -44,7 +44,7 @@ def _count(variables: Sequence[Input]) -> float:
     return 2 ** min(bits, 100)
 
 
-def _reachable(model: Model, actions: ActionSpace, tables: SparseTables | None) -> Batch | None:
+def _reachable(model: Model, actions: JointActions, tables: SparseTables | None) -> Batch | None:
     with_time = model.reads_time and model.time is not None
     variables = [*model.variables, *([model.time] if model.time is not None and with_time else [])]
     if model.has_real_state or (tables.size if tables else _count(variables)) * actions.count > _MOST_PAIRS:
@@ -57,7 +57,7 @@ def _reachable(model: Model, actions: ActionSpace, tables: SparseTables | None) 
 
 
 class _Linter:
-    def __init__(self, model: Model, actions: ActionSpace, reachable: Batch | None) -> None:
+    def __init__(self, model: Model, actions: JointActions, reachable: Batch | None) -> None:
         self._model = model
         self._actions = actions
         self._reachable = reachable

@@ -7,7 +7,6 @@ from mdpkit.checks import lint
 from mdpkit.errors import ModelWarning, Unsuited
 from mdpkit.evaluation.baselines import named_policy
 from mdpkit.evaluation.problem import Problem, seed_for
-from mdpkit.evaluation.rollout import rollout
 from mdpkit.exact import size
 from mdpkit.exact.budget import DEFAULT_MEMORY
 from mdpkit.exact.sparse.tables import SparseTables
@@ -15,6 +14,7 @@ from mdpkit.running.runner import reference_optimum
 from mdpkit.runtime.actions import count_joint_actions, has_large_joint_space
 from mdpkit.runtime.agent_policies import UniformAgents
 from mdpkit.runtime.encoding import state_features
+from mdpkit.runtime.environment import rollout
 from mdpkit.runtime.simulator import Formulas
 from mdpkit.solvers.registry import preset_solver
 
@@ -82,8 +82,10 @@ def _try_policy(problem: Problem, name: str) -> None:
     except Unsuited:
         pass
     try:
-        for moment in rollout(problem.simulator, named_policy(problem, name), lanes, _STEPS, seed_for(0, "rollout")):
-            observed(moment.states, lanes)
+        for transition in rollout(
+            problem.simulator, named_policy(problem, name), lanes, _STEPS, seed_for(0, "rollout")
+        ):
+            observed(transition.states, lanes)
     except Unsuited:
         return
 
@@ -91,9 +93,11 @@ def _try_policy(problem: Problem, name: str) -> None:
 def _try_agents(problem: Problem) -> None:
     """At random, but with each `when` in force, so that the blocks' own formulas are met."""
     try:
-        team = problem.team
+        agents = problem.agents
         lanes = max(2, min(_LANES, 100_000 // problem.simulator.width))
     except Unsuited:
         return
-    for moment in rollout(team.simulator, UniformAgents(team, heeds_when=True), lanes, _STEPS, seed_for(0, "rollout")):
-        team.seen(moment.states)
+    for transition in rollout(
+        agents.simulator, UniformAgents(agents, heeds_when=True), lanes, _STEPS, seed_for(0, "rollout")
+    ):
+        agents.observations.observe(transition.states)

@@ -81,9 +81,11 @@ def show_result(result: Result, with_curve: bool) -> None:
 def _headline(result: Result) -> list[tuple[str, str | Text]]:
     run = [result.algo, *([f"seed {result.seed}", f"{result.steps:,} steps"] if result.steps else [])]
     run += [f"{result.states:,} states"] if result.states else []
+    extensions = result.extras.get("training", {}).get("extensions")
     method = "see the error below" if result.score.failure and math.isnan(result.value) else _METHODS[result.method]
     rows: list[tuple[str, str | Text]] = [
         ("run", ", ".join(run) + (" (interrupted: this is the policy so far)" if result.is_interrupted else "")),
+        *([("extensions", ", ".join(extensions) or "none")] if extensions is not None else []),
         ("objective", str(result.problem.model.objective)),
         ("value", Text.assemble((with_error(result.value, result.error), "bold"), f"  ({method})")),
     ]

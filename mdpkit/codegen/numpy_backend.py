@@ -6,7 +6,7 @@ An array is stored as (elements, lanes); inside a loop, each index adds a leadin
 
 import math
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Sequence
 from functools import lru_cache
 from typing import Any, Protocol
 
@@ -22,8 +22,7 @@ from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import operands_first, rebuilt
 from mdpkit.ir.nodes import Node
 from mdpkit.ir.simplify import simplify
-
-Batch = Mapping[str, np.ndarray]
+from mdpkit.ir.types import Batch
 
 _OPERATORS = {
     "abs": "np.abs({})",

@@ -67,7 +67,7 @@ def _table(node: Node, cost: int) -> Node | None:
     if entries * width_of(order) > _WORK:
         return None
     variables: list[Any] = [leaf for leaf in order if leaf in leaves]
-    stand_ins = [Input(f"#{number}", "cut", leaf.domain) for number, leaf in enumerate(variables)]
+    stand_ins = [Input(f"#{number}", "internal", leaf.domain) for number, leaf in enumerate(variables)]
     axes = tuple(leaf.domain for leaf in variables)
     grid = np.indices([len(axis) for axis in axes]).reshape(len(axes), entries)
     batch = {stand_in.name: axis.members_at(row) for stand_in, axis, row in zip(stand_ins, axes, grid, strict=True)}

@@ -7,12 +7,12 @@ import numpy as np
 
 from mdpkit.codegen.numpy_backend import Kernel
 from mdpkit.evaluation.problem import Problem, seed_for
-from mdpkit.evaluation.rollout import rollout
 from mdpkit.ir.agents import AgentBlock
 from mdpkit.ir.interpreter import element_names
 from mdpkit.ir.nodes import Input
 from mdpkit.ir.types import Domain, FiniteSet, Kind
 from mdpkit.runtime.agent_policies import AgentsPolicy
+from mdpkit.runtime.environment import rollout
 from mdpkit.runtime.policies import Policy
 
 _ELEMENTS = 2048
@@ -40,9 +40,11 @@ def agent_steps(problem: Problem, policy: Policy, seed: int) -> Iterator[AgentSt
         when = [block.when] if block.when is not None and isinstance(policy, AgentsPolicy) else []
         kernel = Kernel([*(view.node for view in block.views), *when])
         parts = []
-        for moment in rollout(problem.simulator, policy, lanes, _STEPS, seed_for(seed, "display")):
-            seen = [own.reshape(block.count, -1, lanes)[agents] for own in kernel(moment.states, lanes)]
-            picked = [np.atleast_2d(moment.actions[own.action.name])[own.elements[agents]] for own in block.components]
+        for transition in rollout(problem.simulator, policy, lanes, _STEPS, seed_for(seed, "display")):
+            seen = [own.reshape(block.count, -1, lanes)[agents] for own in kernel(transition.states, lanes)]
+            picked = [
+                np.atleast_2d(transition.actions[own.action.name])[own.elements[agents]] for own in block.components
+            ]
             parts.append([*seen, *picked, np.broadcast_to(block.learners[agents, None, None], (len(agents), 1, lanes))])
         if not parts:
             return

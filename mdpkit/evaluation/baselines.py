@@ -6,21 +6,20 @@ from functools import cached_property
 import numpy as np
 from numpy.random import SeedSequence
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Unsuited, UsageError, suggestion
 from mdpkit.evaluation.problem import Problem
-from mdpkit.evaluation.rollout import rollout
 from mdpkit.exact.integration.summation import Summation
 from mdpkit.exact.integration.unroll import scalar_batch
 from mdpkit.exact.scalar_model import term_columns
 from mdpkit.ir.graph import substitute
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.nodes import Input, Node
-from mdpkit.ir.types import TOLERANCE, FiniteSet, Kind, listed
+from mdpkit.ir.types import TOLERANCE, Batch, FiniteSet, Kind, listed
 from mdpkit.runtime.actions import FEW_JOINT_ACTIONS, all_combinations, count_joint_actions, has_large_joint_space
 from mdpkit.runtime.agent_policies import UniformAgents
 from mdpkit.runtime.batches import concatenated, lanes_of, take
 from mdpkit.runtime.encoding import Encoding, observed_features, state_features
+from mdpkit.runtime.environment import rollout
 from mdpkit.runtime.policies import (
     DeterministicPolicy,
     FormulaPolicy,
@@ -53,7 +52,7 @@ def named_policy(problem: Problem, name: str) -> Policy:
         )
         if has_large_joint_space(model):
             has_lists = all(listed(action.domain) for action in model.actions)
-            return UniformAgents(problem.team) if model.requirements and has_lists else RejectionPolicy(model)
+            return UniformAgents(problem.agents) if model.requirements and has_lists else RejectionPolicy(model)
         return UniformPolicy(problem.actions) if is_listed else RejectionPolicy(model)
     if name == "greedy":
         if model.agents and count_joint_actions(model) > FEW_JOINT_ACTIONS:
@@ -71,7 +70,9 @@ def _hidden_from_greedy(model: Model) -> set[Input]:
     if not model.observations:
         return set()
     seen: dict[Node, Node] = {
-        own.node: Input(f"#{own.name}", "cut", own.domain, own.node.axes) for own in model.observations if own.domain
+        own.node: Input(f"#{own.name}", "internal", own.domain, own.node.axes)
+        for own in model.observations
+        if own.domain
     }
     chosen = [term.node for term in model.terms if term.keyword != "metric" and term.node.inputs & set(model.actions)]
     return {leaf for node in substitute(chosen, seen) for leaf in node.inputs} & {

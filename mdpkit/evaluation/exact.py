@@ -118,7 +118,7 @@ class _Sweeps:
         for part in chunks(tables.size, 4 * actions.count):
             states = tables.scalars.encoding.decode(np.arange(part.start, part.stop))
             states[TIME] += time
-            allowed = actions.masks(states)[0]
+            allowed = actions.verdicts(states)[0]
             policy = self._policy
             chosen[part] = (
                 policy.best(states, allowed) if isinstance(policy, DeterministicPolicy) else allowed.sum(axis=0)

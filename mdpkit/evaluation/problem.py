@@ -11,10 +11,11 @@ from mdpkit.ir.interpreter import Interpreter
 from mdpkit.ir.model import Model
 from mdpkit.ir.nodes import Node
 from mdpkit.ir.types import Kind
-from mdpkit.runtime.actions import ActionSpace
+from mdpkit.runtime.actions import JointActions
+from mdpkit.runtime.agents import Agents
 from mdpkit.runtime.policies import Policy
 from mdpkit.runtime.simulator import Simulator
-from mdpkit.runtime.team import Team
+from mdpkit.runtime.spaces import ObservationSpace
 
 _PURPOSES = ("learning", "evaluation", "rollout", "display")
 
@@ -53,14 +54,24 @@ class Problem:
         return array.reshape([len(axis) for axis in node.axes]) if node.axes else array.item()
 
     @cached_property
-    def actions(self) -> ActionSpace:
+    def actions(self) -> JointActions:
         """Raises `Unsuited` if the joint actions cannot be listed."""
-        return ActionSpace(self.model)
+        return JointActions(self.model)
 
     @cached_property
-    def team(self) -> Team:
+    def agents(self) -> Agents:
         """Of a model with agents. Raises `Unsuited` if an agent's own actions cannot be listed."""
-        return Team(self.model)
+        return Agents(self.model)
+
+    @property
+    def choices(self) -> JointActions | Agents:
+        """What learners choose among: each agent's own actions, or else the joint ones."""
+        return self.agents if self.model.agents else self.actions
+
+    @cached_property
+    def observations(self) -> ObservationSpace:
+        """Of one chooser for the whole model."""
+        return ObservationSpace(self.model)
 
     @cached_property
     def simulator(self) -> Simulator:

@@ -7,17 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Unsuited
 from mdpkit.evaluation.agent_steps import agent_steps
 from mdpkit.evaluation.problem import Problem, seed_for
-from mdpkit.evaluation.rollout import rollout
 from mdpkit.evaluation.trace import names_of
 from mdpkit.ir.model import TIME
 from mdpkit.ir.nodes import Input
-from mdpkit.ir.types import Domain, FiniteSet, Kind
+from mdpkit.ir.types import Batch, Domain, FiniteSet, Kind
 from mdpkit.runtime import faults
 from mdpkit.runtime.batches import concatenated, distinct_rows, one_lane
+from mdpkit.runtime.environment import rollout
 from mdpkit.runtime.policies import ListedPolicy, MixedTablePolicy, Policy
 
 _LISTED_STATES = 32
@@ -51,11 +50,11 @@ def summarise(problem: Problem, policy: Policy, seed: int) -> Summary:
 
 def _sampled(problem: Problem, policy: Policy, seed: int) -> Summary:
     model = problem.model
-    moments = list(rollout(problem.simulator, policy, _LANES, _STEPS, seed_for(seed, "display")))
-    if not moments:
+    transitions = list(rollout(problem.simulator, policy, _LANES, _STEPS, seed_for(seed, "display")))
+    if not transitions:
         return Summary([], None)
     variables = [*model.variables, *([] if model.time is None else [model.time])]
-    joined = concatenated([{**moment.states, **moment.actions} for moment in moments])
+    joined = concatenated([{**transition.states, **transition.actions} for transition in transitions])
     names = ["time" if name == TIME else name for name in names_of(variables)]
     domains: list[Domain] = [variable.domain for variable in variables for _ in range(variable.size)]
     features = [row for variable in variables for row in np.atleast_2d(joined[variable.name])]

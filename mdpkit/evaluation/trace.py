@@ -9,12 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from mdpkit._support.files import replacing
-from mdpkit.codegen.numpy_backend import Batch
-from mdpkit.evaluation.rollout import Moment
 from mdpkit.ir.interpreter import element_names
 from mdpkit.ir.model import Model
 from mdpkit.ir.nodes import Input
-from mdpkit.ir.types import Kind
+from mdpkit.ir.types import Batch, Kind
+from mdpkit.runtime.environment import Transition
 
 
 def names_of(variables: Sequence[Input]) -> list[str]:
@@ -33,7 +32,7 @@ def cells_of(model: Model, variables: Sequence[Input], batch: Batch) -> list[lis
 
 
 @contextmanager
-def trace_writer(model: Model, path: Path) -> Iterator[Callable[[Moment], None]]:
+def trace_writer(model: Model, path: Path) -> Iterator[Callable[[Transition], None]]:
     own = [*names_of(model.variables), *names_of(model.actions), *model.columns]
     before, after = ([name + "_" * (name in own) for name in names] for names in (("env", "step"), ("payoff", "ended")))
     with replacing(path) as file:
@@ -41,15 +40,15 @@ def trace_writer(model: Model, path: Path) -> Iterator[Callable[[Moment], None]]
         steps = itertools.count()
         writer.writerow([*before, *own, *after])
 
-        def write(moment: Moment) -> None:
-            terms = moment.step.columns
-            lanes = len(moment.ended)
+        def write(transition: Transition) -> None:
+            terms = transition.step.columns
+            lanes = len(transition.terminated)
             columns = [
-                *cells_of(model, model.variables, moment.states),
-                *cells_of(model, model.actions, moment.actions),
+                *cells_of(model, model.variables, transition.states),
+                *cells_of(model, model.actions, transition.actions),
                 *terms.tolist(),
                 (model.column_signs @ terms).tolist(),
-                moment.ended.astype(int).tolist(),
+                transition.terminated.astype(int).tolist(),
             ]
             writer.writerows(zip(range(lanes), [next(steps)] * lanes, *columns, strict=True))
 

@@ -16,7 +16,7 @@ from mdpkit.ir.nodes import Check, Const, Fails, Locate, Node, Sample
 from mdpkit.ir.simplify import simplify
 from mdpkit.ir.types import Domain, FiniteSet, Kind, Scalar
 from mdpkit.runtime import faults
-from mdpkit.runtime.actions import ActionSpace
+from mdpkit.runtime.actions import JointActions
 from mdpkit.runtime.encoding import Encoding, grid_coordinate, state_features
 
 
@@ -38,7 +38,7 @@ def _only_checks_finite(node: Node) -> bool:
 class ScalarModel:
     """`variables`, `starts` and `nexts` follow the encoding's digits. With `with_time`, the time is one of them."""
 
-    def __init__(self, model: Model, actions: ActionSpace, with_time: bool) -> None:
+    def __init__(self, model: Model, actions: JointActions, with_time: bool) -> None:
         self.model = model
         self.actions = actions
         self.with_time = with_time and model.time is not None

@@ -12,7 +12,7 @@ from mdpkit.exact.integration.outcomes import TooManyOutcomes
 from mdpkit.exact.scalar_model import ScalarModel
 from mdpkit.exact.sparse.tables import SparseTables, build_sparse, few_reachable
 from mdpkit.ir.model import Model
-from mdpkit.runtime.actions import ActionSpace
+from mdpkit.runtime.actions import JointActions
 from mdpkit.runtime.encoding import Encoding, state_features
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ _LARGE = 300_000  # states; past this, first see whether only a few can be reach
 class TableStore:
     """`memory` is a number of bytes. Tables that were built once are handed out under any limit."""
 
-    def __init__(self, model: Model, actions: ActionSpace) -> None:
+    def __init__(self, model: Model, actions: JointActions) -> None:
         self.model = model
         self.actions = actions
         self.product = Encoding(model, state_features(model, model.reads_time))

@@ -8,10 +8,10 @@ import numpy as np
 from mdpkit.errors import Unsuited, UsageError
 from mdpkit.evaluation.learners import resumed
 from mdpkit.evaluation.problem import Problem, seed_for
-from mdpkit.evaluation.rollout import Moment, rollout
 from mdpkit.figures.charts import Lines, Panels, Paths, Series
 from mdpkit.figures.quantities import Quantity
 from mdpkit.ir.interpreter import element_names
+from mdpkit.runtime.environment import Transition, rollout
 from mdpkit.runtime.policies import Policy
 
 _LANES = 64
@@ -29,22 +29,22 @@ class Subject(NamedTuple):
     problem: Problem
     policy: Policy
 
-    def moments(self, lanes: int, steps: int, seed: int) -> Iterator[Moment]:
+    def transitions(self, lanes: int, steps: int, seed: int) -> Iterator[Transition]:
         is_empty = True
         simulator = resumed(self.problem, self.policy).simulator
-        for moment in rollout(simulator, self.policy, lanes, steps, seed_for(seed, "display")):
+        for transition in rollout(simulator, self.policy, lanes, steps, seed_for(seed, "display")):
             is_empty = False
-            yield moment
+            yield transition
         if is_empty:
             raise Unsuited("every start is terminal, so there is no step to draw")
 
-    def episode(self, steps: int, seed: int) -> list[Moment]:
-        moments = []
-        for moment in self.moments(1, steps, seed):
-            moments.append(moment)
-            if moment.ended[0]:
+    def episode(self, steps: int, seed: int) -> list[Transition]:
+        transitions = []
+        for transition in self.transitions(1, steps, seed):
+            transitions.append(transition)
+            if transition.terminated[0]:
                 break
-        return moments
+        return transitions
 
     def quantity(self, name: str) -> Quantity:
         return Quantity.named(self.problem.model, name)
@@ -60,7 +60,9 @@ def distribution(subjects: Sequence[Subject], name: str | None, steps: int | Non
         quantity = subject.quantity(name or terms[0].name)
         steps = steps or _SAMPLED_STEPS
         lanes = max(1, min(_LANES, _MOST_SAMPLES // (steps * quantity.definition.node.size)))
-        values = np.sort(np.hstack([quantity.read(moment) for moment in subject.moments(lanes, steps, seed)]), None)
+        values = np.sort(
+            np.hstack([quantity.read(transition) for transition in subject.transitions(lanes, steps, seed)]), None
+        )
         x = np.unique(values)
         if len(x) > _CURVE_POINTS:
             x = np.unique(np.quantile(values, np.linspace(0, 1, _CURVE_POINTS), method="inverted_cdf"))
@@ -84,12 +86,14 @@ def trajectory(
     """One episode. Each quantity has a panel of its own, unless they are wanted `together`."""
     panels: dict[str, list[Series]] = {}
     for subject in subjects:
-        moments = subject.episode(steps or _TRACED_STEPS, seed)
+        transitions = subject.episode(steps or _TRACED_STEPS, seed)
         for quantity in map(subject.quantity, names or _usual_names(subjects[0])):
             labels = (
                 element_names(quantity.name, quantity.definition.node.axes) if quantity.is_array else [quantity.label]
             )
-            for label, values in zip(labels, np.hstack([quantity.read(moment) for moment in moments]), strict=True):
+            for label, values in zip(
+                labels, np.hstack([quantity.read(transition) for transition in transitions]), strict=True
+            ):
                 own = subject.label if not together else label if len(subjects) == 1 else f"{subject.label}, {label}"
                 series = Series(own, range(len(values)), values.tolist(), ticks=quantity.ticks)
                 panels.setdefault("" if together else label, []).append(series)
@@ -106,15 +110,17 @@ def paths(
         raise UsageError("a path needs `x=` and `y=`")
     series = []
     for subject in subjects:
-        moments = subject.episode(steps or _PATH_STEPS, seed)
+        transitions = subject.episode(steps or _PATH_STEPS, seed)
         across = subject.quantity(x)
         up = subject.quantity(y)
-        shown = moments[-1:] if across.is_array else moments
-        xs, ys = (np.hstack([quantity.read(moment) for moment in shown]).ravel().tolist() for quantity in (across, up))
+        shown = transitions[-1:] if across.is_array else transitions
+        xs, ys = (
+            np.hstack([quantity.read(transition) for transition in shown]).ravel().tolist() for quantity in (across, up)
+        )
         if len(xs) != len(ys):
             raise UsageError(f"`{x}` and `{y}` must have the same size")
         series.append(Series(subject.label, xs, ys))
-    parts = [subject.quantity(name).read(moments[-1]).ravel() for name in circles]
+    parts = [subject.quantity(name).read(transitions[-1]).ravel() for name in circles]
     if parts and (len(parts) != 3 or len({len(part) for part in parts} - {1}) > 1):
         raise UsageError("`circles=` takes three quantities of one size: the centres' x and y, and the radii")
     rings = list(zip(*(part.tolist() for part in np.broadcast_arrays(*parts)), strict=True))

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from mdpkit._support.formatting import joined
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import ModelError, Unsuited, UsageError, suggestion
 from mdpkit.evaluation.problem import Problem
 from mdpkit.evaluation.trace import names_of
@@ -17,11 +16,10 @@ from mdpkit.figures.charts import ActionMap, Chart, Lines, Series
 from mdpkit.figures.quantities import label_of
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.nodes import Input
-from mdpkit.ir.types import Domain, FiniteSet, Kind, Scalar, listed, positions
+from mdpkit.ir.types import Batch, Domain, FiniteSet, Kind, Scalar, listed, positions
 from mdpkit.runtime.actions import has_large_joint_space
 from mdpkit.runtime.agent_policies import UniformAgents
 from mdpkit.runtime.batches import lanes_of, take
-from mdpkit.runtime.memory import RememberingPolicy
 from mdpkit.runtime.policies import ListedPolicy, RejectionPolicy, UniformPolicy
 
 _LANES = 64
@@ -121,7 +119,7 @@ def policy_map(
 ) -> Chart:
     """A state variable that `at` does not hold is held where the policy is most often found."""
     model = subject.problem.model
-    if isinstance(subject.policy, RememberingPolicy) or not model.actions or not model.variables:
+    if subject.policy.first_memory(0) or not model.actions or not model.variables:
         raise Unsuited("a map needs states, actions, and a policy that has no memory")
     if isinstance(subject.policy, UniformPolicy | UniformAgents | RejectionPolicy):
         raise Unsuited("`random` favours no action, so it has no map")
@@ -129,8 +127,8 @@ def policy_map(
     if model.time is not None:
         known.setdefault("time", _Coordinate("time", TIME, None, positions(model.objective.horizon or 1)))
     held = {(own := _named(name, known, "a state variable")): _held_value(own, at[name], model) for name in at}
-    moments = list(subject.moments(_LANES, _STEPS, seed))
-    visited = {key: np.hstack([moment.states[key] for moment in moments]) for key in moments[0].states}
+    transitions = list(subject.transitions(_LANES, _STEPS, seed))
+    visited = {key: np.hstack([transition.states[key] for transition in transitions]) for key in transitions[0].states}
     given = [_named(name, known, "a state variable") for name in (x, y) if name]
     free = sorted(known.values(), key=lambda own: _dullness(own, own.of(visited)))
     axes = list(dict.fromkeys([*given, *(own for own in free if own not in held)]))[:2]
@@ -191,7 +189,7 @@ def _decisions(subject: Subject, states: Batch, action: str | None, seed: int) -
     parts = [_named(action, known, "an action")] if action else list(known.values())[:3]
     is_live = ~problem.simulator.has_ended(states) & _can_be_reached(problem, states)
     if isinstance(subject.policy, ListedPolicy):
-        is_live &= ~problem.actions.masks(states)[1]
+        is_live &= ~problem.actions.verdicts(states)[1]
     if not is_live.any():
         raise Unsuited("the policy has nothing to decide in these states; hold the others elsewhere with `at=`")
     chosen, is_random = _likeliest(subject, take(states, is_live), parts, seed)

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from mdpkit.errors import UsageError, suggestion
-from mdpkit.evaluation.rollout import Moment
 from mdpkit.ir.interpreter import element_names
 from mdpkit.ir.model import Definition, Model
 from mdpkit.ir.types import Kind
+from mdpkit.runtime.environment import Transition
 from mdpkit.runtime.simulator import Formulas
 
 _KEYWORDS = ("state", "action", "let", "observe", "param", "reward", "cost", "metric")
@@ -67,13 +67,13 @@ class Quantity:
     def _formula(self) -> Formulas:
         return Formulas(self.model, [self.definition.node])
 
-    def read(self, moment: Moment) -> np.ndarray:
+    def read(self, transition: Transition) -> np.ndarray:
         """As (elements, lanes)."""
         terms = [number for number, term in enumerate(self.model.terms) if term is self.definition]
         if terms:
-            values = moment.step.terms[terms[0]]
+            values = transition.step.terms[terms[0]]
         else:
-            (values,) = self._formula({**moment.states, **moment.actions}, len(moment.ended))
+            (values,) = self._formula({**transition.states, **transition.actions}, len(transition.terminated))
         if self.definition.node.type.kind is Kind.SYMBOL:
             values = np.searchsorted([self.model.symbols.index(symbol) for symbol in self.ticks], values)
         values = np.atleast_2d(values).astype(float)

@@ -20,7 +20,6 @@ from mdpkit.ir.interpreter import element_names
 from mdpkit.ir.model import TIME
 from mdpkit.ir.nodes import Node
 from mdpkit.ir.types import Domain, FiniteSet, Interval, Kind, Scalar
-from mdpkit.runtime.memory import RememberingPolicy
 from mdpkit.runtime.policies import Policy
 
 _LARGEST_JOINT = 2000
@@ -101,7 +100,7 @@ def action_in(written: Written, problem: Problem, policy: Policy, at: Mapping[st
     states = given_state(written, problem, at)
     if model.time is not None and "time" not in at:
         raise UsageError("under a horizon, a state has a value for `time` too")
-    if isinstance(policy, RememberingPolicy):
+    if policy.first_memory(0):
         raise Unsuited("this policy remembers the past, so a state alone does not give its action")
     chosen = policy.act(states, np.random.default_rng(seed))
     return {action.name: problem.plain(action, chosen[action.name][..., 0]) for action in model.actions}

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Unsuited
 from mdpkit.evaluation.problem import Problem
 from mdpkit.evaluation.trace import cells_of, names_of
@@ -18,7 +17,7 @@ from mdpkit.exact.budget import DEFAULT_MEMORY, TooLarge
 from mdpkit.exact.sparse.tables import SparseTables
 from mdpkit.ir.model import TIME
 from mdpkit.ir.nodes import Input
-from mdpkit.ir.types import Kind
+from mdpkit.ir.types import Batch, Kind
 
 
 def tables_of(problem: Problem, with_time: bool) -> SparseTables:

@@ -10,7 +10,7 @@ from mdpkit.inspection.document import document
 from mdpkit.inspection.written import Written
 from mdpkit.interop import formats
 from mdpkit.interop.explicit import Explicit
-from mdpkit.interop.starts import StateReader
+from mdpkit.runtime.environment import StateReader
 
 SUFFIXES = {"npz": ".npz", "mat": ".mat", "drn": ".drn", "latex": ".tex", "csv": ".csv"}
 
@@ -57,8 +57,8 @@ def environment(
         from gymnasium.vector import AutoresetMode  # noqa: F401
     except ImportError:
         raise MdpkitError('this needs Gymnasium 1.1 or later; install it with `pip install "mdpkit[gym]"`') from None
-    from mdpkit.interop.environments import Environment, VectorEnvironment
+    from mdpkit.interop.environments import GymEnvironment, GymVectorEnvironment
 
     if lanes is None:
-        return Environment(problem, read, max_steps, observations, rescale)
-    return VectorEnvironment(problem, read, lanes, max_steps, observations, rescale)
+        return GymEnvironment(problem, read, max_steps, observations, rescale)
+    return GymVectorEnvironment(problem, read, lanes, max_steps, observations, rescale)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import UsageError
-from mdpkit.interop.spaces import Actions, ListedActions
-from mdpkit.runtime.batches import lanes_of
-from mdpkit.runtime.policies import DeterministicPolicy, Policy
+from mdpkit.interop.spaces import GymActions
+from mdpkit.ir.types import Batch
+from mdpkit.runtime.actions import JointActions
+from mdpkit.runtime.policies import ObservingPolicy, Policy, ReactivePolicy
+from mdpkit.runtime.spaces import ObservationSpace, or_first_allowed
 
 Chooser = Callable[[np.ndarray, np.ndarray | None], Any]
 _CHECKED_CHOICES = 5000
@@ -26,42 +27,35 @@ def _chooser(agent: Any, is_random: bool) -> Chooser:
     return lambda seen, _: agent.predict(seen, deterministic=not is_random)[0]
 
 
-class _Simulated(Policy):
-    def __init__(self, choose: Chooser, observe: Any, actions: Actions) -> None:
+class _Simulated(ObservingPolicy):
+    def __init__(self, choose: Chooser, observations: ObservationSpace, encode: Any, actions: GymActions) -> None:
         self._choose = choose
-        self._observe = observe
-        self._actions = actions
+        self.observation_space = observations
+        self._encode = encode
+        self._gym_actions = actions
+        self.action_space = actions.inner
+        self.reads_time = observations.reads_time
 
-    def act(self, states: Batch, generator: np.random.Generator) -> Batch:
-        masks = self._actions.masks(states, np.zeros(lanes_of(states), bool))
-        chosen = self._actions.checked(self._choose(self._observe(states), masks), lanes_of(states))
-        return self._actions.taken(states, chosen, masks, generator)[0]
+    def decide(self, observations: Batch, masks: np.ndarray, memory: Batch) -> tuple[np.ndarray, Batch]:
+        chosen = self._choose(self._encode(observations), self._gym_actions.shown_masks(masks))
+        return self._gym_actions.choices(chosen, masks.shape[1])[0], {}
 
 
-class _Listed(DeterministicPolicy):
-    def __init__(self, choose: Chooser, observe: Any, actions: ListedActions) -> None:
-        self._choose = choose
-        self._observe = observe
-        self._own = actions
-        self.actions = actions.listed
-        self.reads_time = observe.reads_time
-        self._unchecked = _CHECKED_CHOICES
+class _Listed(ReactivePolicy, _Simulated):
+    _unchecked = _CHECKED_CHOICES
 
-    def best(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
-        seen = self._observe(states)
-        masks = np.ascontiguousarray(allowed.T)
-        lanes = lanes_of(states)
-        shown = masks | ~masks.any(axis=1, keepdims=True)  # a terminal state allows everything, as in the environment
-        chosen = self._own.checked(self._choose(seen, shown), lanes)
+    def decide(self, observations: Batch, masks: np.ndarray, memory: Batch) -> tuple[np.ndarray, Batch]:
+        shown = masks | ~masks.any(axis=2, keepdims=True)  # a terminal state allows everything, as in the environment
+        choices, _ = super().decide(observations, shown, memory)
         # One draw of a random policy would be scored as if it were the policy, and the value called exact.
-        if self._unchecked > 0 and (self._own.checked(self._choose(seen, shown), lanes) != chosen).any():
+        if self._unchecked > 0 and (super().decide(observations, shown, memory)[0] != choices).any():
             raise UsageError("this policy chose differently in the same state; pass is_random=True")
-        self._unchecked -= lanes
-        return self._own.numbers(chosen, masks)
+        self._unchecked -= choices.size
+        return or_first_allowed(choices, masks), {}
 
 
-def outside_policy(agent: Any, is_random: bool, observe: Any, actions: Actions) -> Policy:
-    choose = _chooser(agent, is_random)
-    if isinstance(actions, ListedActions) and not is_random:
-        return _Listed(choose, observe, actions)
-    return _Simulated(choose, observe, actions)
+def outside_policy(
+    agent: Any, is_random: bool, observations: ObservationSpace, encode: Any, actions: GymActions
+) -> Policy:
+    kind = _Listed if isinstance(actions.inner, JointActions) and not is_random else _Simulated
+    return kind(_chooser(agent, is_random), observations, encode, actions)

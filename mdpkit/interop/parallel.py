@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from gymnasium import error, spaces
 from pettingzoo import ParallelEnv
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import ModelError, Unsuited, UsageError
 from mdpkit.evaluation.problem import Problem
 from mdpkit.interop.spaces import VectorObservations
-from mdpkit.interop.starts import StateReader, first_states
-from mdpkit.ir.model import TIME, Definition
-from mdpkit.runtime.observation_index import own_feature
-from mdpkit.runtime.team import PASSIVE
+from mdpkit.runtime.agents import view_feature
+from mdpkit.runtime.environment import StateReader, VectorEnvironment
 
 
 class ParallelEnvironment(ParallelEnv):
@@ -30,31 +26,31 @@ class ParallelEnvironment(ParallelEnv):
     render_mode = None
 
     def __init__(self, problem: Problem, read: StateReader, max_steps: int | None) -> None:
-        self._read = read
         model = problem.model
         if not model.agents:
             raise Unsuited("this model has no `agent` block; use to_gymnasium() for a single agent")
-        self._team = problem.team
-        self._max_steps = None if model.objective.horizon else max_steps
+        self._read = read
+        self._agents = agents = problem.agents
+        max_steps = None if model.objective.horizon else max_steps
+        own_spaces = agents.observations, agents
+        self._inner = VectorEnvironment(agents.simulator, 1, np.random.default_rng(), own_spaces, max_steps)
         self.metadata = {"name": model.name, "render_modes": []}
         self.observation_spaces = {}
         self.action_spaces = {}
-        self._observers = []
         self.observation_names = {}
         self.action_names = {}
-        for block, options in zip(model.agents, self._team.options, strict=True):
-            features = map(own_feature, block.views)
-            seen = tuple(Definition(own.name, "observe", own.node, own.place, "", own.domain) for own in features)
-            self._observers.append(observer := VectorObservations(replace(model, observations=seen)))
+        self._encoders = []
+        for block, options in zip(model.agents, agents.options, strict=True):
+            encoder = VectorObservations(model, [view_feature(view, view.name) for view in block.views])
+            self._encoders.append(encoder)
             labels = [options.label(number) for number in range(options.count)]
             for name in map(block.agent_name, range(block.count)):
-                self.observation_spaces[name] = observer.space
-                self.observation_names[name] = observer.names
+                self.observation_spaces[name] = encoder.space
+                self.observation_names[name] = encoder.names
                 self.action_spaces[name] = spaces.Discrete(options.count)
                 self.action_names[name] = labels
         self.possible_agents = list(self.action_spaces)
         self.agents = list[str]()
-        self._generator = np.random.default_rng()
 
     def observation_space(self, agent: str) -> spaces.Space:
         return self.observation_spaces[agent]
@@ -62,72 +58,58 @@ class ParallelEnvironment(ParallelEnv):
     def action_space(self, agent: str) -> spaces.Space:
         return self.action_spaces[agent]
 
-    def _observed(self, states: Batch) -> dict[str, np.ndarray]:
-        seen = iter(self._team.seen(states))
-        rows = []
-        for block, observer in zip(self._team.blocks, self._observers, strict=True):
-            batch = {TIME: np.zeros(block.count, np.int64)}
-            for view in block.views:
-                values = next(seen)[..., 0].T
-                batch[view.name] = values if view.node.axes[1:] else values[0]
-            rows += list(observer(batch))
+    def _observed(self) -> dict[str, np.ndarray]:
+        observations = self._inner.observations()
+        blocks = [self._agents.observations.of_block(observations, at) for at in range(len(self._encoders))]
+        rows = [row for encoder, seen in zip(self._encoders, blocks, strict=True) for row in encoder(seen)]
         return dict(zip(self.possible_agents, rows, strict=True))
 
-    def _enter(self, states: Batch, has_ended: bool) -> dict[str, dict[str, Any]]:
-        team = self._team
-        self._states = states
+    def _arrive(self) -> dict[str, dict[str, Any]]:
+        inner = self._inner
+        has_ended = inner.terminated[0]
         try:
-            self._observations = self._observed(states)
+            self._observations = self._observed()
         except ModelError:
             if not has_ended:  # in a terminal state a view need not have a value, and the last one stands
                 raise
-        self._acts = np.zeros(team.count, bool) if has_ended else team.is_acting(states)[:, 0]
-        self._masks = np.ones((team.count, team.widest), bool) if has_ended else team.allowed(states)[..., 0].T
+        self._acts = np.zeros(len(self.agents), bool) if has_ended else self._agents.is_acting(inner.states)[:, 0]
+        by_agent = zip(self.action_spaces.items(), inner.masks()[:, 0], self._acts.tolist(), strict=True)
         return {
-            name: {"action_mask": mask[: space.n].astype(np.int8), "acts": bool(acts)}
-            for (name, space), mask, acts in zip(self.action_spaces.items(), self._masks, self._acts, strict=True)
+            name: {"action_mask": mask[: space.n].astype(np.int8), "acts": acts}
+            for (name, space), mask, acts in by_agent
         }
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         if seed is not None:
-            self._generator = np.random.default_rng(seed)
-        states = first_states(self._team.simulator, 1, self._generator, self._read, options)
-        self.agents, infos = list(self.possible_agents), self._enter(states, False)
+            self._inner.generator = np.random.default_rng(seed)
+        given = (options or {}).get("state")
+        self._inner.reset(states=None if given is None else self._read(given))
+        self.agents = list(self.possible_agents)
+        infos = self._arrive()
         return dict(self._observations), infos
 
     def _choices(self, actions: Mapping[str, Any]) -> np.ndarray:
         if unknown := [name for name in actions if name not in self.action_spaces]:
             raise UsageError(f"there is no agent `{unknown[0]}`; the first is `{self.possible_agents[0]}`")
-        choices = np.full(self._team.count, PASSIVE)
+        choices = np.zeros((len(self.agents), 1), np.int64)
         for number in np.flatnonzero(self._acts):
             name = self.possible_agents[number]
             if not self.action_spaces[name].contains(action := actions.get(name)):
                 raise UsageError(f"`{name}` needs an action from {self.action_spaces[name]}, not {action}")
-            choices[number] = action
+            choices[number] = actions[name]
         return choices
 
     def step(self, actions: Mapping[str, Any]) -> tuple[Any, Any, Any, Any, Any]:
         if not self.agents:
             raise error.ResetNeeded("no episode is running; call reset()")
-        team = self._team
         names = self.possible_agents
-        choices = self._choices(actions)
-        is_forbidden = self._acts & ~self._masks[np.arange(team.count), choices]
-        choices = np.where(is_forbidden, self._masks.argmax(axis=1), choices)
-        taken = team.actions(self._states, choices[:, None], self._generator)
-        step = team.simulator.step(self._states, taken, self._generator)
-        terminated = bool(team.simulator.has_ended(step.states)[0])
-        truncated = not terminated and bool(step.states[TIME][0] >= (self._max_steps or np.inf))
-        infos = self._enter(step.states, terminated)
-        for info, was_forbidden in zip(infos.values(), is_forbidden.tolist(), strict=True):
+        feedback = self._inner.step(self._choices(actions))
+        infos = self._arrive()
+        for info, was_forbidden in zip(infos.values(), feedback.forbidden[:, 0].tolist(), strict=True):
             info["forbidden"] = was_forbidden
-        if terminated or truncated:
+        if self._inner.is_over[0]:
             self.agents = []
-        earned = dict(zip(names, step.terms[-1][:, 0].tolist(), strict=True))
-        return (
-            dict(self._observations),
-            earned,
-            dict.fromkeys(names, terminated),
-            dict.fromkeys(names, truncated),
-            infos,
-        )
+        rewards = dict(zip(names, feedback.rewards[:, 0].tolist(), strict=True))
+        terminated = dict.fromkeys(names, bool(feedback.terminated[0]))
+        truncated = dict.fromkeys(names, bool(feedback.truncated[0]))
+        return dict(self._observations), rewards, terminated, truncated, infos

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from mdpkit._support.files import replacing
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Unsuited
 from mdpkit.evaluation.problem import Problem
 from mdpkit.exact.budget import DEFAULT_MEMORY
@@ -15,6 +14,7 @@ from mdpkit.exact.integration.summation import Summation
 from mdpkit.exact.integration.unroll import scalar_batch, unroll
 from mdpkit.interop.explicit import Listing, states_of
 from mdpkit.ir.model import TIME
+from mdpkit.ir.types import Batch
 from mdpkit.runtime.batches import chunks, lanes_of, take
 from mdpkit.runtime.policies import FormulaPolicy, ListedPolicy, Policy
 

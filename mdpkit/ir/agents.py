@@ -68,7 +68,7 @@ class AgentBlock:
 
 
 @dataclass(frozen=True, eq=False)
-class OwnRule:
+class AgentRule:
     """A part of a `require`: an array of tests, each of which reads the choices of one agent at most."""
 
     tests: Node

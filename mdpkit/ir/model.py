@@ -12,7 +12,7 @@ import numpy as np
 
 from mdpkit.errors import ModelWarning, Place
 from mdpkit.ir import build
-from mdpkit.ir.agents import AgentBlock, OwnRule, View
+from mdpkit.ir.agents import AgentBlock, AgentRule, View
 from mdpkit.ir.graph import operands_first, rebuilt, substitute
 from mdpkit.ir.interpreter import element_names
 from mdpkit.ir.nodes import FALSE, Apply, Check, Const, Data, Input, Node
@@ -107,7 +107,7 @@ class Model:
     warnings: tuple[ModelWarning, ...] = ()
     guards: tuple[Node, ...] = ()  # evaluated on every step, only to see that they do not fail
     agents: tuple[AgentBlock, ...] = ()
-    own_rules: tuple[OwnRule, ...] = ()  # the requirements, split by agent
+    agent_rules: tuple[AgentRule, ...] = ()  # the requirements, split by agent
 
     def __reduce__(self) -> tuple[Any, ...]:
         roots: list[Node] = []
@@ -195,7 +195,7 @@ class Model:
             actions=(),
             requirements=(),
             agents=(),
-            own_rules=(),
+            agent_rules=(),
             guards=(guard,),
             states=tuple(replace(state, next=node) for state, node in zip(self.states, outputs, strict=False)),
             terms=tuple(replace(term, node=node) for term, node in zip(self.terms, outputs[len(nexts) :], strict=True)),
@@ -210,6 +210,6 @@ def with_nodes(part: Any, change: Callable[[Node], Node]) -> Any:
         return tuple(with_nodes(item, change) for item in part)
     if isinstance(part, Mapping):
         return {name: with_nodes(item, change) for name, item in part.items()}
-    if isinstance(part, Model | Definition | State | Condition | Baseline | AgentBlock | View | OwnRule):
+    if isinstance(part, Model | Definition | State | Condition | Baseline | AgentBlock | View | AgentRule):
         return replace(part, **{entry.name: with_nodes(getattr(part, entry.name), change) for entry in fields(part)})
     return part

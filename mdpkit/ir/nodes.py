@@ -172,7 +172,7 @@ class Data(Node):
 
 
 class Input(Node):
-    """A value given from outside. Its `role` is state, action, time, expectation or cut."""
+    """A value given from outside. Its `role` is state, action, time, expectation or internal."""
 
     _diff_wrt = True
     name: str

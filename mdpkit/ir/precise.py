@@ -104,7 +104,7 @@ def precise_difference(node: Node, complements: Mapping[Node, Node | None]) -> N
 def _looked_up(
     node: Node, variables: dict[Node, FiniteSet], small: float, complements: Mapping[Node, Node | None]
 ) -> Node | None:
-    stand_ins = {part: Input(str(at), "cut", domain) for at, (part, domain) in enumerate(variables.items())}
+    stand_ins = {part: Input(str(at), "internal", domain) for at, (part, domain) in enumerate(variables.items())}
     (formula,) = substitute([node], stand_ins)
     values = []
     for members in itertools.product(*(domain.values.tolist() for domain in variables.values())):

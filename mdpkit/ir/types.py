@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +13,7 @@ import numpy as np
 from mdpkit._support import limits
 
 Scalar = bool | int | float
+Batch = Mapping[str, np.ndarray]  # each variable's values by name, with the lanes on the last axis
 # Reals this close, relative to their size, are the same number.
 TOLERANCE = 1e-12
 

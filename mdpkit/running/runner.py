@@ -15,13 +15,13 @@ from mdpkit.evaluation.evaluator import FULL, ROUGH, evaluate
 from mdpkit.evaluation.learners import resumed
 from mdpkit.evaluation.problem import Problem, seed_for
 from mdpkit.evaluation.results import CurvePoint, Result, gap_between
-from mdpkit.evaluation.rollout import Moment, rollout
 from mdpkit.evaluation.score import Score
 from mdpkit.evaluation.simulation.sampler import Effort
 from mdpkit.exact.algorithms.plan import Control
 from mdpkit.exact.budget import REFERENCE_MEMORY
 from mdpkit.exact.optimum import Optimum, find_optimum
 from mdpkit.runtime.actions import has_large_joint_space
+from mdpkit.runtime.environment import Transition, rollout
 from mdpkit.runtime.policies import Policy
 from mdpkit.solvers import advice
 from mdpkit.solvers.base import Checkpoint, Progress, Run, Solution, Solver
@@ -178,7 +178,7 @@ def simulate(
     envs: int | None,
     steps: int | None,
     progress: Progress,
-    watcher: Callable[[Moment], Any] | None = None,
+    watcher: Callable[[Transition], Any] | None = None,
 ) -> Result:
     """Steps `envs` environments `steps` times each. The value comes from the evaluator, as for any policy."""
     problem = resumed(problem, policy)
@@ -190,13 +190,13 @@ def simulate(
     sums = [np.zeros(term.node.size) for term in problem.model.terms]
     with timing.stopwatch() as watch:
         with timing.phase("run"), deferred_interrupt() as interrupt:
-            for moment in rollout(problem.simulator, policy, lanes, length, seed_for(seed, "rollout")):
-                for total, values in zip(sums, moment.step.terms, strict=True):
+            for transition in rollout(problem.simulator, policy, lanes, length, seed_for(seed, "rollout")):
+                for total, values in zip(sums, transition.step.terms, strict=True):
                     total += values.sum(axis=-1)
                 taken = taken + 1
-                episodes = episodes + int(np.count_nonzero(moment.ended))
+                episodes = episodes + int(np.count_nonzero(transition.terminated))
                 if watcher:
-                    watcher(moment)
+                    watcher(transition)
                 if interrupt.is_set():
                     break
                 if taken % 64 == 0:

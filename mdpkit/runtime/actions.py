@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch, Kernel
+from mdpkit.codegen.numpy_backend import Kernel
 from mdpkit.errors import ModelError, Unsuited
 from mdpkit.ir import build
 from mdpkit.ir.model import Model
 from mdpkit.ir.nodes import Fails, Input
-from mdpkit.ir.types import FiniteSet, Kind, listed
+from mdpkit.ir.types import Batch, FiniteSet, Kind, listed
 from mdpkit.runtime import faults
 from mdpkit.runtime.batches import chunks, lanes_of, one_lane, take
+from mdpkit.runtime.spaces import ActionSpace, or_first_allowed
 
 MOST_ACTIONS = 1 << 20
 FEW_JOINT_ACTIONS = 4096
@@ -54,11 +55,12 @@ def all_combinations(variables: list[Input]) -> tuple[dict[str, np.ndarray], int
     return batch, count
 
 
-class ActionSpace:
-    """Joint actions that no state could allow are left out of the numbering."""
+class JointActions(ActionSpace):
+    """A choice is a joint action's number. Those that no state could allow are left out of the numbering."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
+        self.has_masks = bool(model.requirements)
         for action in model.actions:
             if listed(action.domain) is None:
                 message = f"the action `{action.name}` has no list of values; give it a range, or `bins`"
@@ -87,7 +89,7 @@ class ActionSpace:
     def label(self, number: int) -> str:
         return faults.show_values(self._model.actions, one_lane(self.columns, number))
 
-    def masks(self, states: Batch) -> tuple[np.ndarray, np.ndarray]:
+    def verdicts(self, states: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Which actions are allowed, as (actions, lanes), and the lanes that are in error: a test fails, or none is."""
         if self._table is None:
             return self._computed(states, lanes_of(states))
@@ -95,10 +97,21 @@ class ActionSpace:
         return self._table[0].take(rows, axis=1), self._table[1].take(rows)
 
     def allowed(self, states: Batch) -> np.ndarray:
-        allowed, in_error = self.masks(states)
+        allowed, in_error = self.verdicts(states)
         if in_error.any():
             raise self.error_in(one_lane(states, int(in_error.argmax())))
         return allowed
+
+    def masks(self, states: Batch) -> np.ndarray:
+        if not self.has_masks:
+            return np.broadcast_to(True, (1, lanes_of(states), self.count))
+        return np.ascontiguousarray(self.allowed(states).T)[None]
+
+    def decode(
+        self, states: Batch, choices: np.ndarray, masks: np.ndarray, generator: np.random.Generator
+    ) -> tuple[Batch, np.ndarray]:
+        numbers = or_first_allowed(choices, masks) if self.has_masks else choices
+        return self.values(numbers[0]), numbers != choices
 
     def draw_allowed(self, states: Batch, generator: np.random.Generator) -> np.ndarray:
         """One of each lane's allowed actions, all equally likely."""

@@ -1,32 +1,22 @@
 """Policies under which each agent chooses by itself."""
 
-from abc import abstractmethod
-
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import ModelError, Unsuited
 from mdpkit.ir.model import TIME
-from mdpkit.ir.types import FiniteSet
-from mdpkit.runtime.actions import ActionSpace
+from mdpkit.ir.types import Batch, FiniteSet
+from mdpkit.runtime.actions import JointActions
+from mdpkit.runtime.agents import PASSIVE, Agents
 from mdpkit.runtime.encoding import Encoding, Feature
 from mdpkit.runtime.observation_index import ObservationIndex
 from mdpkit.runtime.policies import ListedPolicy, Policy, best_allowed
-from mdpkit.runtime.team import PASSIVE, Team
 
 
 class AgentsPolicy(Policy):
     """What agents have learnt. With a `start`, it is to be run from that state and not from the model's."""
 
-    team: Team
+    agents: Agents
     start: dict[str, np.ndarray] | None = None
-
-    @abstractmethod
-    def best(self, states: Batch) -> np.ndarray:
-        """The number of each agent's own action, as (agents, lanes)."""
-
-    def act(self, states: Batch, generator: np.random.Generator) -> Batch:
-        return self.team.actions(states, np.where(self.team.is_acting(states), self.best(states), PASSIVE), generator)
 
 
 class AgentTables(AgentsPolicy):
@@ -36,53 +26,59 @@ class AgentTables(AgentsPolicy):
     """
 
     def __init__(
-        self, team: Team, observation_index: ObservationIndex, keys: np.ndarray | None, preferences: np.ndarray
+        self, agents: Agents, observation_index: ObservationIndex, keys: np.ndarray | None, preferences: np.ndarray
     ) -> None:
-        self.team = team
+        self.agents = agents
         self.observation_index = observation_index
         self.keys = keys
         self.preferences = preferences
         self._favourites = preferences.argmax(axis=1)
 
+    def act(self, states: Batch, generator: np.random.Generator) -> Batch:
+        return self.agents.actions(
+            states, np.where(self.agents.is_acting(states), self.best(states), PASSIVE), generator
+        )
+
     def best(self, states: Batch) -> np.ndarray:
+        """The number of each agent's action, as (agents, lanes)."""
         rows = keys = self.observation_index.keys(states)
         is_known = np.True_
         if self.keys is not None:
             rows = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
             is_known = self.keys[rows] == keys
-        if not self.team.has_masks:
+        if not self.agents.has_masks:
             return self._favourites[rows] * is_known
-        return best_allowed(np.where(is_known, self.preferences.T[:, rows], 0), self.team.allowed(states))
+        return best_allowed(np.where(is_known, self.preferences.T[:, rows], 0), self.agents.allowed(states))
 
 
 class UniformAgents(Policy):
     """Uniform over the allowed joint actions, since what is allowed is a product over the agents."""
 
-    def __init__(self, team: Team, heeds_when: bool = False) -> None:
-        self._team = team
+    def __init__(self, agents: Agents, heeds_when: bool = False) -> None:
+        self._agents = agents
         self._heeds_when = heeds_when
 
     def act(self, states: Batch, generator: np.random.Generator) -> Batch:
-        running = np.cumsum(self._team.allowed(states), axis=0)
+        running = np.cumsum(self._agents.allowed(states), axis=0)
         drawn = (generator.random(running.shape[1:]) * running[-1]).astype(np.int64)
         choices = np.where(
-            self._team.is_acting(states) if self._heeds_when else True, (running <= drawn).sum(axis=0), PASSIVE
+            self._agents.is_acting(states) if self._heeds_when else True, (running <= drawn).sum(axis=0), PASSIVE
         )
-        return self._team.actions(states, choices, generator)
+        return self._agents.actions(states, choices, generator)
 
 
 class JointPolicy(ListedPolicy):
     """The agents' choices as numbered joint actions, so that a small model's value is exact."""
 
-    def __init__(self, policy: AgentsPolicy, actions: ActionSpace) -> None:
-        team = policy.team
-        model = policy.team.model
-        is_on_grid = not team.has_fallbacks or all(isinstance(own.domain, FiniteSet) for own in model.actions)
-        if not is_on_grid or any(node.draws for node in team.chosen.values()):
+    def __init__(self, policy: AgentsPolicy, actions: JointActions) -> None:
+        agents = policy.agents
+        model = policy.agents.model
+        is_on_grid = not agents.has_fallbacks or all(isinstance(own.domain, FiniteSet) for own in model.actions)
+        if not is_on_grid or any(node.draws for node in agents.chosen.values()):
             raise Unsuited("an `else` policy may pick what is not on the list")
         self._policy = policy
         self.actions = actions
-        read = [team.acting, *team.chosen.values(), *(view.node for block in team.blocks for view in block.views)]
+        read = [agents.acting, *agents.chosen.values(), *(view.node for block in agents.blocks for view in block.views)]
         self.reads_time = any(model.time in node.inputs for node in read)
         self._encoding = Encoding(model, [Feature(a.name, a, a.domain, model.place_of(a)) for a in model.actions])
         self._keys = self._encoding.keys({TIME: np.zeros(actions.count), **actions.columns})

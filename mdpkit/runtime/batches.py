@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.ir.model import TIME
+from mdpkit.ir.types import Batch
 
 ELEMENTS_AT_ONCE = 1 << 21  # in the largest temporary of a kernel
 
@@ -78,3 +78,11 @@ def concatenated(batches: Sequence[Batch]) -> dict[str, np.ndarray]:
 def in_any_element(flags: np.ndarray) -> np.ndarray:
     """For each lane of a variable, which may be an array."""
     return np.asarray(np.atleast_2d(flags).any(axis=0))
+
+
+def put(batch: Batch, lanes: np.ndarray, values: Batch) -> dict[str, np.ndarray]:
+    """A copy of the batch, with other values in some lanes."""
+    changed = {name: column.copy() for name, column in batch.items()}
+    for name, column in values.items():
+        changed[name][..., lanes] = column
+    return changed

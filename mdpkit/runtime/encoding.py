@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Place, Unsuited
 from mdpkit.ir import build
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.nodes import TRUE, Array, Const, Data, Element, Index, Input, Locate, Node, Reduce
-from mdpkit.ir.types import Domain, FiniteSet, Interval, Kind, listed, positions
+from mdpkit.ir.types import Batch, Domain, FiniteSet, Interval, Kind, listed, positions
 from mdpkit.runtime.batches import lanes_of
 from mdpkit.runtime.simulator import Formulas
 
@@ -35,6 +34,11 @@ class Feature:
     @property
     def bits(self) -> float:
         return math.inf if self.grid is None else self.node.size * math.log2(len(self.grid))
+
+
+def as_variable(feature: Feature) -> Feature:
+    """The same feature, read from a batch of observations and not worked out from the state."""
+    return replace(feature, node=Input(feature.name, "internal", feature.domain, feature.node.axes))
 
 
 def state_features(model: Model, with_time: bool) -> list[Feature]:
@@ -181,4 +185,4 @@ def _own_words(feature: Feature) -> Node:
 
 def key_inputs(encoding: Encoding) -> list[Input]:
     """Variables for compiled code to store the words in."""
-    return [Input(f"(key {n})", "cut", Interval(Kind.INT), word.axes) for n, word in enumerate(encoding.words)]
+    return [Input(f"(key {n})", "internal", Interval(Kind.INT), word.axes) for n, word in enumerate(encoding.words)]

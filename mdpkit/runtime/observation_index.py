@@ -4,50 +4,44 @@ from functools import cached_property
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Unsuited
 from mdpkit.ir import build
-from mdpkit.ir.agents import AgentBlock, View, counter, joined, looked_up
+from mdpkit.ir.agents import AgentBlock, counter, joined, looked_up
 from mdpkit.ir.nodes import Array, Cond, Const, Data, Element, Index, Input, Node, Reduce
-from mdpkit.ir.types import Domain, Interval, Kind, listed, positions
+from mdpkit.ir.types import Batch, Domain, Interval, Kind, listed, positions
+from mdpkit.runtime.agents import Agents, seen_safely, view_feature
 from mdpkit.runtime.batches import lanes_of
 from mdpkit.runtime.encoding import Encoding, Feature, digit_of
 from mdpkit.runtime.simulator import Formulas
-from mdpkit.runtime.team import Team, seen_safely
 
 LEARNER = "(learner)"
 _ONE_WORD = 1 << 62
 
 
-def own_feature(view: View) -> Feature:
-    """One agent's part of a view, as a variable."""
-    return Feature(view.name, Input(view.name, "cut", view.domain, view.node.axes[1:]), view.domain, view.place)
-
-
-def _encoding(team: Team, block: AgentBlock) -> Encoding:
+def _encoding(agents: Agents, block: AgentBlock) -> Encoding:
     for view in block.views:
         if view.domain.kind is Kind.REAL and listed(view.domain) is None:
             message = f"`{view.name}` is real, and a table needs points"
             raise Unsuited(message, view.place, ["see a state or an `observe` with `bins`, or try `solve('ddqn')`"])
     learners = positions(block.learner_count)
-    learner = Feature(LEARNER, Input(LEARNER, "cut", learners), learners, block.place)
-    return Encoding(team.model, [learner, *map(own_feature, block.views)])
+    learner = Feature(LEARNER, Input(LEARNER, "internal", learners), learners, block.place)
+    return Encoding(agents.model, [learner, *(view_feature(view, view.name) for view in block.views)])
 
 
 class ObservationIndex:
     """If all fits in one word, each block has a run of keys. Otherwise the block's number is the first word."""
 
-    def __init__(self, team: Team) -> None:
-        self._team = team
-        self.encodings = [_encoding(team, block) for block in team.blocks]
+    def __init__(self, agents: Agents) -> None:
+        self._agents = agents
+        self.encodings = [_encoding(agents, block) for block in agents.blocks]
         sizes = [own.size for own in self.encodings]
         self._is_flat = sum(sizes) <= _ONE_WORD
         self._firsts = np.cumsum([0, *sizes[:-1]]) if self._is_flat else np.zeros(0)
         self.word_count = 1 if self._is_flat else 1 + max(own.word_count for own in self.encodings)
         domain: Domain = positions(sum(sizes)) if self._is_flat else Interval(Kind.INT)
-        key = Input("(key)", "cut", domain, () if self._is_flat else (positions(self.word_count),))
-        largest = team.blocks[sizes.index(max(sizes))]
-        self.whole = Encoding(team.model, [Feature(key.name, key, domain, largest.place)])  # of the keys themselves
+        key = Input("(key)", "internal", domain, () if self._is_flat else (positions(self.word_count),))
+        largest = agents.blocks[sizes.index(max(sizes))]
+        self.whole = Encoding(agents.model, [Feature(key.name, key, domain, largest.place)])  # of the keys themselves
 
     @cached_property
     def words(self) -> Node:
@@ -55,7 +49,7 @@ class ObservationIndex:
         return joined([self._words_of(number) for number in range(len(self.encodings))])
 
     def _words_of(self, number: int) -> Node:
-        block = self._team.blocks[number]
+        block = self._agents.blocks[number]
         encoding = self.encodings[number]
         index, agent = counter(block.count)
         word = Index("word", positions(self.word_count))
@@ -84,14 +78,13 @@ class ObservationIndex:
 
     @cached_property
     def _formulas(self) -> Formulas:
-        return Formulas(self._team.model, [self.words])
+        return Formulas(self._agents.model, [self.words])
 
     def keys(self, states: Batch) -> np.ndarray:
         """One sortable value for each, as (agents, lanes)."""
         lanes = lanes_of(states)
-        agents = self._team.count
-        words = self._formulas(states, lanes)[0].reshape(agents, self.word_count, lanes)
-        return self.whole.keys_of(words.swapaxes(1, 2).reshape(-1, self.word_count)).reshape(agents, lanes)
+        words = self._formulas(states, lanes)[0].reshape(self._agents.agent_count, self.word_count, lanes)
+        return self.whole.keys_of(words.swapaxes(1, 2).reshape(-1, self.word_count)).reshape(-1, lanes)
 
     def decode(self, words: np.ndarray, number: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Of keys as (rows, words): the rows that belong to a block, and their learners and views."""
@@ -108,7 +101,7 @@ class ObservationIndex:
         """Each row's learner, counted through all blocks."""
         learners = np.zeros(len(words), np.int64)
         first = 0
-        for number, block in enumerate(self._team.blocks):
+        for number, block in enumerate(self._agents.blocks):
             rows, values = self.decode(words, number)
             learners[rows] = first + values[LEARNER]
             first = first + block.learner_count

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Unsuited
 from mdpkit.ir.model import TIME, Model
-from mdpkit.ir.types import Interval, Kind, listed
-from mdpkit.runtime.actions import ActionSpace
+from mdpkit.ir.types import Batch, Interval, Kind, listed
+from mdpkit.runtime.actions import JointActions
 from mdpkit.runtime.batches import lanes_of, take
 from mdpkit.runtime.encoding import Encoding
 from mdpkit.runtime.simulator import Formulas
+from mdpkit.runtime.spaces import ActionSpace, ObservationSpace
 
 _MOST_REJECTIONS = 10_000
 
@@ -22,11 +22,35 @@ class Policy(ABC):
     def act(self, states: Batch, generator: np.random.Generator) -> Batch:
         """An allowed action for each lane."""
 
+    def first_memory(self, lanes: int) -> Batch:
+        """What it remembers at the start of an episode, under names that no model can declare.
+
+        `act` finds its memory among the states, and returns the next one among the actions. So it stays with its lane.
+        """
+        return {}
+
+
+class ObservingPolicy(Policy):
+    """It chooses by its observations and its memory alone, as a learner does."""
+
+    observation_space: ObservationSpace
+    action_space: ActionSpace
+
+    @abstractmethod
+    def decide(self, observations: Batch, masks: np.ndarray, memory: Batch) -> tuple[np.ndarray, Batch]:
+        """The choices, and the next memory."""
+
+    def act(self, states: Batch, generator: np.random.Generator) -> Batch:
+        masks = self.action_space.masks(states)
+        memory = {name: states[name] for name in self.first_memory(0)}
+        choices, later = self.decide(self.observation_space.observe(states), masks, memory)
+        return {**self.action_space.decode(states, choices, masks, generator)[0], **later}
+
 
 class ListedPolicy(Policy):
     """A policy over numbered joint actions. Such a policy can be evaluated exactly."""
 
-    actions: ActionSpace
+    actions: JointActions
     reads_time = False
 
     @abstractmethod
@@ -53,9 +77,21 @@ class DeterministicPolicy(ListedPolicy):
         return self.best(states, self.actions.allowed(states))
 
 
-def best_allowed(preferences: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    """Both are (actions, lanes). Ties go to the first, and so does a lane that prefers nothing that it allows."""
-    return np.where(allowed, np.maximum(preferences, np.finfo(preferences.dtype).min), -np.inf).argmax(axis=0)
+class ReactivePolicy(DeterministicPolicy, ObservingPolicy):
+    """An observing policy that has no memory and draws nothing, so that its value can be exact."""
+
+    @property
+    def actions(self) -> JointActions:  # type: ignore[override]
+        assert isinstance(self.action_space, JointActions)
+        return self.action_space
+
+    def best(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
+        return self.decide(self.observation_space.observe(states), allowed.T[None], {})[0][0]
+
+
+def best_allowed(preferences: np.ndarray, allowed: np.ndarray, axis: int = 0) -> np.ndarray:
+    """The actions run along `axis`. Ties go to the first, and so does a lane that prefers nothing that it allows."""
+    return np.where(allowed, np.maximum(preferences, np.finfo(preferences.dtype).min), -np.inf).argmax(axis=axis)
 
 
 @dataclass(frozen=True)
@@ -84,7 +120,7 @@ class TablePolicy(DeterministicPolicy):
     There is one layer, or one for each step of a horizon. A state with no row takes its first allowed action.
     """
 
-    def __init__(self, actions: ActionSpace, rows: Rows, table: np.ndarray) -> None:
+    def __init__(self, actions: JointActions, rows: Rows, table: np.ndarray) -> None:
         self.actions = actions
         self.rows = rows
         self.table = table
@@ -101,7 +137,7 @@ class TablePolicy(DeterministicPolicy):
 class MixedTablePolicy(ListedPolicy):
     """`table` is (rows, actions) of probabilities."""
 
-    def __init__(self, actions: ActionSpace, rows: Rows, table: np.ndarray) -> None:
+    def __init__(self, actions: JointActions, rows: Rows, table: np.ndarray) -> None:
         self.actions = actions
         self.rows = rows
         self.table = table
@@ -116,7 +152,7 @@ class MixedTablePolicy(ListedPolicy):
 
 
 class UniformPolicy(ListedPolicy):
-    def __init__(self, actions: ActionSpace) -> None:
+    def __init__(self, actions: JointActions) -> None:
         self.actions = actions
 
     def probabilities(self, states: Batch, allowed: np.ndarray) -> np.ndarray:

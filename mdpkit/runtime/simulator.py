@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch, Kernel
+from mdpkit.codegen.numpy_backend import Kernel
 from mdpkit.codegen.randomness import Stream
 from mdpkit.codegen.tabulate import tabulated
 from mdpkit.ir import build
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.nodes import Fails, Node
+from mdpkit.ir.types import Batch
 from mdpkit.runtime import faults
 from mdpkit.runtime.batches import lanes_of, one_lane
 
@@ -38,6 +39,7 @@ class Formulas:
 class Step(NamedTuple):
     states: dict[str, np.ndarray]
     terms: list[np.ndarray]  # in the order of the model's terms: (lanes,), or (elements, lanes)
+    earnings: np.ndarray | None = None  # as (agents, lanes), from a simulator that was given their formula
 
     @property
     def columns(self) -> np.ndarray:
@@ -45,18 +47,24 @@ class Step(NamedTuple):
         return np.vstack(self.terms) if self.terms else np.zeros((0, lanes_of(self.states)))
 
 
+def carried(states: Batch, actions: Batch) -> dict[str, np.ndarray]:
+    """What the next states hold beside the model's variables: the time, and the memory that a policy has returned."""
+    return {TIME: states[TIME] + 1} | {name: values for name, values in actions.items() if name in states}
+
+
 class Simulator:
     """It keeps no state of its own: a caller holds the batch, and may drop or restart lanes as it likes."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, earnings: Node | None = None) -> None:
         self.model = model
+        self._earnings = [] if earnings is None else [earnings]
         self._names = [variable.name for variable in model.variables]
         self._start = Formulas(model, [state.start for state in model.states])
         self._terminal = Formulas(model, [model.terminal])
 
     @cached_property
     def _step(self) -> Formulas:
-        return Formulas(self.model, self.model.step_outputs)
+        return Formulas(self.model, [*self.model.step_outputs, *self._earnings])
 
     @property
     def width(self) -> int:
@@ -70,8 +78,9 @@ class Simulator:
     def step(self, states: Batch, actions: Batch, generator: np.random.Generator) -> Step:
         """The states must not be terminal, and the actions must be allowed."""
         values = self._step({**states, **actions}, lanes_of(states), generator)[len(self.model.guards) :]
+        earnings = values.pop() if self._earnings else None
         following = dict(zip(self._names, values, strict=False))
-        return Step(following | {TIME: states[TIME] + 1}, values[len(self._names) :])
+        return Step(following | carried(states, actions), values[len(self._names) :], earnings)
 
     def is_terminal(self, states: Batch) -> np.ndarray:
         lanes = lanes_of(states)

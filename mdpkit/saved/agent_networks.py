@@ -7,7 +7,8 @@ from mdpkit.runtime.policies import Policy
 from mdpkit.saved.agents import check_layout, layout_of, pack_start, unpack_start
 from mdpkit.saved.kinds import Packed
 from mdpkit.saved.networks import saved_q
-from mdpkit.solvers.agents.networks import AgentLayout, AgentNetworks
+from mdpkit.solvers.deep.inputs import Inputs
+from mdpkit.solvers.deep.policy import AgentNetworks
 
 
 def pack(policy: AgentNetworks, problem: Problem) -> Packed:
@@ -18,9 +19,9 @@ def pack(policy: AgentNetworks, problem: Problem) -> Packed:
 
 def unpack(packed: Packed, problem: Problem) -> Policy:
     description = packed.description
-    team = problem.team
+    agents = problem.agents
     check_layout(description["blocks"], problem)
-    agent_layout = AgentLayout(team, description["one_hot"])
-    policy = AgentNetworks(team, agent_layout, saved_q(packed, agent_layout.inputs, team.widest, (team.learner_count,)))
+    inputs = Inputs(agents.observations, description["one_hot"])
+    policy = AgentNetworks(problem, saved_q(packed, inputs, agents.count, (agents.learner_count,)))
     policy.start = unpack_start(packed, problem)
     return policy

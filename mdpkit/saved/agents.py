@@ -83,13 +83,16 @@ def pack(policy: Policy, problem: Problem) -> Packed:
 
 def unpack(packed: Packed, problem: Problem) -> Policy:
     check_layout(packed.description["blocks"], problem)
-    observation_index = ObservationIndex(problem.team)
+    observation_index = ObservationIndex(problem.agents)
     preferences = packed.arrays["preferences"]
     words = packed.arrays.get("keys")
-    if preferences.shape != (observation_index.whole.size if words is None else len(words), problem.team.widest):
+    if preferences.shape != (observation_index.whole.size if words is None else len(words), problem.agents.count):
         raise ValueError("the table has the wrong size")
     policy = AgentTables(
-        problem.team, observation_index, None if words is None else observation_index.whole.keys_of(words), preferences
+        problem.agents,
+        observation_index,
+        None if words is None else observation_index.whole.keys_of(words),
+        preferences,
     )
     policy.start = unpack_start(packed, problem)
     return policy

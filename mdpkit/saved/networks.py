@@ -10,11 +10,25 @@ from mdpkit.ir.model import TIME
 from mdpkit.ir.types import FiniteSet, Interval
 from mdpkit.runtime.encoding import Feature, observed_features
 from mdpkit.runtime.policies import Policy
+from mdpkit.runtime.spaces import ObservationSpace
 from mdpkit.saved import variables
 from mdpkit.saved.kinds import Packed
 from mdpkit.solvers.deep.inputs import Inputs, Scaling, one_hot_values
 from mdpkit.solvers.deep.policy import NetworkPolicy, QFunction, RecurrentPolicy, Shape
 from mdpkit.solvers.deep.replay import Samples
+
+# The format's names for the fields of `Samples`.
+_SAMPLE_FIELDS = (
+    "readings",
+    "allowed",
+    "actions",
+    "payoffs",
+    "next_readings",
+    "next_allowed",
+    "goes_on",
+    "carries",
+    "memory",
+)
 
 
 def _as_input(feature: Feature, one_hot: int) -> Feature:
@@ -29,7 +43,7 @@ def pack(policy: NetworkPolicy | RecurrentPolicy, problem: Problem) -> Packed:
     (actions, arrays) = variables.pack_actions(problem)
     arrays |= {f"network/{name}": array for name, array in q.arrays.items()}
     if isinstance(policy, NetworkPolicy) and policy.samples:
-        arrays |= {f"samples/{name}": field[0] for name, field in policy.samples._asdict().items()}
+        arrays |= {f"samples/{name}": field[0] for name, field in zip(_SAMPLE_FIELDS, policy.samples, strict=True)}
     inputs = [variables.describe(_as_input(feature, q.inputs.one_hot)) for feature in q.inputs.features]
     return Packed({"shape": asdict(q.shape), "one_hot": q.inputs.one_hot, "inputs": inputs, "actions": actions}, arrays)
 
@@ -50,7 +64,7 @@ def _inputs(problem: Problem, saved: list[dict[str, Any]], one_hot: int) -> Inpu
                 feature, domain=FiniteSet(domain.kind, tuple(map(domain.member, found.positions)), labels)
             )
         features.append(feature)
-    return Inputs(problem.model, features, one_hot)
+    return Inputs(ObservationSpace(problem.model, features), one_hot)
 
 
 def _part(packed: Packed, prefix: str) -> dict[str, np.ndarray]:
@@ -63,14 +77,14 @@ def _check(is_whole: bool) -> None:
 
 
 def _samples(fields: dict[str, np.ndarray], inputs: Inputs, numbers: np.ndarray) -> Samples:
-    saved = Samples(**fields)
+    saved = Samples(*(fields[name] for name in _SAMPLE_FIELDS))
     order = np.argsort(numbers)
     count = len(saved.actions)
     _check(all(len(field) == count and np.isfinite(field).all() for field in saved) and count > 0)
-    _check(all(field.ndim == 1 for field in (saved.actions, saved.payoffs, saved.goes_on, saved.carries)))
-    for readings in (saved.readings, saved.next_readings):
-        positions = readings[:, inputs.number_count :]
-        _check(readings.shape == (count, inputs.reading_size) and readings.dtype == np.float32)
+    _check(all(field.ndim == 1 for field in (saved.actions, saved.rewards, saved.not_terminated, saved.not_done)))
+    for packed in (saved.observations, saved.next_observations):
+        positions = packed[:, inputs.number_count :]
+        _check(packed.shape == (count, inputs.packed_size) and packed.dtype == np.float32)
         _check(bool(((positions >= 0) & (positions < inputs.value_counts)).all()))
     allowed, following = (own[:, order] if own.shape[1] else own for own in (saved.allowed, saved.next_allowed))
     renumbered = saved._replace(actions=numbers[saved.actions], allowed=allowed, next_allowed=following)
@@ -104,5 +118,7 @@ def unpack(packed: Packed, problem: Problem) -> Policy:
     )
     if q.shape.lstm:
         return RecurrentPolicy(problem, q)
-    fields = _part(packed, "samples/")
-    return NetworkPolicy(problem, q, _samples(fields, inputs, numbers) if fields else None)
+    policy = NetworkPolicy(problem, q)
+    if fields := _part(packed, "samples/"):
+        policy.samples = _samples(fields, inputs, numbers)
+    return policy

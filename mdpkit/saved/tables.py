@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.evaluation.problem import Problem, seed_for
-from mdpkit.evaluation.rollout import rollout
 from mdpkit.ir.model import TIME
+from mdpkit.ir.types import Batch
 from mdpkit.runtime import faults
 from mdpkit.runtime.batches import chunks, one_lane
 from mdpkit.runtime.encoding import Encoding, observed_features, state_features
+from mdpkit.runtime.environment import rollout
 from mdpkit.runtime.policies import MixedTablePolicy, Policy, Rows, TablePolicy
 from mdpkit.saved import variables
 from mdpkit.saved.kinds import Packed
@@ -48,7 +48,7 @@ def pack(policy: Policy, problem: Problem) -> Packed:
 def _blank_forbidden(problem: Problem, encoding: Encoding, keys: np.ndarray, table: np.ndarray) -> None:
     """A state that was never visited holds an arbitrary number, which must not pass for a choice."""
     for part in chunks(len(keys), problem.actions.count):
-        allowed = problem.actions.masks(encoding.decode(keys[part]))[0]
+        allowed = problem.actions.verdicts(encoding.decode(keys[part]))[0]
         lanes = np.arange(part.stop - part.start)
         table[:, part] = np.where(allowed[table[:, part], lanes], table[:, part], _NO_CHOICE)
 
@@ -85,8 +85,8 @@ def unpack(packed: Packed, problem: Problem) -> Policy:
     table = table[:, order]
     policy = _renumbered(problem, description["entries"], rows, table, numbers)
     if description["entries"] != "preferences" and sees_state and model.requirements:
-        for moment in rollout(problem.simulator, policy, _TRIAL_LANES, _TRIAL_STEPS, seed_for(0, "rollout")):
-            _refuse_forbidden(problem, rows, table, numbers, moment.states)
+        for transition in rollout(problem.simulator, policy, _TRIAL_LANES, _TRIAL_STEPS, seed_for(0, "rollout")):
+            _refuse_forbidden(problem, rows, table, numbers, transition.states)
     return policy
 
 
@@ -130,4 +130,4 @@ def unplanned_share(problem: Problem, policy: Policy) -> float:
     if not isinstance(policy, TablePolicy | MixedTablePolicy) or policy.rows.keys is None:
         return 0.0
     trial = rollout(problem.simulator, policy, _TRIAL_LANES, _TRIAL_STEPS, seed_for(0, "rollout"))
-    return float(np.mean([1 - policy.rows.find(moment.states)[1].mean() for moment in trial] or [0.0]))
+    return float(np.mean([1 - policy.rows.find(transition.states)[1].mean() for transition in trial] or [0.0]))

@@ -269,10 +269,10 @@ class _Assembly:
         """Checks that the actions and the requirements divide among the agents."""
         errors: list[ModelError] = []
         owners = ownership.owners_of(model, errors)
-        rules = () if errors else ownership.own_rules(model, owners, errors)
+        rules = () if errors else ownership.agent_rules(model, owners, errors)
         self._errors.extend([*errors, *ownership.unpicked_errors(model, owners)])
         self._errors.raise_any()
-        return replace(model, own_rules=rules)
+        return replace(model, agent_rules=rules)
 
     def _preset(self, solver: Declaration) -> tuple[str, Preset]:
         options: dict[str, Any] = {}

@@ -10,7 +10,7 @@ from mdpkit._support import limits
 from mdpkit.codegen.numpy_backend import Kernel
 from mdpkit.errors import ModelError
 from mdpkit.ir import build
-from mdpkit.ir.agents import OwnRule, counter
+from mdpkit.ir.agents import AgentRule, counter
 from mdpkit.ir.graph import operands_first, substitute
 from mdpkit.ir.model import Model
 from mdpkit.ir.nodes import FALSE, TRUE, Apply, Array, Cond, Const, Data, Element, Fails, Index, Input, Node, Reduce
@@ -80,7 +80,7 @@ def unpicked_errors(model: Model, owners: Marks) -> Iterator[ModelError]:
             yield ModelError(f"no agent picks `{name}`", model.place_of(action), [fix])
 
 
-def own_rules(model: Model, owners: Marks, errors: list[ModelError]) -> tuple[OwnRule, ...]:
+def agent_rules(model: Model, owners: Marks, errors: list[ModelError]) -> tuple[AgentRule, ...]:
     rules = []
     lowest, highest = ({a: np.where(own < 0, _NONE, sign * own) for a, own in owners.items()} for sign in (1, -1))
     for requirement in model.requirements:
@@ -100,7 +100,7 @@ def own_rules(model: Model, owners: Marks, errors: list[ModelError]) -> tuple[Ow
                     ModelError(f"this ties the choice of `{one}` to that of `{other}`", requirement.place, notes)
                 )
                 break
-            rules.append(OwnRule(tests, np.where(low < _NONE, low, -1), requirement.place))
+            rules.append(AgentRule(tests, np.where(low < _NONE, low, -1), requirement.place))
     return tuple(rules)
 
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import Unsuited, UsageError
 from mdpkit.evaluation.problem import Problem, seed_for
-from mdpkit.evaluation.rollout import live_starts, restarted
+from mdpkit.ir.types import Batch
 from mdpkit.runtime.batches import take
 from mdpkit.runtime.encoding import Encoding, observed_features
+from mdpkit.runtime.environment import VectorEnvironment
 from mdpkit.runtime.policies import DeterministicPolicy, Policy, Rows, TablePolicy, best_allowed
 
 _MOST_PAIRS = 200_000_000
@@ -29,22 +29,29 @@ class Environments:
     """Some environments side by side. One whose episode ends starts another at once."""
 
     def __init__(self, problem: Problem, count: int, seed: int) -> None:
-        self._problem = problem
-        self._generator = np.random.default_rng(seed_for(seed, "learning"))
-        self._arrive(live_starts(problem.simulator, count, self._generator))
+        generator = np.random.default_rng(seed_for(seed, "learning"))
+        self._actions = problem.actions
+        self._environment = VectorEnvironment(
+            problem.simulator, count, generator, (problem.observations, self._actions)
+        )
+        self._environment.reset()
 
-    def _arrive(self, states: Batch) -> None:
-        self.states, self.allowed = states, self._problem.actions.allowed(states)
+    @property
+    def states(self) -> Batch:
+        return self._environment.states
+
+    @property
+    def allowed(self) -> np.ndarray:
+        return self._environment.masks()[0].T.copy()
 
     def step(self, actions: np.ndarray) -> Transition:
         """`actions` holds the number of an allowed joint action for each environment."""
-        problem = self._problem
-        if not (is_allowed := self.allowed[actions, np.arange(len(actions))]).all():
-            raise ValueError(f"the solver took a forbidden action: {problem.actions.label(actions[~is_allowed][0])}")
-        step = problem.simulator.step(self.states, problem.actions.values(actions), self._generator)
-        ended = problem.simulator.has_ended(step.states)
-        self._arrive(restarted(problem.simulator, step.states, ended, self._generator))
-        return Transition(problem.model.column_signs @ step.columns, step.states, ended, self.allowed | ended)
+        _, rewards, (forbidden,), ended, _ = self._environment.step(np.asarray(actions)[None])
+        if forbidden.any():
+            raise ValueError(f"the solver took a forbidden action: {self._actions.label(actions[forbidden][0])}")
+        following = self.states
+        self._environment.reset(ended)
+        return Transition(rewards[0], following, ended, self.allowed | ended)
 
 
 class TableIndex:

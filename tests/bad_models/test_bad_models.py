@@ -11,7 +11,7 @@ from mdpkit.errors import ModelError, Source
 from mdpkit.exact.budget import Budget
 from mdpkit.exact.scalar_model import ScalarModel
 from mdpkit.exact.sparse.tables import build_sparse
-from mdpkit.runtime.actions import ActionSpace
+from mdpkit.runtime.actions import JointActions
 from mdpkit.semantics.assemble import build_model
 
 FOLDER = Path(__file__).parent
@@ -22,7 +22,7 @@ def findings(path):
     try:
         model = build_model(Source(path.name, path.read_text("utf-8")))
         for chain in (model, *map(model.under, model.baselines)):
-            build_sparse(ScalarModel(chain, ActionSpace(chain), chain.reads_time), 0, Budget(1e9))
+            build_sparse(ScalarModel(chain, JointActions(chain), chain.reads_time), 0, Budget(1e9))
     except ModelError as error:
         return f"{error}\n"
     return "".join(f"{warning}\n" for warning in (*model.warnings, *value_warnings(model)))

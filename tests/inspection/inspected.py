@@ -9,12 +9,12 @@ import sympy
 
 from mdpkit.codegen.numpy_backend import Kernel
 from mdpkit.codegen.randomness import Stream
-from mdpkit.evaluation.rollout import rollout
 from mdpkit.ir.graph import unnamed
 from mdpkit.ir.interpreter import Interpreter
 from mdpkit.ir.model import TIME
 from mdpkit.ir.types import Kind
 from mdpkit.runtime.batches import one_lane
+from mdpkit.runtime.environment import rollout
 from mdpkit.runtime.policies import RejectionPolicy
 
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.ir.model import Model, Objective
+from mdpkit.ir.types import Batch
 
 FADED = 1e-4  # the share of a discounted sum that may be left out
 _FADES_AT_MOST = 8  # times the steps after which the discount alone has faded

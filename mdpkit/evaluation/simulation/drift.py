@@ -4,10 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.evaluation.simulation.system import UNREACHABLE, System
 from mdpkit.ir.nodes import Input
-from mdpkit.ir.types import FiniteSet, Kind, ends_of
+from mdpkit.ir.types import Batch, FiniteSet, Kind, ends_of
 from mdpkit.runtime.batches import lanes_of, take
 
 _SLOW = 0.3  # the change between two blocks' means, squared, over the variance in time

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.evaluation.score import Score
 from mdpkit.evaluation.simulation.cutoff import FADED, LONGEST_EPISODE, Cutoff, usual_length
 from mdpkit.evaluation.simulation.rare import RareOutcome, rare_outcomes
@@ -14,6 +13,7 @@ from mdpkit.evaluation.simulation.tails import Tails, tails_of
 from mdpkit.evaluation.simulation.visited import Visited, sample_size
 from mdpkit.ir.model import TIME
 from mdpkit.ir.nodes import Input
+from mdpkit.ir.types import Batch
 from mdpkit.runtime.batches import lanes_of, take
 
 _MOST_BATCHES = 200
@@ -144,7 +144,7 @@ class Episodes(Sampler):
         steps = np.zeros(lanes)
         sums = totals.copy()
         running = np.arange(lanes)
-        states = simulator.start(lanes, self.world)
+        states = self.system.start(lanes, self.world)
         ended = simulator.has_ended(states)
         sizes = np.zeros(0)
         time = 0

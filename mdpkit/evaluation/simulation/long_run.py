@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.evaluation.score import Score
 from mdpkit.evaluation.simulation import drift
 from mdpkit.evaluation.simulation.drift import Block, Motion
@@ -18,6 +17,7 @@ from mdpkit.evaluation.simulation.tails import Tails, tails_of
 from mdpkit.evaluation.simulation.visited import Visited
 from mdpkit.ir.model import TIME
 from mdpkit.ir.nodes import Input
+from mdpkit.ir.types import Batch
 from mdpkit.runtime.batches import lanes_of, take
 
 _FIRST_BLOCK = 64
@@ -43,7 +43,7 @@ class LongRun(Sampler):
     def run(self) -> Score:
         effort = self.effort
         lanes = max(FEWEST_LANES, self.lanes_for(2 * effort.least_length))
-        self._states: Batch = self.system.simulator.start(lanes, self.world)
+        self._states: Batch = self.system.start(lanes, self.world)
         self._checks: tuple[list[RareOutcome], Tails] | None = None
         longest = max(_LONGEST_WIDE_RUN, _LONGEST_RUN / max(1.0, self.system.simulator.width / 32))
         length = _FIRST_BLOCK

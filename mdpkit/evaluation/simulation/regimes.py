@@ -6,12 +6,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.evaluation.simulation.rare import SELDOM, TWINS, excursion
 from mdpkit.evaluation.simulation.system import UNREACHABLE
 from mdpkit.evaluation.simulation.visited import Visited
 from mdpkit.ir.nodes import Input
-from mdpkit.ir.types import Kind
+from mdpkit.ir.types import Batch, Kind
 from mdpkit.runtime.batches import concatenated, take
 
 _MOST_CLIMBERS = 4  # variables

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch, Kernel, Randomness
+from mdpkit.codegen.numpy_backend import Kernel, Randomness
 from mdpkit.codegen.tabulate import tabulated
 from mdpkit.errors import MdpkitError
 from mdpkit.ir import build
@@ -16,11 +16,10 @@ from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import operands_first, substitute
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.nodes import Apply, Cond, Data, Draw, Element, Fails, Input, Node, Reduce, Sample
-from mdpkit.ir.types import BOOLEANS, Domain, FiniteSet, Interval, Kind
+from mdpkit.ir.types import BOOLEANS, Batch, Domain, FiniteSet, Interval, Kind
 from mdpkit.runtime.batches import lanes_of
-from mdpkit.runtime.memory import MEMORY, simulator_for
 from mdpkit.runtime.policies import FormulaPolicy, Policy
-from mdpkit.runtime.simulator import Simulator, Step
+from mdpkit.runtime.simulator import Simulator, Step, carried
 
 # What a policy or the model may raise in a state that was made up, and that no run need ever reach.
 UNREACHABLE = (MdpkitError, LookupError)
@@ -59,7 +58,7 @@ def _stand_in(node: Node) -> Input:
     domain: Domain = BOOLEANS if node.type.kind is Kind.BOOL else Interval(node.type.kind)
     if node.type.kind is Kind.INT and node.type.is_bounded and node.type.high - node.type.low < 1 << 62:
         domain = FiniteSet(Kind.INT, range(node.type.low, node.type.high + 1))
-    return Input(f"#{node.type.kind.value}", "cut", domain)
+    return Input(f"#{node.type.kind.value}", "internal", domain)
 
 
 class Trial(NamedTuple):
@@ -100,7 +99,9 @@ class StepFormulas:
         for node in order:
             forced[node] = node.func(*(forced[operand] for operand in node.args))
             if node in numbers:
-                forced[node] = Cond(Input(f"#forced{numbers[node]}", "cut", BOOLEANS), _stand_in(node), forced[node])
+                forced[node] = Cond(
+                    Input(f"#forced{numbers[node]}", "internal", BOOLEANS), _stand_in(node), forced[node]
+                )
         self.unforced = {f"#forced{number}": np.zeros(1, bool) for number in numbers.values()}
         self.unforced |= {f"#{kind.value}": np.zeros(1, kind.dtype) for kind in (Kind.BOOL, Kind.INT, Kind.REAL)}
         outputs = [forced[root] for root in self.roots]
@@ -123,7 +124,7 @@ class System:
     """A policy of the model's own is part of `model`, so that its comparisons are watched too."""
 
     def __init__(self, simulator: Simulator, policy: Policy) -> None:
-        self.simulator = simulator_for(policy, simulator)
+        self.simulator = simulator
         self.policy = policy
         self.model = policy.chain if isinstance(policy, FormulaPolicy) else simulator.model
 
@@ -153,8 +154,11 @@ class System:
         """Whether nothing in the model's text is random. The policy may be."""
         return not self.formulas.draws and not any(state.start.draws for state in self.model.states)
 
+    def start(self, lanes: int, generator: np.random.Generator) -> dict[str, np.ndarray]:
+        return {**self.simulator.start(lanes, generator), **self.policy.first_memory(lanes)}
+
     def act(self, states: Batch, generator: np.random.Generator) -> Batch:
-        return self.policy.act(states, generator) if self.model.actions or MEMORY in states else {}
+        return self.policy.act(states, generator) if self.model.actions or self.policy.first_memory(0) else {}
 
     def trial(self, states: Batch, actions: Batch, randomness: Randomness, forcing: Forcing | None = None) -> Trial:
         formulas = self.formulas
@@ -167,9 +171,7 @@ class System:
         watched = results[: len(formulas.watched)]
         results = results[len(watched) :]
         following = {variable.name: values for variable, values in zip(self.model.variables, results, strict=False)}
-        following[TIME] = states[TIME] + 1
-        if MEMORY in actions:
-            following[MEMORY] = actions[MEMORY]
+        following |= carried(states, actions)
         columns = Step(following, results[len(self.model.states) :]).columns
         is_over = following[TIME] >= (self.model.objective.horizon or math.inf)
         return Trial(following, columns, ended | is_over, ~failed, watched)

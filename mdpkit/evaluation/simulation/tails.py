@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.codegen.randomness import ByInversion
 from mdpkit.evaluation.simulation.cutoff import usual_length
 from mdpkit.evaluation.simulation.system import GROWING, UNREACHABLE
 from mdpkit.evaluation.simulation.visited import RARITIES, Visited
 from mdpkit.ir.distributions import STANDARD
 from mdpkit.ir.nodes import Node
-from mdpkit.ir.types import Kind
+from mdpkit.ir.types import Batch, Kind
 from mdpkit.runtime.batches import take
 
 _LANES = 500
@@ -131,7 +130,7 @@ class _Probe:
         self._moving = [own for own in model.variables if own not in visited.frozen and own.type.kind is Kind.REAL]
         self._longest_spell = usual_length(model.objective)
         if from_start:
-            self._states = self._system.simulator.start(self._lanes, self._generator)
+            self._states = self._system.start(self._lanes, self._generator)
 
     def _run(self, states: Batch, normals: dict[Any, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """The node's largest size in each lane; and the columns' sizes, then each moving variable's size and last move.

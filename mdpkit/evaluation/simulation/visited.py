@@ -6,14 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.codegen.randomness import Stream
 from mdpkit.evaluation.simulation.system import System, Trial
 from mdpkit.ir.bounds import batch_bounds, bounds, domain_bounds
 from mdpkit.ir.intervals import Bounds, hull, point, within
 from mdpkit.ir.model import TIME
 from mdpkit.ir.nodes import Input, Node
-from mdpkit.ir.types import Kind
+from mdpkit.ir.types import Batch, Kind
 from mdpkit.runtime.batches import ELEMENTS_AT_ONCE, concatenated, in_any_element, lanes_of, take
 
 # At each of these levels, every draw keeps within its quantiles of this rarity.

@@ -7,13 +7,13 @@ from functools import lru_cache
 import numpy as np
 
 from mdpkit._support import timing
-from mdpkit.codegen.numpy_backend import Batch, kernel_for
+from mdpkit.codegen.numpy_backend import kernel_for
 from mdpkit.exact.integration.outcomes import Outcomes
 from mdpkit.ir.distributions import STANDARD, Continuous
 from mdpkit.ir.graph import operands_first, transform
 from mdpkit.ir.nodes import Apply, Check, Cond, Const, Draw, Fails, Input, Node, Sample
 from mdpkit.ir.simplify import simplify
-from mdpkit.ir.types import BOOLEANS, Domain, FiniteSet, Interval, Kind
+from mdpkit.ir.types import BOOLEANS, Batch, Domain, FiniteSet, Interval, Kind
 from mdpkit.runtime.batches import chunks, take
 
 Nodes = tuple[Node, ...]
@@ -66,8 +66,8 @@ class Cut:
 def cut_at(nodes: Nodes, below: Iterable[Node], prefix: str) -> Cut:
     stand_ins: dict[Node, Node] = {}
     for number, node in enumerate(below):
-        value = Input(f"{prefix}{number}", "cut", _domain_like(node))
-        stand_ins[node] = Check(value, Input(f"{prefix}{number}?", "cut", BOOLEANS)) if node.can_fail else value
+        value = Input(f"{prefix}{number}", "internal", _domain_like(node))
+        stand_ins[node] = Check(value, Input(f"{prefix}{number}?", "internal", BOOLEANS)) if node.can_fail else value
     return Cut(tuple(stand_ins), tuple(transform(nodes, given=stand_ins)), prefix)
 
 

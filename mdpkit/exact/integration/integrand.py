@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.exact.integration import cuts
 from mdpkit.exact.integration.cuts import Nodes
 from mdpkit.exact.integration.outcomes import Outcomes
@@ -13,11 +12,11 @@ from mdpkit.ir.bounds import bounds, given_values
 from mdpkit.ir.distributions import STANDARD
 from mdpkit.ir.intervals import Bounds
 from mdpkit.ir.nodes import Input, Node, Sample
-from mdpkit.ir.types import Interval
+from mdpkit.ir.types import Batch, Interval
 from mdpkit.runtime.batches import take
 
 NARROWEST = 1e-12  # of a cell; the language's tolerance tells nothing narrower apart
-DRAWN = Input("#value0", "cut", Interval())
+DRAWN = Input("#value0", "internal", Interval())
 
 
 def mass_between(low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -8,14 +8,13 @@ mass, so a step costs no accuracy. Each level halves all the panels and reaches 
 import numpy as np
 from scipy.special import expit
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.exact.integration import mesh
 from mdpkit.exact.integration.cuts import Nodes
 from mdpkit.exact.integration.integrand import Cells, Integrand, mass_between
 from mdpkit.exact.integration.outcomes import Outcomes, TooManyOutcomes, counted, joined, merged
 from mdpkit.exact.integration.poles import IN_ONE_DRAW, beyond_the_rule
 from mdpkit.ir.nodes import Sample
-from mdpkit.ir.types import Kind
+from mdpkit.ir.types import Batch, Kind
 from mdpkit.runtime.batches import chunks, ranges, take
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.exact.integration import cuts
 from mdpkit.exact.integration.cuts import Nodes
 from mdpkit.exact.integration.integrand import mass_between
@@ -18,6 +17,7 @@ from mdpkit.ir.bounds import bounds, given_values, stacked
 from mdpkit.ir.graph import operands_first
 from mdpkit.ir.intervals import Bounds
 from mdpkit.ir.nodes import Draw, Node
+from mdpkit.ir.types import Batch
 from mdpkit.runtime.batches import chunks, take
 
 DrawKey = tuple[str, tuple[Node, ...]]  # a draw's label and element, which outlast any change to its parameters

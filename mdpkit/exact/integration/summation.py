@@ -11,7 +11,6 @@ from functools import lru_cache, reduce
 import numpy as np
 
 from mdpkit._support import limits
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.exact.integration import cuts, poles, quadrature, regions
 from mdpkit.exact.integration.cuts import Cut, Nodes
 from mdpkit.exact.integration.moment_matching import thinned
@@ -22,7 +21,7 @@ from mdpkit.ir.bounds import DEEPEST, batch_bounds, bounds
 from mdpkit.ir.distributions import STANDARD, Discrete
 from mdpkit.ir.intervals import Bounds
 from mdpkit.ir.nodes import Apply, Check, Cond, Input, Node, Sample
-from mdpkit.ir.types import BOOLEANS, Interval, Kind
+from mdpkit.ir.types import BOOLEANS, Batch, Interval, Kind
 from mdpkit.runtime.batches import distinct_rows, ranges, take
 
 _MOST_HELD = 1e8  # values
@@ -255,6 +254,6 @@ def _by_linearity(root: Node) -> tuple[Node, list[Node]]:
             return Cond(node.args[0], mean(node.args[1]), mean(node.args[2]))
         atoms.append(node)
         name = f"#mean{len(atoms) - 1}"
-        return Check(Input(name, "cut", Interval()), Input(f"{name}?", "cut", BOOLEANS))
+        return Check(Input(name, "internal", Interval()), Input(f"{name}?", "internal", BOOLEANS))
 
     return mean(root), atoms

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from mdpkit.codegen.numpy_backend import Batch, kernel_for
+from mdpkit.codegen.numpy_backend import kernel_for
 from mdpkit.errors import ModelError
 from mdpkit.exact.budget import DEFAULT_MEMORY, Budget, TooLarge, as_int32
 from mdpkit.exact.integration import cuts
@@ -20,6 +20,7 @@ from mdpkit.exact.scalar_model import ScalarModel
 from mdpkit.exact.sparse.process import Process
 from mdpkit.ir.model import TIME
 from mdpkit.ir.nodes import Fails, Node
+from mdpkit.ir.types import Batch
 from mdpkit.runtime import faults
 from mdpkit.runtime.batches import lanes_of, one_lane, pointers, ranges, take
 from mdpkit.runtime.policies import Rows
@@ -114,7 +115,7 @@ class Expander:
         terminal = self._model.terminal
         has_ended, in_error = kernel_for(terminal, Fails(terminal))(states, lanes)
         is_early = states[TIME] < (self._model.objective.horizon or 1)
-        allowed, is_stuck = self._actions.masks(states)
+        allowed, is_stuck = self._actions.verdicts(states)
         in_error = is_early & (in_error | (is_stuck & ~has_ended))
         owners, actions = np.nonzero((allowed & is_early & ~has_ended & ~in_error).T)
         return owners, actions, in_error

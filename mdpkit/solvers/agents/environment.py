@@ -15,9 +15,9 @@ from mdpkit.ir.graph import substitute
 from mdpkit.ir.nodes import FALSE, TRUE, Array, Cond, Const, Element, Fails, Index, Input, Node, Reduce
 from mdpkit.ir.types import Interval, Kind, positions
 from mdpkit.runtime import faults
+from mdpkit.runtime.agents import AgentActions
 from mdpkit.runtime.encoding import Encoding, Feature, digit_of, key_inputs
 from mdpkit.runtime.observation_index import ObservationIndex
-from mdpkit.runtime.team import OwnActions
 from mdpkit.solvers.agents.loop import IS_CUT, AgentStates, Slots
 from mdpkit.solvers.tabular import structures
 from mdpkit.solvers.tabular.environment import Environment
@@ -51,18 +51,18 @@ class AgentsEnvironment(Environment):
         carries_on: bool,
         bridges: bool,
     ) -> None:
-        self._team = problem.team
+        self._agents = problem.agents
         self._observation_index = observation_index
         self._carries_on = carries_on
         super().__init__(problem, observation_index.whole, heuristic)
-        agents = self._team.count
-        learners = self._team.learner_count
+        count = self._agents.agent_count
+        learners = self._agents.learner_count
         self.agent_states = AgentStates(
-            learners=self._team.learners.astype(np.int64),
-            rows=np.full(agents, -1),
-            actions=np.zeros(agents, np.int64),
-            gains=np.zeros(agents),
-            waits=np.zeros(agents, np.int64),
+            learners=self._agents.learners.astype(np.int64),
+            rows=np.full(count, -1),
+            actions=np.zeros(count, np.int64),
+            gains=np.zeros(count),
+            waits=np.zeros(count, np.int64),
             centres=np.zeros(learners),
             spreads=np.zeros(learners),
             row_learners=np.zeros(0, np.int64),
@@ -77,46 +77,51 @@ class AgentsEnvironment(Environment):
         return build.apply("%", following, Const(self._model.objective.horizon or 1, tunable=True)), FALSE
 
     def _define_steps(self, nexts: dict[Input, Node], heuristic: str | None) -> None:
-        team = self._team
+        agents = self._agents
         module = self._module
         words = self._observation_index.words
         whole = Interval(Kind.INT)
         real = Interval()
-        agent = Input("(agent)", "cut", positions(team.count))
-        keys = Input("(keys)", "cut", whole, words.axes)
-        earnings = Input("(earnings)", "cut", real, team.axes)
-        acting, verdicts, advice = (Input(f"({name})", "cut", whole, team.axes) for name in ("acts", "verdict", "tip"))
+        agent = Input("(agent)", "internal", positions(agents.agent_count))
+        keys = Input("(keys)", "internal", whole, words.axes)
+        earnings = Input("(earnings)", "internal", real, agents.axes)
+        acting, verdicts, advice = (
+            Input(f"({name})", "internal", whole, agents.axes) for name in ("acts", "verdict", "tip")
+        )
 
-        roots = [self._model.payoff, team.earnings, *nexts.values(), *team.guards]
-        payoff, earned, *others = substitute(roots, team.chosen)
+        roots = [self._model.payoff, agents.earnings, *nexts.values(), *agents.guards]
+        payoff, earned, *others = substitute(roots, agents.chosen)
         following = others[: len(nexts)]
         guards = others[len(nexts) :]
-        self._stepped, self._sensed = [*guards, *following, payoff, earned], [self._model.terminal, team.acting, words]
+        self._stepped, self._sensed = (
+            [*guards, *following, payoff, earned],
+            [self._model.terminal, agents.acting, words],
+        )
         module.define("step", [payoff], {**dict(zip(nexts, following, strict=True)), earnings: earned}, checked=guards)
 
         advised = {} if heuristic is None else {advice: self._advice_for_all(heuristic)}
-        module.define("sense", stores={keys: words, acting: team.acting, **advised})
+        module.define("sense", stores={keys: words, acting: agents.acting, **advised})
         word = Index("word", words.axes[1])
         (key,) = key_inputs(self._encoding)
         module.define(
             "key", stores={key: Array(Element(keys, agent, word), word) if key.axes else Element(keys, agent, Const(0))}
         )
-        module.define("judge", stores={verdicts: team.verdicts}, arguments=[team.candidate])
-        is_advised = build.apply("==", Element(advice, agent), team.candidate) if advised else FALSE
-        module.define("is_advised", [is_advised], arguments=[team.candidate])
+        module.define("judge", stores={verdicts: agents.verdicts}, arguments=[agents.candidate])
+        is_advised = build.apply("==", Element(advice, agent), agents.candidate) if advised else FALSE
+        module.define("is_advised", [is_advised], arguments=[agents.candidate])
 
         cells = [
-            *map(module.variable, (agent, team.choices, acting, earnings, verdicts)),
-            module.memory.reserve(Kind.INT, team.count * team.widest),
+            *map(module.variable, (agent, agents.choices, acting, earnings, verdicts)),
+            module.memory.reserve(Kind.INT, agents.agent_count * agents.count),
             module.memory.reserve(Kind.INT),
         ]
-        self._slots = Slots(team.count, team.widest, *(int(cell.first) for cell in cells))
+        self._slots = Slots(agents.agent_count, agents.count, *(int(cell.first) for cell in cells))
 
     def _advice_for_all(self, policy: str) -> Node:
         """The number of the action that a policy picks for each agent, or -1 where that has no value."""
         choices = self._heuristic(policy).choices
 
-        def of_block(block: AgentBlock, options: OwnActions) -> Node:
+        def of_block(block: AgentBlock, options: AgentActions) -> Node:
             index, agent = counter(block.count)
             features = [Feature(part.name, part, part.domain, block.place) for part in options.parts]
             digits = Encoding(self._model, features).digits
@@ -132,7 +137,7 @@ class AgentsEnvironment(Environment):
             number = build.total(parts)
             return Array(Cond(Fails(number), Const(-1), number), index)
 
-        return joined(list(map(of_block, self._team.blocks, self._team.options)))
+        return joined(list(map(of_block, self._agents.blocks, self._agents.options)))
 
     @timing.phase("compile")
     def learner(self, design: Design) -> Any:
@@ -153,11 +158,11 @@ class AgentsEnvironment(Environment):
         status = machine.cursor[structures.STATUS]
         state = self.state_in(machine)
         if status == structures.NO_ACTION:
-            return self._team.error_in(state)
+            return self._agents.error_in(state)
         if status == structures.STATE_FAILED:
             return faults.explain(self._model, self._sensed, state)
         if status == structures.START_FAILED:
             return super().error(machine)
-        choices = self._module.variable(self._team.choices).view(machine.ints, machine.reals).tolist()
+        choices = self._module.variable(self._agents.choices).view(machine.ints, machine.reals).tolist()
         outcome = partial(self._module.outcome, machine.ints, machine.reals)
-        return self._team.explain(self._stepped, state | {self._team.choices.name: choices}, outcome)
+        return self._agents.explain(self._stepped, state | {self._agents.choices.name: choices}, outcome)

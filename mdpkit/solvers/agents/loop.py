@@ -11,14 +11,14 @@ from numba import uint64
 
 from mdpkit.codegen.jit import fused
 from mdpkit.codegen.scalar_ops import uniform
-from mdpkit.runtime.team import ALLOWED, BROKEN, PASSIVE
+from mdpkit.runtime.agents import ALLOWED, BROKEN, PASSIVE
 from mdpkit.solvers.tabular import structures as at
-from mdpkit.solvers.tabular.choices import CHOICES, random_action
+from mdpkit.solvers.tabular.choices import random_action
 from mdpkit.solvers.tabular.lookup import make_lookup
-from mdpkit.solvers.tabular.loop import MOST_TERMINAL_STARTS, make_act, make_begin, make_note
-from mdpkit.solvers.tabular.planning import ending_worth, make_plan, make_remember, move_centre, step_size, tried_pair
-from mdpkit.solvers.tabular.rules import RULES, double_update, single_update
+from mdpkit.solvers.tabular.loop import is_cut, make_act, make_begin, make_has_room, note_cut
+from mdpkit.solvers.tabular.planning import ending_worth, make_remember, move_centre, tried_pair
 from mdpkit.solvers.tabular.structures import Design, Experience, Machine, Settings, Table
+from mdpkit.solvers.tabular.updates import make_learn
 
 # Slots of `AgentStates.turn`. A table may fill up between two agents, so a turn can be left and taken up again.
 SERVED, IS_OPEN, HAS_STEPPED, HAS_ENDED, IS_CUT = range(5)
@@ -54,7 +54,7 @@ class AgentStates(NamedTuple):
 
 
 def _make_allowed(judge: Any, slots: Slots) -> Any:
-    agents, actions, agent, _, _, _, verdicts, masks, are_stale = slots
+    count, actions, agent, _, _, _, verdicts, masks, are_stale = slots
 
     @fused
     def allowed(ints: np.ndarray, reals: np.ndarray, generator: Any, action: int) -> tuple[bool, bool]:
@@ -62,7 +62,7 @@ def _make_allowed(judge: Any, slots: Slots) -> Any:
             ints[are_stale] = 0
             for candidate in range(actions):
                 judge(ints, reals, generator, candidate)
-                for each in range(agents):
+                for each in range(count):
                     ints[uint64(masks + each * actions + candidate)] = ints[uint64(verdicts + each)]
         verdict = ints[uint64(masks + ints[agent] * actions + action)]
         return verdict == ALLOWED, verdict != BROKEN
@@ -71,59 +71,43 @@ def _make_allowed(judge: Any, slots: Slots) -> Any:
 
 
 def _make_close(design: Design) -> Any:
-    (choose, mean_of) = CHOICES[design.choice]
-    worth = RULES[design.rule]
-    is_double = design.rule == "double-q"
     plans = design.planning != "none"
-    update = double_update if is_double else single_update(worth, mean_of)
-    note = make_note(design)
+    learn, plan = make_learn(design)
     remember = make_remember(design)
-    plan = make_plan(design, update, worth, choose, mean_of)
 
     @fused
     def close(
-        table: Table, experience: Experience, machine: Machine, agent_states: AgentStates,
+        table: Table, experience: Experience, machine: Machine, agents: AgentStates,
         settings: Settings, generator: Any,
         agent: int, payoff: float, fade: float, next_row: int, view: int, next_action: int,
     ) -> None:  # fmt: skip
         """Learns from the agent's open action. `payoff` is the last step's, and `fade` its discount."""
         levels = machine.levels
-        own = uint64(agent)
-        row = agent_states.rows[own]
-        action = agent_states.actions[own]
-        gain = agent_states.gains[own]
-        visits = table.visits[uint64(row), uint64(action)] + 1
-        table.visits[uint64(row), uint64(action)] = visits
-        if visits == 1:
-            table.untried[row] = max(0, table.untried[row] - 1)
-        if agent_states.turn[HAS_ENDED]:
+        index = uint64(agent)
+        row = agents.rows[index]
+        action = agents.actions[index]
+        gain = agents.gains[index]
+        waits = agents.waits[index]
+        if agents.turn[HAS_ENDED]:
             gain += fade * settings.discount * ending_worth(machine, settings)
-        if agent_states.waits[own] or (view < 0 and not agent_states.turn[HAS_ENDED]):
+        ends = False
+        if waits or (view < 0 and not agents.turn[HAS_ENDED]):
             # The planner knows only single steps. A longer one is worth the same as one that may end the episode.
             ends = plans and (view < 0 or uniform(machine.ints) >= fade)
             payoff = gain + levels[at.CENTRE] - (settings.discount * ending_worth(machine, settings) if ends else 0.0)
-        else:
-            ends = False
-        rate = step_size(settings, (visits + 1) / 2 if is_double else visits)
-        error = update(table, machine, row, action, gain, fade * settings.discount, rate, next_row, view, next_action)
-        defers = plans and settings.centres_by_planning and not agent_states.waits[own]
-        if not defers:  # the error of a long step holds the centre once for each step in it
-            move_centre(
-                table, machine, settings, row, action, error / (1 + settings.centring * agent_states.waits[own])
-            )
-        note(table, machine, settings, row, action, payoff, error)
-        agent_states.centres[uint64(agent_states.learners[own])] = levels[at.CENTRE]
-        agent_states.spreads[uint64(agent_states.learners[own])] = levels[at.SPREAD]
+        learn(table, machine, settings, row, action, payoff, gain, waits, next_row, view, next_action)
+        agents.centres[uint64(agents.learners[index])] = levels[at.CENTRE]
+        agents.spreads[uint64(agents.learners[index])] = levels[at.SPREAD]
         if plans:
             remember(table, experience, machine, row, action, -1 if ends else next_row, -1 if ends else view)
             for turn in range(settings.planning_steps):
                 planned_row, planned = tried_pair(table, experience, machine)
-                learner = uint64(agent_states.row_learners[planned_row])
-                levels[at.CENTRE], levels[at.SPREAD] = agent_states.centres[learner], agent_states.spreads[learner]
+                learner = uint64(agents.row_learners[planned_row])
+                levels[at.CENTRE], levels[at.SPREAD] = agents.centres[learner], agents.spreads[learner]
                 error = plan(table, experience, machine, settings, generator, planned_row, planned)
-                if defers and not turn:
+                if settings.centres_by_planning and not (waits or turn):
                     move_centre(table, machine, settings, planned_row, planned, error)
-                    agent_states.centres[learner] = levels[at.CENTRE]
+                    agents.centres[learner] = levels[at.CENTRE]
 
     return close
 
@@ -131,7 +115,7 @@ def _make_close(design: Design) -> Any:
 def _make_serve(design: Design, slots: Slots, key: Any, judge: Any, is_advised: Any) -> Any:
     lookup = make_lookup(design, key, _make_allowed(judge, slots))
     close = _make_close(design)
-    act = make_act(design, CHOICES[design.choice][0], is_advised)
+    act = make_act(design, is_advised)
     is_on_policy = design.rule.endswith("sarsa")
     current = slots.agent
     choices = slots.choices
@@ -140,7 +124,7 @@ def _make_serve(design: Design, slots: Slots, key: Any, judge: Any, is_advised: 
 
     @fused
     def serve(
-        table: Table, experience: Experience, machine: Machine, agent_states: AgentStates,
+        table: Table, experience: Experience, machine: Machine, agents: AgentStates,
         settings: Settings, generator: Any,
         agent: int,
     ) -> None:  # fmt: skip
@@ -148,57 +132,44 @@ def _make_serve(design: Design, slots: Slots, key: Any, judge: Any, is_advised: 
         ints = machine.ints
         cursor = machine.cursor
         levels = machine.levels
-        turn = agent_states.turn
-        own = uint64(agent)
-        is_open = agent_states.rows[own] >= 0
+        turn = agents.turn
+        index = uint64(agent)
+        is_open = agents.rows[index] >= 0
         acts = not turn[HAS_ENDED] and ints[uint64(acting + agent)] != 0
         ints[uint64(choices + agent)] = PASSIVE
         if not (is_open or acts):
             return
-        learner = uint64(agent_states.learners[own])
+        learner = uint64(agents.learners[index])
         next_row = -1
         view = -1
         action = 0
-        levels[at.CENTRE], levels[at.SPREAD] = agent_states.centres[learner], agent_states.spreads[learner]
-        if acts or not (agent_states.bridges or turn[HAS_ENDED]):
+        levels[at.CENTRE], levels[at.SPREAD] = agents.centres[learner], agents.spreads[learner]
+        if acts or not (agents.bridges or turn[HAS_ENDED]):
             ints[current] = agent
             next_row, view = lookup(table, machine, settings, generator, 0)
             if next_row < 0:
                 return
-            agent_states.row_learners[uint64(next_row)] = learner
+            agents.row_learners[uint64(next_row)] = learner
             if cursor[at.IS_REVISIT] and not turn[HAS_STEPPED]:
                 action = random_action(table.q, view, ints)
             else:
                 action = act(table, next_row, view, machine, settings, generator)
         if is_open:
             payoff = machine.reals[uint64(earnings + agent)] * settings.payoff_scale
-            fade = settings.discount ** agent_states.waits[own] if agent_states.waits[own] else 1.0
-            agent_states.gains[own] += fade * (payoff - levels[at.CENTRE])
+            fade = settings.discount ** agents.waits[index] if agents.waits[index] else 1.0
+            agents.gains[index] += fade * (payoff - levels[at.CENTRE])
             if view < 0 and not (turn[HAS_ENDED] or turn[IS_CUT]):
-                agent_states.waits[own] += 1
+                agents.waits[index] += 1
                 return
-            close(
-                table,
-                experience,
-                machine,
-                agent_states,
-                settings,
-                generator,
-                agent,
-                payoff,
-                fade,
-                next_row,
-                view,
-                action,
-            )
+            close(table, experience, machine, agents, settings, generator, agent, payoff, fade, next_row, view, action)
             if turn[IS_CUT] and view >= 0:
-                cursor[at.STALLED] += 2 * cursor[at.QUIET] > settings.episode_length and table.q[view, action] > 0
+                note_cut(cursor, settings, cursor[at.QUIET], table.q[view, action])
             elif is_on_policy and acts and uniform(ints) < settings.detours:
                 action = random_action(table.q, view, ints)
-        agent_states.rows[own] = next_row if acts else -1
-        agent_states.actions[own] = action
-        agent_states.gains[own] = 0.0
-        agent_states.waits[own] = 0
+        agents.rows[index] = next_row if acts else -1
+        agents.actions[index] = action
+        agents.gains[index] = 0.0
+        agents.waits[index] = 0
         if acts:
             ints[uint64(choices + agent)] = action
 
@@ -211,76 +182,65 @@ def make_loop(
     """Returns `loop`, which takes up to `steps` steps of the environment, returns how many, and leaves a status."""
     begin = make_begin(start)
     serve = _make_serve(design, slots, key, judge, is_advised)
-    plans = design.planning != "none"
-    is_hashed = design.is_hashed
-    agents = slots.agents
+    has_room = make_has_room(design)
+    count = slots.agents
     are_masks_stale = slots.are_masks_stale
 
     @fused
-    def arrive(table: Table, machine: Machine, agent_states: AgentStates, settings: Settings, generator: Any) -> None:
+    def arrive(table: Table, machine: Machine, agents: AgentStates, settings: Settings, generator: Any) -> None:
         """Opens a turn: takes a step, or starts an episode if none is under way."""
         ints = machine.ints
         reals = machine.reals
         cursor = machine.cursor
         levels = machine.levels
-        turn = agent_states.turn
+        turn = agents.turn
         turn[HAS_STEPPED] = cursor[at.ROW] >= 0
         if turn[HAS_STEPPED]:
             payoff, is_valid = step(ints, reals, generator)
             cursor[at.STATUS] = at.RUNNING if is_valid else at.STEP_FAILED
-            cursor[at.AGE], cursor[at.QUIET] = cursor[at.AGE] + 1, 0 if payoff else cursor[at.QUIET] + 1
+            cursor[at.AGE] += 1
+            cursor[at.QUIET] = 0 if payoff else cursor[at.QUIET] + 1
             if not cursor[at.IS_REVISIT]:
                 levels[at.EARNED] += payoff
                 levels[at.EARNING_STEPS] += 1
         else:
-            levels[at.REVISITS_DUE] += (settings.revisits - cursor[at.IS_REVISIT]) * cursor[at.AGE]
-            cursor[at.IS_REVISIT] = begin(table, machine, settings, generator)
+            begin(table, machine, settings, generator, cursor[at.AGE])
             cursor[at.AGE] = cursor[at.QUIET] = 0
-            for agent in range(agents):
-                agent_states.rows[agent] = -1
+            for agent in range(count):
+                agents.rows[agent] = -1
         if cursor[at.STATUS] != at.RUNNING:
             return
         has_ended, is_valid = ending(ints, reals, generator)
         if not (is_valid and (has_ended or sense(ints, reals, generator))):
             cursor[at.STATUS] = at.STATE_FAILED
-        length = settings.revisit_length if cursor[at.IS_REVISIT] else settings.episode_length
-        turn[HAS_ENDED], turn[IS_CUT] = has_ended, cursor[at.AGE] >= length and not has_ended
+        turn[HAS_ENDED] = has_ended
+        turn[IS_CUT] = is_cut(cursor, settings, cursor[at.AGE]) and not has_ended
         turn[SERVED] = 0
         turn[IS_OPEN] = 1
         ints[are_masks_stale] = 1
 
     @fused
     def loop(
-        table: Table, experience: Experience, machine: Machine, agent_states: AgentStates,
+        table: Table, experience: Experience, machine: Machine, agents: AgentStates,
         settings: Settings, generator: Any,
         steps: int,
     ) -> int:  # fmt: skip
         cursor = machine.cursor
-        turn = agent_states.turn
+        turn = agents.turn
         taken = 0
-        idle = 0
         while taken < steps:
             if not turn[IS_OPEN]:
-                arrive(table, machine, agent_states, settings, generator)
-            for agent in range(turn[SERVED], agents):
-                if cursor[at.STATUS] != at.RUNNING:
-                    break
-                if (is_hashed and cursor[at.ROWS] + at.SPARE_ROWS == len(table.q)) or (
-                    plans and cursor[at.OUTCOMES] + 1 == len(experience.rows)
-                ):
-                    cursor[at.STATUS] = at.FULL
+                arrive(table, machine, agents, settings, generator)
+            for agent in range(turn[SERVED], count):
+                if cursor[at.STATUS] != at.RUNNING or not has_room(table, experience, cursor):
                     turn[SERVED] = agent
                     break
-                serve(table, experience, machine, agent_states, settings, generator, agent)
+                serve(table, experience, machine, agents, settings, generator, agent)
             if cursor[at.STATUS] != at.RUNNING:
                 break
-            taken = taken + turn[HAS_STEPPED]
-            idle = 0 if turn[HAS_STEPPED] else idle + 1
+            taken += turn[HAS_STEPPED]
             cursor[at.ROW] = -1 if turn[HAS_ENDED] or turn[IS_CUT] else 0
             turn[IS_OPEN] = 0
-            if idle > MOST_TERMINAL_STARTS:
-                cursor[at.STATUS] = at.NEVER_STARTS
-                break
         return taken
 
     return loop

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.ir.graph import operands_first
 from mdpkit.ir.model import Model
 from mdpkit.ir.nodes import Draw
-from mdpkit.ir.types import Kind
+from mdpkit.ir.types import Batch, Kind
 
 
 def is_a_search(model: Model) -> bool:
@@ -30,7 +29,8 @@ class BestStates:
         lanes = payoffs.shape[1]
         self._steps += lanes
         for member in np.flatnonzero(payoffs.max(axis=1) > self._payoffs):
-            self._payoffs[member], lane = payoffs[member].max(), member * lanes + payoffs[member].argmax()
+            self._payoffs[member] = payoffs[member].max()
+            lane = member * lanes + payoffs[member].argmax()
             state = {}
             for variable in model.variables:
                 values = states[variable.name][..., lane]

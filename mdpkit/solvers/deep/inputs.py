@@ -1,24 +1,17 @@
 """Turns what a learner observes into a network's inputs, going by the declared types.
 
-A *reading* is the compact form that the replay keeps: the numbers, and then the position of each one-hot value.
+The replay keeps observations *packed*: the numbers, and then the position of each one-hot value.
 """
 
 import math
-from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
-from mdpkit.ir.model import TIME, Model
-from mdpkit.ir.nodes import Input
-from mdpkit.ir.types import Domain, FiniteSet, Kind, ends_of
-from mdpkit.runtime.batches import lanes_of
-from mdpkit.runtime.encoding import Feature
-from mdpkit.runtime.simulator import Formulas
+from mdpkit.ir.types import Batch, Domain, FiniteSet, Kind, ends_of
+from mdpkit.runtime.spaces import ObservationSpace
 
-_LARGEST = 1e30  # a reading is in single precision
+_LARGEST = 1e30  # observations are packed in single precision
 _LARGEST_INPUT = 10.0
 _DECADES = 1e3  # values that spread wider than this are taken on a logarithmic scale
 _LOOSE_ENDS = 1e-2  # declared ends say nothing of values that keep within this share of them
@@ -49,12 +42,6 @@ def _fitted(values: np.ndarray, low: float, high: float) -> tuple[float, float, 
     return values.mean(), 2 * spread or abs(values.mean()) or 1.0, 0.0, 1.5
 
 
-def _asinh(values: np.ndarray) -> np.ndarray:
-    """NumPy's own takes one value at a time on most processors, which is six times as slow."""
-    sizes = np.abs(values)
-    return np.copysign(np.log(sizes + np.maximum(sizes, np.sqrt(np.square(np.minimum(sizes, 1e6)) + 1))), values)
-
-
 def one_hot_values(domain: Domain, most: int) -> FiniteSet | None:
     if isinstance(domain, FiniteSet) and (domain.kind is Kind.SYMBOL or 2 < len(domain) <= most):
         return domain
@@ -64,9 +51,9 @@ def one_hot_values(domain: Domain, most: int) -> FiniteSet | None:
 class Inputs:
     """Symbols are one-hot. A number is scaled, and is one-hot as well if it has few values."""
 
-    def __init__(self, model: Model, features: Sequence[Feature], one_hot: int) -> None:
-        self._model = model
-        self.features = tuple(features)
+    def __init__(self, space: ObservationSpace, one_hot: int) -> None:
+        self.space = space
+        self.features = features = space.features
         self.one_hot = one_hot
         self._numbers = [n for n, feature in enumerate(features) if feature.domain.kind is not Kind.SYMBOL]
         self._listed = {n: values for n, own in enumerate(features) if (values := one_hot_values(own.domain, one_hot))}
@@ -75,43 +62,37 @@ class Inputs:
         self._firsts = len(self._ends) + np.cumsum([0, *counts])[:-1]
         self.number_count = len(self._ends)
         self.value_counts = np.array(counts, np.int64)
-        self.reading_size, self.size = len(self._ends) + len(counts), max(1, len(self._ends) + sum(counts))
-        self.reads_time = any(leaf.name == TIME for feature in features for leaf in feature.node.inputs)
+        self.packed_size = len(self._ends) + len(counts)
+        self.size = max(1, len(self._ends) + sum(counts))
 
     @property
     def layout(self) -> list[tuple[str, int, int]]:
         """Each feature's name, its elements, and its one-hot values."""
         return [(own.name, own.node.size, len(self._listed.get(n, ""))) for n, own in enumerate(self.features)]
 
-    @cached_property
-    def _formulas(self) -> Formulas | None:
-        nodes = [feature.node for feature in self.features]
-        return None if all(isinstance(node, Input) for node in nodes) else Formulas(self._model, nodes)
-
-    def read(self, states: Batch) -> np.ndarray:
-        """As (lanes, reading size)."""
-        lanes = lanes_of(states)
-        values = self._formulas(states, lanes) if self._formulas else [states[f.name] for f in self.features]
+    def packed(self, observations: Batch, shape: tuple[int, ...]) -> np.ndarray:
+        """As (*shape, packed size), where `shape` is that of the agents and their lanes."""
+        values = [observations[feature.name] for feature in self.features]
         rows = [values[n] for n in self._numbers]
         rows += [domain.positions_of(values[n]) for n, domain in self._listed.items()]
-        joined = np.vstack(rows, dtype=float) if rows else np.zeros((0, lanes))
-        return joined.clip(-_LARGEST, _LARGEST).T.astype(np.float32, order="C")
+        joined = np.vstack(rows, dtype=float) if rows else np.zeros((0, math.prod(shape)))
+        return joined.clip(-_LARGEST, _LARGEST).T.astype(np.float32, order="C").reshape(*shape, self.packed_size)
 
-    def scaling_for(self, readings: np.ndarray) -> Scaling:
-        """From the declared ends, or else from each seed's sample, given as (seeds, samples, reading size)."""
-        fits = [[_fitted(own[:, n], *ends) for n, ends in enumerate(self._ends)] for own in readings]
-        return Scaling(*np.moveaxis(np.array(fits, np.float32).reshape(len(readings), 1, len(self._ends), 4), -1, 0))
+    def scaling_for(self, packed: np.ndarray) -> Scaling:
+        """From the declared ends, or else from each seed's sample, given as (seeds, samples, packed size)."""
+        fits = [[_fitted(own[:, n], *ends) for n, ends in enumerate(self._ends)] for own in packed]
+        return Scaling(*np.moveaxis(np.array(fits, np.float32).reshape(len(packed), 1, len(self._ends), 4), -1, 0))
 
-    def encode(self, readings: np.ndarray, scaling: Scaling) -> np.ndarray:
-        """From (seeds, samples, reading size) to (seeds, samples, size)."""
+    def encode(self, packed: np.ndarray, scaling: Scaling) -> np.ndarray:
+        """From (seeds, samples, packed size) to (seeds, samples, size)."""
         count = self.number_count
         with np.errstate(over="ignore"):
-            numbers = (_asinh((readings[..., :count] - scaling.centre) / scaling.knee) - scaling.shift) * scaling.gain
+            numbers = (np.arcsinh((packed[..., :count] - scaling.centre) / scaling.knee) - scaling.shift) * scaling.gain
         np.clip(numbers, -_LARGEST_INPUT, _LARGEST_INPUT, out=numbers)
         if count == self.size:
             return numbers
-        inputs = np.zeros((*readings.shape[:2], self.size), np.float32)
+        inputs = np.zeros((*packed.shape[:2], self.size), np.float32)
         inputs[..., :count] = numbers
-        rows = np.arange(0, inputs.size, self.size).reshape(*readings.shape[:2], 1)
-        inputs.reshape(-1)[readings[..., count:].astype(np.int64) + self._firsts + rows] = 1
+        rows = np.arange(0, inputs.size, self.size).reshape(*packed.shape[:2], 1)
+        inputs.reshape(-1)[packed[..., count:].astype(np.int64) + self._firsts + rows] = 1
         return inputs

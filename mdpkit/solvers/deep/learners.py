@@ -4,10 +4,10 @@ import importlib
 from dataclasses import dataclass, replace
 
 from mdpkit._support import timing
-from mdpkit.errors import Unsuited, UsageError
+from mdpkit.errors import Unsuited
 from mdpkit.evaluation.problem import Problem
 from mdpkit.solvers.base import Run, Solution, Solver, option, redefault
-from mdpkit.solvers.deep.settings import DeepOptions, TransferOptions, network_for, plan_for
+from mdpkit.solvers.deep.settings import DeepOptions, TransferOptions, hyperparameters, network_for
 
 
 def _load_torch() -> None:
@@ -18,12 +18,9 @@ def _load_torch() -> None:
         raise Unsuited("the deep learners need torch; install it with `pip install torch`") from None
 
 
-def _prepare_for_one_agent(problem: Problem, options: DeepOptions) -> None:
-    if agents := problem.model.agents:
-        raise Unsuited("of the deep learners, only `dqn` and `ddqn` work with an `agent` block", agents[0].place)
-    if options.carry_on or options.bridge:
-        raise UsageError("the options `carry_on` and `bridge` are for a model with an `agent` block")
-    _load_torch()
+def _refuse_agents(problem: Problem) -> None:
+    if blocks := problem.model.agents:
+        raise Unsuited("of the deep learners, only `dqn` and `ddqn` work with an `agent` block", blocks[0].place)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,18 +31,13 @@ class DQN(DeepOptions, Solver):
         return self.solve_stacked(problem, run, 1)[0]
 
     def solve_stacked(self, problem: Problem, run: Run, seeds: int) -> list[Solution]:
-        if problem.model.agents:
-            _load_torch()
-            from mdpkit.solvers.agents.deep import AgentsTraining
-
-            # The learners of one seed are a stack already.
-            return [AgentsTraining(problem, self, replace(run, seed=run.seed + n)).solve() for n in range(seeds)]
-        _prepare_for_one_agent(problem, self)
-        from mdpkit.solvers.deep.training import Training
+        if problem.model.agents and seeds > 1:  # the learners of one seed are a stack already
+            return [self.solve(problem, replace(run, seed=run.seed + n)) for n in range(seeds)]
+        _load_torch()
+        from mdpkit.solvers.deep.dqn import DQNLearner
 
         inputs, shape = network_for(problem, self)
-        plan = plan_for(problem, self, shape, run.steps)
-        return Training(problem, inputs, shape, plan, run, seeds).solve()
+        return DQNLearner(problem, inputs, shape, hyperparameters(problem, self, shape, run.steps), run, seeds).train()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,12 +55,13 @@ class RecurrentDQN(DoubleDQN):
     sequence: int = option(16, "steps in a run of samples; a batch holds `batch` / `sequence` runs", least=2, most=4096)
 
     def solve_stacked(self, problem: Problem, run: Run, seeds: int) -> list[Solution]:
-        _prepare_for_one_agent(problem, self)
-        from mdpkit.solvers.deep.training import Training
+        _refuse_agents(problem)
+        _load_torch()
+        from mdpkit.solvers.deep.drqn import DRQNLearner
 
         inputs, shape = network_for(problem, self, self.lstm)
-        plan = plan_for(problem, self, shape, run.steps, self.sequence)
-        return Training(problem, inputs, shape, plan, run, seeds).solve()
+        settings = hyperparameters(problem, self, shape, run.steps, self.sequence)
+        return DRQNLearner(problem, inputs, shape, settings, run, seeds).train()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +69,8 @@ class TransferDQN(TransferOptions, DQN):
     """DQN that starts from an offline network: its weights, its samples, and a pull toward its policy."""
 
     def solve_stacked(self, problem: Problem, run: Run, seeds: int) -> list[Solution]:
-        _prepare_for_one_agent(problem, self)
+        _refuse_agents(problem)
+        _load_torch()
         from mdpkit.solvers.deep.transfer import transfer
 
         return transfer(problem, self, run, seeds)

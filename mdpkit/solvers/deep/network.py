@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mdpkit.runtime.actions import JointActions
+from mdpkit.runtime.agents import Agents
 from mdpkit.solvers.deep.policy import KERNEL, Shape
 
 
@@ -120,22 +122,22 @@ class Stack:
         output, cell = self._cell(self._drive(features), *memory.chunk(2, dim=2))
         return self.head(torch.cat([features, output], 2)), torch.cat([output, cell], 2)
 
-    def unroll(self, inputs: Tensor, memory: Tensor, carries: Tensor) -> tuple[Tensor, Tensor]:
+    def unroll(self, inputs: Tensor, memory: Tensor, not_done: Tensor) -> tuple[Tensor, Tensor]:
         """Runs sequences from their first `memory`, and gives each step's outputs and new memory.
 
-        Samples are ordered by step, and then by sequence. `carries` is 0 where an episode's last step wipes the memory.
+        Samples are ordered by step, and then by sequence. The memory is wiped where `not_done` is 0.
         """
         features = self.features(inputs)
         sequences = memory.shape[1]
         (output, cell) = memory.chunk(2, dim=2)
         outputs = []
         cells = []
-        for drive, carry in zip(self._drive(features).split(sequences, 1), carries.split(sequences, 1), strict=True):
+        for drive, is_kept in zip(self._drive(features).split(sequences, 1), not_done.split(sequences, 1), strict=True):
             output, cell = self._cell(drive, output, cell)
             outputs.append(output)
             cells.append(cell)
-            output = output * carry
-            cell = cell * carry
+            output = output * is_kept
+            cell = cell * is_kept
         joined = torch.cat(outputs, 1)
         return self.head(torch.cat([features, joined], 2)), torch.cat([joined, torch.cat(cells, 1)], 2)
 
@@ -165,3 +167,18 @@ class Adam:
         self._flat.addcmul_(self._mean, self._square.rsqrt(), value=-rate * correction)
         if self._steps % 128 == 0:  # an idle weight's mean would decay into the denormals, which are slow
             self._mean.masked_fill_(self._mean.abs() < 1e-20, 0)
+
+
+def masked(values: Tensor, allowed: Tensor) -> Tensor:
+    return torch.where(allowed, values, -torch.inf) if allowed.shape[2] else values
+
+
+def shared_outputs(space: JointActions | Agents) -> np.ndarray:
+    """One for all actions, and one for each value of each part, so that a sample teaches the actions like its own."""
+    if isinstance(space, Agents) and len(space.blocks) > 1:  # blocks differ in what their actions' parts are
+        return np.ones((1, space.count), np.float32)
+    columns = (space.options[0] if isinstance(space, Agents) else space).columns
+    groups = [
+        part == value for column in columns.values() for part in np.atleast_2d(column) for value in np.unique(part)
+    ]
+    return np.array([np.ones(space.count), *(group for group in groups if 1 < group.sum() < space.count)], np.float32)

@@ -7,16 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.evaluation.problem import Problem
-from mdpkit.runtime.batches import lanes_of, take
-from mdpkit.runtime.memory import MEMORY, RememberingPolicy
-from mdpkit.runtime.policies import DeterministicPolicy, best_allowed
+from mdpkit.ir.types import Batch
+from mdpkit.runtime.agent_policies import AgentsPolicy
+from mdpkit.runtime.batches import lanes_of
+from mdpkit.runtime.policies import ObservingPolicy, ReactivePolicy, best_allowed
 from mdpkit.solvers.deep.inputs import Inputs, Scaling
+from mdpkit.solvers.deep.layout import AgentLayout
 from mdpkit.solvers.deep.replay import Samples
 
 KERNEL = 3  # the width of the convolution
-_LANES_AT_ONCE = 2048
+_SAMPLES_AT_ONCE = 2048
+_MEMORY = "(memory)"
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,10 @@ class Shape:
 
 @dataclass(frozen=True)
 class QFunction:
-    """`arrays` holds each layer's weights and bias, the inputs' scaling, and Q's `offset` and `scale`."""
+    """`arrays` holds each layer's weights and bias, the inputs' scaling, and Q's `offset` and `scale`.
+
+    For agents, each has a first axis over the learners.
+    """
 
     inputs: Inputs
     shape: Shape
@@ -54,7 +59,7 @@ class QFunction:
 
     @property
     def scaling(self) -> Scaling:
-        return Scaling(*(self.arrays[name][None] for name in Scaling._fields))
+        return Scaling(*(self.arrays[name] for name in Scaling._fields))
 
     def layer(self, name: str, values: np.ndarray) -> np.ndarray:
         outputs = values @ self.arrays[name]
@@ -62,7 +67,7 @@ class QFunction:
         return outputs
 
     def hidden(self, values: np.ndarray) -> np.ndarray:
-        """From the inputs to the last dense layer. The arrays may have a first axis over several networks."""
+        """From the inputs to the last dense layer."""
         if self.shape.convolution:
             padded = np.pad(values, [(0, 0)] * (values.ndim - 1) + [(KERNEL // 2, KERNEL // 2)])
             windows = np.lib.stride_tricks.sliding_window_view(padded, KERNEL, axis=-1)
@@ -73,55 +78,58 @@ class QFunction:
             np.maximum(values, 0, out=values)
         return values
 
-    def outputs(self, states: Batch) -> tuple[np.ndarray, np.ndarray | None]:
-        """Q before its offset and scale, as (actions, lanes), and the memory after this step if there is one."""
-        values = self.hidden(self.inputs.encode(self.inputs.read(states)[None], self.scaling)[0])
-        memory = None
-        if self.shape.lstm:
-            output, cell = np.split(states[MEMORY].T, 2, axis=1)
-            gates = self.layer("lstm", values) + self.layer("recurrence", output)
-            keep, write, show = np.split(0.5 + 0.5 * np.tanh(0.5 * gates[:, : 3 * self.shape.lstm]), 3, axis=1)
-            cell = keep * cell + write * np.tanh(gates[:, 3 * self.shape.lstm :])
-            output = show * np.tanh(cell)
-            values = np.hstack([values, output])
-            memory = np.hstack([output, cell]).T
-        return self.layer("head", values).T, memory
+    def outputs(self, packed: np.ndarray, memory: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray | None]:
+        """Q before its offset and scale, and the memory after this step. All are (learners, samples, …)."""
+        values = self.hidden(self.inputs.encode(packed, self.scaling))
+        if memory is None:
+            return self.layer("head", values), None
+        output, cell = np.split(memory, 2, axis=-1)
+        gates = self.layer("lstm", values) + self.layer("recurrence", output)
+        keep, write, show = np.split(0.5 + 0.5 * np.tanh(0.5 * gates[..., : 3 * self.shape.lstm]), 3, axis=-1)
+        cell = keep * cell + write * np.tanh(gates[..., 3 * self.shape.lstm :])
+        output = show * np.tanh(cell)
+        return self.layer("head", np.concatenate([values, output], axis=-1)), np.concatenate([output, cell], axis=-1)
 
     def __call__(self, states: Batch) -> np.ndarray:
-        """Q in the payoff's units, under the discount that was learnt with, as (actions, lanes)."""
-        return float(self.arrays["offset"]) + float(self.arrays["scale"]) * self.outputs(states)[0].astype(float)
+        """A single agent's Q in the payoff's units, under the discount that was learnt with, as (actions, lanes)."""
+        packed = self.inputs.packed(self.inputs.space.observe(states), (1, lanes_of(states)))
+        return float(self.arrays["offset"]) + float(self.arrays["scale"]) * self.outputs(packed)[0][0].T.astype(float)
 
 
-class NetworkPolicy(DeterministicPolicy):
-    """`samples` are the last that it learnt from, which a transfer starts its replay with."""
-
-    def __init__(self, problem: Problem, q: QFunction, samples: Samples | None = None) -> None:
-        self.actions = problem.actions
-        self.q = q
-        self.samples = samples
-        self.reads_time = q.inputs.reads_time
-
-    def best(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
-        chosen = np.empty(lanes_of(states), np.int64)
-        for first in range(0, len(chosen), _LANES_AT_ONCE):
-            part = slice(first, first + _LANES_AT_ONCE)
-            chosen[part] = best_allowed(self.q.outputs(take(states, part))[0], allowed[:, part])
-        return chosen
-
-
-class RecurrentPolicy(RememberingPolicy):
+class _Greedy(ObservingPolicy):
     def __init__(self, problem: Problem, q: QFunction) -> None:
-        self.actions = problem.actions
         self.q = q
+        self.observation_space = q.inputs.space
+        self.action_space = problem.choices
+        self.reads_time = self.observation_space.reads_time
+        self._layout = AgentLayout(problem)
 
-    def blank_memory(self, lanes: int) -> np.ndarray:
-        return np.zeros((2 * self.q.shape.lstm, lanes), np.float32)
+    def decide(self, observations: Batch, masks: np.ndarray, memory: Batch) -> tuple[np.ndarray, Batch]:
+        packed = self._layout.stacked(self.q.inputs.packed(observations, masks.shape[:2]))
+        allowed = self._layout.stacked(masks) if self.action_space.has_masks else None
+        chosen: np.ndarray = np.empty(packed.shape[:2], np.int64)
+        for first in range(0, chosen.shape[1], _SAMPLES_AT_ONCE):
+            part = np.s_[:, first : first + _SAMPLES_AT_ONCE]
+            outputs, _ = self.q.outputs(packed[part])
+            chosen[part] = outputs.argmax(axis=2) if allowed is None else best_allowed(outputs, allowed[part], axis=2)
+        return self._layout.unstacked(chosen), {}
 
-    def act(self, states: Batch, generator: np.random.Generator) -> Batch:
-        outputs, memory = self.q.outputs(states)
-        assert memory is not None
-        return {**self.actions.values(best_allowed(outputs, self.actions.allowed(states))), MEMORY: memory}
+
+class NetworkPolicy(_Greedy, ReactivePolicy):
+    samples: Samples | None = None  # the last that it learnt from, which a transfer starts its replay with
 
 
-def greedy_policy(problem: Problem, q: QFunction) -> NetworkPolicy | RecurrentPolicy:
-    return RecurrentPolicy(problem, q) if q.shape.lstm else NetworkPolicy(problem, q)
+class AgentNetworks(_Greedy, AgentsPolicy):
+    def __init__(self, problem: Problem, q: QFunction) -> None:
+        super().__init__(problem, q)
+        self.agents = problem.agents
+
+
+class RecurrentPolicy(_Greedy):
+    def first_memory(self, lanes: int) -> Batch:
+        return {_MEMORY: np.zeros((2 * self.q.shape.lstm, lanes), np.float32)}
+
+    def decide(self, observations: Batch, masks: np.ndarray, memory: Batch) -> tuple[np.ndarray, Batch]:
+        outputs, later = self.q.outputs(self.q.inputs.packed(observations, masks.shape[:2]), memory[_MEMORY].T[None])
+        assert later is not None
+        return best_allowed(outputs, masks, axis=2), {_MEMORY: later[0].T}

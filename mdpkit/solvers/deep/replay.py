@@ -8,14 +8,14 @@ import numpy as np
 class Samples(NamedTuple):
     """Each is (members, samples, …). A field that is not needed has a last axis of length 0."""
 
-    readings: np.ndarray
+    observations: np.ndarray  # packed
     allowed: np.ndarray  # empty where the model allows every action in every state
     actions: np.ndarray
-    payoffs: np.ndarray
-    next_readings: np.ndarray
+    rewards: np.ndarray
+    next_observations: np.ndarray
     next_allowed: np.ndarray
-    goes_on: np.ndarray  # 0 if the episode ended. It is 1 at a cut-off, where the next state keeps its value
-    carries: np.ndarray  # 0 if the lane started afresh after this step, for either reason
+    not_terminated: np.ndarray  # 1 at a cut-off too. Over passive steps, it holds their discount
+    not_done: np.ndarray  # 0 if the lane started afresh after this step, for either reason
     memory: np.ndarray  # the network's, before this step
 
     @property
@@ -24,37 +24,43 @@ class Samples(NamedTuple):
 
 
 class Replay:
-    RESUMED: tuple[str, ...] = ("size", "_next", "_fields")
+    """A member with no sample yet draws a blank one, which has no reward and so teaches nothing."""
 
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
-        self.size = 0
-        self._next = 0
+    RESUMED = ("counts", "_fields")
+
+    def __init__(self, capacity: int, members: int) -> None:
+        self._capacity = capacity
+        self._firsts = capacity * np.arange(members)[:, None]
+        self.counts = np.zeros(members, np.int64)  # of the samples ever added
         self._fields: list[np.ndarray] = []
 
-    def add(self, samples: Samples) -> None:
+    def add(self, samples: Samples, is_kept: np.ndarray) -> None:
         if not self._fields:
-            self._fields = [np.zeros((len(new), self.capacity, *new.shape[2:]), new.dtype) for new in samples]
-        count = min(samples.length, self.capacity)
-        end = self._next + count
-        places = slice(self._next, end) if end <= self.capacity else np.arange(self._next, end) % self.capacity
+            self._fields = [np.zeros((len(new) * self._capacity, *new.shape[2:]), new.dtype) for new in samples]
+            blank = Samples(*self._fields)
+            blank.allowed[self._firsts] = blank.next_allowed[self._firsts] = True
+        places = (self.counts[:, None] + is_kept.cumsum(axis=1) - 1) % self._capacity + self._firsts
+        kept = ... if is_kept.all() else is_kept
         for field, new in zip(self._fields, samples, strict=True):
-            field[:, places] = new[:, samples.length - count :]
-        self._next, self.size = end % self.capacity, min(self.size + count, self.capacity)
+            field[places[kept]] = new[kept]
+        self.counts += is_kept.sum(axis=1)
+
+    @property
+    def _sizes(self) -> np.ndarray:
+        return np.maximum(np.minimum(self.counts, self._capacity), 1)[:, None]
 
     def _at(self, ages: np.ndarray) -> Samples:
         """`ages` is (members, samples), counted from the oldest."""
-        members = len(ages)
-        places = (ages + (self._next - self.size)) % self.capacity + self.capacity * np.arange(members)[:, None]
-        return Samples(
-            *(field.reshape(members * self.capacity, *field.shape[2:]).take(places, axis=0) for field in self._fields)
-        )
+        oldest = np.maximum(self.counts - self._capacity, 0)[:, None]
+        places = (oldest + ages) % self._capacity + self._firsts
+        return Samples(*(field.take(places, axis=0) for field in self._fields))
 
     def latest(self, count: int) -> Samples:
-        return self._at(np.tile(np.arange(max(0, self.size - count), self.size), (len(self._fields[0]), 1)))
+        """A member that has fewer than another repeats some."""
+        return self._at(np.arange(-min(count, self._sizes.max()), 0) % self._sizes)
 
     def draw(self, generator: np.random.Generator, count: int, length: int = 1, lanes: int = 1) -> Samples:
         """`count` runs of `length` steps, ordered by step. For runs, every `add` must have held the same `lanes`."""
-        members = len(self._fields[0])
-        firsts = generator.integers(self.size - (length - 1) * lanes, size=(members, 1, count))
-        return self._at((firsts + lanes * np.arange(length)[:, None]).reshape(members, -1))
+        spans = self._sizes - (length - 1) * lanes
+        firsts = (generator.random((len(spans), count)) * spans).astype(np.int64)
+        return self._at((firsts[:, None] + lanes * np.arange(length)[:, None]).reshape(len(spans), -1))

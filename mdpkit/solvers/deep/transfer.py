@@ -10,12 +10,12 @@ import numpy as np
 from mdpkit.errors import Unsuited, UsageError
 from mdpkit.evaluation.problem import Origin, Problem
 from mdpkit.solvers.base import Run, Solution
+from mdpkit.solvers.deep.dqn import DQNLearner
 from mdpkit.solvers.deep.imitation import Imitation
 from mdpkit.solvers.deep.inputs import Scaling
 from mdpkit.solvers.deep.policy import NetworkPolicy
 from mdpkit.solvers.deep.replay import Samples
-from mdpkit.solvers.deep.settings import DeepOptions, TransferOptions, default_steps, network_for, plan_for
-from mdpkit.solvers.deep.training import Training
+from mdpkit.solvers.deep.settings import DeepOptions, TransferOptions, default_steps, hyperparameters, network_for
 
 _FIRST_EPSILON = 0.2  # with the offline weights, whose policy is already worth following
 _IMITATING_SHARE = 0.3  # of the updates, at most: the offline policy is made for another task
@@ -58,12 +58,13 @@ def _train_offline(problem: Problem, options: TransferOptions, run: Run, seeds: 
     if (inputs.layout, shape) != (own_inputs.layout, own_shape):
         message = "under `source_params` the model has other inputs or actions, so its network does not fit this one"
         raise Unsuited(message, None, ["where only a number's range differs, `one_hot=0` lets them share a network"])
-    plan = plan_for(source, replace(options, checkpoints=0, report_best=False), shape, run.steps)
+    settings = hyperparameters(source, replace(options, checkpoints=0, report_best=False), shape, run.steps)
     solutions = []
-    for solution in Training(source, inputs, shape, plan, run, seeds).solve("learning offline"):
+    for solution in DQNLearner(source, inputs, shape, settings, run, seeds).train("learning offline"):
         policy = solution.policy
         assert isinstance(policy, NetworkPolicy)
-        moved = NetworkPolicy(problem, replace(policy.q, inputs=own_inputs), policy.samples)
+        moved = NetworkPolicy(problem, replace(policy.q, inputs=own_inputs))
+        moved.samples = policy.samples
         solutions.append(replace(solution, policy=moved))
     return solutions
 
@@ -87,23 +88,28 @@ def _train_online(
     shape = (
         qs[0].shape if options.weights else replace(qs[0].shape, hidden=options.hidden, convolution=options.convolution)
     )
-    plan = plan_for(problem, options, shape, run.steps)
-    if options.weights and options.epsilon is None:
-        plan = replace(plan, first_epsilon=_FIRST_EPSILON)
-    if samples := _samples_of(problem, teachers) if options.samples else None:
-        plan = replace(plan, warmup=options.warmup or 0, replay=options.replay or plan.replay + samples.length)
-    training = Training(problem, qs[0].inputs, shape, plan, run, len(qs))
-    learner = training.new_learner(Scaling(*map(np.concatenate, zip(*(q.scaling for q in qs), strict=True))))
+    settings = hyperparameters(problem, options, shape, run.steps)
     if options.weights:
-        for member, q in enumerate(qs):
-            learner.start_from(member, q)
+        settings = replace(settings, first_epsilon=_FIRST_EPSILON)
+    if samples := _samples_of(problem, teachers) if options.samples else None:
+        settings = replace(
+            settings, warmup=options.warmup or 0, replay=options.replay or settings.replay + samples.length
+        )
+    learner = DQNLearner(problem, qs[0].inputs, shape, settings, run, len(qs))
+    learner.scaling = Scaling(*map(np.stack, zip(*(q.scaling for q in qs), strict=True)))
+    learner.is_scaled = True
+    for member, q in enumerate(qs if options.weights else ()):
+        learner.network.load(member, q.arrays)
+        learner.target.load(member, q.arrays)
+        learner.units.offset[member] = q.arrays["offset"]
+        learner.units.scale[member] = q.arrays["scale"]
     if samples:
-        training.loop.keep(samples)
+        learner.keep(samples, np.ones(samples.actions.shape, bool))
     if not options.imitation:
-        return training.solve(), [0] * len(qs)
-    most = int(_IMITATING_SHARE * plan.steps / plan.train_every)
-    learner.extra_loss = imitation = Imitation(qs, learner.network, options.imitation_weight, options.temperature, most)
-    return training.solve(), imitation.updates.tolist()
+        return learner.train(), [0] * len(qs)
+    most = int(_IMITATING_SHARE * settings.steps / settings.train_every)
+    learner.imitation = Imitation(qs, learner.network, options.imitation_weight, options.temperature, most)
+    return learner.train(), learner.imitation.updates.tolist()
 
 
 def transfer(problem: Problem, options: TransferOptions, run: Run, seeds: int) -> list[Solution]:
@@ -128,8 +134,8 @@ def transfer(problem: Problem, options: TransferOptions, run: Run, seeds: int) -
         spent = [own.steps for own in offline]
     offline_seconds = (time.perf_counter() - started) / seeds
     if is_cold:
-        plan = plan_for(problem, options, shape, online.steps)
-        solutions = Training(problem, inputs, shape, plan, online, seeds).solve()
+        settings = hyperparameters(problem, options, shape, online.steps)
+        solutions = DQNLearner(problem, inputs, shape, settings, online, seeds).train()
         imitated = [0] * seeds
     else:
         solutions, imitated = _train_online(problem, options, online, teachers)

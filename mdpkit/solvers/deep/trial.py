@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mdpkit.evaluation.problem import Problem
-from mdpkit.evaluation.rollout import rollout
+from mdpkit.runtime.environment import rollout
 from mdpkit.runtime.policies import Policy
 
 _STANDARD_ERRORS = 2.0
@@ -19,10 +19,10 @@ def _returns(problem: Problem, policy: Policy, lanes: int, length: int, seed: in
     returns = np.zeros(lanes)
     weights = np.ones(lanes)
     steps = 0
-    for time, moment in enumerate(rollout(problem.simulator, policy, lanes, length, np.random.SeedSequence(seed))):
+    for time, transition in enumerate(rollout(problem.simulator, policy, lanes, length, np.random.SeedSequence(seed))):
         if time >= skipped:
-            returns += weights * (signs @ moment.step.columns)
-        weights *= objective.discount * ~moment.ended
+            returns += weights * (signs @ transition.step.columns)
+        weights *= objective.discount * ~transition.terminated
         steps += lanes
         if not weights.any():
             break

@@ -26,14 +26,10 @@ def _cost(roots: list[nodes.Node]) -> float:
     return cost
 
 
-def _choosers(problem: Problem) -> tuple[int, int]:
-    """How many choose on each step, and among how many actions."""
-    return (problem.team.count, problem.team.widest) if problem.model.agents else (1, problem.actions.count)
-
-
 def _step_cost(problem: Problem, design: Design, planning_steps: int) -> float:
     model = problem.model
-    (agents, actions) = _choosers(problem)
+    agents = problem.choices.agent_count
+    actions = problem.choices.count
     cost = 12 * agents + _cost([*(state.next for state in model.states), model.payoff, model.terminal])
     cost += _cost([view.node for block in model.agents for view in block.views])
     masking = 0 if design.row_decides_mask else _cost([model.allowed]) / 2
@@ -54,8 +50,7 @@ def plan_work(
 ) -> tuple[int, int, float]:
     """The steps, the planning steps and the cost of a step. Work that a small budget leaves over goes to planning."""
     cost = _step_cost(problem, design, 1 if planning_steps is None else planning_steps)
-    agents, actions = _choosers(problem)
-    usual = _default_steps(float(rows) * actions / agents, cost)
+    usual = _default_steps(float(rows) * problem.choices.count / problem.choices.agent_count, cost)
     if planning_steps is None:
         planning_steps = min(max(1, usual // (steps or usual)), _MOST_PLANNING_STEPS)
         cost = _step_cost(problem, design, planning_steps)

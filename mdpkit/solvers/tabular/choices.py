@@ -114,7 +114,7 @@ def _weight_of(values: np.ndarray, top: float, inverse_temperature: float) -> fl
 
 
 @fused
-def _coldness(machine: Machine) -> float:
+def _inverse_temperature(machine: Machine) -> float:
     return 1 / max(machine.levels[TEMPERATURE], 1e-300)
 
 
@@ -122,7 +122,7 @@ def _coldness(machine: Machine) -> float:
 def boltzmann(table: Table, row: int, view: int, machine: Machine, settings: Settings, generator: Any) -> int:
     values = table.q[uint64(view)]
     top = best_value(table.q, view)
-    inverse_temperature = _coldness(machine)
+    inverse_temperature = _inverse_temperature(machine)
     left = uniform(machine.ints) * _weight_of(values, top, inverse_temperature)
     first = 0
     while first + _BLOCK < len(values):
@@ -141,7 +141,7 @@ def boltzmann(table: Table, row: int, view: int, machine: Machine, settings: Set
 @vectorised
 def boltzmann_mean(q: np.ndarray, view: int, machine: Machine) -> float:
     top = best_value(q, view)
-    inverse_temperature = _coldness(machine)
+    inverse_temperature = _inverse_temperature(machine)
     total = 0.0
     weighed = 0.0
     for action in range(q.shape[1]):
@@ -160,7 +160,7 @@ def gaussian_thompson(table: Table, row: int, view: int, machine: Machine, setti
     for action in range(table.q.shape[1]):
         if table.q[view, action] > -np.inf:
             visits = table.visits[row, action] + 1
-            variance = (table.first[row, action] + machine.levels[SPREAD] / visits) / visits
+            variance = (table.variance[row, action] + machine.levels[SPREAD] / visits) / visits
             drawn = table.q[view, action] + settings.prior * math.sqrt(variance) * generator.standard_normal()
             if drawn > top:
                 top = drawn
@@ -196,8 +196,8 @@ def beta_thompson(table: Table, row: int, view: int, machine: Machine, settings:
     for action in range(table.q.shape[1]):
         if table.q[uint64(view), uint64(action)] > -np.inf:
             pair = uint64(row), uint64(action)
-            a = table.first[pair] + settings.prior
-            b = table.second[pair] + settings.prior
+            a = table.successes[pair] + settings.prior
+            b = table.failures[pair] + settings.prior
             depth = _beta_depth(a, b, least, machine.ints, generator)
             if depth < least or chosen < 0:
                 least = min(depth, least)

@@ -125,7 +125,8 @@ class Environment:
 
     def new_machine(self, seed: int) -> Machine:
         ints, reals = self._module.memory.allocate()
-        ints[0], cursor = seed, np.zeros(structures.QUIET + 1, np.int64)
+        ints[0] = seed
+        cursor = np.zeros(structures.QUIET + 1, np.int64)
         cursor[structures.ROW] = -1
         return Machine(ints, reals, cursor, np.zeros(structures.TEMPERATURE + 1))
 

@@ -50,23 +50,24 @@ def _seen_whole(feature: Feature) -> Node:
 
 
 class Layout:
-    def __init__(self, problem: Problem) -> None:
+    sides = 1  # into which each bin is split
+
+    def __init__(self, problem: Problem, splits_bins: bool) -> None:
         model = problem.model
         self._actions = problem.actions
         self.action_count = problem.actions.count
         self.seen = self.encoding = Encoding(model, observed_features(model))
-        thresholds = _thresholds(problem)
-        self._sides = 1
+        thresholds = _thresholds(problem) if splits_bins else None
         if thresholds and self.seen.bits + len(thresholds) < 60:
             bits = [build.both(build.apply("not", Fails(test)), test) for test in thresholds]
             side = build.total([build.apply("*", bit, Const(1 << place)) for place, bit in enumerate(bits)])
-            self._sides = 1 << len(thresholds)
-            extra = Feature("(side)", side, positions(self._sides), model.requirements[0].place)
+            self.sides = 1 << len(thresholds)
+            extra = Feature("(side)", side, positions(self.sides), model.requirements[0].place)
             self.encoding = Encoding(model, [*self.seen.features, extra])
         whole = set(map(_seen_whole, self.seen.features))
         self.is_hashed = self.encoding.size * self._actions.count > DENSE_PAIRS
         self.row_decides_mask = all(
-            leaf.role == "action" or (self._sides > 1 if _is_binned(leaf) else leaf in whole)
+            leaf.role == "action" or (self.sides > 1 if _is_binned(leaf) else leaf in whole)
             for leaf in model.allowed.inputs
         )
 
@@ -82,7 +83,7 @@ class Layout:
         elif words is not None:
             keys = self.encoding.keys_of(np.zeros((1, self.encoding.word_count), np.int64))
             preferences = values = np.zeros((1, self._actions.count))
-        if self._sides > 1:
+        if self.sides > 1:
             keys, preferences = self._joined(np.arange(len(values)) if keys is None else keys, preferences)
         elif self.row_decides_mask:
             preferences = preferences.argmax(axis=1).astype(np.min_scalar_type(self._actions.count))
@@ -90,7 +91,7 @@ class Layout:
 
     def _joined(self, keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One ranking for each bin. Where its sides disagree on actions that both allow, the narrower side wins."""
-        cells, owners = np.unique(keys // self._sides, return_inverse=True)
+        cells, owners = np.unique(keys // self.sides, return_inverse=True)
         ranking = np.full((len(cells), values.shape[1]), -np.inf)
         is_tried = np.isfinite(values)
         widths = is_tried.sum(axis=1)

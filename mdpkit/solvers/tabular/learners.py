@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from mdpkit.evaluation.problem import Problem
-from mdpkit.solvers.agents.tables import AgentsTraining
+from mdpkit.solvers.agents.tables import AgentsLearner
 from mdpkit.solvers.base import Run, Solution, Solver, redefault
+from mdpkit.solvers.learning import Trainer
+from mdpkit.solvers.tabular.learner import TabularLearner
 from mdpkit.solvers.tabular.settings import Choice, Rule, TabularOptions
-from mdpkit.solvers.tabular.training import Training
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,7 +15,8 @@ class QLearning(TabularOptions, Solver):
     """Q-learning."""
 
     def solve(self, problem: Problem, run: Run) -> Solution:
-        return (AgentsTraining if problem.model.agents else Training)(problem, self, run).solve()
+        learner = (AgentsLearner if problem.model.agents else TabularLearner)(problem, self, run)
+        return Trainer(learner, problem, run).train()[0]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,14 +10,15 @@ from mdpkit.codegen.scalar_ops import assume, uniform
 from mdpkit.solvers.tabular import structures as at
 from mdpkit.solvers.tabular.choices import CHOICES, random_action, untried_action
 from mdpkit.solvers.tabular.lookup import make_lookup, restore
-from mdpkit.solvers.tabular.planning import ending_worth, make_plan, make_remember, move_centre, step_size, tried_pair
-from mdpkit.solvers.tabular.rules import RULES, double_update, single_update
+from mdpkit.solvers.tabular.planning import ending_worth, make_remember, move_centre, tried_pair
 from mdpkit.solvers.tabular.structures import Design, Experience, Machine, Settings, Table
+from mdpkit.solvers.tabular.updates import make_learn
 
-MOST_TERMINAL_STARTS = 100_000
+_MOST_TERMINAL_STARTS = 100_000
 
 
-def make_act(design: Design, choose: Any, is_advised: Any) -> Any:
+def make_act(design: Design, is_advised: Any) -> Any:
+    choose, _ = CHOICES[design.choice]
     by_payoff = design.heuristic == "payoff"
     by_policy = design.heuristic == "policy"
 
@@ -49,43 +50,19 @@ def make_act(design: Design, choose: Any, is_advised: Any) -> Any:
     return act
 
 
-def make_note(design: Design) -> Any:
-    is_gaussian = design.choice == "thompson"
-    is_beta = design.choice == "thompson-beta"
-    keeps_last = design.planning == "last"
-    keeps_payoffs = design.planning != "none" or design.heuristic == "payoff"
-
-    @fused
-    def note(
-        table: Table, machine: Machine, settings: Settings, row: int, action: int, payoff: float, error: float
-    ) -> None:
-        """What the choice and the planner keep about a real step."""
-        pair = (uint64(row), uint64(action))
-        visits = table.visits[uint64(row), uint64(action)]
-        if keeps_payoffs:
-            table.payoffs[pair] += (payoff - table.payoffs[pair]) / (1.0 if keeps_last else visits)
-        if is_gaussian:
-            table.first[pair] += (error * error - table.first[pair]) * max(1 / visits, 0.01)
-            machine.levels[at.SPREAD] += (error * error - machine.levels[at.SPREAD]) * 0.001
-        if is_beta:
-            value = max(table.q[pair], settings.floor)
-            if value <= 0:
-                machine.cursor[at.STATUS] = at.NOT_POSITIVE
-            else:
-                table.first[pair] += value * value
-                table.second[pair] += 1 / value
-
-    return note
-
-
 def make_begin(start: Any) -> Any:
     @fused
-    def begin(table: Table, machine: Machine, settings: Settings, generator: Any) -> bool:
+    def begin(table: Table, machine: Machine, settings: Settings, generator: Any, last_length: int) -> bool:
         """Puts the environment at the start of an episode, and says whether that is a visited state."""
         ints = machine.ints
         cursor = machine.cursor
         levels = machine.levels
-        if cursor[at.ARCHIVED] and levels[at.REVISITS_DUE] > 0:
+        cursor[at.EMPTY_EPISODES] = 0 if last_length else cursor[at.EMPTY_EPISODES] + 1
+        if cursor[at.EMPTY_EPISODES] > _MOST_TERMINAL_STARTS:
+            cursor[at.STATUS] = at.NEVER_STARTS
+        levels[at.REVISITS_DUE] += (settings.revisits - cursor[at.IS_REVISIT]) * last_length
+        cursor[at.IS_REVISIT] = cursor[at.ARCHIVED] > 0 and levels[at.REVISITS_DUE] > 0
+        if cursor[at.IS_REVISIT]:
             restore(table, machine, settings, int64(uniform(ints) * cursor[at.ARCHIVED]))
             return True
         if cursor[at.EPISODES]:
@@ -99,134 +76,152 @@ def make_begin(start: Any) -> Any:
     return begin
 
 
+def make_has_room(design: Design) -> Any:
+    is_hashed = design.is_hashed
+    plans = design.planning != "none"
+
+    @fused
+    def has_room(table: Table, experience: Experience, cursor: np.ndarray) -> bool:
+        """For one more row and outcome. If there is none, it sets the status."""
+        lacks_rows = is_hashed and cursor[at.ROWS] + at.SPARE_ROWS == len(table.q)
+        if lacks_rows or (plans and cursor[at.OUTCOMES] + 1 == len(experience.rows)):
+            cursor[at.STATUS] = at.FULL
+            return False
+        return True
+
+    return has_room
+
+
+def _make_observe(design: Design, ending: Any, key: Any, allowed: Any, is_advised: Any) -> Any:
+    lookup = make_lookup(design, key, allowed)
+    act = make_act(design, is_advised)
+
+    @fused
+    def observe(
+        table: Table, machine: Machine, settings: Settings, generator: Any, spare: int, is_revisit: bool
+    ) -> tuple[int, int, int]:
+        """The row, the view and the action in the state just arrived in. The row is -1 at an end or a failure."""
+        has_ended, is_valid = ending(machine.ints, machine.reals, generator)
+        if not is_valid:
+            machine.cursor[at.STATUS] = at.STATE_FAILED
+        if has_ended or not is_valid:
+            return -1, -1, 0
+        row, view = lookup(table, machine, settings, generator, spare)
+        if row < 0:
+            return -1, -1, 0
+        if is_revisit:
+            return row, view, random_action(table.q, view, machine.ints)
+        return row, view, act(table, row, view, machine, settings, generator)
+
+    return observe
+
+
+def _make_learn_and_plan(design: Design) -> Any:
+    plans = design.planning != "none"
+    learn, plan = make_learn(design)
+    remember = make_remember(design)
+
+    @fused
+    def learn_and_plan(
+        table: Table, experience: Experience, machine: Machine, settings: Settings, generator: Any,
+        row: int, action: int, payoff: float, next_row: int, view: int, next_action: int,
+    ) -> None:  # fmt: skip
+        ending = settings.discount * ending_worth(machine, settings) if next_row < 0 else 0.0
+        gain = payoff - machine.levels[at.CENTRE] + ending
+        learn(table, machine, settings, row, action, payoff, gain, 0, next_row, view, next_action)
+        if not plans:
+            return
+        remember(table, experience, machine, row, action, next_row, view)
+        for turn in range(settings.planning_steps):
+            planned_row, planned = tried_pair(table, experience, machine)
+            error = plan(table, experience, machine, settings, generator, planned_row, planned)
+            if settings.centres_by_planning and not turn:
+                move_centre(table, machine, settings, planned_row, planned, error)
+
+    return learn_and_plan
+
+
+@fused
+def is_cut(cursor: np.ndarray, settings: Settings, age: int) -> bool:
+    return age >= (settings.revisit_length if cursor[at.IS_REVISIT] else settings.episode_length)
+
+
+@fused
+def note_cut(cursor: np.ndarray, settings: Settings, quiet: int, value: float) -> None:
+    """Counts the episodes that are cut off while they wait for a payoff which they expect."""
+    cursor[at.STALLED] += 2 * quiet > settings.episode_length and value > 0
+
+
 def make_loop(design: Design, start: Any, step: Any, ending: Any, key: Any, allowed: Any, is_advised: Any) -> Any:
     """Returns `loop`, which takes up to `steps` steps, returns how many it took, and leaves a status.
 
     The next action is chosen before the update, as SARSA needs, whatever the rule.
     """
-    (choose, mean_of) = CHOICES[design.choice]
-    worth = RULES[design.rule]
-    is_double = design.rule == "double-q"
-    plans = design.planning != "none"
-    is_hashed = design.is_hashed
-    is_on_policy = design.rule.endswith("sarsa")
-    update = double_update if is_double else single_update(worth, mean_of)
-    lookup = make_lookup(design, key, allowed)
-    act = make_act(design, choose, is_advised)
-    note = make_note(design)
-    remember = make_remember(design)
-    plan = make_plan(design, update, worth, choose, mean_of)
+    has_room = make_has_room(design)
     begin = make_begin(start)
+    observe = _make_observe(design, ending, key, allowed, is_advised)
+    learn_and_plan = _make_learn_and_plan(design)
+    is_on_policy = design.rule.endswith("sarsa")
     actions = design.actions
 
     @fused
     def loop(
         table: Table, experience: Experience, machine: Machine, settings: Settings, generator: Any, steps: int
     ) -> int:
-        ints = machine.ints
-        reals = machine.reals
         cursor = machine.cursor
-        levels = machine.levels
         row = cursor[at.ROW]
         view = cursor[at.VIEW]
         action = cursor[at.ACTION]
         age = cursor[at.AGE]
         quiet = cursor[at.QUIET]
         taken = 0
-        idle = 0
         earned = 0.0
         earning = 0
         if actions:
             assume(table.q.shape[1] == actions)
             assume(table.visits.shape[1] == actions)
         # Each turn arrives in one state: by a step from `row`, or else at the start of an episode.
-        while taken < steps and cursor[at.STATUS] == at.RUNNING:
-            if (is_hashed and cursor[at.ROWS] + at.SPARE_ROWS == len(table.q)) or (
-                plans and cursor[at.OUTCOMES] + 1 == len(experience.rows)
-            ):
-                cursor[at.STATUS] = at.FULL
-                break
+        while taken < steps and cursor[at.STATUS] == at.RUNNING and has_room(table, experience, cursor):
             payoff = 0.0
             is_revisit = False
             if row < 0:
-                levels[at.REVISITS_DUE] += (settings.revisits - cursor[at.IS_REVISIT]) * age
-                is_revisit = begin(table, machine, settings, generator)
+                is_revisit = begin(table, machine, settings, generator, age)
                 age = 0
                 quiet = 0
-                idle = idle + 1
-                cursor[at.IS_REVISIT] = is_revisit
-                if cursor[at.STATUS] != at.RUNNING or idle > MOST_TERMINAL_STARTS:
-                    cursor[at.STATUS] = cursor[at.STATUS] or at.NEVER_STARTS
-                    break
             else:
-                payoff, is_valid = step(ints, reals, generator, action)
+                payoff, is_valid = step(machine.ints, machine.reals, generator, action)
                 if not is_valid:
                     cursor[at.STATUS] = at.STEP_FAILED
-                    break
-            has_ended, is_valid = ending(ints, reals, generator)
-            next_row = -1
-            next_view = -1
-            next_action = 0
-            if not is_valid:
-                cursor[at.STATUS] = at.STATE_FAILED
+            if cursor[at.STATUS] != at.RUNNING:
                 break
-            if not has_ended:
-                next_row, next_view = lookup(table, machine, settings, generator, 1 - (view & 1))
-                if next_row < 0:
-                    break
-                if is_revisit:
-                    next_action = random_action(table.q, next_view, ints)
-                else:
-                    next_action = act(table, next_row, next_view, machine, settings, generator)
+            next_row, view, next_action = observe(table, machine, settings, generator, 1 - (view & 1), is_revisit)
+            if cursor[at.STATUS] != at.RUNNING:
+                break
             if row >= 0:
-                taken = taken + 1
-                age = age + 1
-                idle = 0
+                taken += 1
+                age += 1
                 quiet = 0 if payoff else quiet + 1
                 if not cursor[at.IS_REVISIT]:  # a revisit starts where it has not earned its way to
-                    earned = earned + payoff
-                    earning = earning + 1
-                visits = table.visits[uint64(row), uint64(action)] + 1
-                table.visits[uint64(row), uint64(action)] = visits
-                if visits == 1:
-                    table.untried[row] = max(0, table.untried[row] - 1)
-                payoff *= settings.payoff_scale
-                centred = (
-                    payoff
-                    - levels[at.CENTRE]
-                    + (settings.discount * ending_worth(machine, settings) if has_ended else 0.0)
+                    earned += payoff
+                    earning += 1
+                scaled = payoff * settings.payoff_scale
+                learn_and_plan(
+                    table, experience, machine, settings, generator, row, action, scaled, next_row, view, next_action
                 )
-                rate = step_size(settings, (visits + 1) / 2 if is_double else visits)
-                error = update(
-                    table, machine, row, action, centred, settings.discount, rate, next_row, next_view, next_action
-                )
-                defers = plans and settings.centres_by_planning
-                if not defers:
-                    move_centre(table, machine, settings, row, action, error)
-                note(table, machine, settings, row, action, payoff, error)
-                if plans:
-                    remember(table, experience, machine, row, action, next_row, next_view)
-                    for turn in range(settings.planning_steps):
-                        planned_row, planned = tried_pair(table, experience, machine)
-                        error = plan(table, experience, machine, settings, generator, planned_row, planned)
-                        if defers and not turn:
-                            move_centre(table, machine, settings, planned_row, planned, error)
-                length = settings.revisit_length if cursor[at.IS_REVISIT] else settings.episode_length
-                if age >= length and not has_ended:  # cut off, after bootstrapping as usual
-                    cursor[at.STALLED] += 2 * quiet > settings.episode_length and table.q[next_view, next_action] > 0
+                if next_row >= 0 and is_cut(cursor, settings, age):  # after bootstrapping as usual
+                    note_cut(cursor, settings, quiet, table.q[view, next_action])
                     next_row = -1
-                elif is_on_policy and not has_ended and uniform(ints) < settings.detours:
-                    next_action = random_action(table.q, next_view, ints)
+                elif is_on_policy and next_row >= 0 and uniform(machine.ints) < settings.detours:
+                    next_action = random_action(table.q, view, machine.ints)
             row = next_row
-            view = next_view
             action = next_action
         cursor[at.ROW] = row
         cursor[at.VIEW] = view
         cursor[at.ACTION] = action
         cursor[at.AGE] = age
         cursor[at.QUIET] = quiet
-        levels[at.EARNED] += earned
-        levels[at.EARNING_STEPS] += earning
+        machine.levels[at.EARNED] += earned
+        machine.levels[at.EARNING_STEPS] += earning
         return taken
 
     return loop

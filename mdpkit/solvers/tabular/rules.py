@@ -64,19 +64,19 @@ def double_update(
     table: Table, machine: Machine, row: int, action: int, payoff: float, discount: float, rate: float,
     next_row: int, view: int, next_action: int,
 ) -> float:  # fmt: skip
-    """The two tables are q + first and q - first, so that choosing by their mean needs no other code."""
+    """The two tables are q + difference and q - difference, so that choosing by their mean needs no other code."""
     sign = select(uniform(machine.ints) < 0.5, 1.0, -1.0)
     at = (uint64(row), uint64(action))
-    error = payoff - table.q[at] - sign * table.first[at]
+    error = payoff - table.q[at] - sign * table.difference[at]
     if view >= 0:
         top = -np.inf
         other = 0.0
         for candidate in range(table.q.shape[1]):
             middle = table.q[uint64(view), uint64(candidate)]
-            half = sign * table.first[uint64(next_row), uint64(candidate)]
+            half = sign * table.difference[uint64(next_row), uint64(candidate)]
             other = select(middle + half > top, middle - half, other)
             top = max(top, middle + half)
         error += discount * other
     table.q[at] += rate * error / 2
-    table.first[at] += sign * rate * error / 2
+    table.difference[at] += sign * rate * error / 2
     return error

@@ -1,20 +1,17 @@
 """Adapts c in the step size c / (visits + c - 1), after Kesten's rule.
 
-News travels about c ln(visits) steps back along an episode, so a long episode needs a large c, and a large c is noisy.
+A reward propagates about c ln(visits) steps back along an episode, so a long one needs a large c, which is noisy.
 Values that move the same way twice running are still on their way; noise alone turns them back.
 """
 
 import numpy as np
 
+from mdpkit.solvers.tabular.diagnostics import best_tried
+
 _WATCHED_PAIRS = 50_000
 _STEADY_DRIFT = 0.3  # the cosine between two moves
 _RISE = 1.3
 _FALL = 0.93
-
-
-def best_tried(q: np.ndarray, visits: np.ndarray) -> np.ndarray:
-    """Each row's best value among the actions taken there, or -inf. NumPy is slow to reduce along short rows."""
-    return np.ascontiguousarray(np.where(visits > 0, q, -np.inf).T).max(axis=0)
 
 
 class StepSizeBoost:

@@ -43,8 +43,10 @@ class Storage:
         rows = SPARE_ROWS + (max(4, _FIRST_PAIRS // actions) if design.is_hashed else encoding.size)
         plans = design.planning != "none"
         self._wanted = {
-            "first": design.rule == "double-q" or design.choice.startswith("thompson"),
-            "second": design.choice == "thompson-beta",
+            "difference": design.rule == "double-q",
+            "variance": design.choice == "thompson",
+            "successes": design.choice == "thompson-beta",
+            "failures": design.choice == "thompson-beta",
             "payoffs": plans or design.heuristic == "payoff",
         }
         self._refuse_too_large(rows, _FIRST_PAIRS if plans else 0)
@@ -117,7 +119,7 @@ class Storage:
         outcomes = len(experience.rows)
         if self._design.is_hashed and machine.cursor[structures.ROWS] + SPARE_ROWS == rows:
             self._refuse_too_large(2 * rows, outcomes)
-            fills = {"q": self._initial, "visits": 0, "first": 0, "second": 0, "payoffs": 0, "untried": -1, "keys": 0}
+            fills = {"q": self._initial, "visits": 0, "untried": -1, "keys": 0} | dict.fromkeys(self._wanted, 0)
             grown = {name: _grown(getattr(table, name), 2 * rows, fill) for name, fill in fills.items()}
             self.table = table._replace(**grown, slots=self._slots(2 * rows))
             rehash(self.table.keys, self.table.slots, rows)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 # Slots of `Machine.cursor`: where the loop is, so that the next call goes on from there.
-ROW, VIEW, ACTION, AGE, ROWS, EPISODES, ARCHIVED, TRIED, OUTCOMES, STALLED, STATUS, IS_REVISIT, QUIET = range(13)
+ROW, VIEW, ACTION, AGE, ROWS, EPISODES, ARCHIVED, TRIED, OUTCOMES, STALLED, STATUS, IS_REVISIT = range(12)
+EMPTY_EPISODES, QUIET = range(12, 14)
 # Slots of `Machine.levels`.
 CENTRE, EARNED, EARNING_STEPS, SPREAD, REVISITS_DUE, EPSILON, TEMPERATURE = range(7)
 # Values of the status.
@@ -31,8 +32,10 @@ class Table(NamedTuple):
 
     q: np.ndarray
     visits: np.ndarray
-    first: np.ndarray  # double Q: half the difference of the two tables; Thompson: the spread, or Beta's first count
-    second: np.ndarray  # Beta's second count
+    difference: np.ndarray  # double Q: half the difference of the two tables
+    variance: np.ndarray  # Thompson sampling: of the targets
+    successes: np.ndarray  # its Beta form: the two counts
+    failures: np.ndarray
     payoffs: np.ndarray  # the mean payoff of each pair
     untried: np.ndarray  # by row: how many actions may be untried, or -1 before the first visit
     keys: np.ndarray  # (rows, words), if hashed
@@ -57,18 +60,11 @@ class Settings(NamedTuple):
     payoff_scale: float
     rate: float  # if 0, the step size is boost / (visits + boost - 1)
     boost: float
-    hurry: float  # a larger boost, for pairs whose step size is already small
-    centring: float  # the step size of the centre; 0 for none
-    centre_floor: float  # a pair whose Q is below this does not move the centre
-    centres_by_planning: bool  # the centre follows the errors of planning, and not those of real steps
     epsilon_decay: float  # for each episode
     epsilon_end: float
     temperature_decay: float
     temperature_end: float
-    untried_first: float  # the probability of taking an untried action where there is one
-    advice: float  # the probability of following the heuristic
     revisits: float  # the share of steps in short episodes that start at a visited state, with a random action
-    detours: float  # the probability that SARSA starts afresh where it is, with a random action
     prior: float
     floor: float
     episode_length: int
@@ -76,6 +72,14 @@ class Settings(NamedTuple):
     planning_steps: int
     state_ints: int  # the state takes this many slots of each bank, after the generator's
     state_reals: int
+    # The rest follow schedules.
+    hurry: float = 0.0  # a larger boost, for pairs whose step size is already small
+    centring: float = 0.0  # the step size of the centre; 0 for none
+    centre_floor: float = -np.inf  # a pair whose Q is below this does not move the centre
+    centres_by_planning: bool = False  # the centre follows the errors of planning, and not those of real steps
+    untried_first: float = 0.0  # the probability of taking an untried action where there is one
+    advice: float = 0.0  # the probability of following the heuristic
+    detours: float = 0.0  # the probability that SARSA starts afresh where it is, with a random action
 
 
 class Design(NamedTuple):

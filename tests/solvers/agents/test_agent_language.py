@@ -11,9 +11,9 @@ from mdpkit.checks.report import check
 from mdpkit.errors import ModelError, Unsuited
 from mdpkit.evaluation.problem import Problem
 from mdpkit.ir.model import TIME
-from mdpkit.runtime.actions import ActionSpace
+from mdpkit.runtime.actions import JointActions
+from mdpkit.runtime.agents import PASSIVE
 from mdpkit.runtime.observation_index import ObservationIndex
-from mdpkit.runtime.team import PASSIVE
 
 PAIRS = """
 set Node = {north, south, east}
@@ -49,7 +49,7 @@ def test_the_else_policy_acts_for_passive_agents_and_for_elements_left_out():
     text = PAIRS + "agent link[i in Node, j in Node if j != i] { picks a[i, j] when s[i, j] > 0 else top }"
     problem, generator = mdpkit.loads(text).problem, np.random.default_rng(0)
     choices = np.array([[0], [1], [PASSIVE], [0], [1], [0]])
-    actions = problem.team.actions(problem.simulator.start(1, generator), choices, generator)
+    actions = problem.agents.actions(problem.simulator.start(1, generator), choices, generator)
     assert actions["a"].reshape(3, 3).tolist() == [[3, 1, 2], [3, 3, 1], [2, 1, 3]]
 
 
@@ -84,7 +84,7 @@ def test_the_words_of_a_block_stay_free_as_names():
 def test_the_agents_masks_multiply_to_the_joint_mask(requirement):
     problem = mdpkit.loads(f"{LIMITS} require {requirement}").problem
     states = {"b": np.array(list(itertools.product(range(3), repeat=2))).T, TIME: np.zeros(9, int)}
-    own, joint = problem.team.allowed(states), ActionSpace(problem.model)
+    own, joint = problem.agents.allowed(states), JointActions(problem.model)
     first, second = (2 * joint.columns["p"][row] + joint.columns["p"][row + 1] for row in (0, 2))
     assert not own.all()
     assert np.array_equal(own[first, 0] & own[second, 1], joint.allowed(states))
@@ -102,7 +102,7 @@ def test_agents_have_the_same_key_just_when_they_share_a_learner_and_a_view():
     """
     problem = mdpkit.loads(text).problem
     states = problem.simulator.start(40, np.random.default_rng(0))
-    keys, rows = ObservationIndex(problem.team).keys(states), states["big"].reshape(2, 70, 40)
+    keys, rows = ObservationIndex(problem.agents).keys(states), states["big"].reshape(2, 70, 40)
     meant = [(i > 3, rows[i % 2, :, lane].tobytes()) for i in range(1, 5) for lane in range(40)]
     found = [key.tobytes() for key in keys.ravel()]
     assert 10 < len(set(meant)) == len(set(found)) == len(set(zip(meant, found, strict=True)))
@@ -117,13 +117,13 @@ def test_a_baseline_is_scored_for_each_learner():
 
 @pytest.mark.parametrize("users", [9, 40])
 def test_a_crowd_is_checked_and_simulated_without_listing_its_joint_actions(users, tmp_path, cli, monkeypatch):
-    plain = ActionSpace.__init__
+    plain = JointActions.__init__
 
     def unlisted(self, model):
         assert not model.actions
         plain(self, model)
 
-    monkeypatch.setattr(ActionSpace, "__init__", unlisted)
+    monkeypatch.setattr(JointActions, "__init__", unlisted)
     (path := tmp_path / "crowd.mdp").write_text(CHANNELS + "require all(c[i] <= 2 for i in User)")
     path.write_text(path.read_text().replace("% 4", "% 2"))
     assert cli("check", path, "--set", f"N={users}", "--json").json["actions"] == 4.0**users
@@ -156,11 +156,11 @@ def test_check_meets_an_error_in_what_an_agent_earns(tmp_path, cli):
 
 
 def test_a_view_need_not_have_a_value_while_its_agent_is_passive():
-    team = mdpkit.loads(BATTERIES.replace("sees b[i]", "sees 2 // b[i]")).problem.team
+    agents = mdpkit.loads(BATTERIES.replace("sees b[i]", "sees 2 // b[i]")).problem.agents
     states = {"b": np.array([[0], [1]]), "tick": np.zeros(1, int), TIME: np.zeros(1, int)}
-    assert team.seen(states)[0][1].item() == 2
+    assert agents.observations.observe(states)[agents.observations.features[0].name][1] == 2
     with pytest.raises(ModelError, match="division by zero"):
-        mdpkit.loads(BATTERIES.replace("sees b[i]", "sees 2 // (b[i] - 1)")).problem.team.seen(states)
+        mdpkit.loads(BATTERIES.replace("sees b[i]", "sees 2 // (b[i] - 1)")).problem.agents.seen(states)
 
 
 def test_a_table_refuses_a_real_view_at_its_place():

@@ -11,8 +11,8 @@ from scipy import stats
 
 import mdpkit
 from mdpkit.evaluation.evaluator import evaluate
-from mdpkit.evaluation.rollout import rollout
-from mdpkit.runtime.memory import MEMORY, RememberingPolicy
+from mdpkit.runtime.environment import rollout
+from mdpkit.runtime.policies import Policy
 from mdpkit.saved import kinds
 from mdpkit.saved.storage import Damaged
 from mdpkit.solvers.base import Run
@@ -100,12 +100,12 @@ def test_a_recurrent_policy_is_saved_and_traced(cli, path, tmp_path):
     assert (refused.code, "no network to start from" in refused.err) == (1, True)
 
 
-class Counting(RememberingPolicy):
-    def blank_memory(self, lanes):
-        return np.zeros((1, lanes), np.int64)
+class Counting(Policy):
+    def first_memory(self, lanes):
+        return {"(count)": np.zeros(lanes, np.int64)}
 
     def act(self, states, generator):
-        return {"guess": states[MEMORY][0], MEMORY: states[MEMORY] + 1}
+        return {"guess": states["(count)"], "(count)": states["(count)"] + 1}
 
 
 def test_memory_stays_with_its_lane_and_is_wiped_with_its_episode():
@@ -122,7 +122,7 @@ def test_memory_stays_with_its_lane_and_is_wiped_with_its_episode():
     """).problem
     moments = list(rollout(problem.simulator, Counting(), 20, 30, np.random.SeedSequence(0)))
     assert all((moment.actions["guess"] == moment.states["k"]).all() for moment in moments)
-    assert any(moment.ended.any() for moment in moments)
+    assert any(moment.terminated.any() for moment in moments)
     score = evaluate(problem, Counting(), memory=None)
     assert (score.value, score.steps) == (0, pytest.approx(1 / 0.3, rel=0.02))
 

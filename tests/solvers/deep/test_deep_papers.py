@@ -7,7 +7,7 @@ import pytest
 
 import mdpkit
 from mdpkit.evaluation.baselines import named_policy
-from mdpkit.evaluation.rollout import rollout
+from mdpkit.runtime.environment import rollout
 from mdpkit.runtime.simulator import Formulas
 from mdpkit.solvers.base import Run
 from mdpkit.solvers.registry import find_solver

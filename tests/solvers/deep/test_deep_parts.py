@@ -4,19 +4,17 @@ import numpy as np
 import pytest
 
 import mdpkit
-from mdpkit.runtime.memory import MEMORY
+from mdpkit.solvers.deep.collector import Collector
+from mdpkit.solvers.deep.exploration import choose
 from mdpkit.solvers.deep.inputs import Scaling
 from mdpkit.solvers.deep.policy import QFunction
 from mdpkit.solvers.deep.replay import Replay, Samples
-from mdpkit.solvers.deep.settings import DeepOptions, network_for, plan_for
+from mdpkit.solvers.deep.settings import DeepOptions, hyperparameters, network_for
 
 torch = pytest.importorskip("torch")
 
-from mdpkit.solvers.deep.environments import Environments  # noqa: E402
-from mdpkit.solvers.deep.loop import choose  # noqa: E402
-from mdpkit.solvers.deep.network import Adam, Stack  # noqa: E402
-from mdpkit.solvers.deep.training import shared_outputs  # noqa: E402
-from mdpkit.solvers.deep.updates import next_values  # noqa: E402
+from mdpkit.solvers.deep.dqn import next_values  # noqa: E402
+from mdpkit.solvers.deep.network import Adam, Stack, shared_outputs  # noqa: E402
 
 MIXED = """
 state mood: {calm, wild} ~ Choice({calm, wild})
@@ -41,8 +39,9 @@ def generators(count):
 def encoded(problem, lanes, **options):
     inputs, shape = network_for(problem, DeepOptions(hidden=(5, 4), **options), 0)
     states = problem.simulator.start(lanes, generators(1)[0])
-    scaling = inputs.scaling_for(inputs.read(states)[None])
-    return inputs, shape, states, scaling, inputs.encode(inputs.read(states)[None], scaling)
+    packed = inputs.packed(inputs.space.observe(states), (1, lanes))
+    scaling = inputs.scaling_for(packed)
+    return inputs, shape, states, scaling, inputs.encode(packed, scaling)
 
 
 def test_inputs_follow_the_declared_types():
@@ -74,10 +73,10 @@ def test_the_numpy_policy_computes_what_torch_does(convolution, lstm):
     both = torch.from_numpy(np.concatenate([values, values]))
     outputs, following = stack.recur(both, torch.from_numpy(memory)) if lstm else (stack(both), None)
     q = QFunction(inputs, shape, stack.arrays(1) | dict(zip(Scaling._fields, (own[0] for own in scaling), strict=True)))
-    ours, our_memory = q.outputs(states | {MEMORY: memory[1].T})
-    assert pytest.approx(outputs[1].detach().numpy(), abs=1e-4) == ours.T
+    ours, our_memory = q.outputs(inputs.packed(states, (1, 7)), memory[1:] if lstm else None)
+    assert pytest.approx(outputs[1].detach().numpy(), abs=1e-4) == ours[0]
     if lstm:
-        assert pytest.approx(following[1].detach().numpy(), abs=1e-5) == our_memory.T
+        assert pytest.approx(following[1].detach().numpy(), abs=1e-5) == our_memory[0]
 
 
 def test_unrolling_equals_stepping_and_forgets_between_episodes():
@@ -128,28 +127,36 @@ def test_choices_are_even_over_the_best_allowed_actions(explores, top_k, chosen)
 
 
 def test_a_run_from_the_replay_stays_in_one_lane_and_one_member():
-    replay, lanes = Replay(12), np.arange(3)
+    replay, lanes = Replay(12, 2), np.arange(3)
     for step in range(7):
-        replay.add(Samples(*[1000 * np.arange(2)[:, None] + 10 * step + lanes] * len(Samples._fields)))
+        replay.add(
+            Samples(*[1000 * np.arange(2)[:, None] + 10 * step + lanes] * len(Samples._fields)), np.ones((2, 3), bool)
+        )
     runs = replay.draw(generators(1)[0], 200, 3, 3).actions.reshape(2, 3, 200)
     assert (np.diff(runs, axis=1) == 10).all()
     assert set(runs[0, 0]) == set(runs[1, 0] - 1000) == {30, 31, 32, 40, 41, 42}
 
 
-@pytest.mark.parametrize(("ending", "goes_on"), [("", 1), ("terminal k == 3", 0)])
-def test_a_cut_off_keeps_the_next_state_and_an_end_does_not(ending, goes_on):
+def collector(problem, **options):
+    options = DeepOptions(**options)
+    inputs, shape = network_for(problem, options)
+    return Collector(problem, inputs, hyperparameters(problem, options, shape, 1000), 1, generators(1)[0])
+
+
+@pytest.mark.parametrize(("ending", "not_terminated"), [("", 1), ("terminal k == 3", 0)])
+def test_a_cut_off_keeps_the_next_state_and_an_end_does_not(ending, not_terminated):
     problem = mdpkit.loads(f"state k: int = 0\nnext k = k + 1\nreward = 1\n{ending}\nobjective discounted 0.9").problem
-    world = Environments(problem, network_for(problem, DeepOptions())[0], 1, 1, 3, generators(1)[0])
-    last = [world.step(np.zeros((1, 1), int), np.zeros((1, 1, 0))) for _ in range(3)][-1]
-    assert (last.goes_on.item(), last.carries.item(), world.readings.item()) == (goes_on, 0, 0)
-    if goes_on:
-        assert last.next_readings.item() == 3
+    world = collector(problem, envs=1, episode_length=3)
+    last = [world.step(np.zeros((1, 1), int), np.zeros((1, 1, 0)))[0] for _ in range(3)][-1]
+    assert (last.not_terminated.item(), last.not_done.item(), world.observations.item()) == (not_terminated, 0, 0)
+    if not_terminated:
+        assert last.next_observations.item() == 3
 
 
 def test_the_time_is_an_input_only_where_it_matters():
     def sees_time(horizon, payoff="1", **options):
         problem = mdpkit.loads(f"reward = {payoff}\nobjective total horizon {horizon}").problem
-        return network_for(problem, DeepOptions(**options))[0].reads_time
+        return network_for(problem, DeepOptions(**options))[0].space.reads_time
 
     assert [sees_time(50), sees_time(500, "time"), sees_time(500, stationary=False)] == [True] * 3
     assert [sees_time(500), sees_time(50, stationary=True)] == [False] * 2
@@ -157,19 +164,18 @@ def test_the_time_is_an_input_only_where_it_matters():
 
 def test_epsilon_decays_by_episodes_to_its_floor():
     problem, options = mdpkit.loads(MIXED).problem, DeepOptions(epsilon=1, epsilon_decay=0.5, epsilon_end=0.1)
-    plan = plan_for(problem, options, network_for(problem, options)[1], 1000)
+    plan = hyperparameters(problem, options, network_for(problem, options)[1], 1000)
     assert [plan.epsilon_at(0, episodes) for episodes in (0, 2, 9)] == [1, 0.25, 0.1]
 
 
 def test_a_backtracking_lane_returns_to_its_best_state_and_at_last_gives_up():
     text = "state k: int = 0\nnext k = k + 1\nreward = -abs(k' - 3)\nobjective total horizon 9"
     problem = mdpkit.loads(text).problem
-    world = Environments(problem, network_for(problem, DeepOptions())[0], 1, 2, 9, generators(1)[0])
-    world.backtrack_in(np.array([True, False]))
-    steps = [world.step(np.zeros((1, 2), int), np.zeros((1, 2, 0))) for _ in range(60)]
-    times, places = np.array([step.readings[0, :, :2] for step in steps]).T
+    world = collector(problem, envs=2, backtrack=0.5)
+    steps = [world.step(np.zeros((1, 2), int), np.zeros((1, 2, 0)))[0] for _ in range(60)]
+    times, places = np.array([step.observations[0, :, :2] for step in steps]).T
     assert (times == places).all()
-    assert places[0, :8].tolist() == [0, 1, 2, 3, 4, 3, 4, 3]
-    assert 0 in places[0, 50:]
-    assert places[1, :11].tolist() == [*range(9), 0, 1]
-    assert (steps[4].next_readings[0, 0, 1], steps[4].goes_on[0, 0], steps[4].carries[0, 0]) == (5, 1, 0)
+    assert places[1, :8].tolist() == [0, 1, 2, 3, 4, 3, 4, 3]
+    assert 0 in places[1, 50:]
+    assert places[0, :11].tolist() == [*range(9), 0, 1]
+    assert (steps[4].next_observations[0, 1, 1], steps[4].not_terminated[0, 1], steps[4].not_done[0, 1]) == (5, 1, 0)

@@ -6,31 +6,31 @@ A *choice* is the number of an agent's own action, or `PASSIVE` where its `else`
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from mdpkit.codegen.numpy_backend import Batch
 from mdpkit.errors import ModelError, Unsuited
 from mdpkit.ir import build
-from mdpkit.ir.agents import AgentBlock, OwnRule, View, by_group, counter, joined, looked_up
+from mdpkit.ir.agents import AgentBlock, AgentRule, View, by_group, counter, joined, looked_up
 from mdpkit.ir.graph import substitute
 from mdpkit.ir.interpreter import Fault, Interpreter, Outcomes
-from mdpkit.ir.model import Definition, Model
+from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.nodes import FALSE, TRUE, Array, Check, Cond, Const, Data, Element, Fails, Input, Node, Reduce
-from mdpkit.ir.types import FiniteSet, Kind, listed, positions
+from mdpkit.ir.types import Batch, FiniteSet, Kind, listed, positions
 from mdpkit.runtime import faults
 from mdpkit.runtime.actions import MOST_ACTIONS, all_combinations
 from mdpkit.runtime.batches import chunks, lanes_of, one_lane, take
+from mdpkit.runtime.encoding import Feature
 from mdpkit.runtime.simulator import Formulas, Simulator
+from mdpkit.runtime.spaces import ActionSpace, ObservationSpace, or_first_allowed
 
 PASSIVE = -1
 FORBIDDEN, ALLOWED, BROKEN = range(3)  # the verdict on an agent's action
 
 
-class OwnActions:
+class AgentActions:
     """What each agent of a block can choose. `columns` has the values of each component, by its name."""
 
     def __init__(self, model: Model, block: AgentBlock) -> None:
@@ -63,26 +63,26 @@ def seen_safely(block: AgentBlock, view: View) -> Node:
     return Array(Cond(build.either(Element(block.when, element.args[1]), has_value), element, blank), *indices)
 
 
-class Team:
+class Agents(ActionSpace):
     def __init__(self, model: Model) -> None:
         self.model = model
         self.blocks = model.agents
-        self.options = [OwnActions(model, block) for block in self.blocks]
-        self.widest = max(own.count for own in self.options)
+        self.options = [AgentActions(model, block) for block in self.blocks]
+        self.count = max(own.count for own in self.options)
         ends = np.cumsum([0, *(block.count for block in self.blocks)]).tolist()
-        self.count = ends[-1]
+        self.agent_count = ends[-1]
         self.spans = list(map(slice, ends[:-1], ends[1:]))
         firsts = np.cumsum([0, *(block.learner_count for block in self.blocks)]).tolist()
         self.learner_count = firsts[-1]
         self.learners = np.concatenate([own.learners + first for own, first in zip(self.blocks, firsts, strict=False)])
-        self.choices = Input("(choices)", "action", FiniteSet(Kind.INT, range(PASSIVE, self.widest)), self.axes)
-        self.candidate = Input("(candidate)", "action", positions(self.widest))
-        self.has_masks = bool(model.own_rules) or any(own.count < self.widest for own in self.options)
+        self.choices = Input("(choices)", "action", FiniteSet(Kind.INT, range(PASSIVE, self.count)), self.axes)
+        self.candidate = Input("(candidate)", "action", positions(self.count))
+        self.has_masks = bool(model.agent_rules) or any(own.count < self.count for own in self.options)
         self.has_fallbacks = any(block.fallback for block in self.blocks)
 
     @property
     def axes(self) -> tuple[FiniteSet]:
-        return (positions(self.count),)
+        return (positions(self.agent_count),)
 
     def _per_agent(self, node_of: Callable[[AgentBlock], Node | None], default: Node) -> Node:
         nodes = [node_of(block) for block in self.blocks]
@@ -108,8 +108,8 @@ class Team:
         for block, span, own in zip(self.blocks, self.spans, self.options, strict=True):
             for component in (component for component in block.components if component.action is action):
                 owners[component.elements] = np.arange(span.start, span.stop)[:, None]
-                offsets[component.elements] = self.widest * (len(values) + np.arange(component.elements.shape[1]))
-                values += [np.resize(row, self.widest) for row in np.atleast_2d(own.columns[component.name])]
+                offsets[component.elements] = self.count * (len(values) + np.arange(component.elements.shape[1]))
+                values += [np.resize(row, self.count) for row in np.atleast_2d(own.columns[component.name])]
                 fallback = self.model.baselines[block.fallback].choices[action.name] if block.fallback else None
                 if fallback is not None and (may_draw or not fallback.draws):
                     fallbacks += [] if fallback in fallbacks else [fallback]
@@ -122,7 +122,7 @@ class Team:
             return Const(table[0].item()) if is_uniform else Element(Data(table, action.axes), *at)
 
         choice = Cond(of_element(owners >= 0), choice_of(of_element(np.maximum(owners, 0))), Const(PASSIVE))
-        table = Data(np.concatenate(values), (positions(len(values) * self.widest),), action.type.symbols)
+        table = Data(np.concatenate(values), (positions(len(values) * self.count),), action.type.symbols)
         value: Node = Element(table, build.apply("+", of_element(offsets), build.apply("max", choice, 0)))
         for number, fallback in enumerate(fallbacks):
             stands_in = build.both(of_element(policies == number), build.apply("<", choice, 0))
@@ -140,7 +140,7 @@ class Team:
         policies = " or ".join(dict.fromkeys(f"`{block.fallback}`" for block in self.blocks if block.fallback))
         message = "no action that the agents can pick is allowed in a state that can be reached and is not terminal"
         message = f"policy {policies} picks a forbidden action for an agent" if policies else message
-        is_covered = not policies and all(rule.owners.min() >= 0 for rule in self.model.own_rules)
+        is_covered = not policies and all(rule.owners.min() >= 0 for rule in self.model.agent_rules)
         requirements = () if is_covered else self.model.requirements
         return [Check(FALSE, own.test, message=message, place=own.place) for own in requirements]
 
@@ -148,10 +148,10 @@ class Team:
     def _tests(self) -> list[Node]:
         """The rules' tests, were every agent to pick `candidate`."""
         tried = {action: self._action(action, lambda _: self.candidate, False) for action in self.model.actions}
-        return substitute([rule.tests for rule in self.model.own_rules], tried)
+        return substitute([rule.tests for rule in self.model.agent_rules], tried)
 
-    def _any_own(self, rule: OwnRule, tests: Node, agent: Node, holds: Callable[[Node], Node]) -> Node:
-        own = by_group(rule.owners, self.count)
+    def _any_own(self, rule: AgentRule, tests: Node, agent: Node, holds: Callable[[Node], Node]) -> Node:
+        own = by_group(rule.owners, self.agent_count)
         index, slot = counter(own.shape[1])
         places = np.unravel_index(np.maximum(own, 0), [len(axis) for axis in tests.axes])
         test = Element(tests, *(looked_up(np.array(place), agent, slot) for place in places))
@@ -160,9 +160,9 @@ class Team:
     @cached_property
     def verdicts(self) -> Node:
         """Each agent's, on `candidate`. A test that is false forbids it even where another fails."""
-        index, agent = counter(self.count)
+        index, agent = counter(self.agent_count)
         counts = np.repeat([own.count for own in self.options], [block.count for block in self.blocks])
-        rules = [pair for pair in zip(self.model.own_rules, self._tests, strict=True) if pair[0].owners.max() >= 0]
+        rules = [pair for pair in zip(self.model.agent_rules, self._tests, strict=True) if pair[0].owners.max() >= 0]
         is_false = lambda test: build.apply("not", build.either(Fails(test), test))  # noqa: E731
         is_lacking = build.apply(">=", self.candidate, looked_up(counts, agent))
         is_forbidden = build.either(is_lacking, *(self._any_own(*rule, agent, is_false) for rule in rules))
@@ -184,17 +184,17 @@ class Team:
     def _judged(self, states: Batch) -> np.ndarray:
         lanes = lanes_of(states)
         read = {leaf.name: states.get(leaf.name) for leaf in self.verdicts.inputs}
-        verdicts = np.empty((self.count, self.widest * lanes), np.int8)
+        verdicts = np.empty((self.agent_count, self.count * lanes), np.int8)
         known = {name: values for name, values in read.items() if values is not None}
-        for part in chunks(self.widest * lanes, self._verdicts.width):
+        for part in chunks(self.count * lanes, self._verdicts.width):
             candidates, own = np.divmod(np.arange(part.start, part.stop), lanes)
             verdicts[:, part] = self._verdicts(take(known, own) | {self.candidate.name: candidates}, len(own))[0]
-        return verdicts.reshape(self.count, self.widest, lanes).swapaxes(0, 1)
+        return verdicts.reshape(self.agent_count, self.count, lanes).swapaxes(0, 1)
 
     def allowed(self, states: Batch) -> np.ndarray:
         """As (own actions, agents, lanes)."""
         if not self.has_masks:
-            return np.broadcast_to(True, (self.widest, self.count, lanes_of(states)))
+            return np.broadcast_to(True, (self.count, self.agent_count, lanes_of(states)))
         verdicts = self._judged(states)
         if (in_error := _in_error(verdicts).any(axis=0)).any():
             raise self.error_in(one_lane(states, int(in_error.argmax())))
@@ -208,7 +208,7 @@ class Team:
             return faults.explain(self.model, self._tests, {**state, self.candidate.name: int(is_broken.argmax())})
         block, span = next(pair for pair in zip(self.blocks, self.spans, strict=True) if agent < pair[1].stop)
         name = block.agent_name(agent - span.start)
-        rule = next(r for r in self.model.own_rules if agent in r.owners)
+        rule = next(r for r in self.model.agent_rules if agent in r.owners)
         message = f"`{name}` has no allowed action in a state that can be reached and is not terminal"
         shown = faults.show_values(self.model.variables, state)
         return ModelError(message, rule.place, [f"state:  {shown}"] if shown else [])
@@ -223,31 +223,70 @@ class Team:
 
     @cached_property
     def simulator(self) -> Simulator:
-        """The last term of its steps is what each agent earns."""
-        earned = Definition("(earnings)", "metric", self.earnings, self.blocks[0].place)
-        return Simulator(replace(self.model, terms=(*self.model.terms, earned)))
+        return Simulator(self.model, self.earnings)
 
     @cached_property
-    def _seen(self) -> Formulas:
-        return Formulas(self.model, [seen_safely(block, view) for block in self.blocks for view in block.views])
-
-    def seen(self, states: Batch) -> list[np.ndarray]:
-        """Each view of each block, as (the block's agents, the view's elements, lanes)."""
-        lanes = lanes_of(states)
-        counts = (block.count for block in self.blocks for _ in block.views)
-        return [own.reshape(count, -1, lanes) for own, count in zip(self._seen(states, lanes), counts, strict=True)]
+    def observations(self) -> "AgentObservations":
+        return AgentObservations(self)
 
     def is_acting(self, states: Batch) -> np.ndarray:
         """As (agents, lanes)."""
         if not self.has_fallbacks:
-            return np.broadcast_to(True, (self.count, lanes_of(states)))
+            return np.broadcast_to(True, (self.agent_count, lanes_of(states)))
         return self._acting(states, lanes_of(states))[0]
 
+    def masks(self, states: Batch) -> np.ndarray:
+        return np.moveaxis(self.allowed(states), 0, 2)
+
+    def decode(
+        self, states: Batch, choices: np.ndarray, masks: np.ndarray, generator: np.random.Generator
+    ) -> tuple[Batch, np.ndarray]:
+        numbers = or_first_allowed(choices, masks) if self.has_masks else choices
+        is_acting = self.is_acting(states)
+        return self.actions(states, np.where(is_acting, numbers, PASSIVE), generator), is_acting & (numbers != choices)
+
     def actions(self, states: Batch, choices: np.ndarray, generator: np.random.Generator) -> dict[str, np.ndarray]:
-        """The model's actions, from choices as (agents, lanes)."""
+        """The model's actions, from choices that are allowed or `PASSIVE`."""
         values = self._chosen({**states, self.choices.name: choices}, lanes_of(states), generator)
-        return {action.name: own for action, own in zip(self.chosen, values, strict=False)}
+        return {action.name: value for action, value in zip(self.chosen, values, strict=False)}
 
 
 def _in_error(verdicts: np.ndarray) -> np.ndarray:
     return (verdicts == BROKEN).any(axis=0) | ~(verdicts == ALLOWED).any(axis=0)
+
+
+def view_feature(view: View, name: str) -> Feature:
+    """One agent's part of a view, as a variable."""
+    return Feature(name, Input(name, "internal", view.domain, view.node.axes[1:]), view.domain, view.place)
+
+
+class AgentObservations(ObservationSpace):
+    """Every agent has the views of every block, so that all have one shape. Those of other blocks stay constant."""
+
+    def __init__(self, agents: Agents) -> None:
+        views = [(block, view) for block in agents.blocks for view in block.views]
+        super().__init__(agents.model, [view_feature(view, f"{block.name}: {view.name}") for block, view in views])
+        self._agents = agents
+        self._count = agents.agent_count
+        self._spans = [span for block, span in zip(agents.blocks, agents.spans, strict=True) for _ in block.views]
+        self._views = [seen_safely(block, view) for block, view in views]
+
+    @cached_property
+    def _formulas(self) -> Formulas:
+        return Formulas(self._model, self._views)
+
+    def observe(self, states: Batch) -> Batch:
+        lanes = lanes_of(states)
+        batch = {TIME: np.tile(states[TIME], self._count)}
+        for feature, span, seen in zip(self.features, self._spans, self._formulas(states, lanes), strict=True):
+            filler = feature.domain.members[0] if isinstance(feature.domain, FiniteSet) else 0
+            values = np.full((feature.node.size, self._count, lanes), filler, seen.dtype)
+            values[:, span] = seen.reshape(-1, feature.node.size, lanes).swapaxes(0, 1)
+            batch[feature.name] = values.reshape(len(values), -1) if feature.node.axes else values.ravel()
+        return batch
+
+    def of_block(self, observations: Batch, number: int) -> Batch:
+        """From the observations of one lane, those of one block's agents, under the names of its views."""
+        block = self._agents.blocks[number]
+        seen = {view.name: observations[f"{block.name}: {view.name}"] for view in block.views}
+        return take(seen | {TIME: observations[TIME]}, self._agents.spans[number])

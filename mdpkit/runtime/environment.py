@@ -1,0 +1,179 @@
+"""The one vector environment. Rollouts, the deep learners, users' solvers, Gymnasium and PettingZoo all step it."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mdpkit.codegen.randomness import two_generators
+from mdpkit.errors import Unsuited
+from mdpkit.ir.model import TIME
+from mdpkit.ir.types import Batch
+from mdpkit.runtime.batches import concatenated, lanes_of, put, take
+from mdpkit.runtime.policies import Policy
+from mdpkit.runtime.simulator import Simulator, Step
+from mdpkit.runtime.spaces import ActionSpace, ObservationSpace
+
+StateReader = Callable[[Mapping[str, Any]], Batch]  # from a state as a user writes it, to a batch of one lane
+_MOST_REDRAWS = 1000
+
+
+class NoLiveStart(Unsuited):
+    """Next to no episode has a step."""
+
+
+def live_starts(simulator: Simulator, lanes: int, generator: np.random.Generator) -> Batch:
+    """Start states that are not terminal."""
+    found = []
+    count = 0
+    for attempt in range(_MOST_REDRAWS):
+        states = simulator.start(lanes if not attempt else max(lanes, 256), generator)
+        is_live = ~simulator.is_terminal(states)
+        found.append(states if is_live.all() else take(states, is_live))
+        if (count := count + lanes_of(found[-1])) >= lanes:
+            return take(concatenated(found), slice(lanes))
+    raise NoLiveStart("nearly every start is terminal, so an episode has no steps", simulator.model.terminals[0].place)
+
+
+class Transition(NamedTuple):
+    """A step in the model's own terms."""
+
+    states: Batch
+    actions: Batch
+    step: Step
+    terminated: np.ndarray  # in a terminal state or at the horizon, and so worth 0
+
+
+class Feedback(NamedTuple):
+    """A step as those who choose meet it."""
+
+    terms: np.ndarray  # (columns, lanes)
+    rewards: np.ndarray  # (agents, lanes)
+    forbidden: np.ndarray  # (agents, lanes): the choice gave way to an allowed one
+    terminated: np.ndarray
+    truncated: np.ndarray  # cut off in a state that keeps its value
+
+
+class VectorEnvironment:
+    """Episodes side by side. A lane whose episode is over stands still until it is `reset`.
+
+    Learners `step` it by choices from its action space. Policies `apply` the model's own actions, and need no spaces.
+    """
+
+    RESUMED = ("generator", "states", "ages", "terminated", "truncated", "_masks")
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        lanes: int,
+        generator: np.random.Generator,
+        spaces: tuple[ObservationSpace, ActionSpace] | None = None,
+        max_steps: int | None = None,
+        is_continuing: bool = False,
+    ) -> None:
+        """If it `is_continuing`, the horizon ends no episode, and only sets the time back to 0."""
+        self.simulator = simulator
+        self.lanes = lanes
+        self.generator = generator
+        if spaces:
+            self.observation_space, self.action_space = spaces
+        self._max_steps = max_steps
+        self._period = simulator.model.objective.horizon if is_continuing else None
+        self.states: Batch = {}
+        self.ages = np.zeros(lanes, np.int64)  # the steps that count toward `max_steps`
+        self.terminated = np.zeros(lanes, bool)
+        self.truncated = np.zeros(lanes, bool)
+        self._masks: np.ndarray | None = None
+
+    @property
+    def is_over(self) -> np.ndarray:
+        return self.terminated | self.truncated
+
+    def reset(self, lanes: np.ndarray | None = None, states: Batch | None = None) -> None:
+        """Starts new episodes in the lanes that are flagged, or in all. `states` stand in for drawn starts."""
+        lanes = np.ones(self.lanes, bool) if lanes is None else lanes
+        if not (count := int(np.count_nonzero(lanes))):
+            return
+        fresh = states or live_starts(self.simulator, count, self.generator)
+        self.states = fresh if count == self.lanes else put(self.states, lanes, fresh)
+        self.ages[lanes] = 0
+        self.terminated = self.terminated & ~lanes
+        self.truncated = self.truncated & ~lanes
+        self._masks = None
+
+    def observations(self) -> Batch:
+        return self.observation_space.observe(self.states)
+
+    def masks(self) -> np.ndarray:
+        """A terminal state allows everything, since its requirements need not have a value."""
+        if self._masks is None and not self.terminated.any():
+            self._masks = self.action_space.masks(self.states)
+        if self._masks is None:
+            space = self.action_space
+            self._masks = np.ones((space.agent_count, self.lanes, space.count), bool)
+            if (is_live := ~self.terminated).any():
+                self._masks[:, is_live] = space.masks(take(self.states, is_live))
+        return self._masks
+
+    def apply(self, actions: Batch) -> Transition:
+        """Every lane must be running, and its action allowed."""
+        states = self.states
+        step = self.simulator.step(states, actions, self.generator)
+        if self._period:
+            step.states[TIME] %= self._period
+        self.states = step.states
+        self.terminated = self.simulator.has_ended(step.states)
+        if self._max_steps:
+            self.ages += 1
+            self.truncated = (self.ages >= self._max_steps) & ~self.terminated
+        self._masks = None
+        return Transition(states, actions, step, self.terminated)
+
+    def step(self, choices: np.ndarray) -> Feedback:
+        if self.is_over.any():
+            return self._step_some(choices, ~self.is_over)
+        actions, forbidden = self.action_space.decode(self.states, choices, self.masks(), self.generator)
+        step = self.apply(actions).step
+        terms = step.columns
+        rewards = (self.simulator.model.column_signs @ terms)[None] if step.earnings is None else step.earnings
+        return Feedback(terms, rewards, forbidden, self.terminated, self.truncated)
+
+    def _step_some(self, choices: np.ndarray, lanes: np.ndarray) -> Feedback:
+        """The other lanes get feedback that is all 0."""
+        by_agent = choices.shape[:2]
+        terms = np.zeros((len(self.simulator.model.columns), self.lanes))
+        feedback = Feedback(terms, np.zeros(by_agent), np.zeros(by_agent, bool), *np.zeros((2, self.lanes), bool))
+        if not lanes.any():
+            return feedback
+        part = copy.copy(self)
+        part.lanes = int(np.count_nonzero(lanes))
+        part.states = take(self.states, lanes)
+        part.ages = self.ages[lanes]
+        part.terminated = part.truncated = np.zeros(part.lanes, bool)
+        part._masks = self.masks()[:, lanes]
+        for whole, values in zip(feedback, part.step(choices[:, lanes]), strict=True):
+            whole[..., lanes] = values
+        self.states = put(self.states, lanes, part.states)
+        self.ages[lanes] = part.ages
+        self.terminated = self.terminated | feedback.terminated
+        self.truncated = self.truncated | feedback.truncated
+        self._masks = None
+        return feedback
+
+
+def rollout(
+    simulator: Simulator, policy: Policy, lanes: int, steps: int, seed: np.random.SeedSequence
+) -> Iterator[Transition]:
+    """Runs a policy, and starts a new episode wherever one ends."""
+    world, choices = two_generators(seed)
+    environment = VectorEnvironment(simulator, lanes, world)
+    ended = np.ones(lanes, bool)
+    with suppress(NoLiveStart):
+        for _ in range(steps):
+            if count := int(np.count_nonzero(ended)):
+                environment.reset(ended, {**live_starts(simulator, count, world), **policy.first_memory(count)})
+            transition = environment.apply(policy.act(environment.states, choices))
+            ended = transition.terminated
+            yield transition

@@ -1,0 +1,107 @@
+"""Steps the environment for a stack of networks, and turns its steps into their samples."""
+
+import numpy as np
+
+from mdpkit.evaluation.problem import Problem
+from mdpkit.runtime.environment import VectorEnvironment
+from mdpkit.solvers.deep.backtracking import Backtracking
+from mdpkit.solvers.deep.best import BestStates
+from mdpkit.solvers.deep.inputs import Inputs
+from mdpkit.solvers.deep.layout import AgentLayout
+from mdpkit.solvers.deep.replay import Samples
+from mdpkit.solvers.deep.settings import Hyperparameters
+
+
+class _SemiMarkov:
+    """Holds an agent's sample open until its next decision, and discounts the rewards between into it."""
+
+    RESUMED = ("_open", "_is_open", "_rewards", "_discounts")
+
+    def __init__(self, discount: float, shape: tuple[int, ...]) -> None:
+        self._discount = discount
+        self._open: list[np.ndarray] = []  # the observations, masks and actions
+        self._is_open = np.zeros(shape, bool)
+        self._rewards = np.zeros(shape)
+        self._discounts = np.zeros(shape)
+
+    def joined(self, samples: Samples, has_acted: np.ndarray, acts_next: np.ndarray) -> tuple[Samples, np.ndarray]:
+        pairs = zip(samples[:3], self._open or samples[:3], strict=True)
+        self._open = [np.where(has_acted[..., None] if new.ndim == 3 else has_acted, new, old) for new, old in pairs]
+        self._discounts = np.where(has_acted, 1.0, self._discounts * self._discount)
+        self._rewards = np.where(has_acted, 0.0, self._rewards) + self._discounts * samples.rewards
+        is_open = self._is_open | has_acted
+        closes = acts_next | (samples.not_done == 0)
+        self._is_open = is_open & ~closes
+        whole = Samples._make([*self._open, self._rewards, *samples[4:]])
+        discounts = (self._discounts * samples.not_terminated).astype(np.float32)
+        return whole._replace(not_terminated=discounts), is_open & closes
+
+
+class Collector:
+    """`observations` and `allowed` describe the present states, as (members, samples, …)."""
+
+    RESUMED = ("environment", "observations", "allowed", "_acts", "earned", "best", "_backtracking", "_semi_markov")
+
+    def __init__(
+        self, problem: Problem, inputs: Inputs, settings: Hyperparameters, seeds: int, generator: np.random.Generator
+    ) -> None:
+        model = problem.model
+        options = settings.options
+        lanes = seeds * settings.envs
+        length = settings.episode_length
+        self._inputs = inputs
+        self._signs = model.column_signs
+        self.layout = AgentLayout(problem, seeds)
+        self._is_taken = self.layout.is_taken(lanes)
+        simulator = problem.agents.simulator if model.agents else problem.simulator
+        may_be_cut = length < (model.objective.horizon or np.inf) and not options.carry_on
+        spaces = inputs.space, problem.choices
+        self.environment = VectorEnvironment(
+            simulator, lanes, generator, spaces, length if may_be_cut else None, options.carry_on
+        )
+        self.environment.reset()
+        backtracks = np.tile(settings.backtracking_lanes, seeds)
+        # The first episodes are of unequal length, so that the lanes do not all start afresh together.
+        self.environment.ages = np.tile(np.arange(settings.envs) * length // settings.envs, seeds) * ~backtracks
+        self.earned = np.zeros(seeds)
+        self.best = BestStates(model, seeds) if settings.reports_best else None
+        self._backtracking = Backtracking(self.environment, backtracks, length) if backtracks.any() else None
+        self._semi_markov = _SemiMarkov(settings.discount, self._is_taken.shape) if options.bridge else None
+        self._look()
+
+    def _look(self) -> None:
+        environment = self.environment
+        space = environment.action_space
+        masks = environment.masks()
+        self.observations = self.layout.stacked(self._inputs.packed(environment.observations(), masks.shape[:2]))
+        self.allowed = self.layout.stacked(masks if space.has_masks else masks[..., :0])
+        self._acts = self.layout.stacked(space.is_acting(environment.states)) & self._is_taken
+
+    def _for_each_agent(self, flags: np.ndarray) -> np.ndarray:
+        return self.layout.stacked(np.repeat(flags[None], self.layout.agent_count, axis=0).astype(np.float32))
+
+    def step(self, actions: np.ndarray, memory: np.ndarray) -> tuple[Samples, np.ndarray]:
+        """The samples, and those of them that there is something to learn from. `memory` is only passed on."""
+        environment = self.environment
+        before = self.observations, self.allowed
+        has_acted = self._acts
+        terms, rewards, _, terminated, is_moved = environment.step(self.layout.unstacked(actions))
+        reached = environment.states
+        payoffs = (self._signs @ terms).reshape(len(self.earned), -1)
+        self.earned += payoffs.sum(axis=1)
+        if self.best:
+            self.best.note(reached, terms, payoffs)
+        # A terminal state is never read, since its observations may have no value. Its successor's stand in, unused.
+        environment.reset(terminated)
+        self._look()
+        following = self.observations, self.allowed
+        acts_next = self._acts
+        if self._backtracking:
+            is_moved = is_moved | self._backtracking.move(reached, payoffs.ravel(), terminated)
+        if is_moved.any():
+            environment.reset(environment.truncated)
+            self._look()
+        not_terminated = self._for_each_agent(~terminated)
+        not_done = self._for_each_agent(~(terminated | is_moved))
+        samples = Samples(*before, actions, self.layout.stacked(rewards), *following, not_terminated, not_done, memory)
+        return self._semi_markov.joined(samples, has_acted, acts_next) if self._semi_markov else (samples, has_acted)

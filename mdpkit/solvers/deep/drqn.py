@@ -1,0 +1,30 @@
+"""Deep recurrent Q-learning (Hausknecht and Stone, 2015). A run of samples starts from the memory stored with it."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mdpkit.runtime.policies import Policy
+from mdpkit.solvers.deep.dqn import DQNLearner, Passes
+from mdpkit.solvers.deep.policy import RecurrentPolicy
+from mdpkit.solvers.deep.replay import Samples
+
+
+class DRQNLearner(DQNLearner):
+    def outputs(self, inputs: Tensor, memory: np.ndarray) -> tuple[Tensor, np.ndarray]:
+        outputs, later = self.network.recur(inputs, self.network.tensor(memory))
+        return outputs, later.cpu().numpy()
+
+    def passes(self, samples: Samples, both: Tensor) -> Passes:
+        inputs, following = both.chunk(2, dim=1)
+        first = self.network.tensor(samples.memory[:, : samples.length // self.settings.sequence])
+        not_done = self.network.tensor(samples.not_done[..., None])
+        now, memory = self.network.unroll(inputs, first, not_done)
+        with torch.no_grad():
+            held, target_memory = self.target.unroll(inputs, first, not_done)
+            valuing, _ = self.target.recur(following, target_memory)
+            picking = self.network.recur(following, memory)[0] if self.options.double else None
+        return Passes(now, held if self.settings.gap_gain else None, valuing, picking)
+
+    def policies(self) -> list[Policy]:
+        return [RecurrentPolicy(self.problem, self.q_function(member)) for member in range(self.members)]

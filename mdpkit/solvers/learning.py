@@ -1,0 +1,151 @@
+"""What all learners share: their common options and schedules, and the one trainer."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from mdpkit.errors import UsageError
+from mdpkit.evaluation.problem import Problem
+from mdpkit.runtime.policies import Policy
+from mdpkit.solvers.base import Checkpoint, Run, Solution, option
+from mdpkit.solvers.interrupts import deferred_interrupt
+
+_AGENTS_LAST_EPSILON = 0.02  # one agent's random actions bias the others' values, so few remain
+
+
+def falling(first: Any, last: Any, done: float, power: int = 1) -> Any:
+    """A schedule that reaches `last` when `done` is 1, and stays there."""
+    return last + (first - last) * max(0.0, 1 - done) ** power
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnerOptions:
+    steps: int | None = option(None, "the budget of environment steps; auto scales with the model", least=1, most=1e15)
+    learning_rate: float | None = option(None, "a constant step size; auto falls over the run", above=0, most=1)
+    discount: float | None = option(None, "the discount to learn with; auto is the objective's", least=0, most=1)
+    episode_length: int | None = option(None, "steps after which an episode is cut off", least=1)
+    epsilon: float | None = option(None, "ε at the start; given alone, it stays fixed", least=0, most=1)
+    epsilon_end: float | None = option(None, "the lowest ε", least=0, most=1)
+    epsilon_decay: float | None = option(None, "multiplies ε after each episode", above=0, most=1)
+    extensions: bool | None = option(
+        None, "false gives the textbook learner; auto is mostly off with a `learning_rate`"
+    )
+    centre: bool | None = option(None, "reward centring: subtract the mean payoff; auto in a task without an end")
+    carry_on: bool = option(False, "agents: learn in one unbroken run, and evaluate from the state in which it ends")
+    bridge: bool | None = option(None, "agents: semi-Markov targets, over the passive steps after an action")
+    checkpoints: int = option(10, "points on the learning curve", least=0, most=1000)
+    memory: float = option(4.0, "gigabytes that the learner may take", above=0)
+
+    @property
+    def is_extended(self) -> bool:
+        return self.learning_rate is None if self.extensions is None else self.extensions
+
+    def wants(self, given: bool | None, at_any_rate: bool = False) -> bool:
+        """Whether an extension is on. Most go with the default step size, and some are on `at_any_rate`."""
+        usual = self.extensions is not False if at_any_rate else self.is_extended
+        return usual if given is None else given
+
+    @property
+    def sets_epsilon(self) -> bool:
+        return not (self.epsilon is None and self.epsilon_end is None and self.epsilon_decay is None)
+
+    def epsilon_ends(self, first: float, last: Any) -> tuple[float, Any]:
+        """ε at the start and at the end, where the options leave these defaults."""
+        if self.epsilon is not None:
+            first = last = self.epsilon
+        return first, last if self.epsilon_end is None else self.epsilon_end
+
+    def fitted_to_agents(self, problem: Problem, may_set_epsilon: bool = True) -> Self:
+        """With `bridge` decided, and with the last ε that several agents need."""
+        if not problem.model.agents:
+            if self.carry_on or self.bridge:
+                raise UsageError("the options `carry_on` and `bridge` are for a model with an `agent` block")
+            return self
+        fitted = replace(self, bridge=problem.agents.has_fallbacks and self.wants(self.bridge))
+        if problem.agents.agent_count > 1 and may_set_epsilon and not self.sets_epsilon:
+            return replace(fitted, epsilon_end=_AGENTS_LAST_EPSILON)
+        return fitted
+
+
+class Learner(ABC):
+    """A run in progress, of one seed or of several at once. Each list has an entry for each seed."""
+
+    RESUMED: tuple[str, ...]
+    options: LearnerOptions
+    steps: int
+    budget: int
+
+    def begin(self) -> None:
+        """Called once for a run that is not resumed. It may still change the budget."""
+        return
+
+    @abstractmethod
+    def advance(self, limit: int) -> None:
+        """Learns for a moment, and leaves its state whole. It stops as soon as it can once `steps` is at the limit."""
+
+    @abstractmethod
+    def policies(self) -> list[Policy]: ...
+
+    @abstractmethod
+    def take_earnings(self) -> list[float]:
+        """The mean payoff of a step since the last call."""
+
+    @abstractmethod
+    def extensions(self) -> dict[str, Any]:
+        """By the name of its option, each extension of the textbook learner, as something true if it is on."""
+
+    @abstractmethod
+    def solutions(self, is_interrupted: bool) -> list[Solution]: ...
+
+
+class Trainer:
+    """Spends a learner's budget. It keeps the learning curve and the checkpoints on disk, and hears Ctrl-C."""
+
+    RESUMED = ("_learner", "_curve", "_marks")
+
+    def __init__(self, learner: Learner, problem: Problem, run: Run, activity: str = "learning") -> None:
+        self._learner = learner
+        self._problem = problem
+        self._run = run
+        self._activity = activity
+        self._curve: list[list[Checkpoint]] = []  # for each point, each seed's
+        self._marks: list[int] = []  # the steps at which the next points are due
+
+    def train(self) -> list[Solution]:
+        learner = self._learner
+        run = self._run
+        name = f"{self._activity} {run.seed}"
+        if not run.backups.restore(name, self, self._problem):
+            learner.begin()
+            count = learner.options.checkpoints
+            self._marks = sorted({learner.budget * mark // count for mark in range(1, count + 1)} - {0})
+        with deferred_interrupt() as interrupt:
+            is_stopping = False
+            while learner.steps < learner.budget and not is_stopping:
+                self._advance()
+                is_stopping = interrupt.is_set()
+                run.backups.keep(name, self, self._problem, is_stopping)
+            solutions = learner.solutions(is_stopping)
+        return [self._finished(solution, seed, interrupt.is_set()) for seed, solution in enumerate(solutions)]
+
+    def _advance(self) -> None:
+        learner = self._learner
+        before = learner.steps
+        learner.advance(self._marks[0] if self._marks else learner.budget)
+        if self._marks and learner.steps >= self._marks[0]:
+            self._marks = [mark for mark in self._marks if mark > learner.steps]
+            found = zip(learner.policies(), learner.take_earnings(), strict=True)
+            self._curve.append([Checkpoint(learner.steps, policy, earned) for policy, earned in found])
+        thousandth = max(1, learner.budget // 1000)
+        if learner.steps // thousandth > before // thousandth:
+            self._run.progress(self._activity, learner.steps / max(1, learner.budget))
+
+    def _finished(self, solution: Solution, seed: int, is_interrupted: bool) -> Solution:
+        extensions = [name for name, is_on in self._learner.extensions().items() if is_on]
+        record = solution.extras["training"] | {"extensions": extensions}
+        return replace(
+            solution,
+            checkpoints=tuple(point[seed] for point in self._curve),
+            is_interrupted=is_interrupted,
+            extras=solution.extras | {"training": record},
+        )

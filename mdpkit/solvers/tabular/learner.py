@@ -1,0 +1,308 @@
+"""Runs the compiled loop in short stretches. Between them it moves the schedules and averages Q."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mdpkit.errors import NotConverged, Unsuited, UsageError
+from mdpkit.evaluation.problem import Problem, seed_for
+from mdpkit.runtime.policies import Policy
+from mdpkit.solvers.base import Run, Solution
+from mdpkit.solvers.learning import Learner
+from mdpkit.solvers.tabular import budget, diagnostics
+from mdpkit.solvers.tabular import structures as at
+from mdpkit.solvers.tabular.averaging import TailAverage
+from mdpkit.solvers.tabular.choices import FEW_ACTIONS
+from mdpkit.solvers.tabular.environment import Environment
+from mdpkit.solvers.tabular.layout import Layout
+from mdpkit.solvers.tabular.own_rules import rule_of
+from mdpkit.solvers.tabular.settings import TabularOptions
+from mdpkit.solvers.tabular.step_size import StepSizeBoost
+from mdpkit.solvers.tabular.storage import Storage
+from mdpkit.solvers.tabular.structures import Design, Settings
+
+_MOST_STRETCHES = 200
+_FEWEST_STRETCHES = 40
+_SHORT_STRETCH, _LONGEST_STRETCH = 1e6, 1e8  # of work
+_PAIRS_AVERAGED = 3e8  # in all; a large table is averaged over fewer snapshots
+_PILOT_STEPS = 100_000
+_TIED = 1e-11
+_CENTRE_PACE = 200
+LONGEST_EPISODE = 1000
+_FIRST_LEAK = 1e-3
+_MOST_LEAK = 0.05
+
+
+def design_for(options: TabularOptions, layout: Layout, key_slot: int) -> Design:
+    if options.rule == "double-q" and (options.choice.startswith("thompson") or options.planning_steps != 0):
+        raise UsageError("the rule `double-q` combines with neither Thompson sampling nor planning")
+    return Design(
+        rule=rule_of(options),
+        choice=options.choice,
+        planning="none" if options.planning_steps == 0 else options.planning_model,
+        heuristic="none" if options.heuristic is None else "payoff" if options.heuristic == "payoff" else "policy",
+        is_hashed=layout.is_hashed,
+        row_decides_mask=layout.row_decides_mask,
+        actions=layout.action_count if layout.action_count <= FEW_ACTIONS else 0,
+        key_slot=key_slot,
+    )
+
+
+class TabularLearner(Learner):
+    RESUMED = (
+        "_environment",
+        "_storage",
+        "_machine",
+        "_generator",
+        "_settings",
+        "budget",
+        "steps",
+        "_average",
+        "_step_size",
+    )
+    options: TabularOptions
+
+    def __init__(self, problem: Problem, options: TabularOptions, run: Run) -> None:
+        self._problem = problem
+        self._model = problem.model
+        self.options = options = options.fitted_to_agents(problem, may_set_epsilon=not options.is_sarsa)
+        self._given_steps = run.steps or options.steps
+        self._layout = self._new_layout()
+        self._encoding = self._layout.encoding
+        self._environment = self._new_environment(None if options.heuristic == "payoff" else options.heuristic)
+        self._design = design_for(options, self._layout, self._environment.key_slot)
+        self.steps = 0
+        self.budget, self._planning_steps, self._cost = budget.plan_work(
+            problem, self._design, self._layout.seen.size, self._given_steps, options.planning_steps
+        )
+        self._settings = self._first_settings()
+        slots = (self._environment.state_ints, self._environment.state_reals) if self._settings.revisits else None
+        self._storage = Storage(
+            self._design, self._encoding, self._layout.action_count, options.initial_value, options.memory * 1e9, slots
+        )
+        self._generator = np.random.default_rng(seed_for(run.seed, "learning"))
+        self._machine = self._environment.new_machine(int(self._generator.integers(1 << 63)))
+        self._machine.levels[[at.EPSILON, at.TEMPERATURE]] = options.epsilon_at(0), options.temperature_at(0, 1.0)
+        self._average = TailAverage(self._layout.action_count)
+        may_adapt = self._settings.boost == StepSizeBoost.LEAST and options.rate_boost is None
+        self._step_size = StepSizeBoost() if may_adapt and options.wants(options.adaptive_rate) else None
+        run.progress("compiling", None)
+        self._learn = self._environment.learner(self._design)
+        self._learn(self._storage.table, self._storage.experience, self._machine, self._settings, self._generator, 0)
+
+    def _new_layout(self) -> Layout:
+        return Layout(self._problem, self.options.wants(self.options.split_bins, at_any_rate=True))
+
+    def _new_environment(self, heuristic: str | None) -> Environment:
+        return Environment(self._problem, self._encoding, heuristic)
+
+    @property
+    def _may_revisit(self) -> bool:
+        """A start from elsewhere would change how often each hidden state lies behind an observation."""
+        return not self._model.observations
+
+    def _usual_episode_length(self, discount: float) -> int:
+        if discount == 1 or not self.options.is_extended:
+            return self._model.objective.horizon or LONGEST_EPISODE
+        return self._model.objective.horizon or int(np.clip(2 / (1 - discount), 20, LONGEST_EPISODE))
+
+    def _first_settings(self) -> Settings:
+        options = self.options
+        discount = self._model.objective.discount if options.discount is None else options.discount
+        boost = options.rate_boost or (1.0 if self._design.planning == "counts" else StepSizeBoost.LEAST)
+        usual_revisits = 0.5 * (self._may_revisit and options.is_extended)
+        return Settings(
+            discount=discount,
+            payoff_scale=options.payoff_scale,
+            rate=options.learning_rate or 0.0,
+            boost=0.0 if options.learning_rate else boost,
+            epsilon_decay=options.epsilon_decay or 1.0,
+            epsilon_end=(options.epsilon_decay and options.epsilon_end) or 0.0,
+            temperature_decay=options.temperature_decay or 1.0,
+            temperature_end=(options.temperature_decay and options.temperature_end) or 0.0,
+            revisits=usual_revisits if options.revisits is None else options.revisits,
+            prior=options.prior or (1.0 if options.choice == "thompson-beta" else 3.0),
+            floor=options.floor,
+            episode_length=options.episode_length or self._usual_episode_length(discount),
+            revisit_length=options.revisit_length,
+            planning_steps=self._planning_steps,
+            state_ints=self._environment.state_ints,
+            state_reals=self._environment.state_reals,
+        )
+
+    @property
+    def _rows(self) -> slice:
+        return self._storage.used_rows(self._machine)
+
+    @property
+    def _is_centred(self) -> bool:
+        """Under `average` the centre is the gain, and the rule is its differential form."""
+        options = self.options
+        objective = self._model.objective
+        if self._settings.discount == 1 or (objective.criterion == "total" and options.discount is None):
+            return objective.criterion == "average"
+        if options.centre is not None:
+            return options.centre
+        needs_levels = options.initial_value or options.choice == "thompson-beta"
+        return options.is_extended and not (needs_levels or self._model.terminals or objective.horizon)
+
+    def extensions(self) -> dict[str, Any]:
+        options = self.options
+        objective = self._model.objective
+        learns_gain = self._is_centred and self._settings.discount == 1
+        may_wait = objective.criterion == "total" and not objective.horizon and options.discount is None
+        plans = self._design.planning == "counts"
+        return {
+            "untried_first": options.gate_scale is None and options.wants(options.untried_first),
+            "revisits": self._settings.revisits,
+            "detours": options.is_sarsa and options.detours_at(0, can_revisit=self._settings.revisits > 0),
+            "average_tail": options.tail,
+            "adaptive_rate": self._step_size,
+            "centre": self._is_centred and not learns_gain,
+            "centre_floor": learns_gain and options.wants(options.centre_floor, at_any_rate=True),
+            "centre_by_planning": learns_gain and plans and options.wants(options.centre_by_planning, at_any_rate=True),
+            "break_ties": may_wait and options.wants(options.break_ties),
+            "split_bins": self._layout.sides > 1,
+            "bridge": options.bridge,
+        }
+
+    def _schedule(self) -> None:
+        options = self.options
+        levels = self._machine.levels
+        table = self._storage.table
+        done = self.steps / self.budget
+        is_on = self.extensions()
+        if not options.epsilon_decay:
+            levels[at.EPSILON] = options.epsilon_at(done)
+        if options.choice == "boltzmann" and not (options.temperature_decay and self.steps):
+            levels[at.TEMPERATURE] = options.temperature_at(done, diagnostics.spread(table, self._rows))
+        self._settings = self._settings._replace(
+            # A centre that lags makes every Q drift, and the most visited drift most. So it follows the recent steps.
+            centring=self._is_centred * _CENTRE_PACE / (self.steps + 1000 * _CENTRE_PACE),
+            centre_floor=diagnostics.centre_floor(table, self._rows) if is_on["centre_floor"] else -np.inf,
+            centres_by_planning=is_on["centre_by_planning"] and diagnostics.has_drifted_apart(table, self._rows),
+            untried_first=options.untried_at(self.steps),
+            advice=options.advice_at(done),
+            detours=options.detours_at(done, can_revisit=self._settings.revisits > 0),
+        )
+
+    def _run_loop(self, steps: int, settings: Settings) -> None:
+        cursor = self._machine.cursor
+        goal = min(self.steps + steps, self.budget)
+        while self.steps < goal:
+            storage = self._storage
+            storage.pack_outcomes(self._machine)
+            self.steps += self._learn(
+                storage.table, storage.experience, self._machine, settings, self._generator, goal - self.steps
+            )
+            if cursor[at.STATUS] == at.FULL:
+                storage.grow(self._machine)
+                cursor[at.STATUS] = at.RUNNING
+            elif cursor[at.STATUS] == at.NEVER_STARTS:
+                self.budget = goal = self.steps
+            elif cursor[at.STATUS] == at.NOT_POSITIVE:
+                message = "the Beta form of Thompson sampling needs Q > 0, but a Q has fallen to 0 or below"
+                advice = "make the payoffs positive, set `floor` above 0, or use `choice=thompson`"
+                raise Unsuited(message, self._model.objective.place, [advice])
+            elif cursor[at.STATUS] != at.RUNNING:
+                raise self._environment.error(self._machine)
+        if math.isnan(self._machine.levels[at.CENTRE]):  # every error is added to it, if only with a weight of 0
+            raise NotConverged("the learner's values are no longer numbers; an update gave NaN or infinity")
+
+    def _break_ties_with_waiting(self, steps: int) -> None:
+        """Under `total`, a free loop ties with the way out of it. If the greedy policy is seen to wait for ever on a
+        payoff that it expects, a slight discount is brought in, and raised until it stops.
+        """
+        cursor = self._machine.cursor
+        levels = self._machine.levels
+        settings = self._settings
+        usual = levels.copy()
+        cursor[at.STALLED] = 0
+        cursor[at.ROW] = -1
+        levels[at.EPSILON] = levels[at.TEMPERATURE] = 0.0
+        self._run_loop(
+            steps,
+            settings._replace(
+                advice=0.0, detours=0.0, revisits=0.0, prior=settings.prior * (self._design.choice != "thompson")
+            ),
+        )
+        levels[[at.EPSILON, at.TEMPERATURE]] = usual[[at.EPSILON, at.TEMPERATURE]]
+        if cursor[at.STALLED]:
+            leak = min(_MOST_LEAK, max(_FIRST_LEAK, 1.1 * (1 - settings.discount)))
+            self._settings = settings._replace(discount=1 - leak)
+
+    def _centres(self) -> Any:
+        return self._machine.levels[at.CENTRE]
+
+    def _values(self) -> np.ndarray:
+        """Q as it stands, without the centre."""
+        q = self._storage.table.q[self._rows]
+        discount = self._settings.discount
+        return q + self._centres() / (1 - discount) if discount < 1 else q.copy()
+
+    def _policy(self, values: np.ndarray) -> Policy:
+        table = self._storage.table
+        used = self._rows
+        if self._average.counts.any():  # where the averages tie, keep to the action that the learner has been taking
+            taken = np.arange(len(values)), table.q[used].argmax(axis=1)
+            values = values.copy()
+            values[taken] += _TIED * np.abs(values[taken])
+        return self._layout.policy(table.keys[used] if self._design.is_hashed else None, values, table.visits[used])
+
+    def policies(self) -> list[Policy]:
+        return [self._policy(self._average.applied_to(self._values()))]
+
+    def take_earnings(self) -> list[float]:
+        levels = self._machine.levels
+        earned = levels[at.EARNED] / levels[at.EARNING_STEPS] if levels[at.EARNING_STEPS] else math.nan
+        levels[[at.EARNED, at.EARNING_STEPS]] = 0
+        return [earned]
+
+    def _stretch(self) -> int:
+        """The work between two stretches grows with the table, so a large table or a short run gets fewer."""
+        worthwhile = max(
+            20 * self._machine.cursor[at.ROWS] * self._storage.table.q.shape[1], _SHORT_STRETCH / self._cost
+        )
+        steps = max(self.budget / _MOST_STRETCHES, min(worthwhile, self.budget / _FEWEST_STRETCHES))
+        return int(max(1, min(steps, _LONGEST_STRETCH / self._cost)))
+
+    def begin(self) -> None:
+        """Fits a default budget to the states visited. The product of the variables may be far larger."""
+        if self._given_steps:
+            return
+        self._schedule()
+        found = []
+        for _ in range(2):
+            self._run_loop(min(_PILOT_STEPS, self.budget // 40), self._settings)
+            found.append(int(self._machine.cursor[at.ROWS]))
+        if found[1] <= 1.05 * found[0]:
+            fitted = budget.plan_work(self._problem, self._design, found[1], None, self._planning_steps)[0]
+            self.budget = min(self.budget, max(fitted, 20 * self.steps))
+
+    def advance(self, limit: int) -> None:
+        self._schedule()
+        goal = min(self.steps + self._stretch(), limit)
+        length = self._settings.episode_length
+        if self.extensions()["break_ties"] and goal - self.steps > 20 * length:
+            self._break_ties_with_waiting(4 * length)
+        self._run_loop(goal - self.steps, self._settings)
+        table = self._storage.table
+        rows = self._rows
+        if self._step_size:
+            may_rise = self.steps < self.budget / 2
+            boost = self._step_size.next_boost(table.q[rows], table.visits[rows], self._is_centred, may_rise)
+            self._settings = self._settings._replace(hurry=boost)
+        is_due = self.steps - self._average.last_steps >= self.budget * table.q.size / _PAIRS_AVERAGED
+        if self.steps > (1 - self.options.tail) * self.budget and is_due:
+            self._average.add(self._values(), table.untried[rows] == 0, self.steps)
+
+    def solutions(self, is_interrupted: bool) -> list[Solution]:
+        values = self._average.applied_to(self._values())
+        table = self._storage.table
+        details = {"q": values, "visits": table.visits[self._rows]}
+        if self._design.choice == "thompson-beta":
+            details |= {"good": table.successes[self._rows], "bad": table.failures[self._rows]}
+        states = int(self._machine.cursor[at.ROWS])
+        extras = {"training": {"bytes": self._storage.bytes_held()}}
+        return [Solution(self._policy(values), self.steps, states, details=details, extras=extras)]
