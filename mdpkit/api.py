@@ -26,7 +26,7 @@ from mdpkit.runtime.policies import Policy
 from mdpkit.saved.recording import recorded, solver_settings
 from mdpkit.saved.runs import SavedRun
 from mdpkit.saved.tables import unplanned_share
-from mdpkit.semantics.assemble import build_model
+from mdpkit.semantics.assemble import lower
 from mdpkit.semantics.sources import read_text
 from mdpkit.solvers.base import Backups, Progress, Run, Solver, no_progress
 from mdpkit.solvers.registry import find_solver
@@ -74,7 +74,8 @@ class Model:
         self.params = dict(params)
         self.instance = instance
         with timing.stopwatch() as watch, timing.phase("compile"):
-            self.problem = Problem(build_model(source, params, instance), _Origin(source, self.params, instance))
+            model, self._names = lower(source, params, instance)
+            self.problem = Problem(model, _Origin(source, self.params, instance))
             if not source.is_stored:
                 refuse_unpaid_terms(self.problem.model)
         self._unbooked_seconds = watch.seconds["compile"]
@@ -94,7 +95,7 @@ class Model:
         return self.problem.model.name
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "written"}
+        return {name: value for name, value in vars(self).items() if name not in ("written", "_names")}
 
     def __repr__(self) -> str:
         return f"<mdpkit model {self.name}>"
@@ -106,10 +107,10 @@ class Model:
 
     @cached_property
     def written(self) -> Written:
-        """The model with the calls and the param formulas that running it has no use for."""
         from mdpkit.inspection.written import Written
 
-        return Written(self.source, self.problem.model, self.params, self.instance)
+        names = vars(self).get("_names") or lower(self.source, self.params, self.instance)[1]  # a copy has none
+        return Written(self.source, self.params, self.problem.model, names)
 
     def formula(
         self,

@@ -15,13 +15,13 @@ from mdpkit.cli.common import console, print_json
 from mdpkit.evaluation.results import strict
 from mdpkit.inspection.curves import Curves
 from mdpkit.inspection.latex import Latex
-from mdpkit.inspection.notation import Shown, Statement
 from mdpkit.inspection.numeric import Estimate
 from mdpkit.inspection.outline import Branch, dependencies, sections
 from mdpkit.inspection.query import Answer
 from mdpkit.inspection.step import Step, Successors
 from mdpkit.inspection.text import Text, fitted, printable
 from mdpkit.inspection.written import Written
+from mdpkit.ir.symbolic.notation import Shown, Statement
 from mdpkit.ir.types import Kind
 
 _SHOWN_ROWS = 30

@@ -15,6 +15,7 @@ from mdpkit.ir.distributions import STANDARD
 from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import operands_first
 from mdpkit.ir.nodes import Input, Node
+from mdpkit.ir.operation import PRIMITIVES
 from mdpkit.ir.types import TOLERANCE, Kind, Scalar
 
 _HEADER = """import math
@@ -27,20 +28,8 @@ from mdpkit.codegen.scalar_ops import geometric, poisson, power, search, select,
 
 true = True
 """
-_OPERATORS = {
-    "abs": "abs({})",
-    "min": "select({0} < {1}, {0}, {1})",
-    "max": "select({0} > {1}, {0}, {1})",
-    "^": "math.pow({}, {})",
-    "neg": "-{}",
-    "not": "~{}",
-    "as_int": "int64({})",
-    "as_real": "float64({})",
-    "raw_floor": "np.floor({})",
-    "raw_rint": "np.rint({})",
-}
 _COMBINE = {"sum": "{} + {}", "prod": "{} * {}", "any": "{} | {}", "all": "{} & {}"} | {
-    name: _OPERATORS[name] for name in ("min", "max")
+    name: PRIMITIVES[name].numba for name in ("min", "max")
 }
 _WORTH_A_JUMP = 16  # the cost, in simple operations, above which a branch is skipped and not just discarded
 
@@ -101,7 +90,7 @@ class NumbaModule:
 
 
 class _NumbaPrinter(GraphPrinter):
-    functions = _OPERATORS | {name: function.numba for name, function in FUNCTIONS.items()}
+    back_end = "numba"
 
     def __init__(self, module: NumbaModule, arguments: dict[Input, str]) -> None:
         super().__init__()
@@ -139,8 +128,8 @@ class _NumbaPrinter(GraphPrinter):
         return Printed("true" if node is nodes.TRUE else "(~true)" if node is nodes.FALSE else _literal(node.value))
 
     def _print_Data(self, node: nodes.Data) -> Printed:
-        self._cells[node] = self._memory.table(node.type.kind, node.values)
-        return Printed("")
+        cell = self._cells[node] = self._memory.table(node.type.kind, node.values)
+        return Printed(f"{cell.bank}, {cell.first}, {cell.size}")
 
     def _print_Input(self, node: Input) -> Printed:
         if node in self.arguments:
@@ -150,16 +139,6 @@ class _NumbaPrinter(GraphPrinter):
 
     def _print_Index(self, _: nodes.Index) -> Printed:
         return Printed(self.new_name())
-
-    def _print_Apply(self, node: nodes.Apply) -> Printed:
-        if node.operation == "raw_search":
-            borders = self._cells[node.args[0]]
-            code = f"search(reals, {borders.first}, {borders.size}, {self.read(node.args[1]).value})"
-        elif node.operation == "^" and node.type.kind is Kind.INT:
-            code = "power(int64({}), int64({}))".format(*self.values(node.args))
-        else:
-            return super()._print_Apply(node)
-        return Printed(self.assign(code), self.flags(*node.args))
 
     def _print_Cond(self, node: nodes.Cond) -> Printed:
         branches = self._opened.get(node, [])

@@ -18,25 +18,11 @@ from mdpkit.codegen import array_ops
 from mdpkit.codegen.primitives import to_primitives
 from mdpkit.codegen.printer import GraphPrinter, Printed, start_of
 from mdpkit.ir import nodes
-from mdpkit.ir.functions import FUNCTIONS
-from mdpkit.ir.graph import operands_first, rebuilt
+from mdpkit.ir.graph import operands_first, rebuilt, with_dependencies
 from mdpkit.ir.nodes import Node
 from mdpkit.ir.simplify import simplify
 from mdpkit.ir.types import Batch
 
-_OPERATORS = {
-    "abs": "np.abs({})",
-    "min": "np.minimum({}, {})",
-    "max": "np.maximum({}, {})",
-    "^": "np.power({}, {})",
-    "neg": "-{}",
-    "not": "~{}",
-    "as_int": "{}.astype(np.int64)",
-    "as_real": "{}.astype(np.float64)",
-    "raw_floor": "np.floor({})",
-    "raw_rint": "np.rint({})",
-    "raw_search": "np.searchsorted({}, {})",
-}
 _TEMPORARY = re.compile(r"\bv\d+\b")
 
 
@@ -49,7 +35,7 @@ class Randomness(Protocol):
 
 
 class _NumPyPrinter(GraphPrinter):
-    functions = _OPERATORS | {name: function.numpy for name, function in FUNCTIONS.items()}
+    back_end = "numpy"
 
     def __init__(self, order: list[Node]) -> None:
         super().__init__()
@@ -200,7 +186,7 @@ class Kernel:
         self.width = max([width_of(order), *(node.size for node in order if isinstance(node, nodes.Input))])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return rebuilt, (Kernel, operands_first(self._outputs), self._outputs)
+        return rebuilt, (Kernel, with_dependencies(self._outputs), self._outputs)
 
     def __deepcopy__(self, memo: Any) -> "Kernel":
         return self

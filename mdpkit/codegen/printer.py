@@ -6,8 +6,7 @@ from sympy.printing.printer import Printer
 
 from mdpkit.ir import nodes
 from mdpkit.ir.nodes import Node
-
-_INFIX = ("+", "-", "*", "/", "//", "%", "raw<", "raw<=", "raw==", "raw!=", "raw&", "raw|")
+from mdpkit.ir.operation import PRIMITIVES
 
 
 class Printed(NamedTuple):
@@ -20,7 +19,7 @@ class Printed(NamedTuple):
 class GraphPrinter(Printer):
     """Prints a graph of primitives as one assignment for each node."""
 
-    functions: dict[str, str]  # a format string for each operation that is not infix
+    back_end: str  # the field of a primitive's record that holds its code
 
     def __init__(self) -> None:
         super().__init__()
@@ -62,11 +61,7 @@ class GraphPrinter(Printer):
         return f"select({test}, {then}, {otherwise})"
 
     def _print_Apply(self, node: nodes.Apply) -> Printed:
-        operands = self.values(node.args)
-        if node.operation in _INFIX:
-            code = f" {node.operation.removeprefix('raw')} ".join(operands)
-        else:
-            code = self.functions[node.operation].format(*operands)
+        code = getattr(PRIMITIVES[node.operation], self.back_end).format(*self.values(node.args))
         return Printed(self.assign(code), self.flags(*node.args))
 
     def _print_Cond(self, node: nodes.Cond) -> Printed:

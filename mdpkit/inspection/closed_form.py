@@ -7,10 +7,10 @@ from collections.abc import Mapping
 
 import sympy
 
-from mdpkit.inspection.notation import Formula, cases
-from mdpkit.inspection.symbolic import StandardDraw
-from mdpkit.inspection.work_limit import Sizes, WorkLimitExceeded
 from mdpkit.ir.distributions import STANDARD, Continuous
+from mdpkit.ir.symbolic.converter import StandardDraw
+from mdpkit.ir.symbolic.notation import Formula, cases
+from mdpkit.ir.symbolic.work_limit import Sizes, WorkLimitExceeded
 
 _LONGEST_SUM = 64
 _UNREADABLE = (sympy.Integral, sympy.Sum, sympy.meijerg, sympy.hyper, sympy.exp_polar, sympy.arg, sympy.Limit)

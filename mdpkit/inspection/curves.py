@@ -13,7 +13,7 @@ from mdpkit.errors import MdpkitError, ModelError, NotConverged, Source, UsageEr
 from mdpkit.inspection.numeric import NeedsMore
 from mdpkit.inspection.query import Query, Question
 from mdpkit.inspection.written import Written
-from mdpkit.ir.graph import unnamed
+from mdpkit.ir.graph import names_read, unnamed
 from mdpkit.ir.interpreter import element_names
 from mdpkit.ir.types import Domain, FiniteSet, Kind
 from mdpkit.semantics import sets, units
@@ -139,7 +139,7 @@ def curves(
         raise UsageError(f"`{name}` is a symbol, and only a number can be plotted")
     if len(settings) * target.size > _MOST_CURVES:
         raise UsageError(f"this would draw more than {_MOST_CURVES} curves; name one element, or list fewer values")
-    if axis.name not in last.written.reads(target):
+    if axis.name not in names_read(target):
         notes.append(f"{name} does not read {axis.name} directly.")
     lines: dict[str, list[float]] = {}
     failures = list[MdpkitError]()

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from mdpkit.inspection.latex import Latex, escaped
-from mdpkit.inspection.notation import Statement
 from mdpkit.inspection.outline import sections
 from mdpkit.inspection.statements import TOO_LONG
 from mdpkit.inspection.written import Written
+from mdpkit.ir.symbolic.notation import Statement
 
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[margin=25mm]{geometry}

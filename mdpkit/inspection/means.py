@@ -8,15 +8,16 @@ import numpy as np
 import sympy
 
 from mdpkit.errors import MdpkitError, Unsuited
-from mdpkit.inspection.derivative import DerivativeByName
-from mdpkit.inspection.notation import Formula
 from mdpkit.inspection.numeric import Estimate, NeedsMore, mean_of
-from mdpkit.inspection.operations import Operations
-from mdpkit.inspection.symbolic import Converter, Style
-from mdpkit.inspection.work_limit import WorkLimitExceeded, limited
-from mdpkit.inspection.written import Written, name_of, pinned
-from mdpkit.ir.graph import unnamed
+from mdpkit.inspection.symbolic import WrittenConverter
+from mdpkit.inspection.written import Written, pinned
+from mdpkit.ir.derivative import Derivative
+from mdpkit.ir.graph import declared_name, names_read, unnamed
 from mdpkit.ir.nodes import Const, Data, Input, Named, Node
+from mdpkit.ir.symbolic.converter import Style
+from mdpkit.ir.symbolic.notation import Formula
+from mdpkit.ir.symbolic.operations import Operations
+from mdpkit.ir.symbolic.work_limit import WorkLimitExceeded, limited
 from mdpkit.ir.types import FiniteSet, Kind, ends_of
 from mdpkit.semantics import units
 
@@ -25,9 +26,9 @@ _TRIALS = 3
 
 
 def _leaves(written: Written, node: Node) -> dict[str, Node]:
-    params = [name for name in sorted(written.reads(node)) if written.keyword(name) == "param"]
-    inputs = sorted(node.inputs, key=name_of)
-    return {name: unnamed(written.find(name)) for name in params} | {name_of(leaf): leaf for leaf in inputs}
+    params = [name for name in sorted(names_read(node)) if written.keyword(name) == "param"]
+    inputs = sorted(node.inputs, key=declared_name)
+    return {name: unnamed(written.find(name)) for name in params} | {declared_name(leaf): leaf for leaf in inputs}
 
 
 def _least(leaf: Node) -> float:
@@ -60,7 +61,7 @@ def verify(written: Written, node: Node, mean: Formula, indices: list[Formula]) 
     generator = np.random.default_rng(0)
     leaves = _leaves(written, node)
     agreed = 0
-    convert = Converter(written, Style(lambda _: True, Operations(stock=True), values=True))
+    convert = WrittenConverter(written, Style(lambda _: True, Operations(stock=True), values=True))
     first = [convert.constant(axis.member(0), axis.kind) for axis in node.axes]
     for _ in range(4 * _TRIALS):
         point = {name: _some_value(leaf, generator) for name, leaf in leaves.items() if isinstance(leaf, Input)}
@@ -100,9 +101,7 @@ def differentiated(formula: Formula, variable: Formula) -> Formula:
     return slope.xreplace({dummy: leaf for leaf, dummy in real.items()})
 
 
-def slope_by_differences(
-    written: Written, name: str, given: Mapping[str, Node], derivative: DerivativeByName
-) -> Estimate:
+def slope_by_differences(written: Written, name: str, given: Mapping[str, Node], derivative: Derivative) -> Estimate:
     """A mean moves with the place of a step and with the law of a draw, which no slope inside it would see."""
     variable = derivative.name
     is_param = written.keyword(derivative.name) == "param"
@@ -148,7 +147,7 @@ def sharpened(written: Written, closed_form: Formula, estimate: Estimate) -> Est
     names = [symbol.name for symbol in closed_form.free_symbols]
     if not estimate.error or len(estimate.values) > 1 or any(written.keyword(name) != "param" for name in names):
         return estimate
-    convert = Converter(written, Style(operations=Operations(stock=True), values=True))
+    convert = WrittenConverter(written, Style(operations=Operations(stock=True), values=True))
     try:
         with limited():
             value = float(closed_form.xreplace({sympy.Symbol(n): convert(written.find(n)) for n in names}).evalf(30))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from mdpkit.inspection.notation import Statement
 from mdpkit.inspection.statements import Statements, names_in
 from mdpkit.inspection.written import PAYOFF, Written
+from mdpkit.ir.symbolic.notation import Statement
 from mdpkit.semantics import calls
 
 _MOST_BRANCHES = 150
@@ -48,7 +48,7 @@ def sections(written: Written) -> list[Section]:
         *(Section(f"Agent {block.name}", show.agents(block)) for block in written.all("agent")),
         *(Section(f"Policy {policy.name}", show.policy(policy)) for policy in written.all("policy")),
     ]
-    formulas[:0] = [show.of(function) for function in calls.library().values() if function in written.scope.calls_made]
+    formulas[:0] = [show.of(function) for function in calls.library().values() if function in written.names.first_calls]
     return [section for section in found if section.statements]
 
 

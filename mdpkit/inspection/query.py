@@ -15,20 +15,19 @@ from mdpkit._support import limits
 from mdpkit.errors import ModelError, Unsuited, UsageError
 from mdpkit.inspection import means
 from mdpkit.inspection.closed_form import Expectation
-from mdpkit.inspection.derivative import DerivativeByName
-from mdpkit.inspection.notation import Formula, Member, Shown, Statement, number
 from mdpkit.inspection.numeric import Estimate, NeedsMore, mean_of, value_of
-from mdpkit.inspection.operations import Operations
 from mdpkit.inspection.statements import TOO_LONG, Statements, subscripted, words
-from mdpkit.inspection.symbolic import Converter, Style
-from mdpkit.inspection.work_limit import LARGEST_FORMULA, Sizes, WorkLimitExceeded, limited
-from mdpkit.inspection.written import Written, bare, name_of, pinned
+from mdpkit.inspection.symbolic import WrittenConverter
+from mdpkit.inspection.written import Written, bare, pinned
 from mdpkit.ir import nodes
-from mdpkit.ir.graph import operands_first, unnamed
+from mdpkit.ir.graph import declared_name, names_read, operands_first, unnamed
 from mdpkit.ir.nodes import Index, Named, Node
 from mdpkit.ir.simplify import simplify
+from mdpkit.ir.symbolic.converter import Converter, Style
+from mdpkit.ir.symbolic.notation import Formula, Member, Shown, Statement, number
+from mdpkit.ir.symbolic.operations import Operations
+from mdpkit.ir.symbolic.work_limit import LARGEST_FORMULA, Sizes, WorkLimitExceeded, limited
 from mdpkit.ir.types import Kind, Scalar
-from mdpkit.semantics.assemble import build_model
 
 _LARGEST_FOR_SYMPY = 1_000_000
 _CALLS_FOR_A_MEAN = 1_500_000
@@ -61,9 +60,7 @@ class Answer:
 def given_values(written: Written, at: Mapping[str, Any], is_checked: bool = True) -> tuple[Written, dict[str, Node]]:
     """The model under the params in `at`, and a constant for each of its other names."""
     params = {name: value for name, value in at.items() if written.keyword(name) == "param"}
-    written = written.with_params(params)
-    if params and is_checked:
-        written.model = build_model(written.source, written.params, written.instance)
+    written = written.with_params(params, is_checked)
     return written, {name: written.constant(name, value) for name, value in at.items() if name not in params}
 
 
@@ -73,7 +70,7 @@ class Question:
         self.query = query
         self._notes = list[str]()
         self.written, self._given = given_values(written, query.at, is_checked)
-        self._derivative = DerivativeByName(self.written, query.diff) if query.diff else None
+        self._derivative = self.written.derivative(query.diff) if query.diff else None
 
     @cached_property
     def _target(self) -> Node:
@@ -118,21 +115,20 @@ class Question:
         (node,) = simplify([bare(self._node)])
         parts = [part for part in operands_first([self._node]) if isinstance(part, Named) and part.draws]
         labels = {draw.label for draw in node.draws}
-        drawn = [p.name for p in parts if self.written.is_drawn(p) and any(d.label in labels for d in p.draws)]
+        drawn = [p.name for p in parts if p.is_drawn and any(d.label in labels for d in p.draws)]
         variable = [self._derivative.name] if self._derivative and self.query.expect else []
         variable = [name for name in variable if name not in self.query.at and self.written.keyword(name) != "param"]
-        inputs = sorted(name_of(leaf) for leaf in node.inputs)
+        inputs = sorted(declared_name(leaf) for leaf in node.inputs)
         return list(dict.fromkeys([*inputs, *variable, *([] if self.query.expect else drawn)]))
 
     def _style(self, operations: Operations, expand: bool) -> Style:
         query = self.query
-        written = self.written
         touched = frozenset(query.at)
 
         def opens(node: Named) -> bool:
             if node.role == "param" and node.axes:  # a table reads better by its name, unless it is differentiated
-                return bool(query.expect and self._derivative and self._derivative.name in written.reads(node))
-            return expand or not touched.isdisjoint(written.reads(node))
+                return bool(query.expect and self._derivative and self._derivative.name in names_read(node))
+            return expand or not touched.isdisjoint(names_read(node))
 
         largest = _LARGEST_FOR_SYMPY if operations.stock else LARGEST_FORMULA
         return Style(opens, operations, query.values, touched, largest=largest)
@@ -140,12 +136,12 @@ class Question:
     def _indices(self, convert: Converter) -> dict[Index, Formula]:
         body = unnamed(self._target)
         indices = body.bound if isinstance(body, nodes.Array) else tuple(Index("", axis) for axis in body.axes)
-        return convert.symbols_for(indices, {}, self.written.reads(self._target))
+        return convert.symbols_for(indices, {}, names_read(self._target))
 
     def _converted(self, node: Node, style: Style) -> tuple[Formula, Converter]:
-        convert = Converter(self.written, style)
+        convert = WrittenConverter(self.written, style)
         is_own = isinstance(node, Named) and node.name in (self.name, f"{self.name}'") and node.role != "param"
-        node = node.args[0] if is_own and not self.written.is_drawn(node) and node.role != "given" else node
+        node = node.args[0] if is_own and not node.is_drawn and node.role != "given" else node
         members = list(self._indices(convert).values())
         return convert.element(node, members) if node.axes else convert(node), convert
 
@@ -175,11 +171,9 @@ class Question:
         variable = self._derivative.variable
         name = self._derivative.name
         with limited():
-            slope = means.differentiated(mean, Converter(self.written)(variable))
-            known = {
-                sympy.Symbol(n): self.written.find(n) for n in self.written.reads(self._target) if self._is_number(n)
-            }
-            convert = Converter(self.written, replace(self._style(Operations(stock=True), True), values=True))
+            slope = means.differentiated(mean, WrittenConverter(self.written)(variable))
+            known = {sympy.Symbol(n): self.written.find(n) for n in names_read(self._target) if self._is_number(n)}
+            convert = WrittenConverter(self.written, replace(self._style(Operations(stock=True), True), values=True))
             slope = slope.xreplace({symbol: convert(node) for symbol, node in known.items() if not node.axes})
             return slope.xreplace(
                 {convert(variable): convert(pinned(variable, self._given))} if name in self._given else {}
@@ -214,9 +208,9 @@ class Question:
             self._notes.append("These values break a `require`, so no policy takes this step.")
         if not (query.diff or query.expect) and (about := self._declared()):
             return Answer(self.name, about, notes=tuple(self._notes))
-        convert = Converter(written)
+        convert = WrittenConverter(written)
         where = self._indices(convert)
-        title = name_of(self._target) if self.name.removesuffix("'").isidentifier() else ""
+        title = getattr(self._target, "name", "").strip("()") if self.name.removesuffix("'").isidentifier() else ""
         left = subscripted(title, list(where.values())) if title else convert(self._target)
         left = Shown.of("mean", left) if query.expect else left
         left = Shown.of("slope", left, convert(self._derivative.variable)) if self._derivative else left
@@ -268,7 +262,7 @@ class Question:
         )
         if is_formula and not self.query.is_plain:
             with suppress(UsageError):
-                if not (isinstance(self._target, Named) and written.is_drawn(self._target)):
+                if not (isinstance(self._target, Named) and self._target.is_drawn):
                     return []
         style = self._style(Operations(in_order=True), self.query.expand)
         return Statements(written, style, self._given).about(self.name)

@@ -8,14 +8,15 @@ from dataclasses import replace
 import sympy
 from sympy.core.function import AppliedUndef
 
-from mdpkit.inspection.notation import Formula, Member, Quantity, Shown, Statement, cases, number
-from mdpkit.inspection.symbolic import Converter, Style
-from mdpkit.inspection.work_limit import WorkLimitExceeded, limited
+from mdpkit.inspection.symbolic import WrittenConverter
 from mdpkit.inspection.written import PAYOFF, Written, pinned
 from mdpkit.ir import nodes
 from mdpkit.ir.distributions import DISTRIBUTIONS
 from mdpkit.ir.graph import unnamed
 from mdpkit.ir.nodes import Index, Node
+from mdpkit.ir.symbolic.converter import Style
+from mdpkit.ir.symbolic.notation import Formula, Member, Quantity, Shown, Statement, cases, number
+from mdpkit.ir.symbolic.work_limit import WorkLimitExceeded, limited
 from mdpkit.semantics import arrays, calls, sets, units
 from mdpkit.semantics.expressions import branches
 from mdpkit.semantics.references import index_names
@@ -43,7 +44,7 @@ class Statements:
     def __init__(self, written: Written, style: Style | None = None, given: Mapping[str, Node] | None = None) -> None:
         self._written = written
         self._given = given or {}
-        self._convert = Converter(written, style or Style())
+        self._convert = WrittenConverter(written, style or Style())
 
     def about(self, name: str) -> list[Statement]:
         """What the model says of a name. A state has its type, its start and its next value."""
@@ -130,7 +131,7 @@ class Statements:
             right = words(declaration.value.place.text) if body is None else self._formula(body)
             return Statement(name, (left, right), ("=",))
         owner = written.declaration(name.removesuffix("'")) or declaration
-        declaration = written.as_set(declaration)
+        declaration = written.names.as_set(declaration)
         node = written.node(owner)
         names = index_names(declaration, written.names.set_names) or [""] * len(node.axes)
         indices = tuple(map(Index, names, node.axes))
@@ -162,7 +163,7 @@ class Statements:
         assert param.value
         name = param.name
         value = self.value_of(node)
-        derived = self._written.param_formula(param.name)
+        derived = node.formula
         if isinstance(param.value, tree.Call) and param.value.function == "load":
             return Statement(name, (sympy.Symbol(name), words(param.value.place.text)), ("=",))
         if isinstance(param.value, tree.Listing):

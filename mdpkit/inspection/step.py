@@ -15,7 +15,8 @@ from mdpkit.exact.integration import cuts
 from mdpkit.exact.integration.unroll import unroll
 from mdpkit.inspection.numeric import Estimate, NeedsMore, is_summable, mean_of, quick_summation, sampled, value_of
 from mdpkit.inspection.query import given_values
-from mdpkit.inspection.written import Written, name_of, pinned
+from mdpkit.inspection.written import Written, pinned
+from mdpkit.ir.graph import declared_name
 from mdpkit.ir.interpreter import element_names
 from mdpkit.ir.model import TIME
 from mdpkit.ir.nodes import Node
@@ -55,7 +56,7 @@ def step_from(written: Written, at: Mapping[str, Any]) -> Step:
     written, given = given_values(written, at)
     model = written.model
     needed = [*model.variables, *model.actions, *([model.time] if model.reads_time and model.time else [])]
-    if missing := [name_of(leaf) for leaf in needed if name_of(leaf) not in given]:
+    if missing := [declared_name(leaf) for leaf in needed if declared_name(leaf) not in given]:
         raise UsageError(f"a step starts from a whole state and action; give {', '.join(missing)} with `at=`")
     for terminal in model.terminals:
         if value_of(written, pinned(terminal.test, given)).values[0]:
@@ -83,12 +84,12 @@ def given_state(written: Written, problem: Problem, at: Mapping[str, Any]) -> di
     """A batch of one lane, from values that are written as a param's are. The time is 0 unless it is given."""
     model = problem.model
     leaves = [*model.variables, *([model.time] if model.time is not None and "time" in at else [])]
-    if sorted(at) != sorted(map(name_of, leaves)):
-        names = [name_of(leaf) for leaf in (*model.variables, *filter(None, [model.time]))]
+    if sorted(at) != sorted(map(declared_name, leaves)):
+        names = [declared_name(leaf) for leaf in (*model.variables, *filter(None, [model.time]))]
         raise UsageError(f"a state has a value for just these: {', '.join(names) or 'nothing'}")
     states = {TIME: np.zeros(1, np.int64)}
     for leaf in leaves:
-        values = value_of(written, written.constant(name_of(leaf), at[name_of(leaf)])).values
+        values = value_of(written, written.constant(declared_name(leaf), at[declared_name(leaf)])).values
         states[leaf.name] = np.array(values, leaf.type.kind.dtype).reshape((-1, 1) if leaf.axes else 1)
     if problem.simulator.has_ended(states)[0]:
         raise Unsuited("an episode has ended in this state, so no action is taken there")

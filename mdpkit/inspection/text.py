@@ -7,8 +7,8 @@ from dataclasses import replace
 import sympy
 from rich.cells import cell_len
 
-from mdpkit.inspection.notation import Statement
 from mdpkit.inspection.typeset import ATOM, POWER, PRODUCT, RELATION, Piece, Typesetter
+from mdpkit.ir.symbolic.notation import Statement
 
 _SIGNS = {
     **{sign: f" {sign} " for sign in ("=", "+", "<", ">", "~", "mod", "and", "or", "xor")},

@@ -10,15 +10,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import sympy
-from sympy.core.function import AppliedUndef
 from sympy.core.relational import Relational
-from sympy.core.symbol import Str
 from sympy.logic.boolalg import Boolean
 from sympy.printing.pretty.pretty_symbology import greek_unicode
+from sympy.printing.printer import Printer
 
 from mdpkit._support import limits
-from mdpkit.inspection.notation import Formula, Member, Quantity, Shown, Statement
-from mdpkit.ir.functions import FUNCTIONS
+from mdpkit.ir.operation import OPERATIONS
+from mdpkit.ir.symbolic.notation import Formula, Quantity, Shown, Statement
 
 IMPLIES, OR, AND, RELATION, SUM, PRODUCT, POWER, ATOM = range(8)
 GREEK = {**greek_unicode, "lambda": "λ", "Lambda": "Λ", "sigma": "σ"}
@@ -31,8 +30,8 @@ _LOGIC = {
 }
 _FENCES = {sympy.Abs: "abs", sympy.floor: "floor", sympy.ceiling: "ceil"}
 # Each is a name, and perhaps a subscript.
-_NOTATIONS = {name: function.notation for name, function in FUNCTIONS.items() if function.notation}
-_NOTATIONS |= {"sign": ("sgn",), "Min": ("min",), "Max": ("max",), "Heaviside": ("step",)}
+_NOTATIONS = {name: record.notation for name, record in OPERATIONS.items() if record.notation}
+_NOTATIONS |= {"Min": ("min",), "Max": ("max",), "Heaviside": ("step",)}
 _NOTATIONS |= {"gamma": ("Gamma",), "beta": ("B",)}
 
 
@@ -68,15 +67,16 @@ def _is_negative(term: Formula) -> bool:
     return sum(bool(part.is_Number and part.is_extended_negative) for part in sympy.Mul.make_args(term)) % 2 == 1
 
 
-class Typesetter(ABC):
+class Typesetter(Printer, ABC):
     """Of `names`, any two that would look alike, such as `N0` and `N_0`, keep their own spelling."""
 
     def __init__(self, names: Collection[str] = ()) -> None:
+        super().__init__()
         self._clashing = _clashing(tuple(names))
 
     def formula(self, formula: Formula) -> str:
         with limits.deep_recursion():
-            return self._piece(formula).text
+            return self._print(formula).text
 
     def statement(self, statement: Statement) -> str:
         parts = [self.formula(statement.sides[0])]
@@ -91,57 +91,70 @@ class Typesetter(ABC):
         return Spelling(name) if name in self._clashing else _spelling(name)
 
     def _at(self, formula: Formula, level: int) -> str:
-        piece = self._piece(formula)
+        piece = self._print(formula)
         return piece.text if piece.level >= level else self.fenced("(", piece.text)
 
     def _joined(self, sign: str, texts: Sequence[str]) -> str:
         return self.beside(*[part for text in texts for part in (self.sign(sign), text)][1:])
 
     def _listed(self, formulas: Sequence[Formula]) -> str:
-        return self._joined(",", [self._piece(formula).text for formula in formulas])
+        return self._joined(",", [self._print(formula).text for formula in formulas])
 
     def _call(self, head: str, arguments: Sequence[Formula]) -> Piece:
         return Piece(self.beside(head, self.fenced("(", self._listed(arguments))))
 
-    def _piece(self, formula: Formula) -> Piece:
-        formula = sympy.Integer(formula) if isinstance(formula, int) else formula
-        match formula:
-            case Shown():
-                return self._shown(formula.kind, *formula.parts)
-            case Member():
-                return Piece(self.word(formula.name))
-            case Quantity():
-                digits, _, unit = formula.name.partition(" ")
-                return Piece(self.quantity(self._decimal(digits.lstrip("-"), digits[0] == "-").text, unit), PRODUCT - 1)
-            case sympy.Symbol():
-                return Piece(self.name(formula.name))
-            case sympy.Indexed():
-                return Piece(self.name(formula.base.name, self._listed(formula.indices)))
-            case Str():
-                return Piece(self.word(formula.name))
-            case sympy.Add():
-                return self._sum(formula.args)
-            case sympy.Mul() | sympy.Rational() if not formula.is_Integer:
-                return self._product(sympy.Mul.make_args(formula))
-            case sympy.Pow():
-                return self._product([formula]) if _is_inverse(formula) else self._power(*formula.args)
-            case sympy.Piecewise() if [value for value, _ in formula.args] == [1, 0]:
-                return self._shown("indicator", formula.args[0][1])
-            case sympy.Sum() | sympy.Product():
-                ranges = [Shown.of("in", index, Shown.of("range", *ends)) for index, *ends in formula.limits]
-                operation = "sum" if isinstance(formula, sympy.Sum) else "prod"
-                return self._reduction(operation, formula.function, sympy.true, *ranges)
-            case AppliedUndef():
-                return self._call(self.name(formula.name), formula.args)
-            case sympy.Piecewise():
-                rows = [
-                    (self._piece(v).text, None if c is sympy.true else self._piece(c).text) for v, c in formula.args
-                ]
-                return self.cases(rows)
-            case Relational():
-                return self._relation(formula)
-            case sympy.Not():
-                return Piece(self.beside(self.sign("not"), self._at(formula.args[0], SUM)), RELATION)
+    def _print_Shown(self, formula: Shown) -> Piece:
+        return self._shown(formula.kind, *formula.parts)
+
+    def _print_Member(self, formula: Formula) -> Piece:
+        return Piece(self.word(formula.name))
+
+    _print_Str = _print_Member
+
+    def _print_Quantity(self, formula: Quantity) -> Piece:
+        digits, _, unit = formula.name.partition(" ")
+        return Piece(self.quantity(self._decimal(digits.lstrip("-"), digits[0] == "-").text, unit), PRODUCT - 1)
+
+    def _print_Symbol(self, formula: Formula) -> Piece:
+        return Piece(self.name(formula.name))
+
+    def _print_Indexed(self, formula: Formula) -> Piece:
+        return Piece(self.name(formula.base.name, self._listed(formula.indices)))
+
+    def _print_Add(self, formula: Formula) -> Piece:
+        return self._sum(formula.args)
+
+    def _print_Mul(self, formula: Formula) -> Piece:
+        return self._atom(formula) if formula.is_Integer else self._product(sympy.Mul.make_args(formula))
+
+    _print_Rational = _print_Mul
+
+    def _print_Pow(self, formula: Formula) -> Piece:
+        return self._product([formula]) if _is_inverse(formula) else self._power(*formula.args)
+
+    def _print_Piecewise(self, formula: Formula) -> Piece:
+        if [value for value, _ in formula.args] == [1, 0]:
+            return self._shown("indicator", formula.args[0][1])
+        return self.cases(
+            [(self._print(v).text, None if c is sympy.true else self._print(c).text) for v, c in formula.args]
+        )
+
+    def _print_ExprWithIntLimits(self, formula: Formula) -> Piece:
+        ranges = [Shown.of("in", index, Shown.of("range", *ends)) for index, *ends in formula.limits]
+        return self._reduction(
+            "sum" if isinstance(formula, sympy.Sum) else "prod", formula.function, sympy.true, *ranges
+        )
+
+    def _print_AppliedUndef(self, formula: Formula) -> Piece:
+        return self._call(self.name(formula.name), formula.args)
+
+    def _print_Not(self, formula: Formula) -> Piece:
+        return Piece(self.beside(self.sign("not"), self._at(formula.args[0], SUM)), RELATION)
+
+    def _print_int(self, value: int) -> Piece:
+        return self._atom(sympy.Integer(value))
+
+    def emptyPrinter(self, formula: Formula) -> Piece:
         return self._compound(formula) if formula.args else self._atom(formula)
 
     def _atom(self, formula: Formula) -> Piece:
@@ -162,9 +175,9 @@ class Typesetter(ABC):
             piece = Piece(power, POWER) if digits == "1" else Piece(digits + self.sign("times") + power, PRODUCT)
         return Piece(self.sign("neg") + piece.text, SUM) if is_negative else piece
 
-    def _relation(self, test: Formula) -> Piece:
+    def _print_Relational(self, test: Formula) -> Piece:
         if _is_held(test):
-            held = self._piece(test.lhs.parts[0])
+            held = self._print(test.lhs.parts[0])
             negated = self.beside(self.sign("not"), self._at(test.lhs.parts[0], SUM))
             return held if isinstance(test, sympy.Eq) else Piece(negated, RELATION)
         return Piece(self._joined(test.rel_op, [self._at(side, SUM) for side in test.args]), RELATION)
@@ -179,7 +192,7 @@ class Typesetter(ABC):
                 level,
             )
         if kind in _FENCES:
-            return Piece(self.fenced(_FENCES[kind], self._piece(formula.args[0]).text))
+            return Piece(self.fenced(_FENCES[kind], self._print(formula.args[0]).text))
         if kind is sympy.Mod:
             return Piece(self._joined("mod", [self._at(part, POWER) for part in formula.args]), RELATION)
         return self._call(self.function(*_NOTATIONS.get(name, [name])), formula.args)
@@ -221,17 +234,17 @@ class Typesetter(ABC):
 
     def _factors(self, factors: Sequence[Formula]) -> Piece:
         if len(factors) < 2:
-            return self._piece(factors[0]) if factors else Piece("1")
+            return self._print(factors[0]) if factors else Piece("1")
         pieces = [
-            self._piece(f).text if isinstance(f, Quantity) and f.name[0] != "-" else self._at(f, PRODUCT)
+            self._print(f).text if isinstance(f, Quantity) and f.name[0] != "-" else self._at(f, PRODUCT)
             for f in factors
         ]
         return Piece(self._joined("*", pieces), PRODUCT)
 
     def _power(self, base: Formula, exponent: Formula) -> Piece:
         if exponent == sympy.S.Half:
-            return Piece(self.root(self._piece(base)), POWER)
-        return Piece(self.power(self._at(base, ATOM), self._piece(exponent).text), POWER)
+            return Piece(self.root(self._print(base)), POWER)
+        return Piece(self.power(self._at(base, ATOM), self._print(exponent).text), POWER)
 
     def _shown(self, kind: str, *parts: Formula) -> Piece:
         match kind:
@@ -243,18 +256,18 @@ class Typesetter(ABC):
                 return self._call(self.word(parts[0].name), parts[1:])
             case "named" | "in":
                 return Piece(
-                    self._joined("=" if kind == "named" else "in", [self._piece(p).text for p in parts]), RELATION
+                    self._joined("=" if kind == "named" else "in", [self._print(p).text for p in parts]), RELATION
                 )
             case "words":
                 return Piece(self.prose(parts[0].name))
             case "holds":
-                return self._piece(parts[0])
+                return self._print(parts[0])
             case "indicator" | "mean":
-                return Piece(self.beside(self.sign(kind), self.fenced("[", self._piece(parts[0]).text)))
+                return Piece(self.beside(self.sign(kind), self.fenced("[", self._print(parts[0]).text)))
             case "list" | "interval" | "members":
                 return Piece(self.fenced("{" if kind == "members" else "[", self._listed(parts)))
             case "range":
-                texts = [self._piece(part).text for part in parts]
+                texts = [self._print(part).text for part in parts]
                 return Piece(self.fenced("{", self._joined(",", [*texts[:-1], self.sign("dots"), texts[-1]])))
             case "set":
                 return Piece(self.sign(parts[0].name))
@@ -263,15 +276,15 @@ class Typesetter(ABC):
             case "over":
                 return self._reduction(parts[0].name, *parts[1:])
             case "start":
-                return Piece(self.started(self._piece(parts[0]).text))
+                return Piece(self.started(self._print(parts[0]).text))
             case "slope":
                 top, bottom = (Piece(self.beside(self.sign("partial"), self._at(part, POWER))) for part in parts)
                 return Piece(self.fraction(top, bottom), PRODUCT)
             case "long run":  # the sign has an @ for the number of steps
-                limit = self.sign(kind).replace("@", self._piece(parts[1]).text)
-                return Piece(self.beside(limit, self._piece(parts[0]).text), PRODUCT)
+                limit = self.sign(kind).replace("@", self._print(parts[1]).text)
+                return Piece(self.beside(limit, self._print(parts[0]).text), PRODUCT)
             case "maximise":
-                return Piece(self.beside(self.sign(kind), self._piece(parts[0]).text), PRODUCT)
+                return Piece(self.beside(self.sign(kind), self._print(parts[0]).text), PRODUCT)
             case "qfuncinv":
                 return self._call(self.power(self.function("Q"), "-1"), parts)
         return self._call(self.function(*_NOTATIONS.get(kind, [kind])), parts)
@@ -286,14 +299,14 @@ class Typesetter(ABC):
         return Piece(self.fenced("{", self._joined(",", rows)))
 
     def _reduction(self, operation: str, body: Formula, keep: Formula, *ranges: Formula) -> Piece:
-        under = [self._piece(part).text for part in ranges]
+        under = [self._print(part).text for part in ranges]
         over = ""
         members = ranges[0].parts[1]
         is_run = isinstance(members, Shown) and members.kind == "range" and len(members.parts) == 2
         if is_run and len(ranges) == 1 and operation in ("sum", "prod"):
-            under = [self._joined("=", [self._piece(part).text for part in (ranges[0].parts[0], members.parts[0])])]
-            over = self._piece(members.parts[1]).text
-        under += [] if keep is sympy.true else [self._piece(keep).text]
+            under = [self._joined("=", [self._print(part).text for part in (ranges[0].parts[0], members.parts[0])])]
+            over = self._print(members.parts[1]).text
+        under += [] if keep is sympy.true else [self._print(keep).text]
         term = self._at(body, RELATION if operation in ("any", "all") else PRODUCT)
         return Piece(
             self.beside(self.big(operation, under, over), term), IMPLIES if operation in ("any", "all") else RELATION

@@ -1,77 +1,31 @@
-"""A model as its author wrote it.
-
-The front end lowers it again, by the same rules as for running, but here keeps what running has no use for:
-the calls of defs, the formulas of params and the spelling of ranges.
-"""
+"""Finds what a name or an expression stands for in a model, with the calls and the params as they were written."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from mdpkit._support import limits
 from mdpkit.errors import ModelError, Source, UsageError, suggestion
 from mdpkit.ir import build
-from mdpkit.ir.distributions import DISTRIBUTIONS
-from mdpkit.ir.graph import operands_first, transform
+from mdpkit.ir.derivative import Derivative
+from mdpkit.ir.graph import declared_name, names_read, transform
 from mdpkit.ir.interpreter import Fault
-from mdpkit.ir.model import TIME, Model
-from mdpkit.ir.nodes import Array, Const, Input, Named, Node, Reduce
+from mdpkit.ir.model import Model
+from mdpkit.ir.nodes import Const, Named, Node
 from mdpkit.ir.types import Domain, FiniteSet, Kind
-from mdpkit.semantics import arrays, calls
-from mdpkit.semantics.expressions import ExpressionScope
+from mdpkit.semantics import arrays
+from mdpkit.semantics.assemble import lower
 from mdpkit.semantics.overrides import as_text
 from mdpkit.semantics.params import evaluate_param
 from mdpkit.semantics.resolver import TERMS, Resolver
-from mdpkit.semantics.scope import ArrayView, Value
-from mdpkit.semantics.sources import read_model
-from mdpkit.syntax import tree
+from mdpkit.semantics.scope import ArrayView
 from mdpkit.syntax.parser import parse_expression
 from mdpkit.syntax.tree import Declaration, Syntax
 
 PAYOFF = "reward"
-
-
-@dataclass(frozen=True)
-class _KeepingScope(ExpressionScope):
-    calls_made: dict[Declaration, tuple[ExpressionScope, list[Value]]] = field(default_factory=dict)
-    ranges: dict[int, tuple[FiniteSet, Syntax]] = field(default_factory=dict)  # by the identity of the set
-
-    def value(self, syntax: Syntax) -> Value:
-        value = super().value(syntax)
-        if isinstance(syntax, tree.Reduction) and isinstance(value, Node):
-            loop = value if isinstance(value, Reduce) else value.args[0]
-            for index, axis in zip(loop.bound, syntax.loop.axes, strict=False):
-                if not any(getattr(part, "name", None) in self.local for part in axis.over.walk()):
-                    self.ranges.setdefault(id(index.domain), (index.domain, axis.over))
-        return self._called(syntax, value) if isinstance(syntax, tree.Call) and isinstance(value, Node) else value
-
-    def _called(self, syntax: tree.Call, body: Node) -> Node:
-        name = syntax.function
-        own = None if self.library_call or name in self.calling else self.names.function(name)
-        if not (function := own or calls.library().get(name)):
-            return body
-        arguments = [self.value(argument) for argument in syntax.arguments]
-        self.calls_made.setdefault(function, (self if own else replace(self, library_call=syntax.place), arguments))
-        shown: list[Any] = [
-            part.array if isinstance(part, ArrayView) and not part.given else part for part in arguments
-        ]
-        # An argument that the body ignores must not count as read.
-        is_read = [
-            isinstance(part, Node)
-            and part.inputs <= body.inputs
-            and part.draws <= body.draws
-            and part.indices <= body.indices
-            for part in shown
-        ]
-        return Named(body, name, "def" if own else "library", *shown) if all(is_read) else body
-
-
-def name_of(node: Node) -> str:
-    name: str = getattr(node, "name", "") if isinstance(node, Named | Input) else ""
-    return "time" if name == TIME else name
 
 
 def bare(node: Node) -> Node:
@@ -80,32 +34,25 @@ def bare(node: Node) -> Node:
 
 
 class Written:
-    def __init__(
-        self,
-        source: Source,
-        model: Model,
-        params: Mapping[str, Any],
-        instance: int,
-        declarations: Sequence[Declaration] | None = None,
-    ) -> None:
+    def __init__(self, source: Source, params: Mapping[str, Any], model: Model, names: Resolver) -> None:
         self.source = source
+        self.params = params
         self.model = model
-        self.params = dict(params)
-        self.instance = instance
-        with limits.deep_recursion():
-            self.declarations = declarations or read_model(source).declarations
-            self.names = Resolver(self.declarations, params, instance)
-        self.scope = self.names.scope = _KeepingScope(self.names, {})
-        self._formulas: dict[str, Node | None] = {}
-        self._reads: dict[Node, frozenset[str]] = {}
+        self.names = names
+        self.scope = names.scope
 
-    def with_params(self, params: Mapping[str, Any]) -> Written:
-        if not params:
+    def with_params(self, changes: Mapping[str, Any], is_checked: bool = False) -> Written:
+        """Unless it `is_checked`, a name is lowered only when it is asked for, and `model` stays as it was."""
+        params = {**self.params, **changes}
+        instance = self.names.instance
+        if not changes:
             return self
-        return Written(self.source, self.model, {**self.params, **params}, self.instance, self.declarations)
+        if is_checked:
+            return Written(self.source, params, *lower(self.source, params, instance))
+        return Written(self.source, params, self.model, Resolver(self.names.declarations, params, instance))
 
     def all(self, *keywords: str) -> list[Declaration]:
-        return [declaration for declaration in self.declarations if declaration.keyword in keywords]
+        return [declaration for declaration in self.names.declarations if declaration.keyword in keywords]
 
     def declaration(self, name: str) -> Declaration | None:
         unnamed = (term for term in self.all(*TERMS) if not term.name and term.keyword == name)
@@ -119,60 +66,12 @@ class Written:
             lower = self.names.next if declaration.keyword == "next" else self.names.value
             return lower(self.names.declared[declaration.name] if declaration.keyword == "next" else declaration)
 
-    def as_set(self, param: Declaration) -> Declaration:
-        """A param's declaration, with the value that `--set` gave it."""
-        if (value := self.names.overrides.get(param.name)) is None or param.keyword != "param":
-            return param
-        return replace(param, value=value, drawn=isinstance(value, tree.Call) and value.function in DISTRIBUTIONS)
-
-    def param_formula(self, name: str) -> Node | None:
-        """The formula of a param that is worked out from others. That of a random one has draws."""
-        if name not in self._formulas:
-            param = self.as_set(self.names.declared[name])
-            assert param.value
-            mentioned = {getattr(part, "name", getattr(part, "function", "")) for part in param.value.walk()}
-            is_derived = any(self.keyword(other) in ("param", "let", "def") for other in mentioned)
-            self._formulas[name] = self._lowered(param) if is_derived else None
-        return self._formulas[name]
-
-    def _lowered(self, param: Declaration) -> Node:
-        formula = arrays.formula_of(self.scope, param, param.name)
-        if not (isinstance(param.value, tree.Listing) and formula.indices):
-            return formula.node
-        # The front end turns a list of constants into numbers, which forget the params that they came from.
-        items: list[Any] = [param.value]
-        for _ in formula.indices:
-            items = [item for listing in items for item in listing.items]
-        scope = self.scope.binding(**{index.name: index for index in formula.indices if index.name})
-        at = build.flat_position(list(map(build.position_of, formula.indices)), list(map(len, formula.node.axes)))
-        return Array(
-            build.select(at, [scope.scalar(item) for item in items] * (1 + (len(items) == 1))), *formula.indices
-        )
-
-    def is_drawn(self, node: Named) -> bool:
-        if node.role == "param":
-            return self.as_set(self.names.declared[node.name]).drawn
-        return node.role == "random" or (node.role == "next" and self.names.nexts[node.name[:-1]].drawn)
-
-    def reads(self, node: Node) -> frozenset[str]:
-        """Every name at or beneath a node."""
-        for part in operands_first([node], self._reads.__contains__) if node not in self._reads else ():
-            if part not in self._reads:
-                found = [self._reads[operand] for operand in part.args]
-                if isinstance(part, Named) and part.role == "param" and (formula := self.param_formula(part.name)):
-                    found.append(self.reads(formula))
-                is_declared = getattr(part, "role", "") not in ("def", "library", "argument")
-                own = [name_of(part)] if name_of(part) and is_declared else []
-                self._reads[part] = found[0] if len(found) == 1 and not own else frozenset(own).union(*found)
-        return self._reads[node]
-
     def drawn_under(self, name: str, node: Node) -> list[str]:
         """The draws and random params beneath a node whose distributions depend on a name."""
-        declarations = [
-            self.names.nexts.get(n[:-1]) if n.endswith("'") else self.declaration(n) for n in self.reads(node) - {name}
-        ]
-        drawn = [entry for entry in declarations if entry and entry.keyword != "state" and self.as_set(entry).drawn]
-        return sorted(entry.name for entry in drawn if name in self.reads(self.node(entry)))
+        read = names_read(node) - {name}
+        found = [self.find(other) for other in read if self.keyword(other.rstrip("'")) in ("random", "param", "state")]
+        drawn = [part for part in found if getattr(part, "is_drawn", False) and part.name in read]
+        return sorted(part.name.rstrip("'") for part in drawn if name in names_read(part))
 
     @cached_property
     def payoff(self) -> Named:
@@ -187,12 +86,9 @@ class Written:
 
     def function(self, declaration: Declaration) -> Node | None:
         """A def's body, over its own argument names. One that nothing calls has no types, and so no formula."""
-        if declaration not in self.scope.calls_made:
-            for entry in self.all("let", "random", "next", "param", "observe", "report", *TERMS):
-                self.node(entry)
-        if declaration not in self.scope.calls_made:
+        if declaration not in self.names.first_calls:
             return None
-        caller, values = self.scope.calls_made[declaration]
+        caller, values = self.names.first_calls[declaration]
         local = dict(zip(declaration.words, values, strict=True))
         for name, value in local.items():
             if isinstance(value, Node):
@@ -224,6 +120,22 @@ class Written:
             raise UsageError(f"`{text}` is not a formula: it is a set, or part of an array")
         return value.array if isinstance(value, ArrayView) else value
 
+    def derivative(self, variable: str) -> Derivative:
+        name = variable.partition("[")[0].strip()
+        declaration = self.declaration(name.removesuffix("'"))
+        if not declaration or declaration.keyword in ("set", "def"):
+            raise UsageError(
+                f"the model has no number `{name}` to differentiate by{suggestion(name, self.names.declared)}"
+            )
+        node = self.node(declaration) if variable == declaration.name else self.find(variable)
+        if node.axes:
+            raise UsageError(f"`{name}` is an array; differentiate by one element, as in {name}[…]")
+        if node.type.kind in (Kind.BOOL, Kind.SYMBOL):
+            raise UsageError(f"`{variable}` is not a number, so nothing has a derivative in it")
+        if not all(position.is_constant for position in node.args[1:]):
+            raise UsageError(f"the index in `{variable}` must be a constant")
+        return Derivative(node)
+
     def constant(self, name: str, value: Any) -> Node:
         """A value from the command line for a state, an action, a draw or a formula, held to its type."""
         target = self.names.declared.get(name.removesuffix("'"))
@@ -248,7 +160,7 @@ class Written:
                 formula = formula.map(lambda element: self._like(node, element, name, syntax))
             else:
                 formula = arrays.fitted(self.scope, formula, domain, f"`{name}`", syntax)
-            return evaluate_param(self.scope, given, formula, self.instance)
+            return evaluate_param(self.scope, given, formula, self.names.instance)
         except (ModelError, Fault) as problem:
             raise UsageError(problem.message, problem.place) from None
 
@@ -268,8 +180,7 @@ def pinned(node: Node, values: Mapping[str, Node]) -> Node:
     """The formula, with constants for some names."""
 
     def rule(part: Node) -> Node:
-        is_declared = getattr(part, "role", "") not in ("def", "library", "argument", "payoff")
-        name = name_of(part)
-        return Named(values[name], name, "given") if is_declared and name in values else part
+        name = declared_name(part)
+        return Named(values[name], name, "given") if name in values else part
 
     return transform([node], rule)[0] if values else node

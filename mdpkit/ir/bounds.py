@@ -10,13 +10,12 @@ from scipy.special import expit
 
 from mdpkit.ir import nodes
 from mdpkit.ir.distributions import STANDARD, Discrete
-from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import operands_first, unnamed
-from mdpkit.ir.intervals import EVERYTHING, OPERATOR_RULES, Bounds, either, hull, point, span, within
+from mdpkit.ir.intervals import EVERYTHING, Bounds, either, hull, point, span, within
 from mdpkit.ir.nodes import Node
+from mdpkit.ir.operation import OPERATIONS
 from mdpkit.ir.types import Domain, FiniteSet, Kind, ends_of
 
-RULES = OPERATOR_RULES | {name: function.bounds for name, function in FUNCTIONS.items()}
 DEEPEST = 690.0  # the logit of the rarest quantile that is looked at, 1e-300
 
 
@@ -78,7 +77,7 @@ def _within_type(node: Node, result: Bounds) -> Bounds:
 def _of(node: Node, operands: list[Bounds]) -> Bounds:
     match node:
         case nodes.Apply():
-            return RULES[node.operation](*operands)
+            return OPERATIONS[node.operation].bounds(*operands)
         case nodes.Const():
             return point(node.value)
         case nodes.Data():
@@ -111,7 +110,7 @@ def _conditional(test: Bounds, then: Bounds, otherwise: Bounds) -> Bounds:
 def _by_branch(operation: str, left: Node, right: Bounds, found: Mapping[Node, Bounds], depth: int = 8) -> Bounds:
     """A choice between two symbols never equals a third, although its code may lie between theirs."""
     if not (isinstance(left, nodes.Cond) and depth):
-        return RULES[operation](found[left], right)
+        return OPERATIONS[operation].bounds(found[left], right)
     branches = [_by_branch(operation, branch, right, found, depth - 1) for branch in left.args[1:]]
     return _conditional(found[left.args[0]], *branches)
 
@@ -124,9 +123,9 @@ def _reduction(node: nodes.Reduce, body: Bounds, keep: Bounds) -> Bounds:
     neutral = point(node.operation in ("prod", "all"))
     counted = _conditional(keep, body, neutral)
     if node.operation == "sum":
-        return RULES["*"](counted, point(node.length))
+        return OPERATIONS["*"].bounds(counted, point(node.length))
     if node.operation == "prod":
-        power = RULES["^"](RULES["abs"](counted), point(node.length))
+        power = OPERATIONS["^"].bounds(OPERATIONS["abs"].bounds(counted), point(node.length))
         return either(counted.low >= 0, power, Bounds(-power.high, power.high))
     return counted
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from mdpkit.errors import Place
 from mdpkit.ir.arithmetic import COMPARISONS
-from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import unnamed
 from mdpkit.ir.nodes import (
+    CALLS,
     FALSE,
     TRUE,
     Apply,
@@ -25,7 +25,8 @@ from mdpkit.ir.nodes import (
     Node,
     Reduce,
 )
-from mdpkit.ir.types import TOLERANCE, FiniteSet, Kind, Scalar, positions
+from mdpkit.ir.operation import OPERATIONS
+from mdpkit.ir.types import INT, REAL, TOLERANCE, FiniteSet, Kind, Scalar, positions
 
 Operand = Node | Scalar
 # What a few additions can lose. Used where a small true difference must survive, as in a probability.
@@ -55,7 +56,7 @@ def apply(operation: str, *operands: Operand, place: Place | None = None) -> Nod
     nodes = [node_of(operand) for operand in operands]
     if operation == "not":
         return Apply(operation, *nodes)
-    is_real = operation in FUNCTIONS or operation == "/" or (operation == "^" and nodes[1].type.low < 0)
+    is_real = OPERATIONS[operation].type(*[INT] * len(nodes)) is REAL or (operation == "^" and nodes[1].type.low < 0)
     kind = common_kind(nodes, Kind.REAL if is_real else Kind.BOOL if operation in ("==", "!=") else Kind.INT)
     nodes = [as_kind(node, kind) for node in nodes]
     if kind is Kind.REAL:
@@ -79,6 +80,8 @@ def settled(node: Node, tolerance: float = TOLERANCE, reach: int = 6) -> Node:
         return node
     if isinstance(node, Apply) and node.operation in ("+", "-"):
         return Apply("settle", node, node.args[0], Const(tolerance))
+    if isinstance(node, Named) and node.role in CALLS:
+        return node.func(settled(node.args[0], tolerance, reach), *node.args[1:])
     if isinstance(node, Named | Cond) or (
         isinstance(node, Apply) and node.operation in ("neg", "abs", "*", "/", "min", "max")
     ):

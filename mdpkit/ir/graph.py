@@ -1,11 +1,13 @@
 """Walks over expression graphs. None recurses, so a long chain of formulas is no problem."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
-from mdpkit.ir.nodes import Index, Named, Node
+from mdpkit.ir.nodes import CALLS, Index, Input, Named, Node
 
 T = TypeVar("T")
+_NAMES_READ: WeakKeyDictionary[Node, frozenset[str]] = WeakKeyDictionary()
 
 
 def children_first(roots: Iterable[T], children: Callable[[T], Sequence[T]]) -> list[T]:
@@ -27,6 +29,47 @@ def children_first(roots: Iterable[T], children: Callable[[T], Sequence[T]]) -> 
 def operands_first(roots: Iterable[Node], is_leaf: Callable[[Node], bool] = lambda _: False) -> list[Node]:
     """Every node beneath the roots, once, each after its operands."""
     return children_first(roots, lambda node: () if is_leaf(node) else node.args)
+
+
+def _dependencies(node: Node) -> tuple[Node, ...]:
+    return (*node.args, node.formula) if isinstance(node, Named) and node.formula is not None else node.args
+
+
+def with_dependencies(roots: Iterable[Node]) -> list[Node]:
+    """As `operands_first`, but through the formulas of params too."""
+    return children_first(roots, _dependencies)
+
+
+def is_param(node: Node) -> bool:
+    return isinstance(node, Named) and node.role == "param"
+
+
+def declared_name(node: Node) -> str:
+    """The name under which a model's text reads a node, or ""."""
+    if not isinstance(node, Named | Input) or node.role in (*CALLS, "argument", "payoff", "stand-in"):
+        return ""
+    return "time" if node.role == "time" else node.name
+
+
+def names_read(root: Node) -> frozenset[str]:
+    """Every declared name at or beneath a node, and those that its params were worked out from."""
+    for node in children_first([root], lambda node: () if node in _NAMES_READ else _dependencies(node)):
+        if node not in _NAMES_READ:
+            found = [_NAMES_READ[part] for part in _dependencies(node)]
+            name = declared_name(node)
+            _NAMES_READ[node] = found[0] if len(found) == 1 and not name else frozenset([name]).union(*found) - {""}
+    return _NAMES_READ[root]
+
+
+def with_params_opened(root: Node, changed: Collection[Node]) -> Node:
+    """Each param that was worked out from a changed one gives way to its formula."""
+    names = {node.name for node in changed if is_param(node)}
+    opened: dict[Node, Node] = {node: node for node in changed}
+    for node in with_dependencies([root] if names else []):
+        is_derived = is_param(node) and node.formula is not None and not node.is_drawn
+        if node not in opened and is_derived and not names.isdisjoint(names_read(node.formula)):
+            opened[node] = Named(transform([node.formula], given=opened)[0], node.name, "let")
+    return transform([root], given=opened)[0] if names else root
 
 
 def transform(
@@ -64,5 +107,5 @@ def renewed(loop: Node) -> tuple[list[Node], list[Index]]:
 
 
 def rebuilt(make: Callable[..., T], _: list[Node], *arguments: Any) -> T:
-    """For `__reduce__`. With the nodes listed first, operands before users, pickling needs no deep recursion."""
+    """For `__reduce__`. With the nodes listed first, `with_dependencies`, pickling needs no deep recursion."""
     return make(*arguments)

@@ -10,9 +10,9 @@ import numpy as np
 from mdpkit._support import limits
 from mdpkit.errors import Place
 from mdpkit.ir import nodes
-from mdpkit.ir.arithmetic import Undefined, compute
 from mdpkit.ir.graph import unnamed
 from mdpkit.ir.nodes import Draw, Index, Node
+from mdpkit.ir.operation import Undefined, compute
 from mdpkit.ir.types import FiniteSet, Kind, Scalar, show_number
 
 Where = Mapping[Index, int]  # the position of each index in its set

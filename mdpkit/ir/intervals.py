@@ -69,15 +69,15 @@ def monotone(function: Callable[[Any], Any], low: float = -np.inf, high: float =
     return rule
 
 
-def _negated(x: Bounds) -> Bounds:
+def negated(x: Bounds) -> Bounds:
     return Bounds(-x.high, -x.low)
 
 
-def _add(a: Bounds, b: Bounds) -> Bounds:
+def add(a: Bounds, b: Bounds) -> Bounds:
     return Bounds(a.low + b.low, a.high + b.high)
 
 
-def _multiply(a: Bounds, b: Bounds) -> Bounds:
+def multiply(a: Bounds, b: Bounds) -> Bounds:
     """An infinite end is approached and not reached, so its product with 0 is 0."""
     corners = [x * y for x in a for y in b]
     return span(*(np.where(np.isnan(corner), 0.0, corner) for corner in corners))
@@ -88,16 +88,16 @@ def _reciprocal(x: Bounds) -> Bounds:
     return either((x.low < 0) & (x.high > 0), EVERYTHING, inverse)
 
 
-def _divide(a: Bounds, b: Bounds) -> Bounds:
-    return _multiply(a, _reciprocal(b))
+def divide(a: Bounds, b: Bounds) -> Bounds:
+    return multiply(a, _reciprocal(b))
 
 
-def _absolute(x: Bounds) -> Bounds:
+def absolute(x: Bounds) -> Bounds:
     return Bounds(np.maximum(np.maximum(x.low, -x.high), 0.0), x.size)
 
 
-def _power(base: Bounds, exponent: Bounds) -> Bounds:
-    of_size = span(*(np.power(x, y) for x in _absolute(base) for y in exponent))
+def power(base: Bounds, exponent: Bounds) -> Bounds:
+    of_size = span(*(np.power(x, y) for x in absolute(base) for y in exponent))
     if np.all(base.low >= 0):
         return of_size
     is_fixed = exponent.low == exponent.high
@@ -108,24 +108,24 @@ def _power(base: Bounds, exponent: Bounds) -> Bounds:
     return either((base.low >= 0) | (is_fixed & ~is_odd), of_size, signed)
 
 
-def _floor(x: Any) -> Any:
+def floor(x: Any) -> Any:
     nearest = np.rint(x)
     return np.where(np.abs(x - nearest) <= TOLERANCE * np.abs(x), nearest, np.floor(x))
 
 
-def _round(x: Any) -> Any:
+def rounded(x: Any) -> Any:
     size = np.abs(x)
-    return np.sign(x) * np.where(size == _floor(size), size, _floor(size + 0.5))
+    return np.sign(x) * np.where(size == floor(size), size, floor(size + 0.5))
 
 
-def _floor_divide(a: Bounds, b: Bounds) -> Bounds:
-    return monotone(_floor)(_divide(a, b))
+def floor_divide(a: Bounds, b: Bounds) -> Bounds:
+    return monotone(floor)(divide(a, b))
 
 
-def _modulo(a: Bounds, b: Bounds) -> Bounds:
-    times = _floor_divide(a, b)
+def modulo(a: Bounds, b: Bounds) -> Bounds:
+    times = floor_divide(a, b)
     possible = hull(b, point(0))
-    rest = within(_add(a, _negated(_multiply(b, times))), possible)
+    rest = within(add(a, negated(multiply(b, times))), possible)
     return either((times.low == times.high) & np.isfinite(times.low), rest, possible)
 
 
@@ -149,7 +149,7 @@ def tan(x: Bounds) -> Bounds:
 
 def j0(x: Bounds) -> Bounds:
     """Past its first trough, j0 lies near the chord, since its second derivative is at most 1/2 in size."""
-    x = _absolute(x)
+    x = absolute(x)
     ends = span(special.j0(x.low), special.j0(x.high))
     sag = np.where(x.high <= _FIRST_TROUGH_OF_J0, 0.0, x.width**2 / 16)
     return Bounds(np.fmax(ends.low - sag, _LEAST_J0), np.fmin(ends.high + sag, 1.0))
@@ -173,18 +173,18 @@ def atan2(y: Bounds, x: Bounds) -> Bounds:
 
 
 def hypot(a: Bounds, b: Bounds) -> Bounds:
-    return Bounds(*map(np.hypot, _absolute(a), _absolute(b)))
+    return Bounds(*map(np.hypot, absolute(a), absolute(b)))
 
 
 def owens_t(h: Bounds, a: Bounds) -> Bounds:
-    return span(*(special.owens_t(x, y) for x in _absolute(h) for y in a))
+    return span(*(special.owens_t(x, y) for x in absolute(h) for y in a))
 
 
-def _minimum(a: Bounds, b: Bounds) -> Bounds:
+def minimum(a: Bounds, b: Bounds) -> Bounds:
     return Bounds(*map(np.minimum, a, b))
 
 
-def _maximum(a: Bounds, b: Bounds) -> Bounds:
+def maximum(a: Bounds, b: Bounds) -> Bounds:
     return Bounds(*map(np.maximum, a, b))
 
 
@@ -192,51 +192,22 @@ def _truth(is_sure: Any, is_possible: Any) -> Bounds:
     return Bounds(np.asarray(is_sure, float), np.asarray(is_possible, float))
 
 
-def _not(x: Bounds) -> Bounds:
+def negation(x: Bounds) -> Bounds:
     return Bounds(1 - x.high, 1 - x.low)
 
 
-def _less(a: Bounds, b: Bounds) -> Bounds:
+def less(a: Bounds, b: Bounds) -> Bounds:
     def clearly_below(x: Any) -> Any:
         return np.minimum(x * (1 - TOLERANCE), x * (1 + TOLERANCE))
 
     return _truth(a.high < clearly_below(b.low), a.low < clearly_below(b.high))
 
 
-def _unequal(a: Bounds, b: Bounds) -> Bounds:
-    return _maximum(_less(a, b), _less(b, a))
+def unequal(a: Bounds, b: Bounds) -> Bounds:
+    return maximum(less(a, b), less(b, a))
 
 
-def _settle(total: Bounds, part: Bounds, tolerance: Bounds) -> Bounds:
-    may_vanish = _absolute(total).low < tolerance.high * part.size
+def settle(total: Bounds, part: Bounds, tolerance: Bounds) -> Bounds:
+    may_vanish = absolute(total).low < tolerance.high * part.size
     settled = either(may_vanish, hull(total, point(0)), total)
-    return either(total.size < tolerance.low * _absolute(part).low, point(0), settled)
-
-
-OPERATOR_RULES: dict[str, Rule] = {
-    **dict.fromkeys(["as_real", "as_int"], lambda x: x),
-    "==": lambda a, b: _not(_unequal(a, b)),
-    "!=": _unequal,
-    "<": _less,
-    ">": lambda a, b: _less(b, a),
-    "<=": lambda a, b: _not(_less(b, a)),
-    ">=": lambda a, b: _not(_less(a, b)),
-    "+": _add,
-    "-": lambda a, b: _add(a, _negated(b)),
-    "*": _multiply,
-    "/": _divide,
-    "//": _floor_divide,
-    "%": _modulo,
-    "^": _power,
-    "neg": _negated,
-    "not": _not,
-    "abs": _absolute,
-    "sign": monotone(np.sign),
-    "floor": monotone(_floor),
-    "ceil": monotone(lambda x: -_floor(-x)),
-    "round": monotone(_round),
-    "min": _minimum,
-    "max": _maximum,
-    "clip": lambda x, low, high: _minimum(_maximum(x, low), high),
-    "settle": _settle,
-}
+    return either(total.size < tolerance.low * absolute(part).low, point(0), settled)

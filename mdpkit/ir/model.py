@@ -13,7 +13,7 @@ import numpy as np
 from mdpkit.errors import ModelWarning, Place
 from mdpkit.ir import build
 from mdpkit.ir.agents import AgentBlock, AgentRule, View
-from mdpkit.ir.graph import operands_first, rebuilt, substitute
+from mdpkit.ir.graph import rebuilt, substitute, with_dependencies
 from mdpkit.ir.interpreter import element_names
 from mdpkit.ir.nodes import FALSE, Apply, Check, Const, Data, Input, Node
 from mdpkit.ir.types import Domain, Interval, Kind
@@ -112,7 +112,7 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         roots: list[Node] = []
         with_nodes(self, lambda node: roots.append(node) or node)  # type: ignore[func-returns-value]
-        return rebuilt, (Model, operands_first(roots), *(getattr(self, entry.name) for entry in fields(self)))
+        return rebuilt, (Model, with_dependencies(roots), *(getattr(self, entry.name) for entry in fields(self)))
 
     def __deepcopy__(self, memo: Any) -> Model:
         return self

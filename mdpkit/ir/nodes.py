@@ -19,6 +19,7 @@ import sympy
 from mdpkit.errors import Place
 from mdpkit.ir import inference
 from mdpkit.ir.distributions import STANDARD
+from mdpkit.ir.operation import PRIMITIVES
 from mdpkit.ir.types import BOOL, REAL, Domain, FiniteSet, Interval, Kind, Scalar, Type, integer_type
 
 _SHARED: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
@@ -26,6 +27,7 @@ _NOTHING: frozenset[Any] = frozenset()
 # Two roles of a `Named`: an accurate form, which shows the formula as written; a probability, which shows 1 minus it.
 REWRITTEN = "rewritten"
 WITH_COMPLEMENT = "with complement"
+CALLS = ("def", "library")  # the roles of a call, which shows its arguments
 
 
 def _union(sets: list[frozenset[Any]]) -> frozenset[Any]:
@@ -86,14 +88,17 @@ class Node(sympy.Expr):
 
     @property
     def free_symbols(self) -> set[Node]:
-        return {*self.inputs, *self.indices}
+        """The inputs, the unbound indexes and the params."""
+        from mdpkit.ir import graph
+
+        return {*self.inputs, *self.indices, *filter(graph.is_param, graph.with_dependencies([self]))}
 
     # sympy's own walks are recursive, and would visit a shared node once for each path to it.
     def xreplace(self, rule: Mapping[Node, Any]) -> Node:
         from mdpkit.ir import build, graph
 
         values = {old: build.as_kind(build.node_of(new), old.type.kind) for old, new in rule.items()}
-        return graph.substitute([self], values)[0]
+        return graph.substitute([graph.with_params_opened(self, values)], values)[0]
 
     def diff(self, *variables: Node, **_: Any) -> Node:
         from mdpkit.ir.derivative import Derivative
@@ -113,10 +118,19 @@ class Node(sympy.Expr):
     def __eq__(self, other: object) -> bool:
         return self is other
 
+    def _printed_by(self, printer: Any) -> Any:
+        from mdpkit.ir.symbolic.converter import as_sympy
+
+        return printer._print(as_sympy(self))
+
+    _sympystr = _latex = _pretty = _printed_by
+
     def __repr__(self) -> str:
+        """Short, since a graph written out as a tree may be huge."""
         return f"<{type(self).__name__} {getattr(self, 'name', getattr(self, 'value', ''))}>"
 
-    __str__ = __repr__
+    def __str__(self) -> str:
+        return sympy.sstr(self)
 
 
 def _unpickled(kind: type[Node], operands: tuple[Node, ...], identity: Any, attributes: dict[str, Any]) -> Node:
@@ -202,18 +216,24 @@ class Index(Node):
 class Named(Node):
     """A declared formula. It computes as its body and shows as its name; `role` is its keyword.
 
-    `shown` are operands for display alone, such as the arguments of a def.
+    `shown` are operands for display alone, such as the arguments of a def. A param's body is its value, and it keeps
+    its `formula` if it was worked out from others.
     """
 
+    _diff_wrt = True
     name: str
     role: str
+    is_drawn: bool  # written with `~`
+    formula: Node | None
 
-    def __new__(cls, body: Node, name: str, role: str, *shown: Node) -> Self:
-        return cls._make((body, *shown), name=name, role=role)
+    def __new__(
+        cls, body: Node, name: str, role: str, *shown: Node, is_drawn: bool = False, formula: Node | None = None
+    ) -> Self:
+        return cls._make((body, *shown), name=name, role=role, is_drawn=is_drawn, formula=formula)
 
 
 class Apply(Node):
-    """An operation of `arithmetic`, on operands of one kind."""
+    """An operation, on operands of one kind."""
 
     operation: str
 
@@ -222,8 +242,9 @@ class Apply(Node):
 
     def _complete(self) -> None:
         types = [operand.type for operand in self.args]
-        self.type = inference.result_type(self.operation, types)
-        self.can_fail |= inference.can_fail(self.operation, types, self.type)
+        record = PRIMITIVES[self.operation]
+        self.type = record.type(*types)
+        self.can_fail |= record.can_fail(self.type, *types)
 
 
 class Cond(Node):

@@ -18,14 +18,13 @@ from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import operands_first, substitute, unnamed
 from mdpkit.ir.interpreter import Fault, Interpreter, Where
 from mdpkit.ir.nodes import Cond, Data, Element, Index, Input, Locate, Node
+from mdpkit.ir.operation import OPERATIONS
 from mdpkit.ir.types import FiniteSet, Kind
 
 _DIGITS = 340  # past the smallest double
 _CANCELS = 1e-4  # a result that is this much smaller than what it was subtracted from
 _TYPED_DIGITS = 14  # a constant with more was computed, and is rounded
 _MOST_WORK = 300_000  # operations, over all cases
-_ARITHMETIC = {"+": sympy.Add, "-": lambda a, b: a - b, "*": sympy.Mul, "/": lambda a, b: a / b, "^": sympy.Pow}
-_ARITHMETIC |= {"neg": lambda x: -x, "abs": abs, "min": min, "max": max, "clip": lambda x, a, b: min(max(x, a), b)}
 
 
 class _Precise(Interpreter):
@@ -50,10 +49,9 @@ class _Precise(Interpreter):
     def _compute(self, node: Node, operation: str, *operands: Any) -> Any:
         if operation == "settle":
             return operands[0]
-        is_real = node.type.kind is Kind.REAL and operation not in COMPARISONS
-        if is_real and operation in (*_ARITHMETIC, *FUNCTIONS) and all(map(math.isfinite, operands)):
-            formula = _ARITHMETIC.get(operation) or FUNCTIONS[operation].formula
-            result = formula(*map(self._widened, operands)).evalf(_DIGITS)
+        is_real = node.type.kind is Kind.REAL and operation not in (*COMPARISONS, "%", "as_real")
+        if is_real and all(map(math.isfinite, operands)):
+            result = OPERATIONS[operation].formula(*map(self._widened, operands)).doit().evalf(_DIGITS)
             if result.is_real:
                 return result
         return super()._compute(

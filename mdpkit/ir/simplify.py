@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mdpkit.ir import nodes
-from mdpkit.ir.arithmetic import compute
 from mdpkit.ir.graph import transform
 from mdpkit.ir.interpreter import Fault, Interpreter
 from mdpkit.ir.nodes import FALSE, TRUE, Apply, Cond, Const, Data, Node
+from mdpkit.ir.operation import compute
 from mdpkit.ir.types import FiniteSet, Kind
 
 

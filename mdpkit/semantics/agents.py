@@ -81,7 +81,7 @@ class _Block:
         declaration = self._declaration
         seen = {_written(item): item for clause in self._clauses("sees") for item in clause.items}
         views = tuple(map(self._view, seen.values() or self._seen_by_default()))
-        components = tuple(self._lever(item) for clause in self._clauses("picks") for item in clause.items)
+        components = tuple(self._component(item) for clause in self._clauses("picks") for item in clause.items)
         if not components:
             raise ModelError(f"`{declaration.name}` picks nothing; add `picks` and an action", declaration.place)
         return AgentBlock(
@@ -138,7 +138,7 @@ class _Block:
             return FiniteSet(Kind.INT, range(found.low, found.high + 1))
         return BOOLEANS if found.kind is Kind.BOOL else Interval(found.kind)
 
-    def _lever(self, syntax: Syntax) -> ActionComponent:
+    def _component(self, syntax: Syntax) -> ActionComponent:
         def parts(scope: Scope) -> tuple[Node, tuple[Node, ...]]:
             value = scope.value(syntax)
             if isinstance(value, ArrayView):

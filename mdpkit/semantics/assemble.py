@@ -35,9 +35,15 @@ _MAY_READ = {
 }
 
 
-def build_model(source: Source, overrides: Mapping[str, Any] | None = None, instance: int = 0) -> Model:
+def lower(source: Source, overrides: Mapping[str, Any], instance: int) -> tuple[Model, Resolver]:
+    """The model, and what each name of its text stands for."""
     with limits.deep_recursion():
-        return _Assembly(source, overrides or {}, instance).model()
+        assembly = _Assembly(source, overrides, instance)
+        return assembly.model(), assembly.names
+
+
+def build_model(source: Source, overrides: Mapping[str, Any] | None = None, instance: int = 0) -> Model:
+    return lower(source, overrides or {}, instance)[0]
 
 
 class _Assembly:
@@ -47,10 +53,10 @@ class _Assembly:
         self._declarations = parsed.declarations
         self._errors = ErrorList(parsed.errors, parsed.unread)
         # A param that a syntax error hides must not be blamed on the command line.
-        self._names = Resolver(self._declarations, {} if parsed.errors else overrides, instance)
-        self._scope = self._names.scope
-        self._references = References(self._declarations, self._names.declared, self._names.nexts)
-        self._errors.add(*self._names.duplicates)
+        self.names = Resolver(self._declarations, {} if parsed.errors else overrides, instance)
+        self._scope = self.names.scope
+        self._references = References(self._declarations, self.names.declared, self.names.nexts)
+        self._errors.add(*self.names.duplicates)
         self._by_keywords: dict[tuple[str, ...], list[Declaration]] = {}
 
     def _all(self, *keywords: str) -> list[Declaration]:
@@ -60,7 +66,7 @@ class _Assembly:
 
     def _own(self, *keywords: str) -> list[Declaration]:
         """Without those whose name an earlier declaration has taken."""
-        return [entry for entry in self._all(*keywords) if self._names.declared.get(entry.name, entry) is entry]
+        return [entry for entry in self._all(*keywords) if self.names.declared.get(entry.name, entry) is entry]
 
     def _each(self, declarations: Iterable[Declaration], lower: Callable[[Declaration], T]) -> tuple[T, ...]:
         results = []
@@ -74,7 +80,7 @@ class _Assembly:
         return tuple(results)
 
     def model(self) -> Model:
-        names = self._names
+        names = self.names
         each = self._each
         order = self._references.needed_first()
         each(order, self._prepare)
@@ -109,6 +115,7 @@ class _Assembly:
             symbols=names.symbol_names,
             **parts,
         )
+        model = with_nodes(model, names.keep_digits)
         if model.agents:
             model = self._shared_out(model)
         warnings = [
@@ -116,18 +123,17 @@ class _Assembly:
             *text_warnings.greedy_else(self._declarations),
             *text_warnings.peeking_policies(model),
         ]
-        model = with_nodes(model, names.keep_digits)
         return replace(model, warnings=tuple(sorted(warnings, key=in_file_order)))
 
     def _prepare(self, declaration: Declaration) -> None:
-        owner = self._names.declared.get(declaration.name)
+        owner = self.names.declared.get(declaration.name)
         if owner is declaration and owner.keyword != "def":
-            self._names.value(owner)
+            self.names.value(owner)
         if owner and owner.keyword == "state" and declaration.keyword in ("state", "next"):
-            (self._names.start if declaration.keyword == "state" else self._names.next)(owner)
+            (self.names.start if declaration.keyword == "state" else self.names.next)(owner)
 
     def _check_text(self, order: list[Declaration]) -> None:
-        names = self._names
+        names = self.names
         errors = self._errors
         errors.extend(name_checks.unknown_names(names, self._references, errors.places))
         errors.extend(name_checks.idle_recursion(names, self._references))
@@ -147,8 +153,8 @@ class _Assembly:
         )
 
     def _check_is_state(self, declaration: Declaration) -> None:
-        states = [state.name for state in self._all("state")] if declaration.name not in self._names.declared else []
-        if getattr(self._names.declared.get(declaration.name), "keyword", "") != "state":
+        states = [state.name for state in self._all("state")] if declaration.name not in self.names.declared else []
+        if getattr(self.names.declared.get(declaration.name), "keyword", "") != "state":
             message = f"`{declaration.name}` is not a state{suggestion(declaration.name, states)}"
             raise Missing(message, declaration.place, declaration.name)
 
@@ -163,18 +169,18 @@ class _Assembly:
             raise ModelError(f"`{keyword}` may read {wording}, but this reads {read}", syntax.place)
 
     def _definition(self, declaration: Declaration) -> Definition:
-        node = self._names.value(declaration)
+        node = self.names.value(declaration)
         if declaration.keyword in _MAY_READ:
             self._check_reads(node, declaration.keyword, declaration.value)
         if declaration.keyword == "observe" and declaration.type is None:
             raise ModelError(f"`{declaration.name}` needs a type, as in `observe x: 0..9 = …`", declaration.place)
         name = declaration.name or declaration.keyword
-        domain = self._names.domain(declaration)
+        domain = self.names.domain(declaration)
         return Definition(name, declaration.keyword, node, declaration.place, declaration.description, domain)
 
     def _state(self, declaration: Declaration) -> State:
-        self._each([declaration], self._names.next)  # so that an error in the start does not hide one here
-        return State(self._names.value(declaration), self._names.start(declaration), self._names.next(declaration))
+        self._each([declaration], self.names.next)  # so that an error in the start does not hide one here
+        return State(self.names.value(declaration), self.names.start(declaration), self.names.next(declaration))
 
     def _condition(self, declaration: Declaration) -> Condition:
         assert declaration.value
@@ -186,10 +192,10 @@ class _Assembly:
         name = declaration.name or declaration.keyword
         if not declaration.name:
             first = next(term for term in self._all(*TERMS) if (term.name or term.keyword) == name)
-            if first is not declaration or getattr(self._names.declared.get(name), "keyword", "") in TERMS:
+            if first is not declaration or getattr(self.names.declared.get(name), "keyword", "") in TERMS:
                 raise ModelError(f"only one {name} may go unnamed; write `{name} NAME = …`", declaration.place)
         assert declaration.value
-        element, indices = build.each_element(self._names.value(declaration))
+        element, indices = build.each_element(self.names.value(declaration))
         may_be_infinite = element.type.kind is Kind.REAL
         element = build.as_kind(element, Kind.REAL)
         if may_be_infinite:
@@ -201,7 +207,7 @@ class _Assembly:
     def _objective(self, declaration: Declaration) -> Objective:
         criterion = declaration.words[0]
         discount = 1.0
-        horizon = self._names.horizon()
+        horizon = self.names.horizon()
         if criterion == "average" and horizon:
             raise ModelError("an average runs for ever, so it takes no `horizon`; use `total`", declaration.place)
         if criterion == "average" and (terminals := self._all("terminal")):
@@ -226,7 +232,7 @@ class _Assembly:
             fix = "drop `total`" if is_average else "end it with `total` (the objective's own sum) or `per step`"
             raise ModelError(f"this constraint does not fit the objective: {fix}", place)
         assert declaration.value
-        term = self._names.value(terms[name])
+        term = self.names.value(terms[name])
         bound = self._scope.value(declaration.value)
         if isinstance(bound, ArrayView) and bound.axes == term.axes and not bound.given:
             bounds = self._scope.constant(bound.array, declaration.value, "a bound")
@@ -238,7 +244,7 @@ class _Assembly:
     def _baseline(self, policy: Declaration) -> tuple[str, Baseline]:
         if policy.name in ("random", "greedy"):
             raise ModelError(f"`{policy.name}` is a built-in policy; give this one another name", policy.place)
-        actions = {action.name: self._names.value(action) for action in self._own("action")}
+        actions = {action.name: self.names.value(action) for action in self._own("action")}
         choices: dict[str, Node] = {}
         for choice in policy.parts:
             assert isinstance(choice, Declaration) and choice.value
@@ -263,7 +269,7 @@ class _Assembly:
         return policy.name, Baseline(choices, policy.place, policy.description)
 
     def _agent(self, declaration: Declaration) -> AgentBlock:
-        return agents.lower_block(self._names, declaration, [policy.name for policy in self._all("policy")])
+        return agents.lower_block(self.names, declaration, [policy.name for policy in self._all("policy")])
 
     def _shared_out(self, model: Model) -> Model:
         """Checks that the actions and the requirements divide among the agents."""
@@ -289,6 +295,6 @@ class _Assembly:
                 return syntax.value
             case tree.Listing():
                 return [self._option(item) for item in syntax.items]
-            case tree.Name() if getattr(self._names.declared.get(syntax.name), "keyword", "") not in ("param", "let"):
+            case tree.Name() if getattr(self.names.declared.get(syntax.name), "keyword", "") not in ("param", "let"):
                 return syntax.name
         return self._scope.constant(self._scope.number(syntax), syntax, "an option")

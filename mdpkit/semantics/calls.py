@@ -5,13 +5,14 @@ from collections.abc import Container
 from dataclasses import replace
 from functools import cache, partial, reduce
 from importlib.resources import files
+from typing import Any
 
 from mdpkit._support import limits
 from mdpkit.errors import Missing, ModelError, Source, suggestion
 from mdpkit.ir import build
-from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import substitute
-from mdpkit.ir.nodes import TRUE, Const, Element, Index, Node, Reduce
+from mdpkit.ir.nodes import TRUE, Const, Element, Index, Named, Node, Reduce
+from mdpkit.ir.operation import OPERATIONS
 from mdpkit.ir.types import Kind
 from mdpkit.semantics import sets
 from mdpkit.semantics.scope import ArrayView, Names, Scope, Value
@@ -19,11 +20,9 @@ from mdpkit.syntax import tree
 from mdpkit.syntax.parser import parse_model
 from mdpkit.syntax.tree import Declaration, Syntax
 
-_ARITIES = {
-    **{name: function.arity for name, function in FUNCTIONS.items()},
-    **dict.fromkeys(["ln", "abs", "sign", "floor", "ceil", "round"], 1),
-    "clip": 3,
-}
+_HIDDEN = ("neg", "not", "as_int", "as_real", "settle", "min", "max")
+_ARITIES = {name: record.arity for name, record in OPERATIONS.items() if name.isidentifier() and name not in _HIDDEN}
+_ARITIES["ln"] = 1
 # What other tools and papers call things.
 _ELSEWHERE = {"Q": "qfunc(x)", "pow": "x^y", "mod": "x % y", "int": "floor(x)", "range": "a range, as in 0..N - 1"}
 _OVER_CONDITIONS = ("any", "all", "count")
@@ -46,7 +45,6 @@ def call(scope: Scope, syntax: tree.Call) -> Value:
     own = None if scope.library_call else scope.names.function(name)
     # Within its own body, a def that has a built-in's name means the built-in.
     if own and not (name in scope.calling and name in function_names()):
-        scope.names.called.add(name)
         return _inline(scope, syntax, own)
     if name in library() and (scope.library_call or not name.startswith("_")):
         return _inline(replace(scope, library_call=scope.place(syntax)), syntax, library()[name], caller=scope)
@@ -91,6 +89,7 @@ def _check_arity(scope: Scope, syntax: tree.Call, count: int) -> None:
 def _inline(scope: Scope, syntax: tree.Call, function: Declaration, caller: Scope | None = None) -> Value:
     _check_arity(scope, syntax, len(function.words))
     arguments = tuple([(caller or scope).value(argument) for argument in syntax.arguments])
+    scope.names.first_calls.setdefault(function, (scope, arguments))
     if function.name in scope.calling and not scope.library_call:
         raise scope.error(f"`{function.name}` calls itself, which a def may not do", syntax)
     key = (function, arguments, scope.in_report, scope.library_call)
@@ -102,14 +101,30 @@ def _inline(scope: Scope, syntax: tree.Call, function: Declaration, caller: Scop
             raise scope.error(f"defs call one another more than {limits.CALL_DEPTH} deep", syntax)
         assert function.value
         local = dict(zip(function.words, arguments, strict=True))
-        inlined[key] = replace(scope, local=local, calling=(*scope.calling, function.name)).value(function.value)
+        body = replace(scope, local=local, calling=(*scope.calling, function.name)).value(function.value)
+        inlined[key] = _shown_as_call(body, function.name, "library" if scope.library_call else "def", arguments)
     return inlined[key]
+
+
+def _shown_as_call(body: Value, name: str, role: str, arguments: tuple[Value, ...]) -> Value:
+    shown: list[Any] = [part.array if isinstance(part, ArrayView) and not part.given else part for part in arguments]
+    if not all(isinstance(part, Node) for part in (body, *shown)):
+        return body
+    assert isinstance(body, Node)
+    # An argument that the body ignores must not count as read.
+    is_read = (
+        part.inputs <= body.inputs and part.draws <= body.draws and part.indices <= body.indices for part in shown
+    )
+    return Named(body, name, role, *shown) if all(is_read) else body
 
 
 def reduction(scope: Scope, syntax: tree.Reduction) -> Node:
     if syntax.function not in _REDUCTIONS:
         raise scope.error(f"`{syntax.function}` is not a reduction{suggestion(syntax.function, _REDUCTIONS)}", syntax)
     inner, indices, keep = sets.open_loop(scope, syntax.loop)
+    for index, axis in zip(indices, syntax.loop.axes, strict=True):
+        if not any(getattr(part, "name", None) in scope.local for part in axis.over.walk()):
+            scope.names.ranges.setdefault(id(index.domain), (index.domain, axis.over))
     return _reduce(inner, syntax, syntax.body, indices, keep)
 
 

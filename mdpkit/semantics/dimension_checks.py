@@ -8,7 +8,7 @@ from itertools import pairwise
 from mdpkit._support import limits
 from mdpkit.errors import ModelError, Place
 from mdpkit.ir.distributions import DISTRIBUTIONS
-from mdpkit.ir.functions import FUNCTIONS
+from mdpkit.ir.operation import OPERATIONS
 from mdpkit.semantics import calls, measures
 from mdpkit.semantics.conversions import second_conversion
 from mdpkit.semantics.measures import ANY, DECIBELS, POWER, PURE_NUMBER, Measure
@@ -25,8 +25,7 @@ _MEASURES = {
     "power": Measure(POWER),  # only a guess: the number may have been in dBm/Hz
     "any": ANY,
 }
-_KEEP_THE_DIMENSION = ("abs", "floor", "ceil", "round", "sum", "mean", "min", "max")
-_COMPARE_THEIR_ARGUMENTS = ("min", "max", "clip")
+_KEEP_THE_DIMENSION = ("sum", "mean", "min", "max")
 _TAKE_LINEAR_VALUES = ("exp", "log", "ln", "log2", "log10", "sqrt", "to_dB", "shannon")
 _TAKE_NO_LEVEL = {
     "Normal": "for shadowing write LogNormal(std_dB=8), or draw a number with no unit and apply `from_dB`",
@@ -202,10 +201,11 @@ class _Checker:
 
     def _binary(self, syntax: tree.Binary, left: Measure, right: Measure) -> Measure:
         sides = [(syntax.left, left), (syntax.right, right)]
-        if syntax.operator in ("*", "/", "//"):
+        rule = OPERATIONS[syntax.operator].dimension if syntax.operator in OPERATIONS else "any"
+        if rule == "product":
             return measures.product(left, right, 1 if syntax.operator == "*" else -1)
         if syntax.operator not in ("+", "-"):
-            return self._alike(sides, syntax, "operands of `%`") if syntax.operator == "%" else ANY
+            return self._alike(sides, syntax, f"operands of `{syntax.operator}`") if rule == "same" else ANY
         verb = "added" if syntax.operator == "+" else "subtracted"
         for (own, measure), (other, beside) in (sides, sides[::-1]):
             name = quoted(own)[1:-1]
@@ -248,11 +248,11 @@ class _Checker:
             return replace(found[0].varying, converted="")
         if name == "Choice" and found:
             return found[0].member
-        record = FUNCTIONS.get("log" if name == "ln" else name) or DISTRIBUTIONS.get(name)
+        record = OPERATIONS.get("log" if name == "ln" else name) or DISTRIBUTIONS.get(name)
         dimension = record.dimension if record else "any"
-        if name in _COMPARE_THEIR_ARGUMENTS or dimension == "same":
+        if dimension == "same":
             return self._alike(parts, syntax, f"arguments of `{name}`")
-        if name in _KEEP_THE_DIMENSION:
+        if name in _KEEP_THE_DIMENSION or dimension == "first":
             return found[0].varying if found else ANY
         if dimension != "of its scale":
             return _MEASURES[dimension]

@@ -28,7 +28,7 @@ def unknown_names(names: Resolver, references: References, reported: Container[P
 
 def idle_recursion(names: Resolver, references: References) -> Iterator[ModelError]:
     """A cycle among the defs that nothing calls. Lowering finds any other."""
-    idle = [entry for entry in names.declared.values() if entry.keyword == "def" and entry.name not in names.called]
+    idle = [entry for entry in names.declared.values() if entry.keyword == "def" and entry not in names.first_calls]
     built_in = set(calls.function_names())
     callees = {
         function: {target: call for call, target in references.targets(function) if target.name not in built_in}

@@ -1,6 +1,7 @@
 """Works out a param's value."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from mdpkit.ir.types import Kind
 from mdpkit.semantics import sets
 from mdpkit.semantics.arrays import Formula
 from mdpkit.semantics.scope import Scope, first_read
+from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Declaration
 
 
@@ -40,10 +42,28 @@ def evaluate_param(scope: Scope, declaration: Declaration, formula: Formula, ins
     return Const(value, unit, symbols[value] if node.type.kind is Kind.SYMBOL else "")
 
 
+def param_formula(scope: Scope, declaration: Declaration, formula: Formula) -> Node:
+    """A list of constants has become numbers, which forget the params that they came from. This keeps them."""
+    if not (isinstance(declaration.value, tree.Listing) and formula.indices):
+        return formula.node
+    items: list[Any] = [declaration.value]
+    for _ in formula.indices:
+        items = [item for listing in items for item in listing.items]
+    at = build.flat_position(list(map(build.position_of, formula.indices)), list(map(len, formula.node.axes)))
+    return Array(build.select(at, [scope.scalar(item) for item in items] * (1 + (len(items) == 1))), *formula.indices)
+
+
 def complement_of_param(
-    scope: Scope, declaration: Declaration, formula: Formula, value: Node, instance: int
+    scope: Scope, declaration: Declaration, formula: Formula, param: Node, instance: int
 ) -> Node | None:
-    """1 minus a param's value, where that is so small that a subtraction would lose its digits."""
+    """1 minus a param, where that is so small that a subtraction would lose its digits."""
+    if (rest := _complement(scope, declaration, formula, param.args[0], instance)) is None:
+        return None
+    element, indices = build.each_element(param)
+    return Named(rest, f"1 - {param.name}", "param", formula=Formula(build.apply("-", 1.0, element), indices).node)
+
+
+def _complement(scope: Scope, declaration: Declaration, formula: Formula, value: Node, instance: int) -> Node | None:
     values = np.atleast_1d(value.values if value.axes else value.value)
     if value.type.kind is not Kind.REAL or not (is_near := np.abs(1 - values) < NEAR_ONE).any():
         return None

@@ -16,7 +16,7 @@ from mdpkit.semantics import arrays, sets
 from mdpkit.semantics.arrays import Formula
 from mdpkit.semantics.expressions import ExpressionScope
 from mdpkit.semantics.overrides import parse_overrides
-from mdpkit.semantics.params import complement_of_param, evaluate_param
+from mdpkit.semantics.params import complement_of_param, evaluate_param, param_formula
 from mdpkit.semantics.scope import ArrayView, Value, first_read
 from mdpkit.semantics.symbols import Symbols
 from mdpkit.syntax import tree
@@ -46,6 +46,7 @@ class Resolver:
     distributions = tuple(DISTRIBUTIONS)
 
     def __init__(self, declarations: Sequence[Declaration], overrides: Mapping[str, Any], instance: int) -> None:
+        self.declarations = declarations
         self.duplicates: list[ModelError] = []
         self.declared = by_name(declarations, _NAMING, self.duplicates)
         self.nexts = by_name(declarations, ["next"], self.duplicates)
@@ -62,11 +63,12 @@ class Resolver:
             entry.keyword: entry for entry in declarations if entry.keyword in TERMS and not entry.name
         }
         self.inlined: dict[Any, Value] = {}
-        self.called: set[str] = set()
+        self.first_calls: dict[Declaration, tuple[Any, tuple[Value, ...]]] = {}
+        self.ranges: dict[int, tuple[FiniteSet, tree.Syntax]] = {}
         self.keep_digits = DigitKeeper()
         self.scope = ExpressionScope(self, {})
         self.overrides = parse_overrides(overrides, self.declared)
-        self._instance = instance
+        self.instance = instance
         self._results: dict[str, Any] = {}
         self._pending: dict[str, Declaration] = {}
 
@@ -180,7 +182,7 @@ class Resolver:
         formula = arrays.formula_of(replace(self.scope, in_report=keyword == "report"), declaration, name)
         if keyword in (*TERMS, "report") and formula.element.type.kind is Kind.SYMBOL:
             raise ModelError(f"`{name}` is a symbol, but a {keyword} must be a number", declaration.place)
-        return Named(self._typed(declaration, formula, f"`{name}`").node, name, keyword)
+        return Named(self._typed(declaration, formula, f"`{name}`").node, name, keyword, is_drawn=declaration.drawn)
 
     def _typed(self, declaration: Declaration, formula: Formula, what: str, at: Declaration | None = None) -> Formula:
         domain = self.domain(declaration)
@@ -188,23 +190,34 @@ class Resolver:
         assert written
         return formula if domain is None else arrays.fitted(self.scope, formula, domain, what, written)
 
+    def as_set(self, param: Declaration) -> Declaration:
+        """A param's declaration, with the value that it was given from outside."""
+        if (value := self.overrides.get(param.name)) is None or param.keyword != "param":
+            return param
+        return replace(param, value=value, drawn=isinstance(value, tree.Call) and value.function in DISTRIBUTIONS)
+
     def _param(self, declaration: Declaration) -> Node:
         name = declaration.name
         declared_value = declaration.value
-        if name in self.overrides:
-            value = self.overrides[name]
-            is_drawn = isinstance(value, tree.Call) and value.function in DISTRIBUTIONS
-            declaration = replace(declaration, value=value, drawn=is_drawn)
-        formula = arrays.formula_of(self.scope, declaration, name)
+        declaration = self.as_set(declaration)
+        formula = as_written = arrays.formula_of(self.scope, declaration, name)
         # `--set eta=1` leaves a real param real, so that a sweep over it compiles once.
         was_real = isinstance(declared_value, tree.Number) and not declared_value.digits.isdecimal()
         if was_real and formula.element.type.kind is Kind.INT:
             formula = formula.map(lambda element: build.as_kind(element, Kind.REAL))
         formula = self._typed(declaration, formula, f"`{name}`")
-        param = Named(evaluate_param(self.scope, declaration, formula, self._instance), name, "param")
-        rest = complement_of_param(self.scope, declaration, formula, param.args[0], self._instance)
-        self.keep_digits.complements[param] = None if rest is None else Named(rest, name, "param")
+        value = evaluate_param(self.scope, declaration, formula, self.instance)
+        origin = param_formula(self.scope, declaration, as_written) if self._is_derived(declaration) else None
+        param = Named(value, name, "param", is_drawn=declaration.drawn, formula=origin)
+        self.keep_digits.complements[param] = complement_of_param(
+            self.scope, declaration, formula, param, self.instance
+        )
         return param
+
+    def _is_derived(self, param: Declaration) -> bool:
+        assert param.value
+        mentioned = (getattr(part, "name", getattr(part, "function", "")) for part in param.value.walk())
+        return any(getattr(self.declared.get(name), "keyword", "") in ("param", "let", "def") for name in mentioned)
 
     def _primed(self, name: tree.Name, declaration: Declaration) -> Node:
         if declaration.keyword == "state":
@@ -238,9 +251,8 @@ class Resolver:
             hint = suggestion(name, set(self.nexts) - set(self.declared)).replace("did you mean", "is it misspelt as")
             raise Missing(f"the state `{name}` has no `next {name} = …`{hint}", state.place, name)
         formula = arrays.formula_of(self.scope, self.nexts[name], f"next {name}", self.value(state).axes)
-        return Named(
-            self._typed(state, formula, f"the next value of `{name}`", self.nexts[name]).node, f"{name}'", "next"
-        )
+        formula = self._typed(state, formula, f"the next value of `{name}`", self.nexts[name])
+        return Named(formula.node, f"{name}'", "next", is_drawn=self.nexts[name].drawn)
 
     def start(self, state: Declaration) -> Node:
         return self._once(f"the start of {state.name}", state, lambda: self._start(state))

@@ -45,9 +45,10 @@ class Names(Protocol):
     mixed_sets: dict[tree.Members, ModelError]
     set_names: set[str]
     distributions: tuple[str, ...]
-    called: set[str]
     keep_digits: DigitKeeper
     inlined: dict[Any, Value]  # the result of each call of a def
+    first_calls: dict[Declaration, tuple[Any, tuple[Value, ...]]]  # each def's scope and arguments
+    ranges: dict[int, tuple[FiniteSet, Syntax]]  # how the set of each loop was written, by its identity
 
     def lookup(self, name: tree.Name, in_report: bool) -> Value | None: ...
 

@@ -10,7 +10,7 @@ from mdpkit.ir import build
 from mdpkit.ir.arithmetic import near
 from mdpkit.ir.bounds import bounds
 from mdpkit.ir.graph import unnamed
-from mdpkit.ir.nodes import FALSE, TRUE, Apply, Check, Const, Fails, Index, Locate, Node
+from mdpkit.ir.nodes import CALLS, FALSE, TRUE, Apply, Check, Const, Fails, Index, Locate, Node
 from mdpkit.ir.types import BOOLEANS, Domain, FiniteSet, Interval, Kind, Scalar, positions, show_number
 from mdpkit.semantics import units
 from mdpkit.semantics.scope import Scope, quoted
@@ -201,7 +201,9 @@ def check_comparable(scope: Scope, left: Node, right: Node, syntax: Syntax) -> N
         raise scope.error("this compares a symbol with a number", syntax)
     if left.type.kind is not Kind.SYMBOL or not left.type.symbols.isdisjoint(right.type.symbols):
         return
-    if isinstance(left, Const) and isinstance(right, Const):
+    if all(
+        isinstance(side, Const) or (side.is_constant and getattr(side, "role", "") in CALLS) for side in (left, right)
+    ):
         return  # a def that was given a literal symbol
     sides = [scope.names.possible_symbols(side) for side in (left, right)]
     if sides[0].isdisjoint(sides[1]):

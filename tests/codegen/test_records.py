@@ -12,16 +12,18 @@ import mdpkit
 from mdpkit.codegen.numpy_backend import Kernel
 from mdpkit.codegen.randomness import Stream
 from mdpkit.ir import build
-from mdpkit.ir.arithmetic import Undefined, compute
 from mdpkit.ir.distributions import DISTRIBUTIONS, STANDARD, Continuous, Discrete
 from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.interpreter import Interpreter
 from mdpkit.ir.intervals import Bounds
 from mdpkit.ir.nodes import Const, Fails, Input, Sample
-from mdpkit.ir.types import Interval
+from mdpkit.ir.operation import OPERATIONS, Undefined, compute
+from mdpkit.ir.types import FiniteSet, Interval, Kind
 
 POINTS = [-7.3, -1.6, -0.9, -0.2, 0.15, 0.5, 0.85, 1.4, 2.9, 11.0]
 ARGUMENTS = [Input(name, "state", Interval()) for name in "abc"]
+ON_REALS = {name: record for name, record in OPERATIONS.items() if name not in ("not", "as_int", "settle")}
+each_operation = pytest.mark.parametrize("name", ON_REALS)
 each_function = pytest.mark.parametrize("name", FUNCTIONS)
 LAWS = [name for name, law in STANDARD.items() if isinstance(law, Discrete | Continuous)]
 
@@ -34,16 +36,17 @@ def value(name, *point):
 
 
 def defined_points(name):
-    points = [own for own in itertools.product(POINTS, repeat=FUNCTIONS[name].arity) if np.isfinite(value(name, *own))]
+    points = [own for own in itertools.product(POINTS, repeat=OPERATIONS[name].arity) if np.isfinite(value(name, *own))]
     assert len(points) >= 3
     return points[:: 1 + len(points) // 12]
 
 
-def test_both_back_ends_give_each_functions_value_and_fail_where_it_has_none():
-    nodes = [build.apply(name, *ARGUMENTS[: function.arity]) for name, function in FUNCTIONS.items()]
+def test_both_back_ends_give_each_operations_value_and_fail_where_it_has_none():
+    nodes = [build.apply(name, *ARGUMENTS[: record.arity]) for name, record in ON_REALS.items()]
+    nodes = [build.as_kind(node, Kind.REAL) for node in nodes]
     grid = np.array(list(itertools.product(POINTS, POINTS, [0.5]))).T
     inputs = dict(zip("abc", grid, strict=True))
-    expected = [[value(name, *point[: own.arity]) for point in grid.T.tolist()] for name, own in FUNCTIONS.items()]
+    expected = [[value(name, *point[: own.arity]) for point in grid.T.tolist()] for name, own in ON_REALS.items()]
     by_numpy = np.array(Kernel([*nodes, *map(Fails, nodes)])(inputs, grid.shape[1]))
     by_numba, is_valid = run_numba(nodes, inputs, grid.shape[1])
     for found in (
@@ -53,33 +56,55 @@ def test_both_back_ends_give_each_functions_value_and_fail_where_it_has_none():
         np.testing.assert_allclose(found, expected, rtol=1e-11)
 
 
-@each_function
+@each_operation
 def test_its_formula_has_its_value(name):
     for point in defined_points(name):
-        found = FUNCTIONS[name].formula(*map(sympy.Float, point)).evalf()
-        assert float(found) == pytest.approx(value(name, *point), rel=1e-9, abs=1e-15)
+        found = OPERATIONS[name].formula(*(sympy.Rational(str(x)) for x in point))
+        found = found.evalf() if isinstance(found, sympy.Expr) else bool(found)
+        assert float(found) == pytest.approx(1.0 * value(name, *point), rel=1e-9, abs=1e-15)
 
 
-@each_function
-def test_its_partials_are_its_difference_quotients(name):
-    function = FUNCTIONS[name]
-    for point, at in itertools.product(defined_points(name), range(function.arity)):
-        constants = list(map(Const, point))
-        partial = function.partials[at](build.apply, build.apply(name, *constants), *constants)
-        low, high = (value(name, *(point + step * np.eye(function.arity)[at]).tolist()) for step in (-1e-6, 1e-6))
-        assert Interpreter().evaluate(build.node_of(partial)) == pytest.approx((high - low) / 2e-6, rel=1e-6, abs=1e-8)
+@each_operation
+def test_its_derivatives_are_its_difference_quotients(name):
+    arity = OPERATIONS[name].arity
+    node = build.apply(name, *ARGUMENTS[:arity])
+    for point, at in itertools.product(defined_points(name), range(arity)):
+        point = np.add(point, [1e-3, 3e-3, 7e-3][:arity])  # off the kinks and the jumps
+        low, high = (1.0 * value(name, *(point + step * np.eye(arity)[at]).tolist()) for step in (-1e-7, 1e-7))
+        if not np.isnan(high - low):
+            found = Interpreter(dict(zip("abc", point, strict=False))).evaluate(node.diff(ARGUMENTS[at]))
+            assert found == pytest.approx((high - low) / 2e-7, rel=1e-5, abs=1e-7)
 
 
-@each_function
-def test_its_bounds_hold_its_values_and_its_shape_is_true(name):
-    function = FUNCTIONS[name]
+@each_operation
+def test_its_bounds_hold_its_values(name):
+    record = OPERATIONS[name]
     generator = np.random.default_rng(0)
     for _ in range(40):
-        box = [Bounds(*np.sort(generator.choice(POINTS, 2))) for _ in range(function.arity)]
+        box = [Bounds(*np.sort(generator.choice(POINTS, 2))) for _ in range(record.arity)]
         values = [value(name, *(generator.uniform(*side) for side in box)) for _ in range(20)]
         with np.errstate(all="ignore"):
-            low, high = function.bounds(*box)
+            low, high = record.bounds(*box)
         assert all(low - 1e-9 * abs(low) <= own <= high + 1e-9 * abs(high) for own in values if not np.isnan(own))
+
+
+@each_operation
+def test_on_integers_its_type_holds_its_values_and_it_fails_only_if_it_says_so(name):
+    ranges = [range(-3, 3), range(1, 4), range(0, 2), range(-4, -1)]
+    for domains in itertools.product(ranges, repeat=OPERATIONS[name].arity):
+        leaves = [Input(n, "state", FiniteSet(Kind.INT, members)) for n, members in zip("abc", domains, strict=False)]
+        node = build.apply(name, *leaves)
+        for point in itertools.product(*domains):
+            interpreter = Interpreter(dict(zip("abc", point, strict=False)))
+            if interpreter.evaluate(Fails(node)):
+                assert node.can_fail
+            elif node.type.kind is not Kind.REAL:
+                assert node.type.low <= interpreter.evaluate(node) <= node.type.high
+
+
+@each_function
+def test_its_shape_is_true(name):
+    function = FUNCTIONS[name]
     changes = np.diff([value(name, *[x] * function.arity) for x in np.linspace(-12, 12, 500).tolist()])
     assert "turning" in function.shape or not ((changes > 0).any() and (changes < 0).any())
 

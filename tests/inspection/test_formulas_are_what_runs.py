@@ -9,7 +9,7 @@ from inspected import evaluate, steps
 import mdpkit
 from mdpkit._support.bundled import bundled_models
 from mdpkit.inspection.query import Query, Question
-from mdpkit.ir.graph import unnamed
+from mdpkit.ir.graph import names_read, unnamed
 from mdpkit.ir.types import Kind
 
 pytestmark = pytest.mark.slow
@@ -105,7 +105,7 @@ def test_derivatives_match_finite_differences(name):
     }
     # A point cannot move a param together with the tables made from it. The next test reloads the model for that.
     tables = [entry.node for entry in own.definitions.values() if entry.keyword == "param" and entry.node.axes]
-    numbers -= {read for table in tables for read in model.written.reads(model.written.find(table.name))}
+    numbers -= {read for table in tables for read in names_read(model.written.find(table.name))}
     outputs = ["reward", *(f"{s.name}'" for s in own.variables if s.type.kind is Kind.REAL and not s.axes)]
     compared = 0
     for output in outputs:

@@ -243,7 +243,7 @@ def test_cartpole_follows_gymnasium():
         while not is_over:
             push = int(generator.integers(2) if seed else truth.state @ [0.1, 0.5, 10, 2] > 0)
             _, reward, terminated, truncated, _ = environment.step(push)
-            states, terms = simulator.step(states, {"force": np.array([20 * push - 10])}, generator)
+            states, terms, _ = simulator.step(states, {"force": np.array([20 * push - 10])}, generator)
             is_over, steps = terminated or truncated, steps + 1
             assert [states[name][0] for name in names] == pytest.approx(truth.state, abs=1e-9)
             assert (terms[0][0], simulator.has_ended(states)[0]) == (reward, is_over)

@@ -1,12 +1,14 @@
 """The language's operations, on sympy formulas."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import sympy
 
-from mdpkit.inspection.notation import (
+from mdpkit.ir.arithmetic import COMPARISONS
+from mdpkit.ir.operation import OPERATIONS, Undefined, compute
+from mdpkit.ir.symbolic.notation import (
     Formula,
     Member,
     Shown,
@@ -16,23 +18,9 @@ from mdpkit.inspection.notation import (
     ordered_product,
     ordered_sum,
 )
-from mdpkit.ir.arithmetic import COMPARISONS, Undefined, compute
-from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.types import Kind
 
-_RELATIONS = {"==": sympy.Eq, "!=": sympy.Ne, "<": sympy.Lt, "<=": sympy.Le, ">": sympy.Gt, ">=": sympy.Ge}
-_FORMULAS = {name: function.formula for name, function in FUNCTIONS.items() if name != "sqrt"}
-_SYMPY_FUNCTIONS = {
-    **{name: formula for name, formula in _FORMULAS.items() if isinstance(formula, type)},
-    **{"sign": sympy.sign, "floor": sympy.floor, "abs": sympy.Abs, "ceil": sympy.ceiling},
-    **{"%": sympy.Mod, "min": sympy.Min, "max": sympy.Max},
-}
-# Papers have a notation of their own for these. In sympy's terms they are:
-_SPELT_OUT: dict[str, Callable[..., Formula]] = {
-    **{name: formula for name, formula in _FORMULAS.items() if name not in _SYMPY_FUNCTIONS},
-    "round": lambda x: sympy.sign(x) * sympy.floor(sympy.Abs(x) + sympy.S.Half),
-    "clip": lambda x, low, high: sympy.Min(sympy.Max(x, low, evaluate=False), high, evaluate=False),
-}
+_ARITHMETIC = ("+", "-", "neg", "*", "/", "//", "^", "sqrt")
 _STAYS_EXACT = ("sqrt", "log", "exp", "^", "*", "/", "+", "-", "neg")
 _LARGEST_EXACT = 10**6
 
@@ -58,23 +46,24 @@ class Operations:
             return sympy.false if operation in COMPARISONS else sympy.nan
         if all(operand.is_number for operand in operands) and (found := self._folded(operation, kind, operands)):
             return found[0]
-        if operation in _RELATIONS:
+        if operation in _ARITHMETIC:
+            return self._arithmetic(operation, *operands)
+        formula = OPERATIONS[operation].formula
+        if operation in COMPARISONS:
             left, right = operands
             if left == right or (isinstance(left, Member) and isinstance(right, Member)):
                 return number(compute(operation, 0, int(left != right)))
-            return _RELATIONS[operation](left, right, evaluate=False)
-        if operation in _SYMPY_FUNCTIONS:
-            function = _SYMPY_FUNCTIONS[operation]
-            if operation in ("min", "max"):
-                operands = tuple([part for o in operands for part in (o.args if isinstance(o, function) else [o])])
-                return function(*operands, evaluate=False) if self.stock else self._extreme(operation, operands)
-            return function(*operands, evaluate=self.stock and operation != "%")
-        if operation in _SPELT_OUT:
-            return _SPELT_OUT[operation](*operands) if self.stock else Shown.of(operation, *operands)
-        return self._arithmetic(operation, *operands)
+            return formula(left, right, evaluate=False)
+        if operation in ("min", "max"):
+            return self._extreme(operation, operands)
+        if isinstance(formula, type):
+            return formula(*operands, evaluate=self.stock and operation != "%")
+        return formula(*operands) if self.stock else Shown.of(operation, *operands)
 
-    @staticmethod
-    def _extreme(operation: str, operands: tuple[Formula, ...]) -> Formula:
+    def _extreme(self, operation: str, operands: tuple[Formula, ...]) -> Formula:
+        kind: Any = OPERATIONS[operation].formula
+        if self.stock:
+            return kind(*[part for o in operands for part in (o.args if isinstance(o, kind) else [o])], evaluate=False)
         nested = [o.parts if isinstance(o, Shown) and o.kind == operation else [o] for o in operands]
         return Shown.of(operation, *[part for parts in nested for part in parts])
 

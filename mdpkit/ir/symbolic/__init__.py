@@ -1,0 +1,1 @@
+"""Nodes as formulas in sympy's own classes, for printing and for calculus."""

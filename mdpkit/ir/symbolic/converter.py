@@ -1,0 +1,335 @@
+"""Turns the nodes that run into sympy formulas, leaving out the bookkeeping."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy
+
+from mdpkit.ir import nodes
+from mdpkit.ir.graph import declared_name, names_read, with_dependencies
+from mdpkit.ir.nodes import FALSE, TRUE, Index, Named, Node
+from mdpkit.ir.symbolic.notation import Formula, Member, Quantity, Shown, both, cases, either, negated, number, over
+from mdpkit.ir.symbolic.operations import Operations
+from mdpkit.ir.symbolic.work_limit import LARGEST_FORMULA, Sizes, WorkLimitExceeded
+from mdpkit.ir.types import Domain, FiniteSet, Kind, Scalar
+
+Where = Mapping[Index, Formula]  # the member that each index stands for
+_SHORT_LOOP = 12
+_LISTED_MEMBERS = 8
+
+
+@dataclass(frozen=True)
+class Style:
+    opens: Callable[[Named], bool] = lambda _: False  # which names give way to their formulas
+    operations: Operations = Operations(in_order=True)  # noqa: RUF009
+    values: bool = False  # params are numbers
+    numbered: frozenset[str] = frozenset()  # these params are numbers in any case
+    to_draws: bool = False  # every random is written out, down to its standard draws
+    largest: int = LARGEST_FORMULA
+
+
+@dataclass(frozen=True)
+class StandardDraw:
+    distribution: str
+    label: str
+    parameters: tuple[Formula, ...]
+    element: tuple[Formula, ...]
+
+
+class Converter:
+    """`draws` lists the standard draws that were met, each after those that its parameters read."""
+
+    def __init__(self, style: Style, symbols: tuple[str, ...] = ()) -> None:
+        self._symbols = symbols
+        self._style = style
+        self._ops = style.operations
+        self._known: dict[tuple[Any, ...], Formula] = {}
+        self._sizes = Sizes()
+        self.draws: dict[sympy.Dummy, StandardDraw] = {}
+
+    def __call__(self, node: Node, where: Where | None = None) -> Formula:
+        where = where or {}
+        key = (node, *[where.get(index) for index in node.indices])
+        if key not in self._known:
+            self._known[key] = self._sizes.checked(self._converted(node, where), self._style.largest)
+        return self._known[key]
+
+    def as_number(self, node: Node, where: Where | None = None) -> Formula:
+        formula = self(node, where)
+        return self._ops.indicator(formula) if node.type.kind is Kind.BOOL else formula
+
+    def _converted(self, node: Node, where: Where) -> Formula:
+        match node:
+            case nodes.Const():
+                return self._literal(node)
+            case nodes.Input():
+                return sympy.Symbol(declared_name(node))
+            case nodes.Index():
+                return where[node] if node in where else sympy.Symbol(node.name or "i")
+            case nodes.Named():
+                return self._named(node, where)
+            case nodes.Apply(operation="settle"):
+                return self(node.args[0], where)
+            case nodes.Apply():
+                return self._ops.apply(node.operation, node.args[0].type.kind, *[self(o, where) for o in node.args])
+            case nodes.Cond():
+                return self._conditional(node, where)
+            case nodes.Reduce():
+                return self._reduction(node, where)
+            case nodes.Element():
+                return self.element(node.args[0], self._members(node, where))
+            case nodes.Locate():
+                return self._position(self.as_number(node.args[0], where), node.domain)
+            case nodes.Fit() if node.type.kind is not Kind.BOOL:
+                return self.as_number(node.args[0], where)
+            case nodes.Fails(args=(nodes.Locate() as located,)):  # this is how `in` is lowered
+                value = self.as_number(located.args[0], where)
+                tests = [self._equal(value, member, located.domain) for member in self._all(located.domain)]
+                return negated(either(*tests))
+            case nodes.Check(args=(nodes.Apply(operation="clip") as clipped, _, chance)) if clipped.args[0] is chance:
+                return self(chance, where)  # a probability, which is clipped only to shed rounding noise
+            case nodes.Draw():
+                return self._draw(node, where)
+            case nodes.Check() | nodes.Fit() | nodes.Fails():
+                return self(node.args[0], where)
+        raise NotImplementedError(f"no formula is known for a {type(node).__name__}")
+
+    def _literal(self, node: nodes.Const) -> Formula:
+        return Member(node.symbol) if node.symbol else number(node.value)
+
+    def constant(self, value: Scalar, kind: Kind) -> Formula:
+        return Member(self._symbols[int(value)]) if kind is Kind.SYMBOL and self._symbols else number(kind.cast(value))
+
+    def _body(self, node: Named) -> Node | None:
+        """What a name gives way to, if it does."""
+        style = self._style
+        if node.role == "given" or (node.role == "param" and (style.values or node.name in style.numbered)):
+            return node.args[0]
+        if node.role == "param":
+            is_open = style.opens(node) and not node.is_drawn
+            return node.formula if is_open else None
+        if node.is_drawn:
+            return node.args[0] if style.to_draws else None
+        return node.args[0] if node.role != "argument" and style.opens(node) else None
+
+    def _named(self, node: Named, where: Where) -> Formula:
+        if node.role == "stand-in":  # computes as its body, but is the operation that it names
+            operands = [self(operand, where) for operand in node.args[1:]]
+            return self._ops.apply(node.name, Kind.REAL, *operands)
+        if node.axes or (body := self._body(node)) is None:
+            if node.role not in ("def", "library"):
+                return sympy.Symbol(node.name)
+            arguments = [self.as_number(argument, where) for argument in node.args[1:]]
+            call = sympy.Function(node.name)(*arguments) if self._ops.stock else Shown.of("call", node.name, *arguments)
+            return self._ops.truth(call) if node.type.kind is Kind.BOOL else call
+        if isinstance(body, nodes.Const):
+            return self.constant(body.value, body.type.kind)
+        is_widened = body.type.kind is Kind.BOOL and node.type.kind is not Kind.BOOL
+        return self.as_number(body, where) if is_widened else self(body, where)
+
+    def _conditional(self, node: nodes.Cond, where: Where) -> Formula:
+        test = self(node.args[0], where)
+        if test is sympy.true or test is sympy.false:
+            return self(node.args[1 if test else 2], where)
+        test = sympy.false if test is sympy.nan else test
+        return self._choice(node.type.kind, test, self(node.args[1], where), self(node.args[2], where), node)
+
+    @staticmethod
+    def _choice(kind: Kind, test: Formula, then: Formula, otherwise: Formula, node: Node | None = None) -> Formula:
+        if kind is not Kind.BOOL:
+            return cases([(then, test)], otherwise)
+        if then is sympy.true or otherwise is sympy.false:
+            return either(test, otherwise) if then is sympy.true else both(test, then)
+        if node is not None and node.args[2] is TRUE:
+            return sympy.Implies(test, then)
+        return either(both(test, then), both(negated(test), otherwise))
+
+    def _all(self, domain: FiniteSet) -> list[Formula]:
+        if len(domain) > self._style.largest:
+            raise WorkLimitExceeded
+        return [self.constant(member, domain.kind) for member in domain.members]
+
+    def _equal(self, value: Formula, member: Formula, domain: FiniteSet) -> Formula:
+        kind = Kind.SYMBOL if domain.kind is Kind.SYMBOL else Kind.REAL
+        value, member = (self._counted(side) if domain.kind is Kind.BOOL else side for side in (value, member))
+        return self._ops.apply("==", kind, value, member)
+
+    def _counted(self, value: Formula) -> Formula:
+        return value if isinstance(value, sympy.Expr) else self._ops.indicator(value)
+
+    def _known_position(self, value: Formula, domain: FiniteSet) -> int | None:
+        if isinstance(value, Member):
+            return domain.labels.index(value.name) if value.name in domain.labels else None
+        value = self._counted(value)
+        return domain.position(float(value)) if value.is_number and value.is_finite else None
+
+    def _position(self, value: Formula, domain: FiniteSet) -> Formula:
+        if (known := self._known_position(value, domain)) is not None:
+            return sympy.Integer(known)
+        if domain.is_contiguous and domain.kind is not Kind.SYMBOL:
+            return self._counted(value) - domain.members[0]
+        pairs = [(number(at), self._equal(value, member, domain)) for at, member in enumerate(self._all(domain))]
+        return cases(pairs[:-1], pairs[-1][0])
+
+    def _members(self, element: nodes.Element, where: Where) -> list[Formula]:
+        """The members of an array's sets that an element's positions stand for."""
+        found = []
+        for position, axis in zip(element.args[1:], element.args[0].axes, strict=True):
+            if isinstance(position, nodes.Locate):
+                found.append(self.as_number(position.args[0], where))
+            else:
+                found.append(self._member_at(self(position, where), axis))
+        return found
+
+    def _member_at(self, position: Formula, axis: FiniteSet) -> Formula:
+        if axis.is_contiguous and axis.kind is not Kind.SYMBOL:
+            return position + axis.members[0]
+        pairs = [
+            (member, self._ops.apply("==", Kind.INT, position, number(n))) for n, member in enumerate(self._all(axis))
+        ]
+        return cases(pairs[:-1], pairs[-1][0])
+
+    def element(self, array: Node, members: list[Formula]) -> Formula:
+        body: Node | None = self._body(array) if isinstance(array, Named) else array
+        if isinstance(body, nodes.Array):
+            flags = [index.type.kind is Kind.BOOL for index in body.bound]
+            members = [self._as_truth(m) if is_flag else m for m, is_flag in zip(members, flags, strict=True)]
+            return self(body.args[0], dict(zip(body.bound, members, strict=True)))
+        if isinstance(body, nodes.Data):
+            at = [self._known_position(member, axis) for member, axis in zip(members, body.axes, strict=True)]
+            # A table with a name is read by its name until its index is known.
+            if None not in at or body is array or (self._ops.stock and body.size <= 64):
+                return self._looked_up(body, members, at)
+        indexed = sympy.Indexed(sympy.IndexedBase(sympy.Symbol(declared_name(array))), *map(self._counted, members))
+        return self._ops.truth(indexed) if array.type.kind is Kind.BOOL else indexed
+
+    def _as_truth(self, flag: Formula) -> Formula:
+        if not isinstance(flag, sympy.Expr):
+            return flag
+        return number(bool(flag)) if flag.is_number else sympy.Eq(flag, 1, evaluate=False)
+
+    def _looked_up(self, data: nodes.Data, members: list[Formula], at: list[int | None]) -> Formula:
+        values = data.values.reshape([len(axis) for axis in data.axes])
+        kind = data.type.kind
+        options = []
+        choices = [range(len(axis)) if known is None else [known] for known, axis in zip(at, data.axes, strict=True)]
+        if np.prod([len(choice) for choice in choices]) > self._style.largest:
+            raise WorkLimitExceeded
+        for place in itertools.product(*choices):
+            tests = [
+                self._equal(member, self.constant(axis.member(position), axis.kind), axis)
+                for member, axis, position, known in zip(members, data.axes, place, at, strict=True)
+                if known is None
+            ]
+            options.append((self.constant(values[place].item(), kind), both(*tests)))
+        if kind is Kind.BOOL:
+            return either(*[test for value, test in options if value])
+        return cases(options[:-1], options[-1][0])
+
+    def _each(self, node: Node, where: Where) -> Iterator[Where]:
+        for count, members in enumerate(itertools.product(*[self._all(index.domain) for index in node.bound])):
+            if count > self._style.largest:
+                raise WorkLimitExceeded
+            yield {**where, **dict(zip(node.bound, members, strict=True))}
+
+    def symbols_for(self, indices: tuple[Index, ...], where: Where, taken: frozenset[str]) -> dict[Index, Formula]:
+        """A symbol for each index, which hides no other name."""
+        used = {*taken, *(symbol.name for member in where.values() for symbol in member.free_symbols)}
+        found = {}
+        for index in indices:
+            own = [index.name] if index.name and index.name not in ("i0", "i1", "i2") else []
+            spare = itertools.chain(own, "ijklmn", (f"i{count}" for count in itertools.count(1)))
+            used.add(name := next(name for name in spare if name not in used))
+            found[index] = sympy.Symbol(name)
+        return found
+
+    def _reduction(self, node: nodes.Reduce, where: Where) -> Formula:
+        body, keep = node.args[:2]
+        if node.operation == "sum" and isinstance(body, nodes.Const) and keep is TRUE:
+            return number(body.value * node.length)
+        is_range = all(index.domain.is_contiguous and index.type.kind is Kind.INT for index in node.bound)
+        is_known_to_sympy = is_range and node.operation in ("sum", "prod")
+        is_short = node.length <= _SHORT_LOOP and (self._ops.stock or self._reads_given_array(node))
+        if (
+            (self._style.to_draws and node.draws)
+            or is_short
+            or keep is FALSE
+            or (self._ops.stock and not is_known_to_sympy)
+        ):
+            return self._written_out(node, where)
+        outer = {index: self(index, where) for index in node.indices}
+        symbols = self.symbols_for(node.bound, outer, names_read(node))
+        inner = {**where, **symbols}
+        if not self._ops.stock:
+            ranges = [Shown.of("in", symbol, self.set_of(index.domain)) for index, symbol in symbols.items()]
+            loop = Shown.of("over", node.operation, self(body, inner), self(keep, inner), *ranges)
+            return self._ops.truth(loop) if node.type.kind is Kind.BOOL else loop
+        term = cases([(self(body, inner), self(keep, inner))], number(int(node.operation == "prod")))
+        ends = [(symbol, index.domain.members[0], index.domain.members[-1]) for index, symbol in symbols.items()]
+        return over(sympy.Sum if node.operation == "sum" else sympy.Product, term, ends)
+
+    def _reads_given_array(self, node: Node) -> bool:
+        return any(part.axes and declared_name(part) in self._style.numbered for part in with_dependencies([node]))
+
+    def _written_out(self, node: nodes.Reduce, where: Where) -> Formula:
+        operation = node.operation
+        kind = node.args[0].type.kind
+        ops = self._ops
+        kept = [
+            (keep, inner) for inner in self._each(node, where) if (keep := self(node.args[1], inner)) != sympy.false
+        ]
+        parts = [(keep, self(node.args[0], inner)) for keep, inner in kept]
+        if operation == "any":
+            return either(*[both(keep, value) for keep, value in parts])
+        if operation == "all":
+            return both(*[sympy.Implies(keep, value) for keep, value in parts])
+        step = {"sum": "+", "prod": "*"}.get(operation, operation[-3:])
+        neutral = {"+": sympy.S.Zero, "*": sympy.S.One, "min": sympy.oo, "max": -sympy.oo}[step]
+        values = [cases([(value, keep)], neutral) for keep, value in parts] or [neutral]
+        total = values[0]
+        for value in values[1:]:
+            total = self._sizes.checked(ops.apply(step, Kind.REAL, total, value), self._style.largest)
+        if not operation.startswith("arg") or not kept:
+            return total
+        # The first member that no later one beats.
+        found = kept[-1][1][node.bound[0]]
+        for at in reversed(range(len(kept) - 1)):
+            beats = [ops.apply("<=" if step == "min" else ">=", kind, values[at], later) for later in values[at + 1 :]]
+            found = self._choice(node.type.kind, both(kept[at][0], *beats), kept[at][1][node.bound[0]], found)
+        return found
+
+    def _draw(self, node: nodes.Draw, where: Where) -> Formula:
+        if isinstance(node, nodes.Pick):
+            distribution = "table"
+            parameters = [self(node.args[0], inner) for inner in self._each(node, where)]
+        else:
+            distribution = node.distribution
+            parameters = [self(part, where) for part in node.parameters]
+        draw = StandardDraw(distribution, node.label, tuple(parameters), tuple(self(p, where) for p in node.element))
+        symbol = next((symbol for symbol, known in self.draws.items() if known == draw), None) or sympy.Dummy("x")
+        self.draws[symbol] = draw
+        return self._member_at(symbol, node.bound[0].domain) if isinstance(node, nodes.Pick) else symbol
+
+    def set_of(self, domain: Domain) -> Formula:
+        if not isinstance(domain, FiniteSet):
+            return Shown.of("set", domain.kind.value)
+        shown = [self._label(domain, at) for at in range(min(len(domain), _LISTED_MEMBERS))]
+        if len(domain) > _LISTED_MEMBERS or (domain.is_contiguous and domain.kind is Kind.INT and len(domain) > 3):
+            return Shown.of("range", *shown[: 1 if domain.is_contiguous else 2], self._label(domain, len(domain) - 1))
+        return Shown.of("members", *shown)
+
+    def _label(self, domain: FiniteSet, at: int) -> Formula:
+        has_unit = domain.labels and domain.kind is not Kind.SYMBOL
+        return Quantity(domain.labels[at]) if has_unit else self.constant(domain.member(at), domain.kind)
+
+
+def as_sympy(node: Node) -> Formula:
+    """With its names as symbols, but for its own. An array gives its general element."""
+    convert = Converter(Style(lambda part: part is node and part.role != "param", Operations(stock=True)))
+    indices = convert.symbols_for(tuple(Index("", axis) for axis in node.axes), {}, names_read(node))
+    return convert.element(node, list(indices.values())) if indices else convert(node)
