@@ -234,7 +234,7 @@ class Model:
         if out is None:
             return work(Backups())
         settings = {"instance": self.instance, "steps": steps, "seeds": [seed, seeds], **solver_settings(name, solver)}
-        folders = {Path(out, f"seed-{own}"): settings | {"seed": own} for own in range(seed, seed + seeds)}
+        folders = {Path(out, f"seed-{number}"): settings | {"seed": number} for number in range(seed, seed + seeds)}
         return recorded(folders, self.source, self.params, work)
 
     def simulate(

@@ -34,7 +34,7 @@ def value_warnings(model: Model, tables: SparseTables | None = None) -> list[Mod
         actions = JointActions(model)
     except Unsuited:
         return []
-    return list(_Linter(model, actions, _reachable(model, actions, tables)).never_allowed())
+    return list(_never_allowed(model, actions, _reachable(model, actions, tables)))
 
 
 def _count(variables: Sequence[Input]) -> float:
@@ -56,45 +56,30 @@ def _reachable(model: Model, actions: JointActions, tables: SparseTables | None)
     return tables.scalars.encoding.decode(tables.keys)
 
 
-class _Linter:
-    def __init__(self, model: Model, actions: JointActions, reachable: Batch | None) -> None:
-        self._model = model
-        self._actions = actions
-        self._reachable = reachable
+def _pairs(test: Node, actions: JointActions, states: Batch | None) -> Batch | None:
+    """Every action in these states, or else in every state that the test can tell apart. None if they are too many."""
+    if states is None:
+        variables = sorted((leaf for leaf in test.inputs if leaf.role != "action"), key=lambda leaf: leaf.name)
+        if _count(variables) * actions.count > _MOST_PAIRS:
+            return None
+        batch, lanes = all_combinations(variables)
+        states = {TIME: np.zeros(lanes, np.int64)} | batch
+    owners, numbers = np.divmod(np.arange(lanes_of(states) * actions.count), actions.count)
+    return {**take(states, owners), **actions.values(numbers)}
 
-    def _pairs(self, nodes: Sequence[Node]) -> Batch | None:
-        """Every action in every state that the nodes can tell apart, unless there are too many."""
-        states = self._reachable
-        count = self._actions.count
-        if states is None:
-            read = {leaf for node in nodes for leaf in node.inputs if leaf.role != "action"}
-            variables = sorted(read, key=lambda leaf: leaf.name)
-            if _count(variables) * count > _MOST_PAIRS:
-                return None
-            batch, lanes = all_combinations(variables)
-            states = {TIME: np.zeros(lanes, np.int64)} | batch
-        owners, numbers = np.divmod(np.arange(lanes_of(states) * count), count)
-        return {**take(states, owners), **self._actions.values(numbers)}
 
-    def _holds(self, test: Node, pairs: Batch) -> np.ndarray:
-        holds, failed = Kernel([test, Fails(test)])(pairs, lanes_of(pairs))
-        return holds & ~failed
-
-    def never_allowed(self) -> Iterator[ModelWarning]:
-        model = self._model
-        is_taken = build.both(build.apply("not", model.terminal), model.allowed)
-        pairs = self._pairs([is_taken])
-        if pairs is None:
-            is_taken = model.allowed
-            pairs = self._pairs([model.allowed])
-        if pairs is None or not (taken := self._holds(is_taken, pairs)).any():
-            return
-        for action in model.actions:
-            grid = listed(action.domain)
-            assert grid is not None
-            never = grid.values[~np.isin(grid.values, pairs[action.name][..., taken])].tolist()
-            if never:
-                shown = ", ".join(map(action.domain.show, never[:_SHOWN_VALUES]))
-                more = f" and {len(never) - _SHOWN_VALUES:,} more" if len(never) > _SHOWN_VALUES else ""
-                message = f"`{action.name} = {shown}`{more}: this action is never allowed"
-                yield ModelWarning(message, model.place_of(action))
+def _never_allowed(model: Model, actions: JointActions, reachable: Batch | None) -> Iterator[ModelWarning]:
+    for test in (build.both(build.apply("not", model.terminal), model.allowed), model.allowed):
+        if (pairs := _pairs(test, actions, reachable)) is not None:
+            break
+    else:
+        return
+    holds, failed = Kernel([test, Fails(test)])(pairs, lanes_of(pairs))
+    taken = holds & ~failed
+    for action in model.actions if taken.any() else ():
+        grid = listed(action.domain)
+        assert grid is not None
+        if never := grid.values[~np.isin(grid.values, pairs[action.name][..., taken])].tolist():
+            shown = ", ".join(map(action.domain.show, never[:_SHOWN_VALUES]))
+            more = f" and {len(never) - _SHOWN_VALUES:,} more" if len(never) > _SHOWN_VALUES else ""
+            yield ModelWarning(f"`{action.name} = {shown}`{more}: this action is never allowed", model.place_of(action))

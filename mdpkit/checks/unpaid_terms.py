@@ -104,7 +104,7 @@ def _assumed(test: Node, holds: bool, plain: Known, known: Known) -> Known:
 def _listed(nodes: Sequence[Node], fixed: Known) -> Known:
     """Every joint value of the finite variables and coins that the nodes read, the first nodes' first."""
     values: dict[Node, np.ndarray] = {}
-    count = max((np.size(own.low) for own in fixed.values()), default=1)
+    count = max((np.size(ends.low) for ends in fixed.values()), default=1)
     for node in (node for root in nodes for node in operands_first([root]) if node not in fixed):
         is_finite = isinstance(node, Input) and isinstance(node.domain, FiniteSet) and not node.axes
         is_coin = isinstance(node, Sample) and node.distribution == "bernoulli" and not node.indices
@@ -114,12 +114,12 @@ def _listed(nodes: Sequence[Node], fixed: Known) -> Known:
                 count *= len(domain)
                 values[node] = domain.values
     cases = np.indices([count // math.prod(map(len, values.values())), *map(len, values.values())]).reshape(-1, count)
-    known = {node: point(own[at]) for (node, own), at in zip(values.items(), cases[1:], strict=True)}
-    return known | {node: point(own.low[cases[0]]) for node, own in fixed.items()}
+    known = {node: point(column[at]) for (node, column), at in zip(values.items(), cases[1:], strict=True)}
+    return known | {node: point(ends.low[cases[0]]) for node, ends in fixed.items()}
 
 
-def _may_be_nonzero(own: Bounds) -> np.ndarray:
-    return np.asarray((own.low != 0) | (own.high != 0))
+def _may_be_nonzero(ends: Bounds) -> np.ndarray:
+    return np.asarray((ends.low != 0) | (ends.high != 0))
 
 
 def _is_zero_unless(part: Node, over: Node, fixed: Known) -> bool:
@@ -142,29 +142,29 @@ class _Judge:
         self._counters = self._counted()
         # A term can depend on the end only through these.
         self._ending = set[Node](over.inputs) | self._counters.keys()
-        self._ending |= {leaf for own in model.states if own.variable in over.inputs for leaf in own.next.inputs}
-        self._ending |= {own.variable for own in model.states if own.next.inputs & model.terminal.inputs}
+        self._ending |= {leaf for state in model.states if state.variable in over.inputs for leaf in state.next.inputs}
+        self._ending |= {state.variable for state in model.states if state.next.inputs & model.terminal.inputs}
 
     def _counted(self) -> Known:
         """The course of the time up to the horizon, and of each variable that merely counts along with it."""
         model = self._model
         horizon = model.objective.horizon or 0
         counters = [
-            own
-            for own in model.states
-            if not (own.variable.axes or own.next.draws or own.start.draws or own.start.inputs)
-            and own.next.inputs
-            and own.next.inputs <= {own.variable, model.time}
+            state
+            for state in model.states
+            if not (state.variable.axes or state.next.draws or state.start.draws or state.start.inputs)
+            and state.next.inputs
+            and state.next.inputs <= {state.variable, model.time}
         ]
         if model.time is None or not counters or horizon > _LONGEST_COUNT:
             return {}
-        nexts = simplify([own.next for own in counters])
-        rows = [[float(bounds([own.start])[own.start].low) for own in counters]]
+        nexts = simplify([counter.next for counter in counters])
+        rows = [[float(bounds([counter.start])[counter.start].low) for counter in counters]]
         for time in range(horizon):
-            now: Known = {own.variable: point(value) for own, value in zip(counters, rows[-1], strict=True)}
+            now: Known = {counter.variable: point(value) for counter, value in zip(counters, rows[-1], strict=True)}
             found = bounds(nexts, now | {model.time: point(time)})
             rows.append([float(found[node].low) for node in nexts])
-        courses: Known = {own.variable: point(row) for own, row in zip(counters, np.array(rows).T, strict=True)}
+        courses: Known = {counter.variable: point(row) for counter, row in zip(counters, np.array(rows).T, strict=True)}
         return courses | {model.time: point(np.arange(horizon + 1))}
 
     def _scalars(self, nodes: list[Node]) -> list[list[Node]]:
@@ -179,25 +179,28 @@ class _Judge:
         """Gives "whole", "part", or nothing."""
         if not term.inputs & self._ending:
             return ""
-        states = [own for own in self._model.states if own.variable in term.inputs | self._over.inputs]
-        courses = [node for own in states for node in (own.start, own.next)]
+        states = [state for state in self._model.states if state.variable in term.inputs | self._over.inputs]
+        courses = [node for state in states for node in (state.start, state.next)]
         (over,), elements, *scalars = self._scalars([self._over, term, *courses])
         starts: dict[Node, Node] = {}
         nexts: dict[Node, Node] = {}
-        is_unrolled = all(len(scalars[2 * at]) == own.variable.size for at, own in enumerate(states))
-        for at, own in enumerate(states if is_unrolled else ()):
-            leaves = [element_input(own.variable, element) for element in range(own.variable.size)]
+        is_unrolled = all(len(scalars[2 * at]) == state.variable.size for at, state in enumerate(states))
+        for at, entry in enumerate(states if is_unrolled else ()):
+            leaves = [element_input(entry.variable, element) for element in range(entry.variable.size)]
             starts |= dict(zip(leaves, scalars[2 * at], strict=True))
             nexts |= dict(zip(leaves, scalars[2 * at + 1], strict=True))
         if (time := self._model.time) is not None:
-            starts[time], nexts[time] = Const(0), build.apply("+", time, 1)
+            starts[time] = Const(0)
+            nexts[time] = build.apply("+", time, 1)
 
         def is_unpaid(part: Node) -> bool:
             if _is_zero_unless(part, over, self._counters):
                 return True
             read = part.inputs | over.inputs
             actions = {
-                own: Input(f"{own.name}'", own.role, own.domain, own.axes) for own in read if own.role == "action"
+                leaf: Input(f"{leaf.name}'", leaf.role, leaf.domain, leaf.axes)
+                for leaf in read
+                if leaf.role == "action"
             }
             if part.draws or not read <= {*nexts, *actions}:
                 return False

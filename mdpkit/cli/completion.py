@@ -12,8 +12,8 @@ from mdpkit.errors import MdpkitError, Source
 
 def models(incomplete: str) -> list[str]:
     paths = sorted(glob.glob(f"{glob.escape(incomplete)}*"))
-    own = [path + os.sep * os.path.isdir(path) for path in paths if path.endswith(".mdp") or os.path.isdir(path)]
-    return own + list(bundled_models())
+    found = [path + os.sep * os.path.isdir(path) for path in paths if path.endswith(".mdp") or os.path.isdir(path)]
+    return found + list(bundled_models())
 
 
 def formats() -> list[str]:

@@ -132,8 +132,8 @@ def _terms(result: Result) -> Table:
     for term in model.terms:
         add(term.name, term.keyword, result.terms[term.name], result.term_errors[term.name])
         if term.node.axes and term.node.size <= _SHOWN_ELEMENTS:
-            own = model.columns_of(term.name)
-            for name, error in zip(model.columns[own], result.score.column_errors[own], strict=True):
+            columns = model.columns_of(term.name)
+            for name, error in zip(model.columns[columns], result.score.column_errors[columns], strict=True):
                 add(f"  {name}", "", result.elements[name], error)
     for name, value in result.reports.items():
         shown.add_row(name, "report", result.shown(value, result.report_errors[name]))
@@ -148,16 +148,21 @@ def _learners(result: Result) -> Table:
         ranked = sorted(learners, key=lambda learner: -learner.value)
         learners = ranked[:half] + ranked[-half:]
         shown.caption = f"the best and the worst of {len(ranked):,}"
-    for own in learners:
-        value = with_error(own.value, own.error) if result.method == "simulation" else number(own.value)
-        shown.add_row(own.name, f"{own.agents:,}", value, number(own.per_step, 4))
+    for scored in learners:
+        value = with_error(scored.value, scored.error) if result.method == "simulation" else number(scored.value)
+        shown.add_row(scored.name, f"{scored.agents:,}", value, number(scored.per_step, 4))
     return shown
 
 
 def _constraints(result: Result) -> Table:
     shown = table("constraint", "value", "", "price", right=(1, 3))
-    for own in result.constraints:
-        shown.add_row(own.constraint, result.shown(own.value, own.error), own.verdict, number(own.price))
+    for constraint in result.constraints:
+        shown.add_row(
+            constraint.constraint,
+            result.shown(constraint.value, constraint.error),
+            constraint.verdict,
+            number(constraint.price),
+        )
     return shown
 
 

@@ -2,8 +2,10 @@
 
 import re
 
-_KEYWORDS = "at|circles|cluster|curves|device|kind|of|out|policies|workers|x|y"
+_KEYWORDS = "at|circles|cluster|curves|device|expect|kind|of|out|plot|policies|workers|x|y"
 _SPELLINGS = [
+    (r"(?m)^param (\w+):(?=\d)", r"--set \1:"),
+    (r"(?m)^(at [\w']+|over|plot):(?=\d)", r"--\1:"),
     (r"`solve\('(\w+)'\)`", r"`--algo \1`"),
     (r"`simulate\('(\w+)'\)`", r"`mdpkit simulate` with `--policy \1`"),
     (r"`algos=`", r"`--algo`"),

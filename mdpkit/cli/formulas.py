@@ -12,6 +12,7 @@ from rich.tree import Tree
 from mdpkit._support.formatting import with_error
 from mdpkit.cli import display
 from mdpkit.cli.common import console, print_json
+from mdpkit.cli.flags import with_flags
 from mdpkit.evaluation.results import strict
 from mdpkit.inspection.curves import Curves
 from mdpkit.inspection.latex import Latex
@@ -42,7 +43,8 @@ class Display:
         self._as_latex = as_latex
         self._names = list(written.names.declared)
         self._out = console()
-        self._text, self._latex = Text(self._names), Latex(self._names)
+        self._text = Text(self._names)
+        self._latex = Latex(self._names)
 
     def _entry(self, statement: Statement) -> dict[str, Any]:
         return {"text": self._text.statement(statement), "latex": self._latex.statement(statement)}
@@ -101,7 +103,7 @@ class Display:
             self._json(formulas={answer.name: self._answer_json(written, answer) for answer in answers})
             return
         for at, answer in enumerate(answers):
-            notes = list(answer.notes)
+            notes = list(map(with_flags, answer.notes))
             if answer.estimate and answer.estimate.error:
                 notes.append(f"The number is by {answer.estimate.method}, ± {answer.estimate.error:.2g}.")
             if self._as_latex:
@@ -140,7 +142,10 @@ class Display:
             "text": "\n".join(e["text"] for e in entries),
             "latex": r", \quad ".join(e["latex"] for e in entries),
         }
-        entry |= {"reads": [branch.name for branch in dependencies(written, answer.statements)], "notes": answer.notes}
+        entry |= {
+            "reads": [branch.name for branch in dependencies(written, answer.statements)],
+            "notes": list(map(with_flags, answer.notes)),
+        }
         if estimate := answer.estimate:
             node = written.find(answer.name)
             is_symbol = node.type.kind is Kind.SYMBOL

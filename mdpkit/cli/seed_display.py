@@ -30,9 +30,9 @@ def show_seeds(results: SeedResults, with_curve: bool) -> None:
     names = list(results.terms)
     shown = table("seed", "value", "gap", "steps", *names, right=tuple(range(4 + len(names))))
     for run in runs:
-        own = with_error(run.value, run.error) if run.method == "simulation" else number(run.value)
+        figure = with_error(run.value, run.error) if run.method == "simulation" else number(run.value)
         terms = map(run.shown, run.terms.values(), run.term_errors.values())
-        shown.add_row(str(run.seed), own, percent(run.gap), f"{run.steps:,}", *terms)
+        shown.add_row(str(run.seed), figure, percent(run.gap), f"{run.steps:,}", *terms)
     means = map(first.shown, results.terms.values(), results.term_errors.values())
     shown.add_row("mean", to_error(results.value, results.error), percent(results.gap), "", *means)
     section(out, shown)

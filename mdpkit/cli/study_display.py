@@ -47,10 +47,10 @@ def _terms(study: StudyResult) -> list[Table]:
     names = list({name: None for row in study.rows for name in (*row.terms, *row.reports)})
     tables = []
     for first in range(0, len(names), _SHOWN_TERMS):
-        own = names[first : first + _SHOWN_TERMS]
-        tables.append(table("", *own, right=tuple(range(1, len(own) + 1))))
+        shown = names[first : first + _SHOWN_TERMS]
+        tables.append(table("", *shown, right=tuple(range(1, len(shown) + 1))))
         for row in study.rows:
-            groups = [f"{'reports' if name in row.reports else 'terms'}.{name}" for name in own]
+            groups = [f"{'reports' if name in row.reports else 'terms'}.{name}" for name in shown]
             tables[-1].add_row(row.algo, *(with_interval(*study.mean(0, row.algo, name), digits=4) for name in groups))
     return tables
 
@@ -116,11 +116,11 @@ def show_reproduction(result: Reproduction) -> None:
         shown = table("claim", "the paper", "measured", "verdict")
         shown.columns[3].no_wrap = True
         shown.leading = 1
-        for own in result.claims:
-            measured = Text.assemble(own.measured, (f"\nneeds {own.criterion}" if own.estimates else "", "dim"))
-            shown.add_row(own.claim, own.paper, measured, Text(own.verdict, _COLOURS[own.verdict]))
+        for claim in result.claims:
+            measured = Text.assemble(claim.measured, (f"\nneeds {claim.criterion}" if claim.estimates else "", "dim"))
+            shown.add_row(claim.claim, claim.paper, measured, Text(claim.verdict, _COLOURS[claim.verdict]))
         section(out, shown)
-    counts = Counter(own.verdict for own in result.claims)
+    counts = Counter(claim.verdict for claim in result.claims)
     out.print("\n  " + ", ".join(f"{counts[word]} {word}" for word in _COLOURS) + ".", style="bold")
     if result.is_quick:
         out.print("  This was a quick run, on cut-down settings. Only a full run tests the paper.")

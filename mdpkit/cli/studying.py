@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -65,76 +66,6 @@ def _working(is_saved: bool) -> Iterator[Progress]:
         raise typer.Exit(INTERRUPTED) from None
 
 
-def _study(over: list[str], flags: dict[str, Any]) -> None:
-    """`flags` are the arguments of `compare` or `sweep`."""
-    axes = assignments("--over", over)
-    if len(axes) < len(over):
-        raise UsageError("`--over` names one thing twice; list all its values at once, as in L=128,256")
-    named = (
-        "seeds",
-        "instances",
-        "seed",
-        "steps",
-        "eval_steps",
-        "curves",
-        "policies",
-        "stack",
-        "workers",
-        "cluster",
-        "out",
-    )
-    settings = {name: flags[name] for name in named if flags[name] is not None}
-    settings |= {"options": assignments("--opt", flags["opts"]), "train": assignments("--train", flags["train"])}
-    show = partial(_show_study, as_json=flags["as_json"])
-    with showing_finished(show), _working(flags["out"] is not None) as progress:
-        from mdpkit.studies import interface
-
-        model = load_model(flags["model"], flags["sets"], flags["instance"])
-        algos = ",".join(flags["algos"])
-        if axes:
-            study = interface.sweep(model, axes, algos, progress=progress, **settings)
-        else:
-            study = interface.compare(model, algos, progress=progress, **settings)
-    from mdpkit.cli import study_display
-
-    show(study)
-    if study_display.report_trouble(study):
-        raise typer.Exit(1)
-
-
-def _show_study(study: Any, as_json: bool) -> None:
-    from mdpkit.cli import study_display
-
-    if as_json:
-        print_json(study.as_json() | {"files": list(map(str, study.files))})
-    else:
-        study_display.show_study(study)
-
-
-def compare(
-    model: ModelArgument,
-    algos: AlgosFlag,
-    seeds: SeedsFlag = 5,
-    instances: InstancesFlag = 1,
-    sets: SetFlag = None,
-    opts: OptionsFlag = None,
-    train: TrainFlag = None,
-    seed: FirstSeedFlag = 0,
-    instance: FirstInstanceFlag = 0,
-    steps: StepsFlag = None,
-    eval_steps: EvalStepsFlag = None,
-    curves: CurvesFlag = None,
-    policies: PoliciesFlag = None,
-    stack: StackFlag = False,
-    workers: WorkersFlag = None,
-    cluster: ClusterFlag = None,
-    out: OutFlag = None,
-    as_json: JsonFlag = False,
-) -> None:
-    """Run solvers and policies over seeds and instances; show intervals and paired differences."""
-    _study([], locals())
-
-
 def sweep(
     model: ModelArgument,
     over: Annotated[
@@ -159,7 +90,45 @@ def sweep(
     as_json: JsonFlag = False,
 ) -> None:
     """Compare solvers and policies over a grid of params or options."""
-    _study(over, locals())
+    axes = assignments("--over", over)
+    if len(axes) < len(over):
+        raise UsageError("`--over` names one thing twice; list all its values at once, as in L=128,256")
+    given = {"seeds": seeds, "instances": instances, "seed": seed, "steps": steps, "eval_steps": eval_steps}
+    given |= {"curves": curves, "policies": policies, "stack": stack, "workers": workers}
+    settings: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    settings |= {"options": assignments("--opt", opts), "train": assignments("--train", train)}
+    show = partial(_show_study, as_json=as_json)
+    with showing_finished(show), _working(out is not None) as progress:
+        from mdpkit.studies import interface
+
+        run = partial(interface.sweep, over=axes) if axes else interface.compare
+        loaded = load_model(model, sets, instance)
+        study = run(loaded, algos=",".join(algos), cluster=cluster, out=out, progress=progress, **settings)
+    from mdpkit.cli import study_display
+
+    show(study)
+    if study_display.report_trouble(study):
+        raise typer.Exit(1)
+
+
+def _show_study(study: Any, as_json: bool) -> None:
+    from mdpkit.cli import study_display
+
+    if as_json:
+        print_json(study.as_json() | {"files": list(map(str, study.files))})
+    else:
+        study_display.show_study(study)
+
+
+def compare(model: ModelArgument, algos: AlgosFlag, **flags: Any) -> None:
+    """Run solvers and policies over seeds and instances; show intervals and paired differences."""
+    sweep(model, [], algos, **flags)
+
+
+# typer reads the flags from the signature, and the rest of these are those of `sweep`.
+_COMPARE_FLAGS = [*inspect.signature(compare, eval_str=True).parameters.values()][:2]
+_COMPARE_FLAGS += [*inspect.signature(sweep, eval_str=True).parameters.values()][3:]
+compare.__signature__ = inspect.Signature(_COMPARE_FLAGS)  # type: ignore[attr-defined]
 
 
 def plot(
@@ -187,12 +156,19 @@ def plot(
     as_json: JsonFlag = False,
 ) -> None:
     """Draw a saved run or study, as PDF and PNG, with the numbers as CSV."""
-    details = {key: value for key, value in locals().items() if key not in ("run", "as_json")}
-    details |= {"at": assignments("--at", at), "algos": algos or ()}
+    details: dict[str, Any] = {
+        "kind": kind,
+        "of": of,
+        "x": x,
+        "y": y,
+        "algos": algos or (),
+        "at": assignments("--at", at),
+    }
+    details |= {"circles": circles, "title": title, "x_label": x_label, "y_label": y_label, "name": name}
     with _working(is_saved=True):
         from mdpkit.studies import interface
 
-        paths = interface.plot(run, **details)
+        paths = interface.plot(run, out=out, together=together, steps=steps, seed=seed, wide=wide, **details)
     if as_json:
         figures, data = (
             [str(path) for path in paths if (path.suffix == ".csv") is is_data] for is_data in (False, True)

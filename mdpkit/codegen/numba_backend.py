@@ -180,8 +180,10 @@ class _NumbaPrinter(GraphPrinter):
     def _print_Element(self, node: nodes.Element) -> Printed:
         array = node.args[0]
         position = self.read(node.args[1]).value
-        own = (self.assign(self._element_flags[array].read(position)),) if array in self._element_flags else ()
-        return Printed(self.assign(self._cells[array].read(position)), self.flags(node.args[1], also=own))
+        element_flags = (
+            (self.assign(self._element_flags[array].read(position)),) if array in self._element_flags else ()
+        )
+        return Printed(self.assign(self._cells[array].read(position)), self.flags(node.args[1], also=element_flags))
 
     def _print_Reduce(self, node: nodes.Reduce) -> Printed:
         body = self.read(node.args[0])

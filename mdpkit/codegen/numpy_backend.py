@@ -81,8 +81,8 @@ class _NumPyPrinter(GraphPrinter):
         if isinstance(node.args[0], nodes.Data):
             return Printed(self.assign(f"{array}.take({position})"), self.flags(node.args[1]))
         stored = self._element_flags.get(node.args[0])
-        own = (self._gathered(stored, node),) if stored else ()
-        return Printed(self._gathered(array, node), self.flags(node.args[1], also=own))
+        element_flags = (self._gathered(stored, node),) if stored else ()
+        return Printed(self._gathered(array, node), self.flags(node.args[1], also=element_flags))
 
     def _gathered(self, array: str, element: nodes.Element) -> str:
         source, position = element.args

@@ -153,7 +153,7 @@ def _fit_interval(value: Node, interval: Interval) -> Node:
 
 def _reduce(original: nodes.Reduce, operands: list[Node]) -> Node:
     operation = original.operation
-    (body, keep, *indices) = operands
+    body, keep, *indices = operands
     if operation in ("min", "max", "argmin", "argmax"):
         reduced = original.func(defined(body), keep, *indices)
         return build.member_at(original.bound[0].domain, reduced) if operation.startswith("arg") else reduced

@@ -75,8 +75,8 @@ class GraphPrinter(Printer):
         always = {*test.flags, *(flag for flag in then.flags if flag in otherwise.flags)}
         flags = [flag for flag in (*test.flags, *then.flags) if flag in always]
         for branch, is_skipped in ((then, f"~{test.value}"), (otherwise, test.value)):
-            if own := tuple(flag for flag in branch.flags if flag not in always):
-                flags.append(self.assign(f"{is_skipped} | {self.joined(own)}"))
+            if branch_flags := tuple(flag for flag in branch.flags if flag not in always):
+                flags.append(self.assign(f"{is_skipped} | {self.joined(branch_flags)}"))
         return Printed(self.assign(code), self.flags(also=tuple(flags)))
 
     def _print_Check(self, node: nodes.Check) -> Printed:

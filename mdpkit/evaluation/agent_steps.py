@@ -41,19 +41,22 @@ def agent_steps(problem: Problem, policy: Policy, seed: int) -> Iterator[AgentSt
         kernel = Kernel([*(view.node for view in block.views), *when])
         parts = []
         for transition in rollout(problem.simulator, policy, lanes, _STEPS, seed_for(seed, "display")):
-            seen = [own.reshape(block.count, -1, lanes)[agents] for own in kernel(transition.states, lanes)]
+            seen = [view.reshape(block.count, -1, lanes)[agents] for view in kernel(transition.states, lanes)]
             picked = [
-                np.atleast_2d(transition.actions[own.action.name])[own.elements[agents]] for own in block.components
+                np.atleast_2d(transition.actions[component.action.name])[component.elements[agents]]
+                for component in block.components
             ]
             parts.append([*seen, *picked, np.broadcast_to(block.learners[agents, None, None], (len(agents), 1, lanes))])
         if not parts:
             return
-        *pooled, learners = (np.hstack([np.hstack(list(own)) for own in steps]) for steps in zip(*parts, strict=True))
+        *pooled, learners = (np.hstack([np.hstack(list(step)) for step in steps]) for steps in zip(*parts, strict=True))
         is_own = pooled.pop(len(block.views))[0] if when else np.ones(learners.shape[1], bool)
         seen, picked = (
-            [own[:, is_own] for own in half] for half in (pooled[: len(block.views)], pooled[len(block.views) :])
+            [rows[:, is_own] for rows in half] for half in (pooled[: len(block.views)], pooled[len(block.views) :])
         )
-        components = [Input(own.name, "action", own.action.domain, own.axes) for own in block.components]
+        components = [
+            Input(component.name, "action", component.action.domain, component.axes) for component in block.components
+        ]
         sampled = np.unique(learners)
         labels = tuple(block.learner_names[number] for number in sampled)
         yield AgentSteps(
@@ -61,13 +64,13 @@ def agent_steps(problem: Problem, policy: Policy, seed: int) -> Iterator[AgentSt
             ["learner", *(name for view in block.views for name in element_names(view.name, view.node.axes[1:]))],
             [
                 FiniteSet(Kind.INT, tuple(sampled.tolist()), labels),
-                *(view.domain for view, own in zip(block.views, seen, strict=True) for _ in own),
+                *(view.domain for view, rows in zip(block.views, seen, strict=True) for _ in rows),
             ],
-            [learners[0, is_own], *(row for own in seen for row in own)],
+            [learners[0, is_own], *(row for rows in seen for row in rows)],
             components,
             {
-                component.name: own if component.axes else own[0]
-                for component, own in zip(components, picked, strict=True)
+                component.name: chosen if component.axes else chosen[0]
+                for component, chosen in zip(components, picked, strict=True)
             },
             float(is_own.mean()),
         )

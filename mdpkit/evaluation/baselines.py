@@ -70,9 +70,9 @@ def _hidden_from_greedy(model: Model) -> set[Input]:
     if not model.observations:
         return set()
     seen: dict[Node, Node] = {
-        own.node: Input(f"#{own.name}", "internal", own.domain, own.node.axes)
-        for own in model.observations
-        if own.domain
+        observation.node: Input(f"#{observation.name}", "internal", observation.domain, observation.node.axes)
+        for observation in model.observations
+        if observation.domain
     }
     chosen = [term.node for term in model.terms if term.keyword != "metric" and term.node.inputs & set(model.actions)]
     return {leaf for node in substitute(chosen, seen) for leaf in node.inputs} & {
@@ -83,7 +83,10 @@ def _hidden_from_greedy(model: Model) -> set[Input]:
 
 def _met_states(problem: Problem, policy: Policy, seed: int) -> list[Batch]:
     lanes = int(np.clip(_SAMPLED_PAIRS // _SAMPLED_STEPS // problem.actions.count, 4, 1024))
-    return [own.states for own in rollout(problem.simulator, policy, lanes, _SAMPLED_STEPS, SeedSequence(seed))]
+    return [
+        transition.states
+        for transition in rollout(problem.simulator, policy, lanes, _SAMPLED_STEPS, SeedSequence(seed))
+    ]
 
 
 def _greedy_on_observations(problem: Problem, unobserved: set[Input]) -> Policy:
@@ -116,14 +119,14 @@ def _best_on_average(greedy: "GreedyPolicy", encoding: Encoding, states: Batch) 
     keys, rows = np.unique(encoding.keys(states), return_inverse=True)
     allowed = greedy.actions.allowed(states)
     payoffs = np.where(allowed, greedy.payoffs(states, allowed), 0.0)
-    sums, counts = (np.array([np.bincount(rows, own) for own in table]) for table in (payoffs, allowed))
+    sums, counts = (np.array([np.bincount(rows, weights) for weights in table]) for table in (payoffs, allowed))
     means = np.where(counts > 0, sums / np.maximum(counts, 1), -np.inf)
     return TablePolicy(greedy.actions, Rows(encoding, keys), means.T[None])
 
 
 def _is_revealed(model: Model, variable: Input, states: Batch) -> bool:
     """Whether the observations of it alone tell all its values apart: those of its type, or else those in `states`."""
-    nodes = [own.node for own in model.observations if own.node.inputs == {variable}]
+    nodes = [observation.node for observation in model.observations if observation.node.inputs == {variable}]
     if not nodes:
         return False
     domain = variable.domain

@@ -132,13 +132,14 @@ class _Sweeps:
         if objective.horizon is None:
             fixed = self._backup.under(rewards, self._actions_at(0), is_uniform)
             return iterate(fixed, objective.discount, self._control)
-        (values, earlier) = self._backup.vectors
+        values, earlier = self._backup.vectors
         error = 0.0
         size = 0.0
         for time in reversed(range(objective.horizon)):
             actions = self._actions_at(time if self._policy.reads_time else 0)
             self._backup.under(rewards, actions, is_uniform).sweep(0, 1, objective.discount)
-            values[:], size = earlier, largest(earlier)
+            values[:] = earlier
+            size = largest(earlier)
             error = objective.discount * error + 2 * EPSILON * (self._backup.operations + 8) * size
         return Plan(actions, float(self._backup.start @ values), error, values, size / objective.horizon)
 
@@ -148,8 +149,8 @@ class _Sweeps:
         signs = self._model.column_signs
         weights = [signs] if value_only else list(np.eye(len(signs)))
         plans = []
-        for own in weights:
-            plans.append(self._sum(tables.rewards(own)))
+        for row in weights:
+            plans.append(self._sum(tables.rewards(row)))
             if plans[-1].halted == "interrupted":
                 raise KeyboardInterrupt
             if not plans[-1].meets(4 * _TOLERANCE):

@@ -29,10 +29,10 @@ def resumed(problem: Problem, policy: Policy) -> Problem:
 
 def _mean_earnings(block: AgentBlock) -> Definition:
     assert block.earnings is not None
-    own = by_group(block.learners, block.learner_count)
-    (learner, row), (agent, column) = map(counter, own.shape)
-    earned = Element(block.earnings, looked_up(np.maximum(own, 0), row, column))
-    total = Reduce("sum", earned, looked_up(own >= 0, row, column), agent)
+    members = by_group(block.learners, block.learner_count)
+    (learner, row), (agent, column) = map(counter, members.shape)
+    earned = Element(block.earnings, looked_up(np.maximum(members, 0), row, column))
+    total = Reduce("sum", earned, looked_up(members >= 0, row, column), agent)
     mean = build.apply("*", total, looked_up(1 / np.bincount(block.learners), row))
     return Definition(f"({block.name})", "metric", Array(mean, learner), block.place)
 
@@ -49,7 +49,7 @@ def with_earnings(problem: Problem) -> Problem:
 
 def by_learner(problem: Problem, score: Score) -> Score:
     """From a score on `with_earnings(problem)` to one on the problem."""
-    own = first = len(problem.model.columns)
+    count = first = len(problem.model.columns)
     learners: list[LearnerScore] = []
     for block in problem.model.agents:
         values = np.full(block.learner_count, score.value)
@@ -64,5 +64,5 @@ def by_learner(problem: Problem, score: Score) -> Score:
         terms = len(problem.model.terms)
         score = replace(score, term_errors=score.term_errors[:terms], biases=score.biases[: 1 + terms])
     return replace(
-        score, columns=score.columns[:own], column_errors=score.column_errors[:own], learners=tuple(learners)
+        score, columns=score.columns[:count], column_errors=score.column_errors[:count], learners=tuple(learners)
     )

@@ -32,8 +32,8 @@ def report_errors(model: Model, columns: np.ndarray, errors: np.ndarray) -> dict
     total = np.zeros(len(usual))
     read = {leaf.name for report in model.reports for leaf in report.node.inputs}
     for term in (term for term in model.terms if term.name in read):
-        own = np.arange(len(columns))[model.columns_of(term.name)]
-        for moved in own if len(own) <= _MOST_ELEMENTS else [own]:
+        positions = np.arange(len(columns))[model.columns_of(term.name)]
+        for moved in positions if len(positions) <= _MOST_ELEMENTS else [positions]:
             shift = np.zeros(len(columns))
             shift[moved] = errors[moved]
             with np.errstate(invalid="ignore"):

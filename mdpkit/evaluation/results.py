@@ -189,8 +189,13 @@ class Result:
         for term in model.terms:
             total = self.terms[term.name], self.term_errors[term.name]
             terms.append((term.name, term.keyword, self.shown(*total), self.shown_per_step(*total)))
-        terms += [(name, "report", self.shown(own, self.report_errors[name]), "") for name, own in self.reports.items()]
-        constraints = [(own.constraint, self.shown(own.value, own.error), own.verdict) for own in self.constraints]
+        terms += [
+            (name, "report", self.shown(value, self.report_errors[name]), "") for name, value in self.reports.items()
+        ]
+        constraints = [
+            (constraint.constraint, self.shown(constraint.value, constraint.error), constraint.verdict)
+            for constraint in self.constraints
+        ]
         rules = [(rule.when, rule.action) for rule in summarise(self.problem, self.policy, self.seed).rules]
         tables = [
             html_table(("", ""), facts),

@@ -105,15 +105,15 @@ def _by_agent(problem: Problem, policy: Policy, seed: int) -> Summary:
     agreements = []
     for steps in agent_steps(problem, policy, seed):
         block = steps.block
-        own = Summary([], None)
+        part = Summary([], None)
         if steps.share:
-            own = _Tree(steps.names, steps.domains, steps.features, _choices(steps.components, steps.picked)).summary()
+            part = _Tree(steps.names, steps.domains, steps.features, _choices(steps.components, steps.picked)).summary()
         rules += [
-            Rule(f"{block.name}: {rule.when}", rule.action, steps.share * (rule.share or 0)) for rule in own.rules
+            Rule(f"{block.name}: {rule.when}", rule.action, steps.share * (rule.share or 0)) for rule in part.rules
         ]
         if steps.share < 1:
             rules.append(Rule(f"{block.name}: its `when` is false", f"what `{block.fallback}` takes", 1 - steps.share))
-        agreements.append(1 - steps.share * (1 - (own.agreement or 0)))
+        agreements.append(1 - steps.share * (1 - (part.agreement or 0)))
     return Summary(rules, float(np.mean(agreements)) if agreements else None)
 
 
@@ -141,10 +141,10 @@ def _listing(problem: Problem, policy: Policy) -> Summary | None:
     states = tables.scalars.encoding.decode(tables.keys[tables.process.is_live])
     probabilities = policy.probabilities(states, problem.actions.allowed(states))
     rules = []
-    for lane, own in enumerate(probabilities.T):
+    for lane, shares in enumerate(probabilities.T):
         state = one_lane(states, lane)
         when = [f"time = {state[TIME]}"] * tables.scalars.with_time + [faults.show_values(model.variables, state)]
-        rules.append(Rule(", ".join(filter(None, when)) or "always", _with_chances(policy, own), None))
+        rules.append(Rule(", ".join(filter(None, when)) or "always", _with_chances(policy, shares), None))
     return Summary(rules, None)
 
 
@@ -194,8 +194,8 @@ class _Tree:
                 best = (
                     gains.max(),
                     [
-                        _Leaf(leaf.rows[own], (*leaf.tests, (feature, sign, value.item())))
-                        for own, (sign, value) in parts
+                        _Leaf(leaf.rows[tested], (*leaf.tests, (feature, sign, value.item())))
+                        for tested, (sign, value) in parts
                     ],
                 )
         return best
@@ -205,7 +205,7 @@ class _Tree:
         for feature in dict.fromkeys(test[0] for test in leaf.tests):
             name = self._names[feature]
             domain = self._domains[feature]
-            tests = [(sign, value) for own, sign, value in leaf.tests if own == feature]
+            tests = [(sign, value) for tested, sign, value in leaf.tests if tested == feature]
             show = domain.show if isinstance(domain, FiniteSet) else "{:.3g}".format
             ends = {sign: show(value) for sign, value in tests}  # a later test is the tighter one
             if domain.kind is Kind.BOOL:
@@ -227,7 +227,8 @@ class _Tree:
         splits = [self._best_split(leaves[0])]
         while len(leaves) < _MOST_RULES and (children := max(splits, key=lambda split: split[0])[1]):
             at = next(number for number, split in enumerate(splits) if split[1] is children)
-            leaves[at : at + 1], splits[at : at + 1] = children, map(self._best_split, children)
+            leaves[at : at + 1] = children
+            splits[at : at + 1] = map(self._best_split, children)
         rules = []
         agreed = 0
         for leaf in leaves:

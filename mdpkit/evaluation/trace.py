@@ -33,12 +33,14 @@ def cells_of(model: Model, variables: Sequence[Input], batch: Batch) -> list[lis
 
 @contextmanager
 def trace_writer(model: Model, path: Path) -> Iterator[Callable[[Transition], None]]:
-    own = [*names_of(model.variables), *names_of(model.actions), *model.columns]
-    before, after = ([name + "_" * (name in own) for name in names] for names in (("env", "step"), ("payoff", "ended")))
+    headings = [*names_of(model.variables), *names_of(model.actions), *model.columns]
+    before, after = (
+        [name + "_" * (name in headings) for name in names] for names in (("env", "step"), ("payoff", "ended"))
+    )
     with replacing(path) as file:
         writer = csv.writer(file)
         steps = itertools.count()
-        writer.writerow([*before, *own, *after])
+        writer.writerow([*before, *headings, *after])
 
         def write(transition: Transition) -> None:
             terms = transition.step.columns

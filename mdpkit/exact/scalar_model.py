@@ -50,7 +50,8 @@ class ScalarModel:
             assert model.time is not None
             starts = [Const(0), *starts]
             nexts = [build.apply("+", model.time, 1), *nexts]
-        self.starts, self.nexts = self._digits(starts, "start"), self._digits(nexts, "next")
+        self.starts = self._digits(starts, "start")
+        self.nexts = self._digits(nexts, "next")
         self.guards = _flat(unroll(model.guards))
         self.columns = term_columns(model)
 
@@ -92,8 +93,8 @@ def _failing_draws(summation: Summation, node: Node, batch: Any) -> dict[tuple[s
     drawn = {}
     while draw := next((part for part in operands_first([node]) if isinstance(part, Sample)), None):
         law = summation.law([draw, Fails(node)], batch, 1)
-        own = slice(law.first[law.cases[0]], law.first[law.cases[0] + 1])
-        best = own.start + int(np.argmax(law.weights[own] * law.values[1][own]))
+        span = slice(law.first[law.cases[0]], law.first[law.cases[0] + 1])
+        best = span.start + int(np.argmax(law.weights[span] * law.values[1][span]))
         value = drawn[draw.label, tuple(position.value for position in draw.element)] = law.values[0][best].item()
         (node,) = simplify([node], {draw: Check(Const(value), Const(not law.failed[0][best]))})
     return drawn

@@ -94,8 +94,8 @@ def trajectory(
             for label, values in zip(
                 labels, np.hstack([quantity.read(transition) for transition in transitions]), strict=True
             ):
-                own = subject.label if not together else label if len(subjects) == 1 else f"{subject.label}, {label}"
-                series = Series(own, range(len(values)), values.tolist(), ticks=quantity.ticks)
+                name = subject.label if not together else label if len(subjects) == 1 else f"{subject.label}, {label}"
+                series = Series(name, range(len(values)), values.tolist(), ticks=quantity.ticks)
                 panels.setdefault("" if together else label, []).append(series)
     if not 0 < len(panels) <= _MOST_PANELS:
         raise Unsuited(f"a trajectory shows 1 to {_MOST_PANELS} quantities, not {len(panels)}; name some with `of=`")

@@ -55,13 +55,13 @@ class Lines(Chart):
     is_log: bool = False  # of the height
 
     def table(self) -> Table:
-        has_errors = any(own.error is not None for own in self.series)
+        has_errors = any(line.error is not None for line in self.series)
         rows = [
-            (own.label, *cells[: 2 + has_errors])
-            for own in self.series
-            for cells in zip(_named(own.x, self.ticks), own.y, own.error or [np.nan] * len(own.x), strict=True)
+            (line.label, *cells[: 2 + has_errors])
+            for line in self.series
+            for cells in zip(_named(line.x, self.ticks), line.y, line.error or [np.nan] * len(line.x), strict=True)
         ]
-        notes = [note for own in self.series for note in own.notes or [""] * len(own.x)]
+        notes = [note for line in self.series for note in line.notes or [""] * len(line.x)]
         return _with_notes(Table(["series", self.x_label, self.y_label, "error"][: 3 + has_errors], rows), notes)
 
 
@@ -86,10 +86,10 @@ class Panels(Chart):
 
     def table(self) -> Table:
         rows = [
-            (label, own.label, x, y)
+            (label, line.label, x, y)
             for label, series in self.panels
-            for own in series
-            for x, y in zip(own.x, _named(own.y, own.ticks), strict=True)
+            for line in series
+            for x, y in zip(line.x, _named(line.y, line.ticks), strict=True)
         ]
         return Table(["quantity", "series", self.x_label, "value"], rows)
 
@@ -100,7 +100,7 @@ class Paths(Chart):
     circles: Sequence[tuple[float, float, float]] = ()
 
     def table(self) -> Table:
-        rows = [(own.label, x, y, np.nan) for own in self.series for x, y in zip(own.x, own.y, strict=True)]
+        rows = [(line.label, x, y, np.nan) for line in self.series for x, y in zip(line.x, line.y, strict=True)]
         return Table(["series", self.x_label, self.y_label, "radius"], rows + [("circle", *c) for c in self.circles])
 
 

@@ -87,7 +87,7 @@ def _mark_notes(axes: Axes, points: Sequence[tuple[float, float, str]]) -> dict[
     """Crosses out the points that have a note, and returns the legend's entries."""
     handles = {}
     for note, marker in zip(sorted({note for *_, note in points if note}), "x+1", strict=False):
-        xs, ys = zip(*((x, y) for x, y, own in points if own == note), strict=True)
+        xs, ys = zip(*((x, y) for x, y, marked in points if marked == note), strict=True)
         (handles[note],) = axes.plot(xs, ys, marker, color="#C00000", markersize=9, markeredgewidth=1.1, zorder=3)
     return handles
 
@@ -102,7 +102,7 @@ def _lines(chart: Lines, figure: Figure) -> None:
     axes = figure.subplots()
     handles = {}
     points: list[tuple[float, float, str]] = []
-    for number, series in enumerate(sorted(chart.series, key=lambda own: own.is_reference)):
+    for number, series in enumerate(sorted(chart.series, key=lambda line: line.is_reference)):
         label = (series.is_reference and chart.reference_label) or series.label
         handles[label] = _line(axes, chart, series, number)
         points += zip(handles[label].get_xdata(), series.y, series.notes, strict=False)
@@ -139,7 +139,7 @@ def _line(axes: Axes, chart: Lines, series: Series, number: int) -> Any:
         style |= {"color": _style(series.look[0])["color"], "linestyle": _style(series.look[1])["linestyle"]}
         style |= {"marker": _MARKERS[series.look[0] % len(_MARKERS)]}
     if chart.ticks:  # nothing lies between two names, so no line joins them
-        count = sum(not own.is_reference for own in chart.series)
+        count = sum(not line.is_reference for line in chart.series)
         x = x + 0.5 * (number - (count - 1) / 2) / count
         style = _style(number) | _marker(number, 1) | {"linestyle": ""}
     (line,) = axes.plot(x, y, drawstyle="steps-post" if chart.style == "steps" else "default", **style)
@@ -155,7 +155,7 @@ def _line(axes: Axes, chart: Lines, series: Series, number: int) -> Any:
 def _dots(chart: Dots, figure: Figure) -> None:
     figure.set_figheight(0.8 + 0.24 * len(chart.entries))
     axes = figure.subplots()
-    (names, values, errors) = zip(*chart.entries, strict=True)
+    names, values, errors = zip(*chart.entries, strict=True)
     axes.errorbar(values, range(len(names)), xerr=_finite(errors), fmt="o", color=_COLOURS[0], capsize=2)
     axes.set_yticks(range(len(names)), [_wrapped(name, figure.get_figwidth() / 2) for name in names])
     axes.set_ylim(len(names) - 0.5, -0.5)
@@ -174,13 +174,13 @@ def _panels(chart: Panels, figure: Figure) -> None:
     column = figure.subplots(len(chart.panels), sharex=True, squeeze=False)[:, 0]
     handles = {}
     for axes, (label, series) in zip(column, chart.panels, strict=True):
-        for number, own in enumerate(series):
-            (handles[own.label],) = axes.plot(own.x, own.y, drawstyle="steps-post", linewidth=0.9, **_style(number))
+        for number, line in enumerate(series):
+            (handles[line.label],) = axes.plot(line.x, line.y, drawstyle="steps-post", linewidth=0.9, **_style(number))
         axes.set_ylabel(_wrapped(label, figure.get_figheight() / len(column) + 0.1))
         if ticks := series[0].ticks:
             axes.set_yticks(range(len(ticks)), ticks, fontsize=6)
             axes.set_ylim(-0.4, len(ticks) - 0.6)
-        elif _is_whole([y for own in series for y in own.y]):
+        elif _is_whole([y for line in series for y in line.y]):
             axes.yaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
     figure.align_ylabels(column)
     _number_axis(column[-1], chart.panels[0][1][0].x)

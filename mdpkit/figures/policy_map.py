@@ -24,7 +24,8 @@ from mdpkit.runtime.policies import ListedPolicy, RejectionPolicy, UniformPolicy
 
 _LANES = 64
 _STEPS = 300
-_MOST_POINTS, _REAL_POINTS = 200, 60  # along one axis
+_MOST_POINTS = 200  # along one axis
+_REAL_POINTS = 60
 _MOST_JOINT_ACTIONS = 8  # past this, a map shows one part of the action
 _DRAWS = 25
 _SEARCH_BYTES = 2e8
@@ -52,14 +53,20 @@ class _Decisions(NamedTuple):
 
 def _coordinates(model: Model, variables: tuple[Input, ...]) -> dict[str, _Coordinate]:
     return {
-        name: _Coordinate(name, own.name, at if own.axes else None, own.domain, model.definitions[own.name].description)
-        for own in variables
-        for at, name in enumerate(names_of([own]))
+        name: _Coordinate(
+            name,
+            variable.name,
+            at if variable.axes else None,
+            variable.domain,
+            model.definitions[variable.name].description,
+        )
+        for variable in variables
+        for at, name in enumerate(names_of([variable]))
     }
 
 
 def _named(name: str, known: Mapping[str, _Coordinate], what: str) -> _Coordinate:
-    plain = {"".join(own.split()): coordinate for own, coordinate in known.items()}
+    plain = {"".join(spelling.split()): coordinate for spelling, coordinate in known.items()}
     if "".join(name.split()) not in plain:
         raise UsageError(
             f"`{name}` is not {what}{suggestion(name, known) or '; there are ' + ', '.join(list(known)[:8])}"
@@ -126,23 +133,29 @@ def policy_map(
     known = _coordinates(model, model.variables)
     if model.time is not None:
         known.setdefault("time", _Coordinate("time", TIME, None, positions(model.objective.horizon or 1)))
-    held = {(own := _named(name, known, "a state variable")): _held_value(own, at[name], model) for name in at}
+    held = {
+        (coordinate := _named(name, known, "a state variable")): _held_value(coordinate, at[name], model) for name in at
+    }
     transitions = list(subject.transitions(_LANES, _STEPS, seed))
     visited = {key: np.hstack([transition.states[key] for transition in transitions]) for key in transitions[0].states}
     given = [_named(name, known, "a state variable") for name in (x, y) if name]
-    free = sorted(known.values(), key=lambda own: _dullness(own, own.of(visited)))
-    axes = list(dict.fromkeys([*given, *(own for own in free if own not in held)]))[:2]
+    free = sorted(known.values(), key=lambda coordinate: _dullness(coordinate, coordinate.of(visited)))
+    axes = list(dict.fromkeys([*given, *(coordinate for coordinate in free if coordinate not in held)]))[:2]
     if not axes:
         raise UsageError("`at=` holds every state variable, so none is left for the map")
     axes = axes[::-1] if y and not x else axes
-    held = {own: held.get(own, _typical(own, own.of(visited))) for own in known.values() if own not in axes}
-    points = [_points(own, own.of(visited)) for own in axes]
+    held = {
+        coordinate: held.get(coordinate, _typical(coordinate, coordinate.of(visited)))
+        for coordinate in known.values()
+        if coordinate not in axes
+    }
+    points = [_points(axis, axis.of(visited)) for axis in axes]
     mesh = np.meshgrid(*points)
     states = take(visited, np.zeros(mesh[0].size, np.int64))
-    for own, values in [*held.items(), *zip(axes, (grid.ravel() for grid in mesh), strict=True)]:
-        own.of(states)[:] = values
+    for coordinate, values in [*held.items(), *zip(axes, (grid.ravel() for grid in mesh), strict=True)]:
+        coordinate.of(states)[:] = values
     cells, names, label, amounts, is_random = _decisions(subject, states, action, seed)
-    fixed = [f"{own.name} = {own.domain.show(value)}" for own, value in held.items()]
+    fixed = [f"{coordinate.name} = {coordinate.domain.show(value)}" for coordinate, value in held.items()]
     title = "at " + ", ".join(fixed[:6] + ["…"] * (len(fixed) > 6)) if fixed else ""
     title = joined("the likeliest action" * is_random, title)
     x_label = label_of(axes[0].name, axes[0].description)

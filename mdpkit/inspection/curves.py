@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -97,9 +98,9 @@ def _whole(name: str, domain: Domain | None) -> Axis:
 
 
 def _parsed(written: Written, name: str, text: str, kind: Kind, domain: Domain | None) -> Axis:
-    call = parse_expression(Source("--plot", f"over({text})"))  # only as an argument is a range an expression
+    call = parse_expression(Source("plot", f"over({text})"))  # only as an argument is a range an expression
     if not isinstance(call, tree.Call):
-        raise UsageError(f"--plot takes {name}=LOW..HIGH or {name}=A,B,C, not `{text}`")
+        raise UsageError(f"`plot=` takes {name}=LOW..HIGH or {name}=A,B,C, not `{text}`")
     scope = written.scope
     if len(call.arguments) != 1 or not isinstance(span := call.arguments[0], tree.Range):
         return _of_texts(name, [_spaced(value) for value in call.arguments])
@@ -125,14 +126,16 @@ def curves(
 ) -> Curves:
     """A second range gives a curve for each of its values. Draws that have no value are averaged over."""
     if len(requests) > 2:
-        raise UsageError("--plot may be given twice: once for the axis, and once for a family of curves")
+        raise UsageError("`plot=` may be given twice: once for the axis, and once for a family of curves")
     axis, *family = (axis_of(written, request) for request in requests)
     settings = [{other.name: text} for other in family for text in other.texts] or [{}]
 
-    def question(setting: dict[str, str], text: str, is_checked: bool = False) -> Question:
-        return Question(written, name, replace(query, at={**query.at, **setting, axis.name: text}), is_checked)
+    points = [{**query.at, **setting, axis.name: text} for setting in settings for text in axis.texts]
 
-    last = question(settings[-1], axis.texts[-1], is_checked=True)
+    def questions(query: Query) -> list[Callable[[], Question]]:
+        return [partial(Question, written, name, replace(query, at=at), is_checked=False) for at in points]
+
+    last = Question(written, name, replace(query, at=points[-1]))
     target = last.written.find(name)
     notes = []
     if target.type.kind is Kind.SYMBOL:
@@ -141,35 +144,40 @@ def curves(
         raise UsageError(f"this would draw more than {_MOST_CURVES} curves; name one element, or list fewer values")
     if axis.name not in names_read(target):
         notes.append(f"{name} does not read {axis.name} directly.")
-    lines: dict[str, list[float]] = {}
-    failures = list[MdpkitError]()
-    forbidden = set[tuple[int, int]]()
-    while not lines:
+    try:
+        values, failures, forbidden = _evaluated(questions(query), target.size, progress)
+    except NeedsMore:
+        query = replace(query, expect=True)
         try:
-            for done, setting in enumerate(settings):
-                rows = []
-                for at, text in enumerate(axis.texts):
-                    progress("plotting", (done + at / len(axis.texts)) / len(settings))
-                    try:
-                        rows.append((last := question(setting, text)).estimate(is_rough=True).values)
-                        forbidden |= {(done, at)} if last.is_forbidden else set()
-                    except (ModelError, NotConverged) as failure:
-                        failures.append(failure)
-                        rows.append([math.nan] * target.size)
-                labels = element_names(name, target.axes) if target.axes else [""]
-                for label, values in zip(labels, np.array(rows, float).T.tolist(), strict=True):
-                    lines[", ".join(filter(None, [label, *(f"{n} = {v}" for n, v in setting.items())]))] = values
+            values, failures, forbidden = _evaluated(questions(query), target.size, progress)
         except NeedsMore:
-            if query.expect:
-                raise UsageError(
-                    f"a plot needs a number at each point; give {', '.join(last.missing())} with --at"
-                ) from None
-            query = replace(query, expect=True)
-            lines = {}
-            failures = []
-    if len(failures) == len(settings) * len(axis.texts):
+            missing = ", ".join(questions(query)[-1]().missing())
+            raise UsageError(f"a plot needs a number at each point; give {missing} with `at=`") from None
+    if len(failures) == len(values):
         raise failures[0]
+    lines = {}
+    for setting, rows in zip(settings, np.split(values, len(settings)), strict=True):
+        for label, line in zip(element_names(name, target.axes) if target.axes else [""], rows.T.tolist(), strict=True):
+            lines[", ".join(filter(None, [label, *(f"{n} = {v}" for n, v in setting.items())]))] = line
     notes += [f"{len(failures)} point(s) have no value: {failure.message}." for failure in failures[:1]]
     if forbidden:
-        notes.append(f"{len(forbidden)} point(s) break a `require`, so no policy takes those steps.")
+        notes.append(f"{forbidden} point(s) break a `require`, so no policy takes those steps.")
     return Curves(name, axis, lines, query.expect, query.diff, tuple(notes))
+
+
+def _evaluated(
+    questions: Sequence[Callable[[], Question]], size: int, progress: Callable[[str, float | None], None]
+) -> tuple[np.ndarray, list[MdpkitError], int]:
+    """The values as (points, elements), the errors of those that have none, and how many break a `require`."""
+    values = np.full((len(questions), size), math.nan)
+    failures = list[MdpkitError]()
+    forbidden = 0
+    for at, ask in enumerate(questions):
+        progress("plotting", at / len(questions))
+        try:
+            question = ask()
+            values[at] = question.estimate(is_rough=True).values
+            forbidden += question.is_forbidden
+        except (ModelError, NotConverged) as failure:
+            failures.append(failure)
+    return values, failures, forbidden

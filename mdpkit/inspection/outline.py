@@ -84,9 +84,9 @@ def dependencies(written: Written, statements: list[Statement]) -> list[Branch]:
             found.append(Branch(name, keyword, about, [] if is_cut else branches(below, depth + 1), is_cut))
         return found
 
-    own = {statement.name for statement in statements}
+    defined = {statement.name for statement in statements}
     read = dict.fromkeys(name for statement in statements for name in names_in(statement))
-    return branches([name for name in read if name not in own], 0)
+    return branches([name for name in read if name not in defined], 0)
 
 
 def _keyword(written: Written, name: str) -> str:

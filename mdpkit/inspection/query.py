@@ -224,26 +224,28 @@ class Question:
         except WorkLimitExceeded:
             right = None
             self._notes = []
-        sides = [left, *([] if right is None else [right])]
-        signs = ["="] * (right is not None)
-        if right is None and (estimate is None or estimate.error):
-            self._notes.append("No closed form was found within the limit on work.")
-        if estimate is not None:
-            shown = self._shown(estimate)
-            if right is not None and (right is TOO_LONG or right.is_Number or right == shown or (where and query.at)):
-                sides = [left]
-                signs = []
-            sides = [*sides, shown]
-            signs = [*signs, "approx" if estimate.error else "="]
-        elif right is None:
-            self._notes.append(f"For a number, give {', '.join(self.missing())} with --at.")
-            sides = [left, Shown.of("mean", self._written_out(pinned(self._target, self._given)))]
-            signs = ["="]
-            sides[1] = Shown.of("slope", sides[1], left.parts[1]) if self._derivative else sides[1]
+        sides, signs = self._sides(left, right, estimate, is_array=bool(where))
         ranges = tuple(Shown.of("in", symbol, convert.set_of(index.domain)) for index, symbol in where.items())
         description = getattr(written.declaration(self.name), "description", "")
         statement = Statement(title or self.name, tuple(sides), tuple(signs), description, ranges)
         return Answer(self.name, [statement], estimate, tuple(dict.fromkeys(self._notes)))
+
+    def _sides(
+        self, left: Formula, right: Formula, estimate: Estimate | None, is_array: bool
+    ) -> tuple[list[Formula], list[str]]:
+        if right is None and (estimate is None or estimate.error):
+            self._notes.append("No closed form was found within the limit on work.")
+        if estimate is None and right is None:
+            self._notes.append(f"For a number, give {', '.join(self.missing())} with `at=`.")
+            right = Shown.of("mean", self._written_out(pinned(self._target, self._given)))
+            right = Shown.of("slope", right, left.parts[1]) if self._derivative else right
+        if estimate is None:
+            return [left, right], ["="]
+        shown = self._shown(estimate)
+        sign = "approx" if estimate.error else "="
+        if right is None or right is TOO_LONG or right.is_Number or right == shown or (is_array and self.query.at):
+            return [left, shown], [sign]
+        return [left, right, shown], ["=", sign]
 
     def _estimate_beside(self, right: Formula) -> Estimate:
         try:
@@ -273,7 +275,7 @@ class Question:
             if self._derivative and self._derivative.met_steps:
                 self._notes.append("Steps (rounding, conditions) count as flat, so this holds between their jumps.")
             if self._derivative and (drawn := self.written.drawn_under(self._derivative.name, self._target)):
-                self._notes.append(f"What is drawn is held fixed: {', '.join(drawn)}. With --expect, it moves too.")
+                self._notes.append(f"What is drawn is held fixed: {', '.join(drawn)}. With `expect=`, it moves too.")
             return right
         try:
             return Sizes().checked(self._closed_form())

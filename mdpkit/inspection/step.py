@@ -128,9 +128,11 @@ def _successors(written: Written, nexts: list[Node]) -> tuple[list[Successors], 
     listed = [at for at, spread in enumerate(is_spread) if not spread]
     groups = []
     for part in cuts.groups([nodes[at] for at in listed]):
-        own = [listed[at] for at in part]
-        rows, probabilities, method = _law(written, [nodes[at] for at in own], nexts)
-        groups.append(Successors([names[at] for at in own], [domains[at] for at in own], rows, probabilities, method))
+        members = [listed[at] for at in part]
+        rows, probabilities, method = _law(written, [nodes[at] for at in members], nexts)
+        groups.append(
+            Successors([names[at] for at in members], [domains[at] for at in members], rows, probabilities, method)
+        )
     if any(is_spread):
         sampled(written, nexts)  # so that a value outside its type is reported in the model's words
     continuous = {names[at]: mean_of(written, nodes[at]) for at, spread in enumerate(is_spread) if spread}
@@ -157,9 +159,9 @@ def _law(written: Written, nodes: list[Node], nexts: list[Node]) -> tuple[list[t
         if law.may_fail().any():
             sampled(written, nexts)
             raise ModelError("for some rare draws, a next value is outside its type or has no value")
-        own = slice(law.first[law.cases[0]], law.first[law.cases[0] + 1])
-        columns = [values[own] for values in law.values]
-        weights = law.weights[own]
+        span = slice(law.first[law.cases[0]], law.first[law.cases[0] + 1])
+        columns = [values[span] for values in law.values]
+        weights = law.weights[span]
         method = "quadrature" if summation.is_integrated else "exact"
     order = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights >= _NEGLIGIBLE)]
     return list(zip(*(column[order].tolist() for column in columns), strict=True)), weights[order].tolist(), method
@@ -169,7 +171,7 @@ def _joint(groups: list[Successors], order: list[str]) -> Successors:
     outcomes: list[tuple[tuple[Scalar, ...], float]] = [((), 1.0)]
     for group in groups:
         outcomes = [
-            (row + own, p * q) for row, p in outcomes for own, q in zip(group.rows, group.probabilities, strict=True)
+            (row + tail, p * q) for row, p in outcomes for tail, q in zip(group.rows, group.probabilities, strict=True)
         ]
     outcomes.sort(key=lambda outcome: -float(f"{outcome[1]:.12g}"))
     names = [name for group in groups for name in group.names]

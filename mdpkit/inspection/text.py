@@ -54,7 +54,7 @@ class Text(Typesetter):
             above = (len(lines) - 1) // 2 - (len(block) - 1) // 2
             width = max(map(cell_len, block))
             block = [""] * above + block + [""] * (len(lines) - len(block) - above)
-            lines = [line + _padded(own, width) for line, own in zip(lines, block, strict=True)]
+            lines = [line + _padded(piece, width) for line, piece in zip(lines, block, strict=True)]
         return "\n".join(line.rstrip() if at != (len(lines) - 1) // 2 else line for at, line in enumerate(lines))
 
     def sign(self, name: str) -> str:

@@ -151,7 +151,7 @@ class Written:
             hint = "; give the whole array, as in x=[1, 2, 3]" if "[" in name else suggestion(name, self.names.declared)
             raise UsageError(f"the model has no `{name}` that can take a value{hint}")
         try:
-            syntax = parse_expression(Source(f"--at {name}", as_text(value)))
+            syntax = parse_expression(Source(f"at {name}", as_text(value)))
             given = Declaration(syntax.place, "choice", name, value=syntax)
             formula = arrays.formula_of(self.scope, given, name, axes)
             if not formula.node.is_constant:

@@ -101,7 +101,8 @@ class GymEnvironment(_Adapter, gymnasium.Env):
         self, problem: Problem, read: StateReader, max_steps: int | None, observations: str, rescale: bool
     ) -> None:
         super().__init__(problem, read, 1, max_steps, observations, rescale)
-        self.observation_space, self.action_space = self._encode.space, self._actions.space
+        self.observation_space = self._encode.space
+        self.action_space = self._actions.space
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         gymnasium.Env.reset(self, seed=seed)
@@ -125,14 +126,15 @@ class GymVectorEnvironment(_Adapter, VectorEnv):
         super().__init__(problem, read, lanes, max_steps, observations, rescale)
         self.num_envs = lanes
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
-        self.single_observation_space, self.single_action_space = self._encode.space, self._actions.space
+        self.single_observation_space = self._encode.space
+        self.single_action_space = self._actions.space
         self.observation_space = batch_space(self.single_observation_space, lanes)
         self.action_space = batch_space(self.single_action_space, lanes)
 
     def _flagged(self, info: dict[str, Any]) -> dict[str, Any]:
         """Gymnasium's wrappers look under `_key` for the lanes that have `key`."""
-        own = {name: self._flagged(part) if isinstance(part, dict) else part for name, part in info.items()}
-        return {f"_{name}": np.ones(self.num_envs, bool) for name in info} | own
+        flagged = {name: self._flagged(part) if isinstance(part, dict) else part for name, part in info.items()}
+        return {f"_{name}": np.ones(self.num_envs, bool) for name in info} | flagged
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if not (seed is None or isinstance(seed, int | np.integer)) or "reset_mask" in (options or {}):

@@ -42,8 +42,8 @@ class Listing:
 
     @cached_property
     def names(self) -> list[str]:
-        own = names_of(self.variables)
-        return ["time" + "_" * ("time" in own) if name == TIME else name for name in own]
+        headings = names_of(self.variables)
+        return ["time" + "_" * ("time" in headings) if name == TIME else name for name in headings]
 
     @cached_property
     def cells(self) -> list[list[object]]:
@@ -58,8 +58,8 @@ class Listing:
     @property
     def values(self) -> np.ndarray:
         """As (lanes, variables), with each symbol's position in its set."""
-        own: list[tuple[Any, np.ndarray]] = [(variable, self.batch[variable.name]) for variable in self.variables]
-        rows = [v.domain.positions_of(values) if v.type.kind is Kind.SYMBOL else values for v, values in own]
+        pairs: list[tuple[Any, np.ndarray]] = [(variable, self.batch[variable.name]) for variable in self.variables]
+        rows = [v.domain.positions_of(values) if v.type.kind is Kind.SYMBOL else values for v, values in pairs]
         return np.vstack([np.zeros((0, self.lanes)), *rows]).T
 
 

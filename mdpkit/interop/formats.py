@@ -115,6 +115,6 @@ def write_drn(tables: Explicit, path: Path) -> None:
             for pair in range(first[state], first[state + 1]):
                 rewards = ", ".join(map(repr, [tables.rewards[pair].item(), 0, *tables.terms[pair].tolist()]))
                 lines.append(f"\taction {'stay' if is_end else actions[tables.pair_actions[pair]]} [{rewards}]")
-                own = slice(matrix.indptr[pair], matrix.indptr[pair + 1])
-                lines += map("\t\t{} : {!r}".format, matrix.indices[own].tolist(), matrix.data[own].tolist())
+                span = slice(matrix.indptr[pair], matrix.indptr[pair + 1])
+                lines += map("\t\t{} : {!r}".format, matrix.indices[span].tolist(), matrix.data[span].tolist())
             file.write("\n".join(lines) + "\n")

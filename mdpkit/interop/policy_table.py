@@ -59,11 +59,13 @@ def write_policy(problem: Problem, policy: Policy, path: Path) -> None:
         writer = csv.writer(file)
         writer.writerow([*names, "probability" + "_" * ("probability" in names)])
         for part in chunks(states.lanes, 4 * policy.actions.count if isinstance(policy, ListedPolicy) else 64):
-            own = take(states.batch, part)
+            batch = take(states.batch, part)
             lanes, actions, probabilities = (
-                _listed_rows(policy, own) if isinstance(policy, ListedPolicy) else _formula_rows(problem, policy, own)
+                _listed_rows(policy, batch)
+                if isinstance(policy, ListedPolicy)
+                else _formula_rows(problem, policy, batch)
             )
             cells = Listing(
-                problem, (*states.variables, *model.actions), take(own, lanes) | dict(actions), len(lanes)
+                problem, (*states.variables, *model.actions), take(batch, lanes) | dict(actions), len(lanes)
             ).cells
             writer.writerows(zip(*cells, probabilities.tolist(), strict=True))

@@ -58,7 +58,7 @@ class AgentBlock:
         return len(self.learner_labels) or self.count
 
     def agent_name(self, agent: int) -> str:
-        at = [axis.show(axis.member(int(own[agent]))) for axis, own in zip(self.axes, self.members, strict=True)]
+        at = [axis.show(axis.member(int(row[agent]))) for axis, row in zip(self.axes, self.members, strict=True)]
         return f"{self.name}[{', '.join(at)}]" if at else self.name
 
     @cached_property

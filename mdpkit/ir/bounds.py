@@ -171,7 +171,7 @@ def _sample(node: nodes.Sample, operands: list[Bounds], logits: Bounds) -> Bound
     if node.distribution == "uniform":  # its quantile keeps off the upper end, and a pole may lie there
         return Bounds(tail, expit(logits.high))
     ends: list[Any] = []
-    for corner in itertools.product(*(own[: 1 + (not np.array_equal(*own))] for own in parameters)):
+    for corner in itertools.product(*(parameter[: 1 + (not np.array_equal(*parameter))] for parameter in parameters)):
         if isinstance(law, Discrete):
             ends += law.support(tail, *corner)
         else:

@@ -172,10 +172,10 @@ class Model:
         """The same model with one certain start. `values` holds each state's elements, flat."""
 
         def start(variable: Input) -> Node:
-            own: np.ndarray = np.asarray(values[variable.name], variable.type.kind.dtype)
+            start: np.ndarray = np.asarray(values[variable.name], variable.type.kind.dtype)
             if variable.axes:
-                return Data(own, variable.axes, variable.type.symbols)
-            return Const(own.item(), symbol=self.symbols[own.item()] if variable.type.kind is Kind.SYMBOL else "")
+                return Data(start, variable.axes, variable.type.symbols)
+            return Const(start.item(), symbol=self.symbols[start.item()] if variable.type.kind is Kind.SYMBOL else "")
 
         return replace(self, states=tuple(replace(state, start=start(state.variable)) for state in self.states))
 

@@ -65,7 +65,8 @@ class Node(sympy.Expr):
         return node
 
     def _complete(self) -> None:
-        self.type, self.axes = self.args[0].type, self.args[0].axes
+        self.type = self.args[0].type
+        self.axes = self.args[0].axes
 
     @property
     def bound(self) -> tuple[Index, ...]:
@@ -197,7 +198,8 @@ class Input(Node):
         return cls._make((), name=name, role=role, domain=domain, axes=axes)
 
     def _complete(self) -> None:
-        self.type, self.inputs = self.domain.type, frozenset([self])
+        self.type = self.domain.type
+        self.inputs = frozenset([self])
 
 
 class Index(Node):
@@ -210,7 +212,8 @@ class Index(Node):
         return cls._make((), object(), name=name, domain=domain)
 
     def _complete(self) -> None:
-        self.type, self.indices = self.domain.type, frozenset([self])
+        self.type = self.domain.type
+        self.indices = frozenset([self])
 
 
 class Named(Node):
@@ -293,7 +296,8 @@ class Array(Node):
         return self.args[1:]
 
     def _complete(self) -> None:
-        self.type, self.axes = self.args[0].type, tuple(index.domain for index in self.bound)
+        self.type = self.args[0].type
+        self.axes = tuple(index.domain for index in self.bound)
 
 
 class Element(Node):

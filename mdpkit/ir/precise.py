@@ -55,7 +55,7 @@ class _Precise(Interpreter):
             if result.is_real:
                 return result
         return super()._compute(
-            node, operation, *(float(own) if isinstance(own, sympy.Basic) else own for own in operands)
+            node, operation, *(float(operand) if isinstance(operand, sympy.Basic) else operand for operand in operands)
         )
 
 

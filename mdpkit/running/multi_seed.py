@@ -32,11 +32,11 @@ class SeedResults:
         return self._interval([run.value for run in self.runs], [run.error for run in self.runs])
 
     def _interval(self, values: list[float], errors: list[float]) -> float:
-        own = sum(errors) / len(errors)
+        evaluation = sum(errors) / len(errors)
         if len(values) == 1 or not np.isfinite(values).all():
-            return own
-        own /= math.sqrt(len(values)) if self.runs[0].method == "simulation" else 1
-        return max(own, float(half_width(np.array(values))))
+            return evaluation
+        evaluation /= math.sqrt(len(values)) if self.runs[0].method == "simulation" else 1
+        return max(evaluation, float(half_width(np.array(values))))
 
     @property
     def gap(self) -> float | None:
@@ -114,7 +114,7 @@ def _stacked(
         with timing.phase("evaluate"):
             for seed, solution in enumerate(solutions, run.seed):
                 is_hurried = solution.is_interrupted or (bool(results) and results[-1].is_interrupted)
-                own = replace(solution, is_interrupted=is_hurried)
-                result = runner.scored_or_kept(problem, name, own, replace(run, seed=seed), effort)
+                hurried = replace(solution, is_interrupted=is_hurried)
+                result = runner.scored_or_kept(problem, name, hurried, replace(run, seed=seed), effort)
                 results.append(replace(result, seconds=dict(watch.seconds)))
     return [replace(result, seconds={key: spent / seeds for key, spent in watch.seconds.items()}) for result in results]

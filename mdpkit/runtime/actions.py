@@ -34,7 +34,9 @@ def has_large_joint_space(model: Model) -> bool:
     """Whether the agents' joint table is so large that only an exact solver, when asked, may try to build it."""
     if not model.agents:
         return False
-    state_bits = sum(own.size * math.log2(len(grid)) for own in model.variables if (grid := listed(own.domain)))
+    state_bits = sum(
+        variable.size * math.log2(len(grid)) for variable in model.variables if (grid := listed(variable.domain))
+    )
     draws = frozenset().union(*(node.draws for node in model.step_outputs))
     reals = sum(math.prod(len(at.domain) for at in draw.element) for draw in draws if draw.type.kind is Kind.REAL)
     count = count_joint_actions(model)
@@ -71,8 +73,8 @@ class JointActions(ActionSpace):
             notes = ["the agents can still learn, each by itself: try `solve('qlearning')` or `solve('ddqn')`"]
             raise Unsuited(message, model.place_of(largest), notes if model.agents and not model.constraints else [])
         self.columns, self.count = all_combinations(list(model.actions))
-        own = [rule.test for rule in model.requirements if all(leaf.role == "action" for leaf in rule.test.inputs)]
-        possible = build.both(*(build.either(Fails(test), test) for test in own))
+        rules = [rule.test for rule in model.requirements if all(leaf.role == "action" for leaf in rule.test.inputs)]
+        possible = build.both(*(build.either(Fails(test), test) for test in rules))
         (kept,) = Kernel([possible])(self.columns, self.count)
         if kept.any():
             self.columns = take(self.columns, kept)
@@ -120,7 +122,7 @@ class JointActions(ActionSpace):
             running = np.cumsum(self.allowed(states), axis=0)
             return (running <= (uniform * running[-1]).astype(np.int64)).sum(axis=0)
         rows = self._rows(states)
-        (counts, ranked) = self._allowed_first
+        counts, ranked = self._allowed_first
         ranks = np.multiply(uniform, counts.take(rows), uniform).astype(np.int64)
         return ranks if ranked is None else ranked.take(rows * self.count + ranks)
 
@@ -145,10 +147,11 @@ class JointActions(ActionSpace):
                     failed[part] |= fails
             return allowed, failed | ~allowed.any(axis=0)
         for part in chunks(lanes, self._test.width * self.count):
-            numbers, own = (axis.ravel() for axis in np.indices((self.count, part.stop - part.start)))
-            inputs = take({leaf.name: states[leaf.name] for leaf in self._read}, own + part.start)
+            numbers, lanes_of_part = (axis.ravel() for axis in np.indices((self.count, part.stop - part.start)))
+            inputs = take({leaf.name: states[leaf.name] for leaf in self._read}, lanes_of_part + part.start)
             tests, fails = self._test({**inputs, **self.values(numbers)}, len(numbers))
-            allowed[:, part], failed[part] = tests.reshape(self.count, -1), fails.reshape(self.count, -1).any(axis=0)
+            allowed[:, part] = tests.reshape(self.count, -1)
+            failed[part] = fails.reshape(self.count, -1).any(axis=0)
         return allowed, failed | ~allowed.any(axis=0)
 
     @cached_property

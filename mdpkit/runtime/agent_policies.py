@@ -73,7 +73,7 @@ class JointPolicy(ListedPolicy):
     def __init__(self, policy: AgentsPolicy, actions: JointActions) -> None:
         agents = policy.agents
         model = policy.agents.model
-        is_on_grid = not agents.has_fallbacks or all(isinstance(own.domain, FiniteSet) for own in model.actions)
+        is_on_grid = not agents.has_fallbacks or all(isinstance(action.domain, FiniteSet) for action in model.actions)
         if not is_on_grid or any(node.draws for node in agents.chosen.values()):
             raise Unsuited("an `else` policy may pick what is not on the list")
         self._policy = policy

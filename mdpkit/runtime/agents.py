@@ -68,16 +68,18 @@ class Agents(ActionSpace):
         self.model = model
         self.blocks = model.agents
         self.options = [AgentActions(model, block) for block in self.blocks]
-        self.count = max(own.count for own in self.options)
+        self.count = max(option.count for option in self.options)
         ends = np.cumsum([0, *(block.count for block in self.blocks)]).tolist()
         self.agent_count = ends[-1]
         self.spans = list(map(slice, ends[:-1], ends[1:]))
         firsts = np.cumsum([0, *(block.learner_count for block in self.blocks)]).tolist()
         self.learner_count = firsts[-1]
-        self.learners = np.concatenate([own.learners + first for own, first in zip(self.blocks, firsts, strict=False)])
+        self.learners = np.concatenate(
+            [block.learners + first for block, first in zip(self.blocks, firsts, strict=False)]
+        )
         self.choices = Input("(choices)", "action", FiniteSet(Kind.INT, range(PASSIVE, self.count)), self.axes)
         self.candidate = Input("(candidate)", "action", positions(self.count))
-        self.has_masks = bool(model.agent_rules) or any(own.count < self.count for own in self.options)
+        self.has_masks = bool(model.agent_rules) or any(option.count < self.count for option in self.options)
         self.has_fallbacks = any(block.fallback for block in self.blocks)
 
     @property
@@ -105,11 +107,11 @@ class Agents(ActionSpace):
         owners, offsets, policies = (np.full(action.size, fill) for fill in (-1, 0, -1))
         values: list[np.ndarray] = []
         fallbacks: list[Node] = []
-        for block, span, own in zip(self.blocks, self.spans, self.options, strict=True):
+        for block, span, options in zip(self.blocks, self.spans, self.options, strict=True):
             for component in (component for component in block.components if component.action is action):
                 owners[component.elements] = np.arange(span.start, span.stop)[:, None]
                 offsets[component.elements] = self.count * (len(values) + np.arange(component.elements.shape[1]))
-                values += [np.resize(row, self.count) for row in np.atleast_2d(own.columns[component.name])]
+                values += [np.resize(row, self.count) for row in np.atleast_2d(options.columns[component.name])]
                 fallback = self.model.baselines[block.fallback].choices[action.name] if block.fallback else None
                 if fallback is not None and (may_draw or not fallback.draws):
                     fallbacks += [] if fallback in fallbacks else [fallback]
@@ -142,7 +144,9 @@ class Agents(ActionSpace):
         message = f"policy {policies} picks a forbidden action for an agent" if policies else message
         is_covered = not policies and all(rule.owners.min() >= 0 for rule in self.model.agent_rules)
         requirements = () if is_covered else self.model.requirements
-        return [Check(FALSE, own.test, message=message, place=own.place) for own in requirements]
+        return [
+            Check(FALSE, requirement.test, message=message, place=requirement.place) for requirement in requirements
+        ]
 
     @cached_property
     def _tests(self) -> list[Node]:
@@ -151,17 +155,17 @@ class Agents(ActionSpace):
         return substitute([rule.tests for rule in self.model.agent_rules], tried)
 
     def _any_own(self, rule: AgentRule, tests: Node, agent: Node, holds: Callable[[Node], Node]) -> Node:
-        own = by_group(rule.owners, self.agent_count)
-        index, slot = counter(own.shape[1])
-        places = np.unravel_index(np.maximum(own, 0), [len(axis) for axis in tests.axes])
+        members = by_group(rule.owners, self.agent_count)
+        index, slot = counter(members.shape[1])
+        places = np.unravel_index(np.maximum(members, 0), [len(axis) for axis in tests.axes])
         test = Element(tests, *(looked_up(np.array(place), agent, slot) for place in places))
-        return Reduce("any", holds(test), looked_up(own >= 0, agent, slot), index)
+        return Reduce("any", holds(test), looked_up(members >= 0, agent, slot), index)
 
     @cached_property
     def verdicts(self) -> Node:
         """Each agent's, on `candidate`. A test that is false forbids it even where another fails."""
         index, agent = counter(self.agent_count)
-        counts = np.repeat([own.count for own in self.options], [block.count for block in self.blocks])
+        counts = np.repeat([option.count for option in self.options], [block.count for block in self.blocks])
         rules = [pair for pair in zip(self.model.agent_rules, self._tests, strict=True) if pair[0].owners.max() >= 0]
         is_false = lambda test: build.apply("not", build.either(Fails(test), test))  # noqa: E731
         is_lacking = build.apply(">=", self.candidate, looked_up(counts, agent))
@@ -187,8 +191,10 @@ class Agents(ActionSpace):
         verdicts = np.empty((self.agent_count, self.count * lanes), np.int8)
         known = {name: values for name, values in read.items() if values is not None}
         for part in chunks(self.count * lanes, self._verdicts.width):
-            candidates, own = np.divmod(np.arange(part.start, part.stop), lanes)
-            verdicts[:, part] = self._verdicts(take(known, own) | {self.candidate.name: candidates}, len(own))[0]
+            candidates, lanes_of_part = np.divmod(np.arange(part.start, part.stop), lanes)
+            verdicts[:, part] = self._verdicts(
+                take(known, lanes_of_part) | {self.candidate.name: candidates}, len(lanes_of_part)
+            )[0]
         return verdicts.reshape(self.agent_count, self.count, lanes).swapaxes(0, 1)
 
     def allowed(self, states: Batch) -> np.ndarray:

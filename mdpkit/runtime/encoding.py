@@ -19,6 +19,10 @@ _WORD_BITS = 62
 _MOST_BINNED_ELEMENTS = 25  # with two bins each, more would fit no table
 
 
+class NeedsBins(Unsuited):
+    """A table was asked for over a real variable."""
+
+
 @dataclass(frozen=True)
 class Feature:
     name: str
@@ -74,7 +78,7 @@ class Encoding:
             if feature.grid is None and feature.domain.kind is Kind.REAL:
                 message = f"`{feature.name}` is real, and a table needs points"
                 message += "; give it ends and `bins`" * (feature.node.size <= _MOST_BINNED_ELEMENTS)
-                raise Unsuited(message, feature.place)
+                raise NeedsBins(message, feature.place)
         self.bits = sum(feature.bits for feature in features)
         self.is_one_word = self.bits <= _WORD_BITS
         self.digits: list[Digit] = []

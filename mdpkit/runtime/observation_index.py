@@ -34,10 +34,10 @@ class ObservationIndex:
     def __init__(self, agents: Agents) -> None:
         self._agents = agents
         self.encodings = [_encoding(agents, block) for block in agents.blocks]
-        sizes = [own.size for own in self.encodings]
+        sizes = [encoding.size for encoding in self.encodings]
         self._is_flat = sum(sizes) <= _ONE_WORD
         self._firsts = np.cumsum([0, *sizes[:-1]]) if self._is_flat else np.zeros(0)
-        self.word_count = 1 if self._is_flat else 1 + max(own.word_count for own in self.encodings)
+        self.word_count = 1 if self._is_flat else 1 + max(encoding.word_count for encoding in self.encodings)
         domain: Domain = positions(sum(sizes)) if self._is_flat else Interval(Kind.INT)
         key = Input("(key)", "internal", domain, () if self._is_flat else (positions(self.word_count),))
         largest = agents.blocks[sizes.index(max(sizes))]
@@ -66,7 +66,7 @@ class ObservationIndex:
             digit = looked_up(block.learners, agent)
             if view:
                 digit = digit_of(Element(seen_safely(block, view), agent, *at), view.domain)
-            places = np.array([(own.word, own.stride) for own in encoding.digits if own.feature is feature])
+            places = np.array([(digit.word, digit.stride) for digit in encoding.digits if digit.feature is feature])
             in_word, stride = (
                 Element(Data(column, feature.node.axes), *at) if others else Const(int(column[0]), tunable=True)
                 for column in places.T
@@ -90,12 +90,12 @@ class ObservationIndex:
         """Of keys as (rows, words): the rows that belong to a block, and their learners and views."""
         encoding = self.encodings[number]
         if self._is_flat:
-            own = words - self._firsts[number]
-            rows = np.flatnonzero((own[:, 0] >= 0) & (own[:, 0] < encoding.size))
+            offsets = words - self._firsts[number]
+            rows = np.flatnonzero((offsets[:, 0] >= 0) & (offsets[:, 0] < encoding.size))
         else:
             rows = np.flatnonzero(words[:, 0] == number)
-            own = words[:, 1 : 1 + encoding.word_count]
-        return rows, encoding.decode(encoding.keys_of(own[rows]))
+            offsets = words[:, 1 : 1 + encoding.word_count]
+        return rows, encoding.decode(encoding.keys_of(offsets[rows]))
 
     def learners_of(self, words: np.ndarray) -> np.ndarray:
         """Each row's learner, counted through all blocks."""

@@ -205,7 +205,8 @@ class FormulaPolicy(Policy):
         self.name = name
         self.chain = model.under(name)
         choices = model.baselines[name].choices
-        self._names, self._formulas = list(choices), Formulas(model, [*choices.values(), *self.chain.guards])
+        self._names = list(choices)
+        self._formulas = Formulas(model, [*choices.values(), *self.chain.guards])
 
     def act(self, states: Batch, generator: np.random.Generator) -> Batch:
         return dict(zip(self._names, self._formulas(states, lanes_of(states), generator), strict=False))

@@ -27,7 +27,10 @@ def layout_of(problem: Problem) -> list[dict[str, Any]]:
             "name": block.name,
             "learners": list(block.learner_labels) or block.count,
             "views": [[view.name, view.node.size // block.count, _values(view.domain)] for view in block.views],
-            "actions": [[own.name, own.elements.shape[1], _values(own.action.domain)] for own in block.components],
+            "actions": [
+                [component.name, component.elements.shape[1], _values(component.action.domain)]
+                for component in block.components
+            ],
         }
         for block in problem.model.agents
     ]
@@ -35,8 +38,8 @@ def layout_of(problem: Problem) -> list[dict[str, Any]]:
 
 def check_layout(saved: list[dict[str, Any]], problem: Problem) -> None:
     model = problem.model
-    if [own["name"] for own in saved] != [block.name for block in model.agents]:
-        raise Misfit(f"it is for the agents {', '.join('`' + own['name'] + '`' for own in saved)}, in that order")
+    if [entry["name"] for entry in saved] != [block.name for block in model.agents]:
+        raise Misfit(f"it is for the agents {', '.join('`' + entry['name'] + '`' for entry in saved)}, in that order")
     for theirs, ours, block in zip(saved, layout_of(problem), model.agents, strict=True):
         if differing := [key for key in ours if ours[key] != theirs[key]]:
             raise Misfit(f"`{block.name}` has other {' and other '.join(differing)} here", block.place)

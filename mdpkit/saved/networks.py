@@ -40,7 +40,7 @@ def _as_input(feature: Feature, one_hot: int) -> Feature:
 
 def pack(policy: NetworkPolicy | RecurrentPolicy, problem: Problem) -> Packed:
     q = policy.q
-    (actions, arrays) = variables.pack_actions(problem)
+    actions, arrays = variables.pack_actions(problem)
     arrays |= {f"network/{name}": array for name, array in q.arrays.items()}
     if isinstance(policy, NetworkPolicy) and policy.samples:
         arrays |= {f"samples/{name}": field[0] for name, field in zip(_SAMPLE_FIELDS, policy.samples, strict=True)}
@@ -50,12 +50,12 @@ def pack(policy: NetworkPolicy | RecurrentPolicy, problem: Problem) -> Packed:
 
 def _inputs(problem: Problem, saved: list[dict[str, Any]], one_hot: int) -> Inputs:
     """The model's features, with their values too in the saved order."""
-    own = {feature.name: feature for feature in observed_features(problem.model)}
+    by_name = {feature.name: feature for feature in observed_features(problem.model)}
     if all(entry["name"] != TIME for entry in saved):  # a stationary policy
-        own.pop(TIME, None)
+        by_name.pop(TIME, None)
     features = []
-    for found in variables.match_all(saved, [_as_input(feature, one_hot) for feature in own.values()], "inputs"):
-        feature = own[found.feature.name]
+    for found in variables.match_all(saved, [_as_input(feature, one_hot) for feature in by_name.values()], "inputs"):
+        feature = by_name[found.feature.name]
         if (found.elements != np.arange(len(found.elements))).any():
             raise variables.Misfit(f"the elements of `{feature.name}` are in another order", feature.place)
         if found.positions is not None and isinstance(domain := feature.domain, FiniteSet):
@@ -86,7 +86,7 @@ def _samples(fields: dict[str, np.ndarray], inputs: Inputs, numbers: np.ndarray)
         positions = packed[:, inputs.number_count :]
         _check(packed.shape == (count, inputs.packed_size) and packed.dtype == np.float32)
         _check(bool(((positions >= 0) & (positions < inputs.value_counts)).all()))
-    allowed, following = (own[:, order] if own.shape[1] else own for own in (saved.allowed, saved.next_allowed))
+    allowed, following = (masks[:, order] if masks.shape[1] else masks for masks in (saved.allowed, saved.next_allowed))
     renumbered = saved._replace(actions=numbers[saved.actions], allowed=allowed, next_allowed=following)
     return Samples(*(field[None] for field in renumbered))
 

@@ -87,7 +87,7 @@ def recorded(
     bundle = gather(source, params.values())
     texts = {name: as_text(value) for name, value in params.items()}
     shared = {"release": storage.versions().get("mdpkit"), "model": bundle.as_json(), "params": texts}
-    folders = [_Folder(path, bundle, shared | dict(own)) for path, own in settings.items()]
+    folders = [_Folder(path, bundle, shared | dict(changes)) for path, changes in settings.items()]
     backups = BackupFiles(folders[0].path, folders[0].request)
 
     def save(outcome: Result | SeedResults | None) -> None:

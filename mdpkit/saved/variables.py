@@ -94,16 +94,16 @@ def match(saved: Described, feature: Feature) -> Match:
 
 def _positions(values: Sequence[Any], members: FiniteSet) -> np.ndarray | None:
     """None unless both hold the same values."""
-    own = values_of(members)
-    if len(values) != len(own):
+    listed = values_of(members)
+    if len(values) != len(listed):
         return None
-    exact = {value: position for position, value in enumerate(own)}
+    exact = {value: position for position, value in enumerate(listed)}
     may_be_near = members.kind is not Kind.SYMBOL
     found = [
         exact[value] if value in exact else members.position(value) if may_be_near and type(value) is float else None
         for value in values
     ]
-    return None if None in found or len(set(found)) < len(own) else np.array(found, np.int64)
+    return None if None in found or len(set(found)) < len(listed) else np.array(found, np.int64)
 
 
 def _shown(values: Sequence[Any]) -> str:

@@ -52,8 +52,8 @@ class _Block:
         """The scope of the general agent, and the index that runs over all."""
         index, at = counter(self._members.shape[1])
         bound = {
-            name: Element(Data(axis.members_at(own), (index.domain,), axis.type.symbols), at)
-            for name, axis, own in zip(self._index_names, self._axes, self._members, strict=True)
+            name: Element(Data(axis.members_at(row), (index.domain,), axis.type.symbols), at)
+            for name, axis, row in zip(self._index_names, self._axes, self._members, strict=True)
             if name
         }
         return self._scope.binding(**bound), index
@@ -100,7 +100,9 @@ class _Block:
     def _seen_by_default(self) -> list[Syntax]:
         """What the one learner of a model without agents would see."""
         declared = self._names.declared.values()
-        observations, states = ([own.name for own in declared if own.keyword == word] for word in ("observe", "state"))
+        observations, states = (
+            [entry.name for entry in declared if entry.keyword == word] for word in ("observe", "state")
+        )
         has_time = self._names.time() is not None and "time" not in self._names.declared
         return [tree.Name(self._declaration.place, name) for name in observations or ["time"] * has_time + states]
 
@@ -183,7 +185,7 @@ class _Block:
         is_symbol = self._opened()[0].scalar(syntax).type.kind is Kind.SYMBOL
         distinct, numbers = np.unique(values, return_inverse=True)
         # Reals that print alike differ by rounding noise alone.
-        labels = [self._names.symbol_names[own] if is_symbol else show_number(own) for own in distinct.tolist()]
+        labels = [self._names.symbol_names[code] if is_symbol else show_number(code) for code in distinct.tolist()]
         places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
         return np.array([places[label] for label in labels])[numbers], tuple(places)
 

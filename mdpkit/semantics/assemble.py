@@ -220,7 +220,7 @@ class _Assembly:
         return Objective(criterion, float(discount), horizon, declaration.place)
 
     def _constraint(self, declaration: Declaration) -> Constraint:
-        (name, sign, ending) = declaration.words
+        name, sign, ending = declaration.words
         place = declaration.place
         terms = {term.name or term.keyword: term for term in self._own(*TERMS)}
         if name not in terms:

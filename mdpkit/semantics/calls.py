@@ -42,10 +42,10 @@ def function_names() -> list[str]:
 def call(scope: Scope, syntax: tree.Call) -> Value:
     name = syntax.function
     arguments = syntax.arguments
-    own = None if scope.library_call else scope.names.function(name)
+    function = None if scope.library_call else scope.names.function(name)
     # Within its own body, a def that has a built-in's name means the built-in.
-    if own and not (name in scope.calling and name in function_names()):
-        return _inline(scope, syntax, own)
+    if function and not (name in scope.calling and name in function_names()):
+        return _inline(scope, syntax, function)
     if name in library() and (scope.library_call or not name.startswith("_")):
         return _inline(replace(scope, library_call=scope.place(syntax)), syntax, library()[name], caller=scope)
     apply = partial(build.apply, "log" if name == "ln" else name, place=scope.place(syntax))

@@ -36,7 +36,9 @@ def second_conversion(
 
     def converted(product: Syntax, units: tuple[str, ...], scales: Collection[float]) -> tuple[str, str] | None:
         factors = list(_factors(product, 1, names, local, _DEPTH))
-        written = [own for own in factors if own.syntax in measures and measures[own.syntax].converted in units]
+        written = [
+            factor for factor in factors if factor.syntax in measures and measures[factor.syntax].converted in units
+        ]
         is_ratio_of_angles = "deg" in units and sum(factor.power for factor in written) <= 0
         if not written or is_ratio_of_angles or not _scales_by(factors, scales):
             return None

@@ -207,9 +207,9 @@ class _Checker:
         if syntax.operator not in ("+", "-"):
             return self._alike(sides, syntax, f"operands of `{syntax.operator}`") if rule == "same" else ANY
         verb = "added" if syntax.operator == "+" else "subtracted"
-        for (own, measure), (other, beside) in (sides, sides[::-1]):
-            name = quoted(own)[1:-1]
-            if measure.level == "dB" and not (beside.plain == "1" and (verb == "added" or own is syntax.right)):
+        for (side, measure), (other, beside) in (sides, sides[::-1]):
+            name = quoted(side)[1:-1]
+            if measure.level == "dB" and not (beside.plain == "1" and (verb == "added" or side is syntax.right)):
                 fix = f"multiply for a gain and divide for a loss, or write linear({name}) if the linear value is meant"
                 return self._refuse(f"`{name}` is a level in dB, so its linear value would be {verb}", syntax, fix)
             if measure.level == "dBm" and beside.plain not in ("", "0"):
@@ -233,9 +233,9 @@ class _Checker:
     def _call(self, syntax: tree.Call, found: list[Measure]) -> Measure:
         name = syntax.function
         parts = list(zip(syntax.arguments, found, strict=True))
-        own = self._names.declared.get(name)
-        if own and own.keyword == "def" and all(call.function != name for call in self._calls):
-            return self._inlined(syntax, own, found)
+        declared = self._names.declared.get(name)
+        if declared and declared.keyword == "def" and all(call.function != name for call in self._calls):
+            return self._inlined(syntax, declared, found)
         if name in calls.library():
             return self._inlined(syntax, calls.library()[name], found)
         for argument, measure in parts:

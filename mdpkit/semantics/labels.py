@@ -34,7 +34,7 @@ def _positions(labels: Sequence[str], axis: FiniteSet) -> list[int | None]:
     folded = list(map(_folded, labels))
     if axis.kind is Kind.INT:  # as in "user #2"
         folded = [re.sub(r"^[^\d-]+", "", label) for label in folded]
-    return [exact.get(label, loose.get(own)) for label, own in zip(labels, folded, strict=True)]
+    return [exact.get(label, loose.get(loose_label)) for label, loose_label in zip(labels, folded, strict=True)]
 
 
 def count_named(labels: Sequence[str], axis: FiniteSet) -> int:

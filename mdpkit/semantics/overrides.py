@@ -22,7 +22,7 @@ def parse_overrides(values: Mapping[str, Any], declared: Mapping[str, Declaratio
         if name not in params:
             raise UsageError(f"the model has no param `{name}`{suggestion(name, params)}")
         try:
-            parsed[name] = parse_expression(Source(f"--set {name}", as_text(value)))
+            parsed[name] = parse_expression(Source(f"param {name}", as_text(value)))
         except ModelError as problem:
             notes = ["set each param by itself"] if re.search(r",\s*\w+\s*=", as_text(value)) else []
             raise UsageError(problem.message, problem.place, notes) from None

@@ -23,7 +23,7 @@ Marks = Mapping[Input, np.ndarray]
 
 def _element_name(action: Input, element: int) -> str:
     at = np.unravel_index(element, [len(axis) for axis in action.axes])
-    shown = [axis.show(axis.member(int(own))) for axis, own in zip(action.axes, at, strict=True)]
+    shown = [axis.show(axis.member(int(place))) for axis, place in zip(action.axes, at, strict=True)]
     return f"{action.name}[{', '.join(shown)}]" if shown else action.name
 
 
@@ -41,18 +41,18 @@ def owners_of(model: Model, errors: list[ModelError]) -> dict[Input, np.ndarray]
     first = 0
     for block in model.agents:
         for component in block.components:
-            own = owners[component.action]
+            marks = owners[component.action]
             elements = component.elements.ravel()
             agents = first + np.repeat(np.arange(len(component.elements)), component.elements.shape[1])
             distinct, earliest = np.unique(elements, return_index=True)
-            is_free = own[distinct] < 0
-            own[distinct[is_free]] = agents[earliest[is_free]]
+            is_free = marks[distinct] < 0
+            marks[distinct[is_free]] = agents[earliest[is_free]]
             is_again = np.ones(len(elements), bool)
             is_again[earliest[is_free]] = False
             if is_again.any():
                 at = int(is_again.argmax())
-                one, other = (_agent_name(model, agent) for agent in (own[elements[at]], agents[at]))
-                who = f"twice by `{one}`" if own[elements[at]] == agents[at] else f"by both `{one}` and `{other}`"
+                one, other = (_agent_name(model, agent) for agent in (marks[elements[at]], agents[at]))
+                who = f"twice by `{one}`" if marks[elements[at]] == agents[at] else f"by both `{one}` and `{other}`"
                 message = f"`{_element_name(component.action, elements[at])}` is picked {who}"
                 errors.append(ModelError(message, component.place, ["each element of an action belongs to one agent"]))
         first += block.count
@@ -61,17 +61,17 @@ def owners_of(model: Model, errors: list[ModelError]) -> dict[Input, np.ndarray]
 
 def unpicked_errors(model: Model, owners: Marks) -> Iterator[ModelError]:
     """An element may be left out by a block's `if`, if the block's `else` policy sets it or nothing reads it."""
-    for action, own in owners.items():
-        if own.min() >= 0:
+    for action, holders in owners.items():
+        if holders.min() >= 0:
             continue
         blocks = [block for block in model.agents if any(component.action is action for component in block.components)]
         filtered = [block for block in blocks if block.count < math.prod(map(len, block.axes))]
         if any(block.fallback for block in filtered):
             continue
-        element = int(own.argmin())
+        element = int(holders.argmin())
         fix = "every action must stand in the `picks` of one agent"
         if filtered:
-            marks = {action: np.where(own < 0, np.arange(action.size), _NONE)}
+            marks = {action: np.where(holders < 0, np.arange(action.size), _NONE)}
             roots = [*model.step_outputs, *(block.earnings for block in model.agents if block.earnings is not None)]
             element = min((int(marked.min()) for marked in _least_marks(roots, marks)), default=_NONE)
             fix = "the model reads it; skip it with an `if` wherever it is read, or give it an agent"
@@ -82,7 +82,7 @@ def unpicked_errors(model: Model, owners: Marks) -> Iterator[ModelError]:
 
 def agent_rules(model: Model, owners: Marks, errors: list[ModelError]) -> tuple[AgentRule, ...]:
     rules = []
-    lowest, highest = ({a: np.where(own < 0, _NONE, sign * own) for a, own in owners.items()} for sign in (1, -1))
+    lowest, highest = ({a: np.where(marks < 0, _NONE, sign * marks) for a, marks in owners.items()} for sign in (1, -1))
     for requirement in model.requirements:
         for tests in _parts(simplify([requirement.test])[0]):
             if tests.size > limits.ARRAY_SIZE:
@@ -121,7 +121,7 @@ def _parts(test: Node) -> Iterator[Node]:
                 pending.append((node.args[0], not is_wanted, guard, indices))
             case Cond(args=(first, then, otherwise)) if not _reads_action(first):
                 branches = (otherwise, build.apply("not", first)), (then, first)
-                pending += [(own, is_wanted, build.both(guard, when), indices) for own, when in branches]
+                pending += [(branch, is_wanted, build.both(guard, when), indices) for branch, when in branches]
             case Cond(args=(first, then, otherwise)) if otherwise is FALSE and is_wanted:
                 pending += [(then, True, guard, indices), (first, True, guard, indices)]
             case Cond(args=(first, then, otherwise)) if then is TRUE and not is_wanted:
@@ -130,7 +130,7 @@ def _parts(test: Node) -> Iterator[Node]:
                 pending.append((Cond(keep, body, settled), is_wanted, guard, (*indices, *node.bound)))
             case Element(args=(Array() as array, *at)):
                 members = {
-                    index: build.member_at(index.domain, own) for index, own in zip(array.bound, at, strict=True)
+                    index: build.member_at(index.domain, place) for index, place in zip(array.bound, at, strict=True)
                 }
                 pending.append((substitute(array.args[:1], members)[0], is_wanted, guard, indices))
             case _ if node is not settled:
@@ -182,9 +182,11 @@ def _least_marks(roots: Sequence[Node], marks: Marks) -> list[np.ndarray]:
             case Array():
                 found[node] = Array(parts[0], *node.bound)
             case Element(args=(array, *at)) if array in found:
-                free = {n: Index("k", array.axes[n]) for n, own in enumerate(at) if not _is_fixed(own)}
-                own = Element(found[array], *(build.position_of(free[n]) if n in free else p for n, p in enumerate(at)))
-                found[node] = _least([Reduce("min", own, TRUE, *free.values()) if free else own, *parts[1:]])
+                free = {n: Index("k", array.axes[n]) for n, place in enumerate(at) if not _is_fixed(place)}
+                reached = Element(
+                    found[array], *(build.position_of(free[n]) if n in free else p for n, p in enumerate(at))
+                )
+                found[node] = _least([Reduce("min", reached, TRUE, *free.values()) if free else reached, *parts[1:]])
             case Cond(args=(test, then, otherwise)):
                 branches = [*where(_may_be(test, True), then), *where(_may_be(test, False), otherwise)]
                 found[node] = _least([*where(TRUE, test), *branches])
@@ -192,10 +194,10 @@ def _least_marks(roots: Sequence[Node], marks: Marks) -> list[np.ndarray]:
                 factor, other = (left, right) if _is_fixed(left) else (right, left)
                 found[node] = _least(where(_may_be(build.apply("!=", factor, 0), True), other))
             case Reduce(args=(body, keep, *_)):
-                own = _least([*where(TRUE, keep), *where(_may_be(keep, True), body)])
-                found[node] = Reduce("min", own, TRUE, *node.bound)
+                reached = _least([*where(TRUE, keep), *where(_may_be(keep, True), body)])
+                found[node] = Reduce("min", reached, TRUE, *node.bound)
             case _:
-                own = _least([_least_of_all(part) if part.axes else part for part in parts])
-                found[node] = Reduce("min", own, TRUE, *node.bound) if node.bound else own
+                reached = _least([_least_of_all(part) if part.axes else part for part in parts])
+                found[node] = Reduce("min", reached, TRUE, *node.bound) if node.bound else reached
     values = iter(Kernel([found[root] for root in roots if root in found])({}, 1))
     return [next(values).ravel() if root in found else np.full(root.size, _NONE) for root in roots]

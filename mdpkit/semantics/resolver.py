@@ -81,10 +81,12 @@ class Resolver:
 
     def possible_symbols(self, node: Node) -> frozenset[str]:
         """Without a declared type, a value belongs to every set that its own symbols stand in."""
-        own = node.type.symbols
+        symbols = node.type.symbols
         if isinstance(node, Const):
-            return own
-        return self.typed_symbols(node) or own.union(*{family for symbol in own for family in self._families[symbol]})
+            return symbols
+        return self.typed_symbols(node) or symbols.union(
+            *{family for symbol in symbols for family in self._families[symbol]}
+        )
 
     def typed_symbols(self, node: Node) -> frozenset[str]:
         """The symbols of a value's declared type, if it has one. A param's do not depend on how it is set."""

@@ -41,10 +41,10 @@ def read_model(source: Source) -> Parsed:
 
 
 def _take_in(parsed: Parsed, source: Source, chain: list[Path], taken: set[Path]) -> None:
-    own = parse_leniently(source)
-    parsed.errors += own.errors
-    parsed.unread |= own.unread
-    for declaration in own.declarations:
+    read = parse_leniently(source)
+    parsed.errors += read.errors
+    parsed.unread |= read.unread
+    for declaration in read.declarations:
         if declaration.keyword == "include":
             _include(parsed, declaration, chain, taken)
         elif declaration.keyword != "model" or len(chain) == 1:

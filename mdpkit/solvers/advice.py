@@ -25,6 +25,8 @@ def learners_for(model: Model) -> list[str]:
 
 def for_constraints(model: Model) -> str:
     variables = (*model.variables, *model.actions)
-    reals = [own.name for own in variables if own.type.kind is Kind.REAL and listed(own.domain) is None]
+    reals = [
+        variable.name for variable in variables if variable.type.kind is Kind.REAL and listed(variable.domain) is None
+    ]
     first = f"give `{reals[0]}` ends and `bins`, and " if reals else ""
     return f"{first}use `solve('lp')` or `solve('exact')`"

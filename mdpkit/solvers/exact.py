@@ -10,6 +10,7 @@ from mdpkit.exact.algorithms.plan import Control
 from mdpkit.exact.budget import DEFAULT_MEMORY, TooLarge, TooManyEntries, factored_bytes
 from mdpkit.exact.integration.outcomes import TooManyOutcomes
 from mdpkit.exact.optimum import find_optimum
+from mdpkit.runtime.encoding import NeedsBins
 from mdpkit.solvers.advice import learners_for
 from mdpkit.solvers.base import Run, Solution, Solver, option
 
@@ -41,7 +42,7 @@ class ExactSolver(Solver):
         except (TooLarge, TooManyOutcomes, TooManyEntries) as refusal:
             raise self._too_large(problem, refusal) from None
         except Unsuited as refusal:
-            advice = learners_for(problem.model) if "is real" in refusal.message else refusal.notes
+            advice = learners_for(problem.model) if isinstance(refusal, NeedsBins) else refusal.notes
             raise Unsuited(refusal.message, refusal.place or problem.model.objective.place, advice) from None
         extras = {"iterations": optimum.iterations}
         is_interrupted = optimum.is_interrupted

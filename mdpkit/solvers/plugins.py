@@ -124,7 +124,7 @@ def _import_afresh_from(folder: Path, sources: Sources) -> None:
     _files.update(folder / relative for relative in sources)
     for top in {Path(relative).parts[0].removesuffix(".py") for relative in sources}:
         origin = Path(getattr(sys.modules.get(top), "__file__", None) or "").resolve()
-        if {own / top for own in _folders} & {origin.with_suffix(""), origin.parent}:
+        if {folder / top for folder in _folders} & {origin.with_suffix(""), origin.parent}:
             for name in [name for name in sys.modules if name.partition(".")[0] == top]:
                 del sys.modules[name]
     importlib.invalidate_caches()

@@ -199,14 +199,14 @@ class _Judge:
             return _Sample(runs, has_spread, bound)
         return _Sample(np.where(np.abs(runs) <= bound, 0.0, runs), has_spread, 0.0)  # rounding may hide an exact 0
 
-    def _change(self, where: str, own: _Sample, base: _Sample) -> _Check:
+    def _change(self, where: str, sample: _Sample, base: _Sample) -> _Check:
         if self._claim.test == "gain":
-            gain = estimates.gain(own.runs, base.runs)
+            gain = estimates.gain(sample.runs, base.runs)
             least = abs(float(base.runs.mean())) - base.bound
             scale = (1 + abs(gain.value)) / least if least > 0 else math.inf
-            return _Check(where, _estimate(gain, own, base, scale=scale), *self._claim.bounds(_TIE))
-        estimate = _estimate(estimates.mean(own.runs - base.runs), own, base)
-        return _Check(where, estimate, *self._claim.bounds(_tie(own, base)))
+            return _Check(where, _estimate(gain, sample, base, scale=scale), *self._claim.bounds(_TIE))
+        estimate = _estimate(estimates.mean(sample.runs - base.runs), sample, base)
+        return _Check(where, estimate, *self._claim.bounds(_tie(sample, base)))
 
     def _trend(self, where: str, choice: Choice) -> Iterator[_Check]:
         """The last value must beat the first, and no step may go the wrong way."""
@@ -229,13 +229,15 @@ class _Judge:
             if self._claim.along:
                 found += self._trend(where, choice)
                 continue
-            own = self._sample(choice)
+            sample = self._sample(choice)
             if self._claim.test == "level":
-                found.append(_Check(where, _estimate(estimates.mean(own.runs), own), *self._claim.bounds(_tie(own))))
+                found.append(
+                    _Check(where, _estimate(estimates.mean(sample.runs), sample), *self._claim.bounds(_tie(sample)))
+                )
             for other in self._against:
                 names = [str(at) if name in _NO_AXES else f"{name} = {at}" for name, at in other.items()]
                 label = joined(where, f"against {', '.join(names)}" if self._against[1:] else "")
-                found.append(self._change(label, own, self._sample(_changed(choice, other))))
+                found.append(self._change(label, sample, self._sample(_changed(choice, other))))
         if not found:
             raise _Absent("its points were not run")
         return found
@@ -276,7 +278,8 @@ def judge(claim: Claim, studies: Mapping[str, StudyResult]) -> Verdict:
 
     def verdict(word: str, measured: str, checks: Sequence[_Check] = ()) -> Verdict:
         listed = [
-            {"where": own.where, "value": own.estimate.value, "error": own.estimate.half_width()} for own in checks
+            {"where": check.where, "value": check.estimate.value, "error": check.estimate.half_width()}
+            for check in checks
         ]
         measured = "; ".join([measured, *sorted(notes)])
         return Verdict(claim.claim, claim.paper, measured, word, claim.criterion, claim.experiment, listed)
@@ -291,7 +294,13 @@ def judge(claim: Claim, studies: Mapping[str, StudyResult]) -> Verdict:
         return verdict("inconclusive", f"not measured: {reason}")
     broken = [check for check in checks if _room(check, 1 - 0.05 / len(checks))[1] > 0]
     main = [check for check in checks if not check.only_refutes]
-    word = "not reproduced" if broken else "reproduced" if all(_room(own)[0] >= 0 for own in main) else "inconclusive"
+    word = (
+        "not reproduced"
+        if broken
+        else "reproduced"
+        if all(_room(comparison)[0] >= 0 for comparison in main)
+        else "inconclusive"
+    )
     shown = main + [check for check in broken if check.only_refutes][:1]
     if len(shown) <= _MOST_SHOWN:
         return verdict(word, "; ".join(_shown(check, claim.test == "gain") for check in shown), checks)

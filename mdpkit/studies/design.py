@@ -112,14 +112,18 @@ class Design:
         self._params = {name: entry.description for name, entry in self._declared.items() if entry.keyword == "param"}
         self.axes = tuple(axis_of(unicodedata.normalize("NFC", name), values) for name, values in over.items())
         listed = split_list(algos) if isinstance(algos, str) else algos
-        self._entrants = [self._entrant(_as_contender(own)) for own in listed]
+        self._entrants = [self._entrant(_as_contender(item)) for item in listed]
         self.algos = [entrant.contender.name for entrant in self._entrants]
         self._check()
         given = [model.params, settings.train, *(e.contender.params for e in self._entrants)]
         given += [entrant.contender.train for entrant in self._entrants]
         swept = [value.text for axis in self.axes for value in axis.values]
         self.bundle = gather(model.source, [*swept, *(value for params in given for value in params.values())])
-        solvers = {own.algo: plugins.sources_of(own.algo) for own in self._entrants if plugins.is_in_a_file(own.algo)}
+        solvers = {
+            entrant.algo: plugins.sources_of(entrant.algo)
+            for entrant in self._entrants
+            if plugins.is_in_a_file(entrant.algo)
+        }
         bundles = {self.bundle.fingerprint: self.bundle}
         self.payload = Payload(storage.versions().get("mdpkit"), bundles, self._policies, solvers)
         self.tasks = dict[str, Task]()

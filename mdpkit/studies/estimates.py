@@ -23,8 +23,8 @@ class Estimate:
 
 def _samples(runs: np.ndarray) -> np.ndarray:
     """NaN marks a run that failed, and is left out."""
-    kept = [own for row in runs if len(own := row[~np.isnan(row)])]
-    return np.array([own.mean() for own in kept]) if len(runs) > 1 or not kept else kept[0]
+    kept = [values for row in runs if len(values := row[~np.isnan(row)])]
+    return np.array([values.mean() for values in kept]) if len(runs) > 1 or not kept else kept[0]
 
 
 def mean(runs: np.ndarray) -> Estimate:

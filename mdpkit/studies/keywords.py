@@ -25,7 +25,7 @@ def _fits(value: Any, hint: Any) -> bool:
     if typing.get_origin(hint) is Mapping:
         return isinstance(value, Mapping)
     items = _options(typing.get_args(hint)[0])
-    return isinstance(value, list | tuple) and all(any(_fits(item, own) for own in items) for item in value)
+    return isinstance(value, list | tuple) and all(any(_fits(item, option) for option in items) for item in value)
 
 
 def _wording(hint: Any) -> str:
@@ -33,7 +33,9 @@ def _wording(hint: Any) -> str:
 
 
 def built(cls: type[T], given: Mapping[str, Any], what: str) -> T:
-    known, hints, values = {field.name: field for field in fields(cls)}, typing.get_type_hints(cls), {}  # type: ignore[arg-type]
+    known = {field.name: field for field in fields(cls)}  # type: ignore[arg-type]
+    hints = typing.get_type_hints(cls)
+    values = {}
     for name, value in given.items():
         if name not in known:
             raise UsageError(

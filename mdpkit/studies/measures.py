@@ -67,11 +67,11 @@ def read(record: Record, name: str) -> float:
 
 def _uncertainty(record: Record, name: str, of_value: str, groups: Mapping[str, str], otherwise: float) -> float:
     """JSON's null stands for an infinite one."""
-    group, _, own = name.rpartition(".")
+    group, _, last = name.rpartition(".")
     if name in _BUILT_IN:
         found = [record.get(of_value, otherwise)] * (name == "value")
     else:
-        found = [record[key][own] for at, key in groups.items() if group in ("", at) and own in record.get(key, ())]
+        found = [record[key][last] for at, key in groups.items() if group in ("", at) and last in record.get(key, ())]
     return otherwise if not found else math.inf if found[0] is None else found[0]
 
 
@@ -95,7 +95,7 @@ def constraint_note(records: Iterable[Record]) -> str:
 
 def check_name(name: str, known: Collection[str]) -> None:
     if name not in known:
-        hint = suggestion(name, [own for own in known if own not in _FLAGS])
+        hint = suggestion(name, [measure for measure in known if measure not in _FLAGS])
         note = "a measure is `value`, `gap`, `seconds`, a term or a report; to measure a `let`, declare a `metric`"
         raise UsageError(f"there is no measure `{name}`{hint}", None, [note])
 

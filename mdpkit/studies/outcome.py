@@ -85,7 +85,8 @@ class StudyResult:
         self.axes = [Axis(axis["name"], tuple(Value(**v) for v in axis["values"])) for axis in self.request["over"]]
         self.points: list[tuple[Value, ...]] = list(itertools.product(*(axis.values for axis in self.axes)))
         self.contenders: dict[str, dict[str, Any]] = {entry["label"]: entry for entry in self.request["algos"]}
-        self.algos, self._shape = list(self.contenders), (self.request["instances"], self.request["seeds"])
+        self.algos = list(self.contenders)
+        self._shape = (self.request["instances"], self.request["seeds"])
         self._cells = defaultdict[tuple[int, str], list[Cell]](list)
         for cell in self.cells:
             self._cells[cell.point, cell.algo].append(cell)
@@ -93,9 +94,10 @@ class StudyResult:
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> StudyResult:
-        manifest, store = storage.read_manifest(folder := Path(folder), "study"), Store(Path(folder))
+        manifest = storage.read_manifest(folder := Path(folder), "study")
+        store = Store(Path(folder))
         try:
-            done = {key: own for key in {cell["key"] for cell in manifest["runs"]} if (own := store.read(key))}
+            done = {key: record for key in {cell["key"] for cell in manifest["runs"]} if (record := store.read(key))}
             return cls(manifest, done, Bundle.read(folder / MODEL, manifest["request"]["model"]), folder)
         except (LookupError, TypeError, AttributeError):
             raise storage.Damaged(f"{folder / storage.MANIFESTS['study']} is damaged") from None
@@ -125,7 +127,7 @@ class StudyResult:
 
     @cached_property
     def measure_names(self) -> list[str]:
-        firsts = [own[0] for pair in self._cells if (own := self.records(*pair))]
+        firsts = [records[0] for pair in self._cells if (records := self.records(*pair))]
         return list(dict.fromkeys(name for record in firsts for name in measures.names(record)))
 
     def check_measure(self, name: str) -> None:

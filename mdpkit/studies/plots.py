@@ -69,9 +69,11 @@ def draw(source: SavedRun | StudyResult, request: FigureRequest, folder: Path) -
         kinds = ["curves", "policy", "distribution", "trajectory"]
     paths = []
     for kind in kinds:
-        own = replace(request, kind=kind, name=f"{request.name}_{kind}" if request.name and kinds[1:] else request.name)
+        single = replace(
+            request, kind=kind, name=f"{request.name}_{kind}" if request.name and kinds[1:] else request.name
+        )
         try:
-            paths += _saved(_charts(source, own), own, folder)
+            paths += _saved(_charts(source, single), single, folder)
         except Unsuited:
             if not paths and kind == kinds[-1]:
                 raise
@@ -163,8 +165,10 @@ def _of_policies(subjects: Sequence[Subject], request: FigureRequest, at: Mappin
     held = {name: values[0].plain for name in at if len(values := values_of(name, at[name])) == 1}
     if len(held) < len(at):
         raise UsageError("`at=` holds a state variable at one value")
-    alone = {own.label if subjects[1:] else "": own for own in subjects}
-    groups = {label: [own] for label, own in alone.items()} if subjects[_MOST_OVERLAID:] else {"": list(subjects)}
+    alone = {subject.label if subjects[1:] else "": subject for subject in subjects}
+    groups = (
+        {label: [subject] for label, subject in alone.items()} if subjects[_MOST_OVERLAID:] else {"": list(subjects)}
+    )
     makers: dict[str | None, Callable[[], Charts]] = {
         "policy": lambda: _each_that_suits(
             alone, lambda label: policy_map(alone[label], x, y, request.of or None, held, seed)

@@ -73,7 +73,9 @@ class Processes(Pool):
             return self.submit(slot, tasks)
 
     def close(self, is_urgent: bool) -> None:
-        closers = [threading.Thread(target=own.shutdown, args=(True, is_urgent)) for own in self._executors.values()]
+        closers = [
+            threading.Thread(target=executor.shutdown, args=(True, is_urgent)) for executor in self._executors.values()
+        ]
         for closer in closers:
             closer.start()
         for closer in closers:

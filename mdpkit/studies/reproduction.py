@@ -90,7 +90,9 @@ def reproduce(
     paths, undrawn = _draw(file.figures, studies, folder / FIGURES)
     result = Reproduction(file.name, file.title, quick, folder, studies, file.titles, verdicts, paths, undrawn)
     headings = ["claim", "paper", "criterion", "measured", "verdict"]
-    write_csv(folder / _CLAIMS, Table(headings, [[getattr(own, name) for name in headings] for own in verdicts]))
+    write_csv(
+        folder / _CLAIMS, Table(headings, [[getattr(verdict, name) for name in headings] for verdict in verdicts])
+    )
     with replacing(folder / _STUDY_FILE) as copy:
         copy.write(file.text)
     content = {"request": request, "source": file.source, "figures": figures, "claims": result.as_json()["claims"]}

@@ -47,7 +47,7 @@ def describe_point(study: StudyResult, point: int, among: Sequence[int], skipped
 def optimum_at(study: StudyResult, points: Sequence[int], algos: Sequence[str]) -> float:
     """NaN unless there is one that holds for all of them."""
     found = [study.mean(point, algo, "optimum")[0] for point in points for algo in algos if study.records(point, algo)]
-    return found[0] if found and all(math.isclose(own, found[0], rel_tol=1e-3) for own in found) else math.nan
+    return found[0] if found and all(math.isclose(value, found[0], rel_tol=1e-3) for value in found) else math.nan
 
 
 def _training(study: StudyResult) -> str:
@@ -69,25 +69,25 @@ def sweep_lines(study: StudyResult, points: Sequence[int], algos: Sequence[str],
     at = names.index(x) if x else max(range(len(names)), key=lambda n: len({study.points[p][n] for p in points}))
     axis = study.axes[at]
     lines = defaultdict[str, list[int]](list)
-    for point in sorted(points, key=lambda own: float(study.points[own][at].plain) if axis.is_numeric else 0):
+    for point in sorted(points, key=lambda point: float(study.points[point][at].plain) if axis.is_numeric else 0):
         lines[describe_point(study, point, points, at)].append(point)
     values = list(dict.fromkeys(study.points[point][at] for point in points))
     is_split = len(lines) * len(algos) > _MOST_SERIES * (1 if algos[1:] else 2)
 
     def chart(shown: Mapping[str, list[int]], title: str) -> Lines:
         series = []
-        for number, (label, own) in enumerate(shown.items()):
-            xs = [axis.shown(v) if axis.is_numeric else values.index(v) for v in (study.points[p][at] for p in own)]
+        for number, (label, line) in enumerate(shown.items()):
+            xs = [axis.shown(v) if axis.is_numeric else values.index(v) for v in (study.points[p][at] for p in line)]
             for algo in algos:
-                means, errors = zip(*(study.mean(point, algo, measure) for point in own), strict=True)
+                means, errors = zip(*(study.mean(point, algo, measure) for point in line), strict=True)
                 look = (algos.index(algo), number) if algos[1:] and len(shown) > 1 else None
-                notes = [study.constraint_note(point, algo) for point in own]
+                notes = [study.constraint_note(point, algo) for point in line]
                 if look and _is_unmoved(study, algo, list(shown.values())):
                     series += [Series(algo, xs, means, errors, look=look, notes=notes)] * (number == 0)
                 else:
                     name = joined(algo if algos[1:] or not label else "", label)
                     series.append(Series(name, xs, means, errors, look=look, notes=notes))
-            optima = [optimum_at(study, [point], algos) for point in own]
+            optima = [optimum_at(study, [point], algos) for point in line]
             if measure == "value" and np.isfinite(optima).any():
                 series.append(Series(joined(optimum_label(study.optimum_kind), label), xs, optima, is_reference=True))
         return Lines(
@@ -100,7 +100,7 @@ def sweep_lines(study: StudyResult, points: Sequence[int], algos: Sequence[str],
             is_share=measure == "gap",
         )
 
-    return {label: chart({"": own}, label) for label, own in lines.items()} if is_split else {"": chart(lines, "")}
+    return {label: chart({"": line}, label) for label, line in lines.items()} if is_split else {"": chart(lines, "")}
 
 
 def comparison(study: StudyResult, points: Sequence[int], algos: Sequence[str], measure: str) -> Charts:
@@ -125,14 +125,14 @@ def curve_series(label: str, runs: Sequence[Sequence[Record]], measure: str) -> 
     """`runs` holds the runs of each instance."""
     if measure not in _CURVES:
         raise UsageError(f"a learning curve shows {', '.join(_CURVES)}, not `{measure}`")
-    every = [record for own in runs for record in own]
+    every = [record for run in runs for record in run]
     steps = []
     means = []
     errors = []
     for at in range(min(len(record["curve"]) for record in every)):
         samples = np.full((len(runs), max(map(len, runs))), math.nan)
-        for row, own in zip(samples, runs, strict=True):
-            row[: len(own)] = [record["curve"][at][measure] for record in own]
+        for row, records in zip(samples, runs, strict=True):
+            row[: len(records)] = [record["curve"][at][measure] for record in records]
         estimate = estimates.mean(samples)
         is_whole = np.isfinite(samples).sum() == len(every)
         steps.append(round(np.mean([record["curve"][at]["steps"] for record in every])))
@@ -142,7 +142,7 @@ def curve_series(label: str, runs: Sequence[Sequence[Record]], measure: str) -> 
 
 
 def curve_chart(series: Sequence[Series], measure: str, references: Mapping[str, float], title: str = "") -> Lines:
-    ends = [min(own.x[0] for own in series), max(own.x[-1] for own in series)]
+    ends = [min(line.x[0] for line in series), max(line.x[-1] for line in series)]
     levels = [Series(label, ends, [level] * 2, is_reference=True) for label, level in references.items()]
     shown = [level for level in levels if measure == "value" and math.isfinite(level.y[0])]
     return Lines(
@@ -163,7 +163,9 @@ def run_curve(result: Record, measure: str) -> Charts:
 
 
 def learning_curves(study: StudyResult, points: Sequence[int], algos: Sequence[str], measure: str) -> Charts:
-    learners = [algo for algo in algos if any(own["curve"] for point in points for own in study.records(point, algo))]
+    learners = [
+        algo for algo in algos if any(record["curve"] for point in points for record in study.records(point, algo))
+    ]
     if not learners:
         has_learner = any(study.contenders[algo]["role"] == "learner" for algo in algos)
         raise Unsuited(f"this study has no learning curves; they need {'`curves=`' if has_learner else 'a learner'}")

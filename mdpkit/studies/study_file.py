@@ -140,10 +140,10 @@ class StudyFile:
                 raise UsageError(
                     "its name is its folder's, so it takes letters, digits, `_` and `-`, and is not `figures`"
                 )
-            (defaults, quick_defaults), (own, quick) = map(
+            (defaults, quick_defaults), (given, quick) = map(
                 _split_quick, (self._contents.defaults, self._contents.experiments[name])
             )
-            table = _merged(self._implied(name), defaults, own, *([quick_defaults, quick] if is_quick else []))
+            table = _merged(self._implied(name), defaults, given, *([quick_defaults, quick] if is_quick else []))
             for unknown in table.keys() - _SETTINGS - (known := {part.name for part in fields(_Experiment)}):
                 raise UsageError(f"there is no setting `{unknown}`{suggestion(unknown, known | _SETTINGS)}")
             experiment = built(_Experiment, {key: table[key] for key in table.keys() - _SETTINGS}, "an experiment")
@@ -159,8 +159,8 @@ class StudyFile:
     def _contender(self, label: str, is_quick: bool) -> Contender:
         if label not in self._contents.algos:
             return Contender(label)
-        own, quick = _split_quick(self._contents.algos[label])
-        return built(Contender, _merged(own, quick if is_quick else {}, {"label": label}), f"the algorithm `{label}`")
+        given, quick = _split_quick(self._contents.algos[label])
+        return built(Contender, _merged(given, quick if is_quick else {}, {"label": label}), f"the algorithm `{label}`")
 
     def _model(self, experiment: _Experiment) -> Model:
         beside = self.path.parent / experiment.model

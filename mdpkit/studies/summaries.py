@@ -23,10 +23,10 @@ def _place(study: StudyResult, point: int) -> list[float | str]:
     return [axis.shown(value) for axis, value in zip(study.axes, study.points[point], strict=True)]
 
 
-def _headings(study: StudyResult, own: list[str], terms: list[str]) -> list[str]:
+def _headings(study: StudyResult, names: list[str], terms: list[str]) -> list[str]:
     """A name of the model's that is also one of ours gets a `_`, so that no two columns have one name."""
-    before = [axis.heading + "_" * (axis.heading in own) for axis in study.axes]
-    return [*before, *own, *(name + "_" * (name in own) for name in terms)]
+    before = [axis.heading + "_" * (axis.heading in names) for axis in study.axes]
+    return [*before, *names, *(name + "_" * (name in names) for name in terms)]
 
 
 def _quantities(study: StudyResult) -> dict[str, str]:
@@ -46,38 +46,38 @@ def _constraint_cell(note: str) -> bool | str:
 
 
 def _means(study: StudyResult) -> Table:
-    own = ["algo", "value", "error", "gap", "optimum", "runs", "failed"]
+    headings = ["algo", "value", "error", "gap", "optimum", "runs", "failed"]
     quantities = _quantities(study)
     last = _constraint_heading(study)
     rows = [
         [
             *_place(study, point := number // len(study.algos)),
-            *(getattr(row, name) for name in own),
+            *(getattr(row, name) for name in headings),
             *(_constraint_cell(study.constraint_note(point, row.algo)) for _ in last),
             *(cell for measure in quantities.values() for cell in study.mean(point, row.algo, measure)),
         ]
         for number, row in enumerate(study.rows)
     ]
     terms = [f"{name}{end}" for name in quantities for end in ("", " error")]
-    return Table(_headings(study, own + last, terms), rows)
+    return Table(_headings(study, headings + last, terms), rows)
 
 
 def _runs(study: StudyResult) -> Table:
-    own = ["value", "error", "gap", "optimum", "steps"]
+    headings = ["value", "error", "gap", "optimum", "steps"]
     quantities = _quantities(study)
     last = _constraint_heading(study)
     rows = [
         [
             *_place(study, cell.point),
             *(cell.algo, cell.instance, cell.seed),
-            *(measures.read(record, name) for name in own),
+            *(measures.read(record, name) for name in headings),
             *(_constraint_cell(measures.constraint_note([record])) for _ in last),
             *(measures.read(record, name) for name in quantities.values()),
         ]
         for cell in study.cells
         if (record := study.record(cell))
     ]
-    return Table(_headings(study, ["algo", "instance", "seed", *own, *last], list(quantities)), rows)
+    return Table(_headings(study, ["algo", "instance", "seed", *headings, *last], list(quantities)), rows)
 
 
 def _seconds(study: StudyResult) -> Table:

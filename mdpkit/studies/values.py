@@ -97,7 +97,7 @@ def _is_range(text: str) -> bool:
 
 
 def _declared(declaration: str) -> Definition:
-    return build_model(Source("--over", f"objective average\n{declaration}")).definitions["x"]
+    return build_model(Source("over", f"objective average\n{declaration}")).definitions["x"]
 
 
 def _range(name: str, text: str) -> list[Value]:
@@ -114,7 +114,7 @@ def _range(name: str, text: str) -> list[Value]:
 
 def _single(text: str) -> Value:
     try:
-        syntax = parse_expression(Source("--over", text))
+        syntax = parse_expression(Source("over", text))
         node = units.literal(syntax) if isinstance(syntax, tree.Number) else _declared(f"param x = {text}").node
     except ModelError:  # a symbol, a word for an option, or a formula of the model's own params
         return Value(text, text)

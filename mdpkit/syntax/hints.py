@@ -113,6 +113,10 @@ def _fix(last: str, gap: str, word: str, accepted: Set[str], bracket: str) -> st
         return f"after an operator, put the whole `{word} …` in brackets"
     if word == "if" and "$END" in accepted:
         return "write `if C then A else B`"
+    return _at_a_bracket(word, accepted, bracket) or _before_a_value(last, gap, word, accepted)
+
+
+def _at_a_bracket(word: str, accepted: Set[str], bracket: str) -> str:
     if word in ("}", *_CLAUSES) and "_ELSE" in accepted and bracket == "{":
         return "`else` must come first: an `if` needs a value there, and a `when` the name of a policy"
     if word in ")]}" and (awaited := _awaited(accepted)):
@@ -121,6 +125,10 @@ def _fix(last: str, gap: str, word: str, accepted: Set[str], bracket: str) -> st
         return f"the `{bracket}` before it is still open" if bracket else "it closes nothing"
     if word == "else" and bracket == "{" and "COMMA" in accepted:
         return "a comma is missing before it"
+    return ""
+
+
+def _before_a_value(last: str, gap: str, word: str, accepted: Set[str]) -> str:
     if "NUMBER" in accepted:
         return "a value must come first"
     starts_value = (word[0].isalnum() or word[0] in "_(") and word not in RESERVED

@@ -1,9 +1,10 @@
-"""ablations.py [tabular|deep]: each default extension of a learner, switched off alone.
+"""ablations.py [tabular|deep] [MODEL]...: each default extension of a learner, switched off alone.
 
 A row has the mean loss over the seeds, with all extensions on and with one off. The loss is the gap to the optimum.
 """
 
 import sys
+from pathlib import Path
 
 import numpy as np
 from harness import MODELS, show
@@ -16,12 +17,16 @@ CASES = {
     "tabular": [
         *((model, algo, {}) for model in ("eh_link", "gambler", FISHERY) for algo in ("qlearning", "sarsa")),
         *((model, "qlearning", {}) for model in ("frozen_lake", "hybrid_backscatter")),
-        ("inventory", "qlearning", {"steps": 20_000}),
+        ("frequency_hopping", "qlearning", {"steps": 300_000}),
+        (MODELS / "free_loop.mdp", "qlearning", {}),
         ("multichain", "dyna-q", {}),
     ],
     "deep": [
-        (model, "ddqn", {"steps": 400_000, "train_every": 128})
-        for model in ("eh_link", "inventory", "frozen_lake", "cartpole")
+        ("eh_link", "ddqn", {"steps": 2_000_000, "train_every": 256}),
+        ("cartpole", "ddqn", {"steps": 400_000, "train_every": 128}),
+        (MODELS / "car_rental.mdp", "ddqn", {"steps": 400_000, "train_every": 128}),
+        ("frequency_hopping", "ddqn", {"steps": 200_000, "train_every": 128}),
+        ("gambler", "ddqn", {"steps": 400_000, "train_every": 128}),
     ],
 }
 BEST = {"cartpole": 500}  # where there is no exact optimum
@@ -39,8 +44,10 @@ def shown(values):
     return f"{values.mean():.2f} ± {values.std(ddof=1) / len(values) ** 0.5:.2f}"
 
 
-def main(family="tabular"):
+def main(family="tabular", *only):
     for name, algo, options in CASES[family]:
+        if only and Path(name).stem not in only:
+            continue
         model = mdpkit.load(name)
         usual, extensions = losses(model, algo, options)
         rows = [("none", shown(usual))]

@@ -105,7 +105,9 @@ def change_ahead(
     lanes = lanes_of(twins)
     is_far = np.arange(lanes) % 2 == 0
     shares = is_far + np.random.default_rng(seed).random(lanes)
-    pushed = {own.name: _pushed(own, twins[own.name], *pair, shares) for own, pair in motions.items()}
+    pushed = {
+        variable.name: _pushed(variable, twins[variable.name], *pair, shares) for variable, pair in motions.items()
+    }
     batches: list[Batch] = [twins | pushed, twins]
     sums = np.zeros((2, len(means), lanes))
     try:

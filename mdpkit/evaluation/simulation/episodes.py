@@ -43,7 +43,9 @@ class _Course:
         lanes = len(ended)
         if ended.any() and sum(map(lanes_of, self._last)) < self._most // 4:
             self._last.append(take(states, np.flatnonzero(ended)[: self._most // 4]))
-        for variable in [own for own in self.frozen if not np.array_equal(states[own.name], following[own.name])]:
+        for variable in [
+            variable for variable in self.frozen if not np.array_equal(states[variable.name], following[variable.name])
+        ]:
             self.frozen.remove(variable)
         if time % self._stride == 0:
             wanted = max(_SAMPLED_LANES, self._most // (2 + 2 * time) ** 2)
@@ -114,7 +116,11 @@ class Episodes(Sampler):
                 parts.pop()
                 break
         variables = self.model.variables
-        frozen = {own for own in variables if all(np.array_equal(part[own.name], states[own.name]) for part in parts)}
+        frozen = {
+            variable
+            for variable in variables
+            if all(np.array_equal(part[variable.name], states[variable.name]) for part in parts)
+        }
         may_change = np.zeros(len(self.signs), bool)
         for outcome in rare_outcomes(Visited(self.system, parts, frozen, self.checking_seed)):
             may_change |= outcome.cost > 0
@@ -133,7 +139,9 @@ class Episodes(Sampler):
             more += steps * self._tails.beyond(sums.shape[1] * steps)
         if self._outcomes and not (self.system.is_deterministic and not np.ptp(sums, axis=1).any()):
             returns = np.abs(sums).mean(axis=1)
-            more += np.max([own.error_in_episodes(sums.shape[1], steps, returns) for own in self._outcomes], axis=0)
+            more += np.max(
+                [outcome.error_in_episodes(sums.shape[1], steps, returns) for outcome in self._outcomes], axis=0
+            )
         return self.score(sums, steps, left_out[1:] + more, float(left_out[0] + more[self.signs != 0].sum()))
 
     def _batch(self, lanes: int, course: _Course | None = None) -> _Episodes:

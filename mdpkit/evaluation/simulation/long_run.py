@@ -133,7 +133,11 @@ class LongRun(Sampler):
         drifting = [variable for variable, motion in found.motions.items() if motion.is_drifting]
         ahead = np.zeros(len(self.signs))
         earlier = before.motions if before else {}
-        pushed = {own: (found.motions[own], earlier.get(own)) for own in drifting if drift.is_ordered(own)}
+        pushed = {
+            variable: (found.motions[variable], earlier.get(variable))
+            for variable in drifting
+            if drift.is_ordered(variable)
+        }
         if pushed:
             ahead = drift.change_ahead(self.system, self._states, latest.means, pushed, self.checking_seed)
         for variable in drifting:
@@ -146,7 +150,9 @@ class LongRun(Sampler):
         payoff_size = sizes[self.signs != 0].sum()
         are_unsure = ahead > _TOO_UNSURE * np.where(self.signs != 0, payoff_size, sizes)
         drifting = [variable for variable, motion in found.motions.items() if motion.is_drifting]
-        for variable in sorted(drifting, key=lambda own: -np.count_nonzero(self.system.readers[own] & are_unsure))[:1]:
+        for variable in sorted(
+            drifting, key=lambda variable: -np.count_nonzero(self.system.readers[variable] & are_unsure)
+        )[:1]:
             steps = int(self._states[TIME][0])
             cause = f"the average of `{{}}` has no limit, or one too slow to simulate: `{variable.name}` still drifts"
             self.give_up(are_unsure, f"{cause} after {steps:,} steps", self.model.place_of(variable), IF_TOO_SLOW)
@@ -163,7 +169,7 @@ class LongRun(Sampler):
         outcomes = rare_outcomes(visited)
         self._checks = outcomes, tails
         self.judge_tails(tails, found.samples)
-        for variable in [*(own for outcome in outcomes for own in outcome.stranded), *other_regimes(visited)]:
+        for variable in [*(variable for outcome in outcomes for variable in outcome.stranded), *other_regimes(visited)]:
             if not found.motions[variable].is_drifting:
                 cause = f"the average of `{{}}` cannot be simulated: a rare event changes `{variable.name}` for long"
                 self.give_up(self.system.readers[variable], cause, self.model.place_of(variable), IF_TOO_SLOW)

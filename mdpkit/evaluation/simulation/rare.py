@@ -143,9 +143,11 @@ def _followed(
     is_valid = trial.is_valid & usual.is_valid
     count = max(1, int(is_valid.sum()))
     changes = np.where(is_valid, trial.columns, 0.0) - np.where(is_valid, usual.columns, 0.0)
-    goes_on = is_valid & ~trial.ended & ~usual.ended
-    moved = tuple(own for own in variables if (_differs(own, trial.states, usual.states) & goes_on).any())
-    is_away = goes_on & _are_away(visited, moved, trial.states, usual.states).any(axis=0)
+    continues = is_valid & ~trial.ended & ~usual.ended
+    moved = tuple(
+        variable for variable in variables if (_differs(variable, trial.states, usual.states) & continues).any()
+    )
+    is_away = continues & _are_away(visited, moved, trial.states, usual.states).any(axis=0)
     aftermath = np.zeros(len(changes))
     stranded = tuple[Input, ...]()
     ends = np.count_nonzero(is_valid & (trial.ended != usual.ended)) / count
@@ -187,7 +189,7 @@ def excursion(visited: Visited, states: Batch, twins: Batch) -> tuple[np.ndarray
             halfway[:, lanes] = _distances(visited, states, twins)
         try:
             step, twin = system.step_alike([states, twins], visited.seed + time)
-            ended, twin_ended = (system.simulator.has_ended(own.states) for own in (step, twin))
+            ended, twin_ended = (system.simulator.has_ended(side.states) for side in (step, twin))
         except UNREACHABLE:
             return np.abs(sums.sum(axis=0)), ends, ()
         sums[2 * time // _LONGEST_EXCURSION] += (
@@ -195,7 +197,7 @@ def excursion(visited: Visited, states: Batch, twins: Batch) -> tuple[np.ndarray
         )
         ends += discount ** (time + 1) * np.count_nonzero(ended != twin_ended) / count
         away = _are_away(visited, variables, step.states, twin.states) & ~ended & ~twin_ended
-        states, twins = (take(own.states, away.any(axis=0)) for own in (step, twin))
+        states, twins = (take(side.states, away.any(axis=0)) for side in (step, twin))
         lanes = lanes[away.any(axis=0)]
         if not len(lanes) or discount**time < 1e-4:
             return np.abs(sums.sum(axis=0)), ends, ()

@@ -29,8 +29,16 @@ def other_regimes(visited: Visited) -> list[Input]:
         if node.type.kind is Kind.BOOL and np.minimum(values.sum(axis=-1), (~values).sum(axis=-1)).min() < SELDOM
     ]
     read = frozenset[Input]().union(*(node.inputs for node in tests))
-    ordered = [own for own in system.model.variables if own.type.kind in (Kind.INT, Kind.REAL) and own in read]
-    carried = [own for own in ordered if own not in visited.frozen and own in system.formulas.nexts[own].inputs]
+    ordered = [
+        variable
+        for variable in system.model.variables
+        if variable.type.kind in (Kind.INT, Kind.REAL) and variable in read
+    ]
+    carried = [
+        variable
+        for variable in ordered
+        if variable not in visited.frozen and variable in system.formulas.nexts[variable].inputs
+    ]
     stranded = []
     for variable, sign in itertools.product(carried[:_MOST_CLIMBERS], (-1, 1)):
         states = _climbed(visited, variable, sign)

@@ -140,7 +140,7 @@ class System:
         model = self.model
         steering = set[Node]().union(*map(self.formulas.upstream, (model.allowed, model.terminal)))
         read = [steering | self.formulas.upstream(term) for term in self.formulas.terms for _ in range(term.size)]
-        return {variable: np.array([variable in own for own in read], bool) for variable in model.variables}
+        return {variable: np.array([variable in leaves for leaves in read], bool) for variable in model.variables}
 
     def is_certain(self, node: Node) -> bool:
         """Whether it takes the same course in every run."""

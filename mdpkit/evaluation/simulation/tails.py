@@ -102,7 +102,7 @@ def tails_of(visited: Visited) -> Tails:
             parts[: len(found)] = np.maximum(parts[: len(found)], found)
             is_probed &= from_start or len(found) > _JUDGED[0] + 2
             # The last rounds may have met the end of double precision.
-            for rounds in (own for own in _JUDGED if len(found) > own + 2):
+            for rounds in (count for count in _JUDGED if len(found) > count + 2):
                 judged = found[:-2][-rounds - 1 :]
                 early = judged[:3].sum(axis=0)
                 late = judged[-3:].sum(axis=0)
@@ -127,7 +127,11 @@ class _Probe:
         self._states = take(visited.states, np.arange(self._lanes) % visited.lanes)
         model = self._system.model
         self._ranges = visited.ranges
-        self._moving = [own for own in model.variables if own not in visited.frozen and own.type.kind is Kind.REAL]
+        self._moving = [
+            variable
+            for variable in model.variables
+            if variable not in visited.frozen and variable.type.kind is Kind.REAL
+        ]
         self._longest_spell = usual_length(model.objective)
         if from_start:
             self._states = self._system.start(self._lanes, self._generator)
@@ -158,9 +162,9 @@ class _Probe:
             is_valid &= ~trial.ended
             before = states
             states = trial.states
-        reaches = [np.abs(1.0 * before[own.name]) for own in self._moving]
-        moves = [np.abs(1.0 * states[own.name] - before[own.name]) for own in self._moving]
-        largest = [np.where(is_valid, np.atleast_2d(own).max(axis=0), 0.0) for own in (*reaches, *moves)]
+        reaches = [np.abs(1.0 * before[leaf.name]) for leaf in self._moving]
+        moves = [np.abs(1.0 * states[leaf.name] - before[leaf.name]) for leaf in self._moving]
+        largest = [np.where(is_valid, np.atleast_2d(sizes).max(axis=0), 0.0) for sizes in (*reaches, *moves)]
         return score, np.vstack([sizes, *largest])
 
     def _part(self, measured: np.ndarray) -> np.ndarray:

@@ -16,7 +16,8 @@ class Anderson:
         self._sampled = live if len(live) <= _SAMPLES else np.sort(live[np.arange(_SAMPLES) * 2654435761 % len(live)])
         self._ignores_shifts = ignores_shifts
         self._count = 0
-        self._results, self._changes = np.empty((_DEPTH, len(is_live))), np.zeros((_DEPTH, len(self._sampled)))
+        self._results = np.empty((_DEPTH, len(is_live)))
+        self._changes = np.zeros((_DEPTH, len(self._sampled)))
         self._products = np.zeros((_DEPTH, _DEPTH))
         self._before = np.zeros(0)
 
@@ -32,7 +33,8 @@ class Anderson:
         self._count = self._count + 1
         known = min(self._count, _DEPTH)
         change = values[self._sampled] - self._before
-        self._results[slot], self._changes[slot] = values, change - change.mean() if self._ignores_shifts else change
+        self._results[slot] = values
+        self._changes[slot] = change - change.mean() if self._ignores_shifts else change
         for other in range(known):
             product = kernels.inner(self._changes[slot], self._changes[other])
             self._products[slot, other] = self._products[other, slot] = product

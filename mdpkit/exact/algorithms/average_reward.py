@@ -52,7 +52,7 @@ def component_gains(process: Process, method: str, control: Control) -> Gains:
     low, high = gain_bounds(inner, policy, bias, labels)
     if not halted and (high - low > control.tolerance * np.abs(high + low) / 2).any():
         policy, bias, rounds, halted = _improve(inner, policy, labels, control)
-        (low, high) = gain_bounds(inner, policy, bias, labels)
+        low, high = gain_bounds(inner, policy, bias, labels)
         iterations = iterations + rounds
     if not halted and (high - low > control.tolerance * np.abs(high + low) / 2).any():
         # A huge bias has too few digits. The advantages have the same gains, and a small bias.
@@ -67,9 +67,9 @@ def gain_bounds(
     process: Process, policy: np.ndarray, bias: np.ndarray, labels: np.ndarray, doubt: np.ndarray | float = 0.0
 ) -> tuple[np.ndarray, np.ndarray]:
     gains, slack = advantages(process, bias, 1.0)
-    own = policy[policy >= 0]
+    chosen = policy[policy >= 0]
     slack = slack + doubt
-    low = extremes_by_label((gains - slack)[own], labels[process.owners[own]])[0]
+    low = extremes_by_label((gains - slack)[chosen], labels[process.owners[chosen]])[0]
     return low, extremes_by_label(gains + slack, labels[process.owners])[1]
 
 

@@ -170,8 +170,8 @@ class _Programme:
         owners = self.process.owners
         uses = np.where(np.bincount(owners, pairs)[owners] > 0, pairs, elsewhere)
         if self._settling:
-            origins, uses, own = self._settling.origins, np.zeros(len(original.owners)), uses
-            np.add.at(uses, np.where(origins >= 0, origins, np.append(self._staying, 0)[owners]), own)
+            origins, uses, all_uses = self._settling.origins, np.zeros(len(original.owners)), uses
+            np.add.at(uses, np.where(origins >= 0, origins, np.append(self._staying, 0)[owners]), all_uses)
         totals = np.bincount(original.owners, uses, original.size)[original.owners]
         return np.where(
             totals > 0,

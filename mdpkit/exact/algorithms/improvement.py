@@ -155,8 +155,8 @@ def _bounded(
         np.maximum.at(tops, flat[flat >= 0], values[flat >= 0])
         values[flat >= 0] = tops[flat[flat >= 0]]
     gains, slack = advantages(process, values, discount)
-    own = process.probabilities(plan.policy) > 0
-    gaps = replace(process, rewards=np.where(own, np.abs(gains), gains) + slack + doubt)
+    is_taken = process.probabilities(plan.policy) > 0
+    gaps = replace(process, rewards=np.where(is_taken, np.abs(gains), gains) + slack + doubt)
     plan, policy = replace(plan, values=values, value=float(process.start @ values)), plan.policy
     if discount < 1:
         error = float(gaps.rewards.max(initial=0.0)) / (1 - discount)
@@ -164,7 +164,7 @@ def _bounded(
             return replace(plan, error=error + _rounding(process, values))
     elif len(process.owners) > process.is_live.sum():
         level = slack + doubt + _LEVEL * (np.abs(values[process.owners]) + sizes)
-        gaps, policy = _without_level_loops(gaps, own | (gains >= -level))
+        gaps, policy = _without_level_loops(gaps, is_taken | (gains >= -level))
     return replace(plan, error=_worst_sum(gaps, policy, discount) + _rounding(process, values))
 
 

@@ -40,7 +40,7 @@ class _Judge:
         self._live_share = float(self._chances[backup.is_live[self._starts]].sum())
 
     def bound(self) -> _Bound:
-        (values, backed) = self._backup.vectors
+        values, backed = self._backup.vectors
         discount = self._discount
         low, high, size = kernels.extremes(values, backed, self._backup.is_live)
         rounding = EPSILON * (self._backup.operations + 8) * size
@@ -96,8 +96,8 @@ class _Progress:
         return self._plain_windows < 0
 
     def sweeps_until(self, spread: float) -> float:
-        (then, before) = self._history[len(self._history) // 2]
-        (now, best) = self._history[-1]
+        then, before = self._history[len(self._history) // 2]
+        now, best = self._history[-1]
         return (now - then) * math.log(best / spread) / math.log(before / best) if before > best else math.inf
 
 

@@ -27,7 +27,8 @@ def solve_discounted(process: Process, discount: float, method: str, control: Co
         plan = iterate(SparseBackup(process), discount, replace(control, gives_up_when_slow=True))
         if plan.halted not in ("", "slow") or plan.error <= control.tolerance * abs(plan.value):
             return plan
-        policy, method = plan.policy, "pi"  # the sweeps crawl, or rounding has stopped them
+        policy = plan.policy  # the sweeps crawl, or rounding has stopped them
+        method = "pi"
     return proven(process, optimal_plan(process, policy, discount, method, control), discount)
 
 

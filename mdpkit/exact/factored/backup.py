@@ -44,22 +44,24 @@ class FactoredBackup(Backup):
 
     def _schedule(self) -> None:
         program = self.tables.program
-        (height, width) = self._shape
+        height, width = self._shape
         first = pointers(np.bincount(program.choice_rows, minlength=height))
         needed_first = program.blocks[first]
         sources = np.empty_like(program.block_sources)
         borders = np.linspace(0, height, min(height, thread_count(program.work)) + 1).astype(int)
         self._places = [width + number * (height * width + 24) for number in range(3)]  # with a margin before them
-        self._schedules, used = [], self._places.pop()
+        self._schedules = []
+        used = self._places.pop()
         for begin, end in zip(borders[:-1].tolist(), borders[1:].tolist(), strict=True):
             order, before, last_use = order_mixtures(
                 needed_first[begin : end + 1], program.block_sources, program.mixtures, program.mixture_sources, height
             )
             slots = assign_slots(order, before, last_use)
             places = np.concatenate([-1 - np.arange(height), used + (3 + slots) * width])
-            own = slice(needed_first[begin], needed_first[end])
+            span = slice(needed_first[begin], needed_first[end])
             counts = np.diff(program.mixtures)[order]
-            sources[own], entries = places[program.block_sources[own]], ranges(program.mixtures[order], counts)
+            sources[span] = places[program.block_sources[span]]
+            entries = ranges(program.mixtures[order], counts)
             mixing = pointers(counts), places[program.mixture_sources[entries]], program.mixture_weights[entries]
             self._schedules.append(Schedule(begin, before, places[height + order], *mixing, used + width))
             used += (5 + int(slots.max(initial=0))) * width + 16

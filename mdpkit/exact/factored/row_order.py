@@ -22,7 +22,8 @@ def order_mixtures(
     stack = np.empty(len(sources) + 2, np.int64)
     for row in range(rows):
         for wanted in needed[needed_first[row] : needed_first[row + 1]]:
-            stack[0], depth = wanted - height, int(wanted >= height)
+            stack[0] = wanted - height
+            depth = int(wanted >= height)
             while depth:
                 mixture = stack[depth - 1]
                 below = depth
@@ -63,5 +64,7 @@ def assign_slots(order: np.ndarray, before: np.ndarray, last_use: np.ndarray) ->
             dying[last_use[mixture]] = mixture
         mixture = dying[row]
         while mixture >= 0:
-            free[free_count], free_count, mixture = slots[mixture], free_count + 1, next_dying[mixture]
+            free[free_count] = slots[mixture]
+            free_count = free_count + 1
+            mixture = next_dying[mixture]
     return slots

@@ -168,11 +168,13 @@ class _Builder:
         stored = []
         dense = []
         for chosen, position in ((on_diagonal >= on_column, sources - targets), (on_diagonal < on_column, sources)):
-            own = np.flatnonzero(chosen & ~is_loose)
-            kept, numbers = distinct_rows([patterns[own], position[own]], len(own))
+            local_rows = np.flatnonzero(chosen & ~is_loose)
+            kept, numbers = distinct_rows([patterns[local_rows], position[local_rows]], len(local_rows))
             dense.append(np.zeros((len(kept), width)))
-            dense[-1][numbers, targets[own]] = weights[own]
-            stored.append((pointers(np.bincount(patterns[own[kept]], minlength=count)), position[own[kept]]))
+            dense[-1][numbers, targets[local_rows]] = weights[local_rows]
+            stored.append(
+                (pointers(np.bincount(patterns[local_rows[kept]], minlength=count)), position[local_rows[kept]])
+            )
         vectors = np.vstack(dense)
         kept, numbers = distinct_vectors(vectors)
         vectors = padded(np.vstack([np.zeros(width), vectors[kept]]))
@@ -203,20 +205,18 @@ def _shared_mixtures(stacks: list[list[_Stage]], height: int) -> tuple[list[np.n
         is_used = np.arange(listed.shape[2]) < sizes[:, None]
         listed[:, 0][is_used] = np.concatenate([rows[action][stage.sources] for action, stage in stages.items()])
         listed[:, 1][is_used] = np.concatenate([stage.weights for stage in stages.values()])
-        numbers, mixed = (
-            listed[:, 0, 0].astype(np.int64),
-            np.flatnonzero(sizes > 1),
-        )  # one sure source is that row itself
+        numbers = listed[:, 0, 0].astype(np.int64)  # one sure source is that row itself
+        mixed = np.flatnonzero(sizes > 1)
         if len(mixed):
             kept, kinds = distinct_vectors(listed[mixed].reshape(len(mixed), -1))
             numbers[mixed], kept, total = total + kinds, mixed[kept], total + len(kept)
             counts.append(sizes[kept])
             sources.append(listed[kept, 0][is_used[kept]].astype(np.int64))
             weights.append(listed[kept, 1][is_used[kept]])
-        for action, own in zip(
+        for action, local_part in zip(
             stages, np.split(numbers, np.cumsum([len(s.first) - 1 for s in stages.values()])), strict=False
         ):
-            rows[action] = own
+            rows[action] = local_part
     return rows, _Stage(pointers(np.concatenate(counts)), np.concatenate(sources), np.concatenate(weights))
 
 
@@ -231,9 +231,9 @@ def build_program(
     sharers = Counter(part for _, rest in transitions for part in rest)
     tops = []
     stacks = []
-    for (own, rest), rows in zip(transitions, offered, strict=True):
+    for (local, rest), rows in zip(transitions, offered, strict=True):
         # A group that many actions have in common goes low, where they can share it.
-        top, stack = builder.stages(own, sorted(rest, key=lambda part: (sharers[part], -len(part.read))), rows)
+        top, stack = builder.stages(local, sorted(rest, key=lambda part: (sharers[part], -len(part.read))), rows)
         tops.append(top)
         stacks.append(stack)
     numbered, mixtures = _shared_mixtures(stacks, builder.height)
@@ -241,7 +241,7 @@ def build_program(
     counts = np.concatenate([np.diff(top.first) for top in tops])
     order = np.argsort(choice_rows, kind="stable")
     blocks = ranges(pointers(counts)[order], counts[order])
-    widest = [sum(int(np.diff(part.law.first).max()) for part in (own, *rest)) for own, rest in transitions]
+    widest = [sum(int(np.diff(part.law.first).max()) for part in (local, *rest)) for local, rest in transitions]
     return RowProgram(
         tuple(builder.outer),
         tuple(inner),

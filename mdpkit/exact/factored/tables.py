@@ -151,11 +151,11 @@ class FactoredTables:
         constants = np.zeros(len(program.choice_rows))
         numbers = np.zeros(len(program.choice_rows), np.int64)
         vectors: list[np.ndarray] = []
-        for action, own in enumerate(parts):
+        for action, local_part in enumerate(parts):
             choices = np.flatnonzero(program.choice_actions == action)
             digits = {number: column[program.choice_rows[choices]] for number, column in self._digits.items()}
             varying = []
-            for weight, local in [*own, (FORBIDDEN, self._actions[action].forbidden)]:
+            for weight, local in [*local_part, (FORBIDDEN, self._actions[action].forbidden)]:
                 read, table = self._by_rows(local, program.inner)
                 settings = self._variables.flat(read, digits, len(choices))
                 if table.shape[1] == 1:
@@ -187,8 +187,8 @@ class FactoredTables:
         """Positive where an action is not forbidden and may fail."""
         parts = []
         for action in self._actions:
-            own, rest = self._tables.transitions(action.nexts, self.program.inner)
-            nexts = [Local(part.read, part.law.may_fail()) for part in (own, *rest)]
+            separate, rest = self._tables.transitions(action.nexts, self.program.inner)
+            nexts = [Local(part.read, part.law.may_fail()) for part in (separate, *rest)]
             parts.append([(1.0, local) for local in (action.unclear, *action.failures, *nexts) if local.values.any()])
         return self._summed(parts)
 

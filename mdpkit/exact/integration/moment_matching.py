@@ -48,7 +48,7 @@ def _logits(law: Outcomes, real: np.ndarray, owners: np.ndarray) -> np.ndarray:
     """Each tail is summed from its own end, so that it keeps its digits."""
     order = np.lexsort((real, owners))
     logits = np.empty(len(real))
-    for own in np.split(order, law.first[1:-1]):
-        weights = law.weights[own]
-        logits[own] = np.log(np.cumsum(weights)) - np.log(np.cumsum(weights[::-1])[::-1])
+    for run in np.split(order, law.first[1:-1]):
+        weights = law.weights[run]
+        logits[run] = np.log(np.cumsum(weights)) - np.log(np.cumsum(weights[::-1])[::-1])
     return np.clip(logits, -60, 60)

@@ -124,8 +124,10 @@ def independent(a: Outcomes, b: Outcomes) -> Outcomes:
 def joined(parts: Sequence[Outcomes], lanes: Sequence[np.ndarray]) -> Outcomes:
     """Outcomes for a batch, from those for disjoint sets of its lanes."""
     cases = np.empty(sum(map(len, lanes)), np.int64)
-    for part, own, offset in zip(parts, lanes, pointers(np.array([part.case_count for part in parts])), strict=False):
-        cases[own] = part.cases + offset
+    for part, chosen, offset in zip(
+        parts, lanes, pointers(np.array([part.case_count for part in parts])), strict=False
+    ):
+        cases[chosen] = part.cases + offset
     return Outcomes(
         cases,
         pointers(counted(np.concatenate([np.diff(part.first) for part in parts]))),

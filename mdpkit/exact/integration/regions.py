@@ -23,7 +23,9 @@ from mdpkit.runtime.batches import chunks, take
 DrawKey = tuple[str, tuple[Node, ...]]  # a draw's label and element, which outlast any change to its parameters
 _REACH = 32.0  # of the logits; the first box spans twice this
 _AS_THE_RULE = 6  # halvings, after which a box is about as wide as a panel
-_EAGER, _FINEST, _FINEST_AT_A_POLE = 9, 24, 42  # halvings
+_EAGER = 9  # halvings
+_FINEST = 24
+_FINEST_AT_A_POLE = 42
 _MOST_RIMS = 12
 _PERSISTS = 0.7  # loose bounds tighten as a box shrinks, and a true peak stays as high
 
@@ -75,9 +77,9 @@ def edges_around_features(nodes: Nodes, batch: Batch, lanes: int, level: int) ->
             for searched in groups:
                 watched.setdefault(searched, []).append(node)
     found: dict[DrawKey, np.ndarray] = {}
-    for searched, own in watched.items():
-        boxes = _Search(tuple(own), searched, batch, lanes, level).features()
-        has_rim = bool(cuts.switches(tuple(own)))
+    for searched, watchers in watched.items():
+        boxes = _Search(tuple(watchers), searched, batch, lanes, level).features()
+        has_rim = bool(cuts.switches(tuple(watchers)))
         for axis, draw in enumerate(searched if boxes else ()):
             key = draw.label, draw.element
             edges = [_edges_toward(part.corners[axis], part.side, has_rim) for part in boxes]

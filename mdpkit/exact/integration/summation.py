@@ -25,7 +25,8 @@ from mdpkit.ir.types import BOOLEANS, Batch, Interval, Kind
 from mdpkit.runtime.batches import distinct_rows, ranges, take
 
 _MOST_HELD = 1e8  # values
-_CALL, _PANEL = 3000, 60  # what a call, and a panel of a lane's rule, cost as values
+_CALL = 3000  # what a call, and a panel of a lane's rule, cost as values
+_PANEL = 60
 _FOR_AN_ENDLESS_MEAN = 1e12
 _FEW_DRAWS = 6
 _TAILS = (1e-30, 1e-100, 1e-280)
@@ -142,10 +143,12 @@ class Summation:
 
     def _distinct(self, nodes: Nodes, batch: Batch, lanes: int, averaged: bool) -> Outcomes:
         if (guard := cuts.guard_of(nodes)) is not None:
-            sides = {value: own for value in (False, True) if len(own := np.flatnonzero(batch[guard.name] == value))}
+            sides = {
+                value: taken for value in (False, True) if len(taken := np.flatnonzero(batch[guard.name] == value))
+            }
             parts = [
-                self._joint(cuts.with_value(nodes, guard, value), take(batch, own), len(own), averaged)
-                for value, own in sides.items()
+                self._joint(cuts.with_value(nodes, guard, value), take(batch, taken), len(taken), averaged)
+                for value, taken in sides.items()
             ]
             return joined(parts, list(sides.values()))
         if self._features is None and len(cuts.continuous_draws(*nodes)) > 1:
@@ -154,7 +157,8 @@ class Summation:
             return self._chained(cut, batch, lanes, averaged)
         (draw,) = nodes[0].draws
         if cuts.is_continuous(draw):
-            self.is_integrated, self.has_steps = True, self.has_steps or bool(cuts.switches(nodes))
+            self.is_integrated = True
+            self.has_steps = self.has_steps or bool(cuts.switches(nodes))
             features = (self._features or {}).get((draw.label, draw.element), np.zeros(0))
             rule = quadrature.Rule(self.level, features, averaged, self._may_be_endless)
             self._spend(lanes * _PANEL * rule.panels)

@@ -15,9 +15,9 @@ def _over_successors(process: Process, combine: Any, marks: np.ndarray) -> np.nd
 
 
 def _stays_within(process: Process, labels: np.ndarray) -> np.ndarray:
-    own = labels[process.owners]
-    return (_over_successors(process, np.minimum, labels) == own) & (
-        _over_successors(process, np.maximum, labels) == own
+    sources = labels[process.owners]
+    return (_over_successors(process, np.minimum, labels) == sources) & (
+        _over_successors(process, np.maximum, labels) == sources
     )
 
 

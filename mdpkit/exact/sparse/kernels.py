@@ -40,12 +40,12 @@ def _advantages(
     gains = np.empty(len(rewards))
     slack = np.empty(len(rewards))
     for state in range(len(first) - 1):
-        own = values[state]
+        current = values[state]
         leak = (1 - discount) * values[state]
         for pair in range(first[state], first[state + 1]):
             change = size = 0.0
             for entry in range(uint64(pointers[pair]), uint64(pointers[pair + 1])):
-                part = weights[entry] * (values[uint64(targets[entry])] - own)
+                part = weights[entry] * (values[uint64(targets[entry])] - current)
                 change += part
                 size += abs(part)
             gains[pair] = rewards[pair] + discount * change - leak

@@ -98,13 +98,13 @@ class Expander:
         words = np.zeros((len(lanes), self._encoding.word_count), np.int64)
         weights = np.ones(len(lanes))
         for part, law in laws:
-            own = np.zeros((len(law.weights), words.shape[1]), np.int64)
+            packed = np.zeros((len(law.weights), words.shape[1]), np.int64)
             for number, digits in zip(part, law.values, strict=True):
-                own[:, self._encoding.digits[number].word] += digits * self._encoding.digits[number].stride
+                packed[:, self._encoding.digits[number].word] += digits * self._encoding.digits[number].stride
             cases = law.cases[lanes]
             counts = np.diff(law.first)[cases]
             rows = ranges(law.first[cases], counts)
-            words = np.repeat(words, counts, axis=0) + own[rows]
+            words = np.repeat(words, counts, axis=0) + packed[rows]
             weights = np.repeat(weights, counts) * law.weights[rows]
             lanes = np.repeat(lanes, counts)
         # A product of tails can underflow. It stays possible, at a size that no sum can feel.
@@ -239,9 +239,9 @@ def _assembled(
 
     in_error = np.zeros(len(keys), bool)
     owners = []
-    for own, part in zip(map(numbers, search.keys), search.parts, strict=True):
-        in_error[own] = part.in_error
-        owners.append(own[part.owners])
+    for sources, part in zip(map(numbers, search.keys), search.parts, strict=True):
+        in_error[sources] = part.in_error
+        owners.append(sources[part.owners])
     actions, columns, counts, weights = (
         np.concatenate([getattr(part, name) for part in search.parts])
         for name in ("actions", "columns", "counts", "weights")

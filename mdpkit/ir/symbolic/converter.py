@@ -242,8 +242,8 @@ class Converter:
         used = {*taken, *(symbol.name for member in where.values() for symbol in member.free_symbols)}
         found = {}
         for index in indices:
-            own = [index.name] if index.name and index.name not in ("i0", "i1", "i2") else []
-            spare = itertools.chain(own, "ijklmn", (f"i{count}" for count in itertools.count(1)))
+            given = [index.name] if index.name and index.name not in ("i0", "i1", "i2") else []
+            spare = itertools.chain(given, "ijklmn", (f"i{count}" for count in itertools.count(1)))
             used.add(name := next(name for name in spare if name not in used))
             found[index] = sympy.Symbol(name)
         return found

@@ -93,10 +93,8 @@ class AgentsEnvironment(Environment):
         payoff, earned, *others = substitute(roots, agents.chosen)
         following = others[: len(nexts)]
         guards = others[len(nexts) :]
-        self._stepped, self._sensed = (
-            [*guards, *following, payoff, earned],
-            [self._model.terminal, agents.acting, words],
-        )
+        self._stepped = [*guards, *following, payoff, earned]
+        self._sensed = [self._model.terminal, agents.acting, words]
         module.define("step", [payoff], {**dict(zip(nexts, following, strict=True)), earnings: earned}, checked=guards)
 
         advised = {} if heuristic is None else {advice: self._advice_for_all(heuristic)}
@@ -132,7 +130,7 @@ class AgentsEnvironment(Environment):
                 if picked.axes:
                     places = np.unravel_index(component.elements, [len(axis) for axis in picked.axes])
                     picked = Element(picked, *(looked_up(np.array(place), agent, at) for place in places))
-                stride = looked_up(np.array([own.stride for own in digits if own.feature is feature]), at)
+                stride = looked_up(np.array([digit.stride for digit in digits if digit.feature is feature]), at)
                 parts.append(Reduce("sum", build.apply("*", digit_of(picked, feature.domain), stride), TRUE, slot))
             number = build.total(parts)
             return Array(Cond(Fails(number), Const(-1), number), index)

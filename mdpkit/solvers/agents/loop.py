@@ -103,7 +103,8 @@ def _make_close(design: Design) -> Any:
             for turn in range(settings.planning_steps):
                 planned_row, planned = tried_pair(table, experience, machine)
                 learner = uint64(agents.row_learners[planned_row])
-                levels[at.CENTRE], levels[at.SPREAD] = agents.centres[learner], agents.spreads[learner]
+                levels[at.CENTRE] = agents.centres[learner]
+                levels[at.SPREAD] = agents.spreads[learner]
                 error = plan(table, experience, machine, settings, generator, planned_row, planned)
                 if settings.centres_by_planning and not (waits or turn):
                     move_centre(table, machine, settings, planned_row, planned, error)
@@ -143,7 +144,8 @@ def _make_serve(design: Design, slots: Slots, key: Any, judge: Any, is_advised: 
         next_row = -1
         view = -1
         action = 0
-        levels[at.CENTRE], levels[at.SPREAD] = agents.centres[learner], agents.spreads[learner]
+        levels[at.CENTRE] = agents.centres[learner]
+        levels[at.SPREAD] = agents.spreads[learner]
         if acts or not (agents.bridges or turn[HAS_ENDED]):
             ints[current] = agent
             next_row, view = lookup(table, machine, settings, generator, 0)

@@ -56,7 +56,9 @@ class Inputs:
         self.features = features = space.features
         self.one_hot = one_hot
         self._numbers = [n for n, feature in enumerate(features) if feature.domain.kind is not Kind.SYMBOL]
-        self._listed = {n: values for n, own in enumerate(features) if (values := one_hot_values(own.domain, one_hot))}
+        self._listed = {
+            n: values for n, feature in enumerate(features) if (values := one_hot_values(feature.domain, one_hot))
+        }
         self._ends = [ends_of(features[n].domain) for n in self._numbers for _ in range(features[n].node.size)]
         counts = [len(domain) for n, domain in self._listed.items() for _ in range(features[n].node.size)]
         self._firsts = len(self._ends) + np.cumsum([0, *counts])[:-1]
@@ -68,7 +70,9 @@ class Inputs:
     @property
     def layout(self) -> list[tuple[str, int, int]]:
         """Each feature's name, its elements, and its one-hot values."""
-        return [(own.name, own.node.size, len(self._listed.get(n, ""))) for n, own in enumerate(self.features)]
+        return [
+            (feature.name, feature.node.size, len(self._listed.get(n, ""))) for n, feature in enumerate(self.features)
+        ]
 
     def packed(self, observations: Batch, shape: tuple[int, ...]) -> np.ndarray:
         """As (*shape, packed size), where `shape` is that of the agents and their lanes."""
@@ -80,7 +84,7 @@ class Inputs:
 
     def scaling_for(self, packed: np.ndarray) -> Scaling:
         """From the declared ends, or else from each seed's sample, given as (seeds, samples, packed size)."""
-        fits = [[_fitted(own[:, n], *ends) for n, ends in enumerate(self._ends)] for own in packed]
+        fits = [[_fitted(sample[:, n], *ends) for n, ends in enumerate(self._ends)] for sample in packed]
         return Scaling(*np.moveaxis(np.array(fits, np.float32).reshape(len(packed), 1, len(self._ends), 4), -1, 0))
 
     def encode(self, packed: np.ndarray, scaling: Scaling) -> np.ndarray:

@@ -129,7 +129,7 @@ class Stack:
         """
         features = self.features(inputs)
         sequences = memory.shape[1]
-        (output, cell) = memory.chunk(2, dim=2)
+        output, cell = memory.chunk(2, dim=2)
         outputs = []
         cells = []
         for drive, is_kept in zip(self._drive(features).split(sequences, 1), not_done.split(sequences, 1), strict=True):

@@ -53,8 +53,8 @@ def _saved_teacher(problem: Problem, options: TransferOptions, folder: str) -> N
 def _train_offline(problem: Problem, options: TransferOptions, run: Run, seeds: int) -> list[Solution]:
     """The policies that it returns are made for `problem`."""
     source = _origin(problem).with_params(parse_params(options.source_params)) if options.source_params else problem
-    (inputs, shape) = network_for(source, options)
-    (own_inputs, own_shape) = network_for(problem, options)
+    inputs, shape = network_for(source, options)
+    own_inputs, own_shape = network_for(problem, options)
     if (inputs.layout, shape) != (own_inputs.layout, own_shape):
         message = "under `source_params` the model has other inputs or actions, so its network does not fit this one"
         raise Unsuited(message, None, ["where only a number's range differs, `one_hot=0` lets them share a network"])
@@ -72,7 +72,7 @@ def _train_offline(problem: Problem, options: TransferOptions, run: Run, seeds: 
 def _samples_of(problem: Problem, teachers: Sequence[NetworkPolicy]) -> Samples:
     if not all(teacher.samples for teacher in teachers):
         raise Unsuited("the saved run holds no samples; set the option `samples` to false")
-    samples = Samples(*map(np.concatenate, zip(*(own for t in teachers if (own := t.samples)), strict=True)))
+    samples = Samples(*map(np.concatenate, zip(*(kept for t in teachers if (kept := t.samples)), strict=True)))
     width = problem.actions.count * bool(problem.model.requirements)
     if samples.allowed.shape[2] == width:
         return samples
@@ -130,8 +130,8 @@ def transfer(problem: Problem, options: TransferOptions, run: Run, seeds: int) -
         offline = _train_offline(problem, options, replace(run, steps=offline_steps), seeds)
         if offline[0].is_interrupted:
             return offline
-        teachers = [own.policy for own in offline if isinstance(own.policy, NetworkPolicy)]
-        spent = [own.steps for own in offline]
+        teachers = [solution.policy for solution in offline if isinstance(solution.policy, NetworkPolicy)]
+        spent = [solution.steps for solution in offline]
     offline_seconds = (time.perf_counter() - started) / seeds
     if is_cold:
         settings = hyperparameters(problem, options, shape, online.steps)
@@ -140,12 +140,12 @@ def transfer(problem: Problem, options: TransferOptions, run: Run, seeds: int) -
     else:
         solutions, imitated = _train_online(problem, options, online, teachers)
     results = []
-    for own, steps, updates in zip(solutions, spent, imitated, strict=True):
+    for solution, steps, updates in zip(solutions, spent, imitated, strict=True):
         record = {
             "offline_steps": steps,
-            "online_steps": own.steps,
+            "online_steps": solution.steps,
             "offline_seconds": offline_seconds,
             "imitation_updates": updates,
         }
-        results.append(replace(own, steps=own.steps + steps, extras=own.extras | {"transfer": record}))
+        results.append(replace(solution, steps=solution.steps + steps, extras=solution.extras | {"transfer": record}))
     return results

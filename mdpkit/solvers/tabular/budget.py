@@ -10,7 +10,9 @@ from mdpkit.ir.graph import operands_first
 from mdpkit.solvers.tabular.structures import Design
 
 _VISITS_TO_A_PAIR = 50_000
-_LEAST_WORK, _USUAL_WORK, _MOST_WORK = 0.7e9, 3e9, 40e9  # about a nanosecond each
+_LEAST_WORK = 0.7e9  # about a nanosecond each
+_USUAL_WORK = 3e9
+_MOST_WORK = 40e9
 _USUAL_PAIRS = 20_000
 _CHOICE_COSTS = {"epsilon": 1.0, "boltzmann": 10.0, "thompson": 12.0, "thompson-beta": 60.0}  # for each action
 _MOST_PLANNING_STEPS = 30
@@ -21,8 +23,8 @@ def _cost(roots: list[nodes.Node]) -> float:
     cost = 0.0
     for node in operands_first(tabulated(roots)):
         is_slow = getattr(node, "operation", "") in (*FUNCTIONS, "^")
-        own = 8.0 if is_slow else 3.0 if isinstance(node, nodes.Draw) else 0.4 if node.args else 0.0
-        cost += own * math.prod(len(index.domain) for index in node.indices.union(node.bound))
+        each = 8.0 if is_slow else 3.0 if isinstance(node, nodes.Draw) else 0.4 if node.args else 0.0
+        cost += each * math.prod(len(index.domain) for index in node.indices.union(node.bound))
     return cost
 
 

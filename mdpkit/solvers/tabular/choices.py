@@ -94,19 +94,13 @@ def epsilon_greedy_mean(q: np.ndarray, view: int, machine: Machine) -> float:
     return (1 - epsilon) * top + epsilon * total / allowed
 
 
-@vectorised
+@fused
 def _weight(shortfall: float) -> float:
-    """exp(-shortfall) to within 1e-14. A loop can take several of these at a time, unlike the library's."""
-    x = larger(-shortfall, -_NO_WEIGHT) / 64
-    root = 1 / 120 + x * (1 / 720 + x * (1 / 5040 + x * (1 / 40320)))
-    root = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * root))))
-    for _ in range(6):
-        root *= root
-    return select(shortfall < _NO_WEIGHT, root, 0.0)
+    return math.exp(-shortfall) if shortfall < _NO_WEIGHT else 0.0
 
 
 @vectorised
-def _weight_of(values: np.ndarray, top: float, inverse_temperature: float) -> float:
+def _total_weight(values: np.ndarray, top: float, inverse_temperature: float) -> float:
     total = 0.0
     for action in range(len(values)):
         total += _weight((top - values[action]) * inverse_temperature)
@@ -123,10 +117,10 @@ def boltzmann(table: Table, row: int, view: int, machine: Machine, settings: Set
     values = table.q[uint64(view)]
     top = best_value(table.q, view)
     inverse_temperature = _inverse_temperature(machine)
-    left = uniform(machine.ints) * _weight_of(values, top, inverse_temperature)
+    left = uniform(machine.ints) * _total_weight(values, top, inverse_temperature)
     first = 0
     while first + _BLOCK < len(values):
-        block = _weight_of(values[first : first + _BLOCK], top, inverse_temperature)
+        block = _total_weight(values[first : first + _BLOCK], top, inverse_temperature)
         if block > left:
             break
         left = left - block

@@ -53,12 +53,13 @@ class Environment:
         nexts = {state.variable: state.next for state in model.states}
         has_ended = model.terminal
         if model.time is not None:
-            starts[model.time], (nexts[model.time], is_over) = Const(0), self._clock(model.time)
+            starts[model.time] = Const(0)
+            (nexts[model.time], is_over) = self._clock(model.time)
             has_ended = build.either(is_over, has_ended)
         # The state comes first in memory, so that it can be saved and restored as a block; then the key.
         sizes = [(module.variable(variable).size, variable.type.kind is Kind.REAL) for variable in starts]
         self.state_ints, self.state_reals = (
-            sum(size for size, own in sizes if own is is_real) for is_real in (False, True)
+            sum(size for size, in_reals in sizes if in_reals is is_real) for is_real in (False, True)
         )
         self.key_slot = min(int(module.variable(word).first) for word in key_inputs(encoding))
         module.define("start", stores=starts)

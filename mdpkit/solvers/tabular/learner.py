@@ -24,7 +24,8 @@ from mdpkit.solvers.tabular.structures import Design, Settings
 
 _MOST_STRETCHES = 200
 _FEWEST_STRETCHES = 40
-_SHORT_STRETCH, _LONGEST_STRETCH = 1e6, 1e8  # of work
+_SHORT_STRETCH = 1e6  # of work
+_LONGEST_STRETCH = 1e8
 _PAIRS_AVERAGED = 3e8  # in all; a large table is averaged over fewer snapshots
 _PILOT_STEPS = 100_000
 _TIED = 1e-11

@@ -58,7 +58,8 @@ def outcomes_by_pair(experience: Experience, tried: int, outcomes: int) -> np.nd
         outcome = heads[pair]
         while outcome:
             count += 1
-            order[count], outcome = outcome, experience.links[outcome]
+            order[count] = outcome
+            outcome = experience.links[outcome]
     return order
 
 

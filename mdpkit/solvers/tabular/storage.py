@@ -104,10 +104,8 @@ class Storage:
         numbers = np.empty(len(order), np.int32)
         self._packed = outcomes
         numbers[order] = np.arange(len(order))
-        experience.heads[:], experience.links[: len(order)] = (
-            numbers[experience.heads],
-            numbers[experience.links[order]],
-        )
+        experience.heads[:] = numbers[experience.heads]
+        experience.links[: len(order)] = numbers[experience.links[order]]
         for column in (experience.rows, experience.counts, experience.masks):
             if len(column):
                 column[: len(order)] = column[order]
