@@ -15,6 +15,7 @@ from mdpkit.runtime.actions import count_joint_actions, has_large_joint_space
 from mdpkit.runtime.agent_policies import UniformAgents
 from mdpkit.runtime.encoding import state_features
 from mdpkit.runtime.environment import rollout
+from mdpkit.runtime.policies import FormulaPolicy
 from mdpkit.runtime.simulator import Formulas
 from mdpkit.solvers.registry import preset_solver
 
@@ -77,14 +78,16 @@ def _try_policy(problem: Problem, name: str) -> None:
     observed = Formulas(model, [seen.node for seen in model.observations])
     lanes = max(2, min(_LANES, 100_000 // problem.simulator.width))
     try:
-        if name != "random" and not model.has_real_state and not has_large_joint_space(model):
-            Problem(model.under(name)).tables.preferred(0, _SEARCH_MEMORY)
+        policy = named_policy(problem, name)
+    except Unsuited:
+        return
+    try:
+        if isinstance(policy, FormulaPolicy) and not policy.chain.has_real_state and not has_large_joint_space(model):
+            Problem(policy.chain).tables.preferred(0, _SEARCH_MEMORY)
     except Unsuited:
         pass
     try:
-        for transition in rollout(
-            problem.simulator, named_policy(problem, name), lanes, _STEPS, seed_for(0, "rollout")
-        ):
+        for transition in rollout(problem.simulator, policy, lanes, _STEPS, seed_for(0, "rollout")):
             observed(transition.states, lanes)
     except Unsuited:
         return

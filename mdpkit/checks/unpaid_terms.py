@@ -35,11 +35,11 @@ def refuse_unpaid_terms(model: Model) -> None:
     errors = []
     judge = _Judge(model)
     for term in model.terms:
-        if found := judge.unpaid_part(term.node):
+        if term.when_over is None and (found := judge.unpaid_part(term.node)):
             what = f"`{term.name}`" if found == "whole" else f"a part of `{term.name}`"
             places = ["in terminal states"] * bool(model.terminals) + ["at the horizon"] * (model.time is not None)
             message = f"{what} is non-zero only {' or '.join(places)}, where no step is taken, so it counts for nothing"
-            fix = "to count the arrival there, read the next state, as in x'"
+            fix = f"to pay it once at the end, write `final {term.keyword}`; or read the next state, as in x'"
             if horizon := model.objective.horizon:
                 fix += f"; the last step has time == {horizon - 1}"
             errors.append(ModelError(message, term.place, [fix]))

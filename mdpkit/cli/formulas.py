@@ -149,7 +149,8 @@ class Display:
         if estimate := answer.estimate:
             node = written.find(answer.name)
             is_symbol = node.type.kind is Kind.SYMBOL
-            values = [written.names.symbol_names[int(v)] if is_symbol else v for v in estimate.values]
+            values: list[Any] = [written.names.symbol_names[int(v)] if is_symbol else v for v in estimate.values]
+            values = [{"re": v.real, "im": v.imag} if isinstance(v, complex) else v for v in values]
             entry |= {"value": values if node.axes else values[0], "error": estimate.error, "method": estimate.method}
         return entry
 

@@ -31,8 +31,9 @@ def _value(study: StudyResult, point: int, row: Row) -> str:
 
 
 def _comparison(study: StudyResult) -> Table:
+    sign = -1 if study.about["objective"].startswith("minimise") else 1
     ranked = [row for row in study.rows if math.isfinite(row.value)]
-    best = max(ranked, key=lambda row: (not row.breaks_constraint, row.value)).algo if ranked[1:] else None
+    best = max(ranked, key=lambda row: (not row.breaks_constraint, sign * row.value)).algo if ranked[1:] else None
     shown = table("", "value", "gap", *([f"minus {best}"] if best else []), "seconds", right=(1, 2, 3, 4))
     for row in study.rows:
         change = study.difference(0, row.algo, best or row.algo)

@@ -1,9 +1,11 @@
 """What generated NumPy code calls. The last axis of every value runs over the batch, or has length 1."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from mdpkit.ir import routines
 from mdpkit.ir.types import TOLERANCE
 
 _REDUCERS: dict[str, Any] = {
@@ -17,11 +19,24 @@ _REDUCERS: dict[str, Any] = {
 
 
 def gather(array: np.ndarray, position: np.ndarray) -> np.ndarray:
+    if array.ndim > 2:  # it is another array for each member of an outer loop
+        return array[(position, *np.indices(array.shape[1:], sparse=True))]
     if position.ndim == 0 or position.shape[-1] == 1:
         return array.take(position[..., 0] if position.ndim else position, axis=0)
     if array.shape[1] == 1:
         return array[:, 0].take(position)
     return array[position, np.arange(array.shape[1])]
+
+
+def view(array: np.ndarray, lengths: tuple[int, ...], ranks: tuple[int, ...]) -> np.ndarray:
+    """The array without a copy, with each of its sets on the axis that is that rank from the end."""
+    rest = array.shape[1:]
+    shape = [1] * (max(ranks) - len(rest))
+    for length, rank in zip(lengths, ranks, strict=True):
+        shape[max(ranks) - rank] = length
+    order = sorted(range(len(ranks)), key=ranks.__getitem__, reverse=True)
+    moved = array.reshape(*lengths, *rest).transpose(*order, *range(len(ranks), len(ranks) + len(rest)))
+    return moved.reshape(*shape, *rest)
 
 
 def spread(value: Any, lengths: tuple[int, ...], rank: int) -> np.ndarray:
@@ -32,9 +47,20 @@ def spread(value: Any, lengths: tuple[int, ...], rank: int) -> np.ndarray:
     return np.broadcast_to(value, (*lengths, *shape[len(lengths) :]))
 
 
-def store(value: Any, lengths: tuple[int, ...]) -> np.ndarray:
-    full = spread(value, lengths, len(lengths) + 1)
-    return full.reshape(-1, full.shape[-1]) if lengths[1:] else full
+def store(value: Any, lengths: tuple[int, ...], rank: int) -> np.ndarray:
+    full = spread(value, lengths, rank)
+    return full.reshape(math.prod(lengths), *full.shape[len(lengths) :]) if lengths[1:] else full
+
+
+def dot(left: Any, right: Any, lengths: tuple[int, ...], rank: int) -> np.ndarray:
+    """A sum of products over one index, which are never all in memory."""
+    return np.einsum("i...,i...->...", spread(left, lengths, rank), spread(right, lengths, rank))
+
+
+def routine(name: str, shape: tuple[int, ...], *parts: np.ndarray) -> np.ndarray:
+    rank = max(part.ndim for part in parts)
+    aligned = [part.reshape(len(part), *[1] * (rank - part.ndim), *part.shape[1:]) for part in parts]
+    return routines.run(name, shape, *aligned)
 
 
 def reduce(operation: str, value: Any, keep: Any, start: Any, lengths: tuple[int, ...], rank: int) -> np.ndarray:

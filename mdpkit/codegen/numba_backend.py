@@ -15,7 +15,7 @@ from mdpkit.ir.distributions import STANDARD
 from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import operands_first
 from mdpkit.ir.nodes import Input, Node
-from mdpkit.ir.operation import PRIMITIVES
+from mdpkit.ir.operation import PRIMITIVES, ROUTINES
 from mdpkit.ir.types import TOLERANCE, Kind, Scalar
 
 _HEADER = """import math
@@ -24,7 +24,7 @@ import numpy as np
 from numba import float64, int64, uint64
 
 from mdpkit.codegen.jit import cached, fused
-from mdpkit.codegen.scalar_ops import geometric, poisson, power, search, select, special, uniform
+from mdpkit.codegen.scalar_ops import geometric, poisson, power, routine, search, select, special, uniform
 
 true = True
 """
@@ -179,11 +179,51 @@ class _NumbaPrinter(GraphPrinter):
 
     def _print_Element(self, node: nodes.Element) -> Printed:
         array = node.args[0]
-        position = self.read(node.args[1]).value
+        position = self._flat_position(node.args[1:]) if node.args[2:] else self.read(node.args[1]).value
         element_flags = (
             (self.assign(self._element_flags[array].read(position)),) if array in self._element_flags else ()
         )
         return Printed(self.assign(self._cells[array].read(position)), self.flags(node.args[1], also=element_flags))
+
+    def _print_Carried(self, node: nodes.Carried) -> Printed:
+        if node.axes:
+            self._cells[node] = self._memory.reserve(node.type.kind, node.size)
+        return Printed(self.new_name())
+
+    def _assigned(self, values: Mapping[Node, Node]) -> list[str]:
+        """Gives a loop's variables their values, all at once."""
+        scalars = tuple(variable for variable in values if not variable.axes)
+        sources = self.values(tuple(values[variable] for variable in scalars))
+        copies = [self.store(self._cells[variable], value) for variable, value in values.items() if variable.axes]
+        return [
+            f"{', '.join(self.values(scalars))} = {', '.join(sources)}",
+            *(line for copy in copies for line in copy),
+        ]
+
+    def _print_Loop(self, node: nodes.Loop) -> Printed:
+        starts, nexts = ({variable: pair[at] for variable, pair in node.updates.items()} for at in range(2))
+        rounds = self._memory.constant(Kind.INT, node.rounds).read()
+        body = [
+            *self._opened[node][0].lines,
+            *self._assigned(nexts),
+            f"if {self.read(node.args[0]).value}:",
+            "    break",
+        ]
+        self.lines += [*self._assigned(starts), f"for _ in range({rounds}):", *_indented(body)]
+        return Printed("")
+
+    def _print_Result(self, node: nodes.Result) -> Printed:
+        if node.axes:
+            self._cells[node] = self._cells[node.variable]
+        return self.printed[node.variable]
+
+    def _print_Routine(self, node: nodes.Routine) -> Printed:
+        result = self._cells[node] = self._memory.reserve(node.type.kind, node.size)
+        parts = [self._cells[operand] for operand in node.args]
+        head = f"{list(ROUTINES).index(node.name)}, {tuple(map(len, node.args[0].axes))}"
+        firsts = "".join(f"int64({part.first}), " for part in parts)
+        self.lines.append(f"routine({head}, {parts[0].bank}, ({firsts}), {result.bank}, int64({result.first}))")
+        return Printed("")
 
     def _print_Reduce(self, node: nodes.Reduce) -> Printed:
         body = self.read(node.args[0])

@@ -1,13 +1,14 @@
 """Prints a graph as a NumPy function over a batch of lanes.
 
 Both branches of a conditional are computed, and flags record which lanes hold a valid value.
-An array is stored as (elements, lanes); inside a loop, each index adds a leading axis.
+Inside a loop over a set, each index adds a leading axis. An array is stored as (elements, …, lanes).
 """
 
 import math
 import re
 from collections.abc import Container, Sequence
 from functools import lru_cache
+from textwrap import indent
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,10 +19,10 @@ from mdpkit.codegen import array_ops
 from mdpkit.codegen.primitives import to_primitives
 from mdpkit.codegen.printer import GraphPrinter, Printed, start_of
 from mdpkit.ir import nodes
-from mdpkit.ir.graph import operands_first, rebuilt, with_dependencies
+from mdpkit.ir.graph import children_first, rebuilt, with_dependencies
 from mdpkit.ir.nodes import Node
 from mdpkit.ir.simplify import simplify
-from mdpkit.ir.types import Batch
+from mdpkit.ir.types import Batch, Kind
 
 _TEMPORARY = re.compile(r"\bv\d+\b")
 
@@ -34,6 +35,24 @@ class Randomness(Protocol):
     def pick(self, label: str, shape: tuple[int, ...], weights: np.ndarray) -> np.ndarray: ...
 
 
+def _products(node: Node) -> list[tuple[str, Node, Node]]:
+    """Of a sum over one index of a b, or of a b ± c d: each sign with its factors. Any other node has none."""
+    is_sum = isinstance(node, nodes.Reduce) and node.operation == "sum" and node.type.kind is Kind.REAL
+    if not is_sum or node.args[1] is not nodes.TRUE or node.bound[1:]:
+        return []
+    body = node.args[0]
+    sign = getattr(body, "operation", "")
+    terms = [("+", body.args[0]), (sign, body.args[1])] if sign in ("+", "-") else [("+", body)]
+    if any(getattr(term, "operation", "") != "*" for _, term in terms):
+        return []
+    return [(sign, term.args[0], term.args[1]) for sign, term in terms]
+
+
+def _operands(node: Node) -> Sequence[Node]:
+    """Those that are printed."""
+    return [factor for _, *factors in _products(node) for factor in factors] or node.args
+
+
 class _NumPyPrinter(GraphPrinter):
     back_end = "numpy"
 
@@ -42,9 +61,28 @@ class _NumPyPrinter(GraphPrinter):
         self.constants: dict[str, Any] = {"true": np.True_}
         self._ranks: dict[Node, int] = {}  # an index's axis is this far from the end
         self._element_flags: dict[Node, str] = {}
+        self._depths: dict[Node, int] = {}  # a round lies within this many loops
+        self._bodies: dict[Node, list[str]] = {}
         for node in reversed(order):
-            outer = max((self._ranks[index] for index in node.indices), default=1)
-            self._ranks.update({index: outer + depth for depth, index in enumerate(reversed(node.bound), 1)})
+            outer = self._outer_rank(node)
+            if isinstance(node, nodes.Loop):
+                self._ranks[node.bound[0]] = outer
+                self._depths[node.bound[0]] = 1 + max((self._depths.get(index, 0) for index in node.indices), default=0)
+                self._bodies[node.bound[0]] = []
+            else:
+                self._ranks.update({index: outer + depth for depth, index in enumerate(reversed(node.bound), 1)})
+
+    def _outer_rank(self, node: Node) -> int:
+        return max((self._ranks[index] for index in node.indices), default=1)
+
+    def body_holding(self, node: Node) -> list[str] | None:
+        """The lines of the innermost loop in whose rounds the node changes."""
+        rounds = node.indices.intersection(self._depths)
+        return self._bodies[max(rounds, key=self._depths.__getitem__)] if rounds else None
+
+    def stored(self, node: Node) -> str:
+        """With an axis for the lanes, which a constant array lacks."""
+        return self.printed[node].value + ("[:, None]" if isinstance(node, nodes.Data) else "")
 
     def constant(self, value: Any) -> str:
         name = f"c{len(self.constants)}"
@@ -69,30 +107,69 @@ class _NumPyPrinter(GraphPrinter):
     def _print_Index(self, node: nodes.Index) -> Printed:
         return Printed(self.constant(np.arange(len(node.domain)).reshape(-1, *[1] * (self._ranks[node] - 1))))
 
+    def _print_Round(self, _: nodes.Round) -> Printed:
+        return Printed("")
+
+    def _print_Carried(self, _: nodes.Carried) -> Printed:
+        return Printed(self.new_name())
+
+    def _print_Loop(self, node: nodes.Loop) -> Printed:
+        updates = node.updates
+        names = self.values(tuple(updates))
+        starts, nexts = ([self.stored(value) for value in values] for values in zip(*updates.values(), strict=True))
+        self.lines += [f"{name} = {start}" for name, start in zip(names, starts, strict=True)]
+        body = [*self._bodies[node.bound[0]], f"{', '.join(names)} = {', '.join(nexts)}"]
+        if node.args[0] is not nodes.FALSE:
+            body.append(f"if {self.read(node.args[0]).value}.all(): break")
+        # The last line is there for `_with_deletions` to add to.
+        self.lines.append("\n".join([f"for _ in range({node.rounds}):", indent("\n".join(body), "    "), "pass"]))
+        return Printed("")
+
+    def _print_Result(self, node: nodes.Result) -> Printed:
+        return self.printed[node.variable]
+
+    def _print_Routine(self, node: nodes.Routine) -> Printed:
+        shape = tuple(map(len, node.args[0].axes))
+        return Printed(self.assign(f"ops.routine({node.name!r}, {shape}, {', '.join(map(self.stored, node.args))})"))
+
     def _print_Array(self, node: nodes.Array) -> Printed:
         body = self.printed[node.args[0]]
-        lengths = tuple(map(len, node.axes))
         if body.flags:
-            self._element_flags[node] = self.assign(f"ops.store({self.joined(body.flags)}, {lengths})")
-        return Printed(self.assign(f"ops.store({body.value}, {lengths})"))
+            self._element_flags[node] = self.assign(f"ops.store({self.joined(body.flags)}, {self._loop(node)})")
+        return Printed(self.assign(f"ops.store({body.value}, {self._loop(node)})"))
 
     def _print_Element(self, node: nodes.Element) -> Printed:
-        array, position = self.values(node.args)
-        if isinstance(node.args[0], nodes.Data):
-            return Printed(self.assign(f"{array}.take({position})"), self.flags(node.args[1]))
-        stored = self._element_flags.get(node.args[0])
+        array, *at = node.args
+        if isinstance(array, nodes.Data) and not at[1:]:
+            return Printed(self.assign(f"{self.read(array).value}.take({self.read(at[0]).value})"), self.flags(*at))
+        stored = self._element_flags.get(array)
         element_flags = (self._gathered(stored, node),) if stored else ()
-        return Printed(self._gathered(array, node), self.flags(node.args[1], also=element_flags))
+        return Printed(self._gathered(self.stored(array), node), self.flags(*at, also=element_flags))
 
     def _gathered(self, array: str, element: nodes.Element) -> str:
-        source, position = element.args
-        if not (isinstance(position, nodes.Index) and len(position.domain) == source.size):
-            return self.assign(f"ops.gather({array}, {self.read(position).value})")
+        source, *at = element.args
+        lengths = tuple(len(position.domain) for position in at if isinstance(position, nodes.Index))
+        if math.prod(lengths) != source.size or not lengths:
+            return self.assign(f"ops.gather({array}, {self.read(at[0]).value})")
+        ranks = tuple(self._ranks[index] for index in at)
+        if min(ranks) <= self._outer_rank(source):  # its axes are taken by those of outer loops
+            terms = (f"{self.read(index).value} * {math.prod(lengths[n + 1 :])}" for n, index in enumerate(at))
+            return self.assign(f"ops.gather({array}, {' + '.join(terms)})")
         # A loop over the whole array needs no copy of it.
-        spare_axes = self._ranks[position] - 2
-        return self.assign(f"{array}[:{', None' * spare_axes}]") if spare_axes else array
+        if source.indices or at[1:]:
+            return self.assign(f"ops.view({array}, {lengths}, {ranks})")
+        return self.assign(f"{array}[:{', None' * (ranks[0] - 2)}]")
+
+    def _sum_of_products(self, node: nodes.Reduce, products: list[tuple[str, Node, Node]]) -> Printed:
+        loop = self._loop(node)
+        terms = [f"{sign} ops.dot({', '.join(self.values(tuple(factors)))}, {loop})" for sign, *factors in products]
+        flags = self.flags(*_operands(node))
+        is_valid = (self.assign(f"ops.reduce('all', {self.joined(flags)}, true, true, {loop})"),) if flags else ()
+        return Printed(self.assign(" ".join(terms).removeprefix("+ ")), is_valid)
 
     def _print_Reduce(self, node: nodes.Reduce) -> Printed:
+        if products := _products(node):
+            return self._sum_of_products(node, products)
         body = self.printed[node.args[0]]
         keep = self.printed[node.args[1]]
         loop = self._loop(node)
@@ -152,8 +229,15 @@ def _computed_once(lines: list[str], readers: list[str], namespace: dict[str, An
 
 def width_of(order: list[Node]) -> int:
     """The most elements that any value has for one lane."""
-    loops = (node.indices.union(node.bound) for node in order if node.bound)
-    return max([1, *(math.prod(len(index.domain) for index in indices) for indices in loops)])
+    sizes: dict[Node, int] = {}
+    widest = 1
+    for node in reversed(order):
+        outer = math.prod(sizes.get(index) or len(index.domain) for index in node.indices)
+        if isinstance(node, nodes.Loop):  # its variables are others for each member of the loops around it
+            sizes[node.bound[0]] = outer
+        elif node.bound or isinstance(node, nodes.Routine):
+            widest = max(widest, outer * max(node.size, math.prod(len(index.domain) for index in node.bound)))
+    return widest
 
 
 class Kernel:
@@ -163,21 +247,20 @@ class Kernel:
     def __init__(self, outputs: Sequence[Node]) -> None:
         self._outputs = outputs
         roots = to_primitives(simplify(outputs))
-        order = operands_first(roots)
+        order = children_first(roots, _operands)
         printer = _NumPyPrinter(order)
         once = list[str]()
         each_call = printer.lines
         for node in order:
-            printer.lines = each_call if node.inputs or node.draws else once
+            body = printer.body_holding(node)
+            printer.lines = body if body is not None else each_call if node.inputs or node.draws else once
             printer.emit(node)
-        results = [
-            printer.printed[root].value + ("[:, None]" if isinstance(root, nodes.Data) else "") for root in roots
-        ]
+        results = list(map(printer.stored, roots))
         each_call.append(f"return [{', '.join(results)}]")
         namespace = {"np": np, "special": special, "ops": array_ops, **printer.constants}
         fixed = _computed_once(once, each_call, namespace)
         lines = _with_deletions(each_call, kept=fixed)
-        self.source = "def kernel(inputs, randomness):\n" + "".join(f"    {line}\n" for line in lines)
+        self.source = "def kernel(inputs, randomness):\n" + indent("\n".join([*lines, ""]), "    ")
         # A ufunc takes a 0-d array faster than a scalar.
         namespace = {name: np.array(v) if isinstance(v, np.number) else v for name, v in (namespace | fixed).items()}
         exec(self.source, namespace)

@@ -18,19 +18,20 @@ from mdpkit.ir.nodes import TRUE, Apply, Check, Cond, Const, Data, Element, Fail
 from mdpkit.ir.operation import OPERATIONS
 from mdpkit.ir.types import FiniteSet, Interval, Kind, positions
 
+_VALID = "(valid)"
+
 
 def to_primitives(roots: Sequence[Node]) -> list[Node]:
     done: dict[Node, Node] = {}
     counters: dict[Node, Node] = {}
     for node in operands_first(roots):
-        if isinstance(node, Index):
+        if isinstance(node, nodes.Round):
+            done[node] = counters[node] = node
+        elif isinstance(node, Index):
             counters[node] = Index(node.name, positions(len(node.domain)))
             done[node] = build.member_at(node.domain, counters[node])
         elif isinstance(node, nodes.Locate) and node.args[0] in counters and node.args[0].domain == node.domain:
             done[node] = counters[node.args[0]]
-        elif isinstance(node, Fails) and node.args[0].axes:
-            element, indices = _each_flat_element(done[node.args[0]])
-            done[node] = nodes.Reduce("any", Fails(defined(element)), TRUE, indices)
         else:
             operands = [done[operand] for operand in node.args]
             for index in node.bound:
@@ -44,6 +45,52 @@ def _each_flat_element(array: Node) -> tuple[Node, Index]:
     return Element(array, index), index
 
 
+def _fails(node: Node) -> Node:
+    if not node.axes:
+        return Fails(defined(node))
+    element, index = _each_flat_element(node)
+    return nodes.Reduce("any", Fails(defined(element)), TRUE, index)
+
+
+def _all_valid(values: Sequence[Node]) -> Node:
+    return build.both(*(op("not", _fails(value)) for value in values))
+
+
+def _checked_whole(node: Node, test: Node) -> Node:
+    if not node.axes:
+        return Check(node, test)
+    indices = [Index("", positions(len(axis))) for axis in node.axes]
+    return nodes.Array(Check(Element(node, *indices), test), *indices)
+
+
+def _with_validity(loop: Node) -> Node:
+    """A loop's values lose their flags from round to round, so one more variable says whether all were valid."""
+    updates = loop.updates
+    starts, nexts = zip(*updates.values(), strict=True)
+    is_valid = nodes.Carried(loop.bound[0], _VALID, Kind.BOOL)
+    updates[is_valid] = _all_valid(starts), build.both(is_valid, _all_valid(nexts))
+    is_settled = loop.args[0] if loop.args[0] is nodes.FALSE else build.either(op("not", is_valid), loop.args[0])
+    return nodes.Loop(updates, loop.rounds, is_settled)
+
+
+def _element(array: Node, at: list[Node], sizes: list[int]) -> Node:
+    """Loops over whole sets stay apart, so that a back end need not copy the array."""
+    is_whole = all(
+        isinstance(index, Index) and len(index.domain) == size for index, size in zip(at, sizes, strict=True)
+    )
+    return (
+        Element(array, *at) if is_whole and len(set(at)) == len(at) else Element(array, build.flat_position(at, sizes))
+    )
+
+
+def _of_inner_problem(node: Node, operands: list[Node]) -> Node:
+    if isinstance(node, nodes.Loop):
+        return _with_validity(node.func(*operands))
+    if isinstance(node, nodes.Result):
+        return _checked_whole(node.func(*operands), nodes.Result(operands[0], _VALID))
+    return _checked_whole(node.func(*operands), _all_valid(operands))
+
+
 def _rewrite(node: Node, operands: list[Node]) -> Node:
     match node:
         case Apply():
@@ -55,9 +102,11 @@ def _rewrite(node: Node, operands: list[Node]) -> Node:
         case nodes.Fit(domain=Interval() as interval):
             return _fit_interval(operands[0], interval)
         case Element():
-            return Element(operands[0], build.flat_position(operands[1:], [len(axis) for axis in node.args[0].axes]))
+            return _element(operands[0], operands[1:], [len(axis) for axis in node.args[0].axes])
         case Fails():
-            return Fails(defined(operands[0]))
+            return _fails(operands[0])
+        case nodes.Loop() | nodes.Result() | nodes.Routine():
+            return _of_inner_problem(node, operands)
         case nodes.Reduce():
             return _reduce(node, operands)
         case nodes.Pick():

@@ -8,11 +8,13 @@ from typing import Any
 import llvmlite.binding
 import numpy as np
 from llvmlite import ir
-from numba import float64, int64, intc, types, uint64
+from numba import float64, int64, intc, njit, objmode, types, uint64
 from numba.extending import get_cython_function_address, intrinsic
 
 from mdpkit.codegen.jit import fused
+from mdpkit.ir import routines
 from mdpkit.ir.functions import FUNCTIONS
+from mdpkit.ir.operation import ROUTINES
 
 RANDOM_STATE = 0  # the slot of the integer memory that holds the inline generator
 
@@ -121,6 +123,23 @@ def search(reals: np.ndarray, first: int, count: int, value: float) -> int:
         low = select(is_below, middle + 1, low)
         high = select(is_below, high, middle)
     return low
+
+
+def _run_routine(
+    number: int, shape: tuple[int, ...], source: np.ndarray, firsts: Any, target: np.ndarray, first: int
+) -> None:
+    parts = (source[start : start + math.prod(shape), None] for start in firsts)
+    result = routines.run(list(ROUTINES)[number], shape, *parts)
+    target[first : first + len(result)] = result[:, 0]
+
+
+@njit
+def routine(
+    number: int, shape: tuple[int, ...], source: np.ndarray, firsts: Any, target: np.ndarray, first: int
+) -> None:
+    """Calls back to NumPy, so that each routine is written once. Each part of the operand starts at one of `firsts`."""
+    with objmode():
+        _run_routine(number, shape, source, firsts, target, first)
 
 
 def _linked_special() -> ModuleType:

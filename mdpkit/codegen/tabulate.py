@@ -52,11 +52,13 @@ def _own_cost(node: Node) -> int:
         return 3 if node.args[0].type.kind is Kind.REAL and node.type.kind is not Kind.REAL else 1
     if isinstance(node, nodes.Locate | nodes.Fit):
         return 1 if getattr(node.domain, "is_contiguous", True) else 8
-    return 100 if node.bound else 1 if node.args else 0
+    return 100 if node.bound or isinstance(node, nodes.Routine) else 1 if node.args else 0
 
 
 def _table(node: Node, cost: int) -> Node | None:
     leaves = node.inputs | node.indices
+    if isinstance(node, nodes.Loop) or any(isinstance(leaf, nodes.Round) for leaf in leaves):
+        return None
     domains = [leaf.domain for leaf in leaves if isinstance(leaf.domain, FiniteSet) and not leaf.axes]
     if (node.axes and leaves) or len(domains) < len(leaves):
         return None

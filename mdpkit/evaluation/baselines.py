@@ -7,12 +7,13 @@ import numpy as np
 from numpy.random import SeedSequence
 
 from mdpkit.errors import Unsuited, UsageError, suggestion
+from mdpkit.evaluation.maximising import declared_policy
 from mdpkit.evaluation.problem import Problem
 from mdpkit.exact.integration.summation import Summation
 from mdpkit.exact.integration.unroll import scalar_batch
-from mdpkit.exact.scalar_model import term_columns
-from mdpkit.ir.graph import substitute
-from mdpkit.ir.model import TIME, Model
+from mdpkit.exact.scalar_model import term_columns, without_finite_check
+from mdpkit.ir.graph import substitute, transform
+from mdpkit.ir.model import TIME, Baseline, Model
 from mdpkit.ir.nodes import Input, Node
 from mdpkit.ir.types import TOLERANCE, Batch, FiniteSet, Kind, listed
 from mdpkit.runtime.actions import FEW_JOINT_ACTIONS, all_combinations, count_joint_actions, has_large_joint_space
@@ -22,7 +23,6 @@ from mdpkit.runtime.encoding import Encoding, observed_features, state_features
 from mdpkit.runtime.environment import rollout
 from mdpkit.runtime.policies import (
     DeterministicPolicy,
-    FormulaPolicy,
     Policy,
     RejectionPolicy,
     Rows,
@@ -58,11 +58,18 @@ def named_policy(problem: Problem, name: str) -> Policy:
         if model.agents and count_joint_actions(model) > FEW_JOINT_ACTIONS:
             raise Unsuited("`greedy` tries every joint action, and the agents have too many", model.agents[0].place)
         unobserved = _hidden_from_greedy(model)
+        if not all(listed(action.domain) for action in model.actions) and not model.is_timed and not unobserved:
+            return declared_policy(model, name, Baseline({}, model.objective.place, goal=_unchecked_payoff(model)))
         return _greedy_on_observations(problem, unobserved) if unobserved else GreedyPolicy(problem)
     if name not in model.baselines:
         names = policy_names(problem)
         raise UsageError(f"there is no policy `{name}`{suggestion(name, names) or '; there are ' + ', '.join(names)}")
-    return FormulaPolicy(model, name)
+    return declared_policy(model, name, model.baselines[name])
+
+
+def _unchecked_payoff(model: Model) -> Node:
+    """A term's check that it is finite would tie all of its draws together."""
+    return transform([model.payoff], without_finite_check)[0]
 
 
 def _hidden_from_greedy(model: Model) -> set[Input]:
@@ -138,15 +145,21 @@ def _is_revealed(model: Model, variable: Input, states: Batch) -> bool:
 
 
 class GreedyPolicy(DeterministicPolicy):
-    """The allowed action with the best expected payoff on this step. Ties go to the first."""
+    """The allowed action with the best expected payoff on this step, or for each unit of its expected duration.
+
+    Ties go to the first.
+    """
 
     def __init__(self, problem: Problem) -> None:
         model = problem.model
         self.actions = problem.actions
-        self._columns = [pair for pair in zip(model.column_signs, term_columns(model), strict=True) if pair[0]]
-        self._read = [feature for feature in state_features(model, True) if feature.node in model.payoff.inputs]
+        columns = term_columns(model)
+        self._columns = [pair for pair in zip(model.column_signs, columns, strict=True) if pair[0]]
+        self._duration = columns[model.columns_of(model.duration).start] if model.is_timed else None
+        read = model.payoff.inputs | model.step_length.inputs
+        self._read = [feature for feature in state_features(model, True) if feature.node in read]
         self._model = model
-        self.reads_time = model.time in model.payoff.inputs
+        self.reads_time = model.time in read
 
     def payoffs(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
         """An action that may fail is never preferred; if it is taken all the same, the step reports it."""
@@ -157,6 +170,9 @@ class GreedyPolicy(DeterministicPolicy):
         for sign, column in self._columns if len(lanes) else ():
             means, failed = summation.expectation(column, batch, len(lanes))
             payoffs[numbers, lanes] += np.where(failed, -np.inf, sign * means)
+        if self._duration is not None and len(lanes):
+            means, failed = summation.expectation(self._duration, batch, len(lanes))
+            payoffs[numbers, lanes] = np.where(failed, -np.inf, payoffs[numbers, lanes] / np.where(failed, 1.0, means))
         return payoffs
 
     @cached_property

@@ -1,5 +1,7 @@
 """The one evaluator, for every kind of policy."""
 
+from dataclasses import replace
+
 from mdpkit.errors import NotConverged, Unsuited
 from mdpkit.evaluation.exact import score_exactly
 from mdpkit.evaluation.learners import by_learner, resumed, with_earnings
@@ -10,6 +12,8 @@ from mdpkit.evaluation.simulation.long_run import LongRun
 from mdpkit.evaluation.simulation.sampler import Effort
 from mdpkit.evaluation.simulation.system import System
 from mdpkit.exact.budget import REFERENCE_MEMORY
+from mdpkit.exact.ended_starts import paid_at_start
+from mdpkit.ir.model import Model
 from mdpkit.runtime.actions import has_large_joint_space
 from mdpkit.runtime.agent_policies import AgentsPolicy, JointPolicy
 from mdpkit.runtime.policies import FormulaPolicy, ListedPolicy, MixedTablePolicy, Policy, TablePolicy, UniformPolicy
@@ -24,7 +28,7 @@ def evaluate(
 ) -> Score:
     """Exact if the states are finite and their tables fit in `memory` bytes; simulated otherwise."""
     if not problem.model.agents:
-        return _score(problem, policy, seed, effort, memory)
+        return _with_ended_starts(problem.model, _score(problem, policy, seed, effort, memory))
     problem = resumed(problem, policy)
     extended = with_earnings(problem)
     if has_large_joint_space(problem.model) and not isinstance(
@@ -32,12 +36,17 @@ def evaluate(
     ):  # an exact solver's
         memory = None
     if isinstance(policy, FormulaPolicy) and extended is not problem:
-        policy = FormulaPolicy(extended.model, policy.name)
-    return by_learner(problem, _score(extended, policy, seed, effort, memory))
+        policy = FormulaPolicy(extended.model, policy.name, policy.baseline)
+    return by_learner(problem, _with_ended_starts(extended.model, _score(extended, policy, seed, effort, memory)))
+
+
+def _with_ended_starts(model: Model, score: Score) -> Score:
+    paid = paid_at_start(model)
+    return replace(score, value=score.value + float(model.column_signs @ paid), columns=score.columns + paid)
 
 
 def _score(problem: Problem, policy: Policy, seed: int, effort: Effort, memory: float | None) -> Score:
-    if memory and not problem.model.has_real_state:
+    if memory and not (policy.model if isinstance(policy, FormulaPolicy) else problem.model).has_real_state:
         try:
             if isinstance(policy, FormulaPolicy):
                 chain = Problem(policy.chain)

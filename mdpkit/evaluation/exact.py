@@ -73,12 +73,14 @@ def _on_graph(tables: SparseTables, policy: ListedPolicy) -> _Evaluated:
         return probabilities
 
     if objective.horizon is None or scalars.with_time:
-        found = occupancy(process, chances_at(None), objective.criterion, objective.discount, tables.columns)
+        found = occupancy(
+            process, tables.for_process(chances_at(None)), objective.criterion, tables.discount, tables.columns
+        )
     else:
         fixed = cache(chances_at)
         at_time = chances_at if policy.reads_time else lambda _: fixed(0)
         found = occupancy_over_horizon(process, at_time, objective.discount, objective.horizon)
-    steps = float(found.totals(np.ones((len(process.owners), 1)))[0])
+    steps = float(found.totals(tables.steps[:, None])[0])
     payoff_size = largest(process.rewards[found.pairs > 0])
     # The sum over the visits keeps the digits of a very small value, and agrees with the terms.
     summed = float(found.pairs @ process.rewards)

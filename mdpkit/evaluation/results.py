@@ -43,11 +43,11 @@ class CurvePoint:
     earned: float  # per step while learning, since the point before
 
 
-def gap_between(value: float, error: float, optimum: float | None, optimum_error: float) -> float | None:
+def gap_between(value: float, error: float, optimum: float | None, optimum_error: float, sign: int) -> float | None:
     """A value that cannot be told from the optimum has the gap 0, unless it was simulated (pass no error then)."""
     if optimum is None or abs(optimum) <= optimum_error or not math.isfinite(value):
         return None
-    return 0.0 if abs(optimum - value) <= error + optimum_error else (optimum - value) / abs(optimum)
+    return 0.0 if abs(optimum - value) <= error + optimum_error else sign * (optimum - value) / abs(optimum)
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,14 @@ class Result:
     trace_curve: Callable[[], list[CurvePoint]] = field(default=list)
 
     @property
+    def sign(self) -> int:
+        """-1 under `objective minimise`, where values are costs minus rewards. `score` is always of the payoff."""
+        return self.problem.model.objective.sign
+
+    @property
     def value(self) -> float:
         """Of the policy, on the model as written. Infinite or NaN for a total that has no limit."""
-        return self.score.value
+        return self.sign * self.score.value + 0.0
 
     @property
     def error(self) -> float:
@@ -86,7 +91,7 @@ class Result:
         if any(constraint.holds is False for constraint in self.constraints):
             return None
         return gap_between(
-            self.value, 0 if self.method == "simulation" else self.error, self.optimum, self.optimum_error
+            self.value, 0 if self.method == "simulation" else self.error, self.optimum, self.optimum_error, self.sign
         )
 
     @property

@@ -12,6 +12,7 @@ from mdpkit.exact.algorithms.iteration import backward, iterate
 from mdpkit.exact.algorithms.occupancy import occupancy
 from mdpkit.exact.algorithms.plan import Control, Plan, Unbounded, largest
 from mdpkit.exact.budget import TooLarge
+from mdpkit.exact.ended_starts import paid_at_start
 from mdpkit.exact.factored.backup import FactoredBackup
 from mdpkit.exact.refinement import Computed, refined
 from mdpkit.exact.sparse.kernels import advantages
@@ -38,12 +39,13 @@ def find_optimum(store: TableStore, method: str, control: Control, memory: float
     search = _Search(store, method, control, memory)
     objective = store.model.objective
     try:
-        return refined(search.constrained if store.model.constraints else search.at_level, store.model)
+        found = refined(search.constrained if store.model.constraints else search.at_level, store.model)
     except Unbounded as reason:
         hint = "add a `terminal` state, a `horizon` or a discount, or use `objective average`"
         if store.model.terminals:
             hint = "add a `horizon` or a discount, or make going on for ever cost something"
         raise ModelError(f"the total is unbounded: {reason}", objective.place, [hint]) from None
+    return replace(found, value=found.value + float(store.model.column_signs @ paid_at_start(store.model)))
 
 
 class _Search:
@@ -65,7 +67,8 @@ class _Search:
         memory = self._memory
         method = self._method
         wants_factors = method in ("vi", "quick") and not self._ranks
-        by_steps = self._objective.horizon is not None and not self._model.reads_time and method not in ("pi", "lp")
+        has_time = self._model.reads_time or self._model.is_timed
+        by_steps = self._objective.horizon is not None and not has_time and method not in ("pi", "lp")
         tables = store.preferred(level, memory) if wants_factors else store.sparse(level, memory, not by_steps)
         if isinstance(tables, SparseTables) and not by_steps:
             return self._finished(tables, *self._on_graph(tables))
@@ -108,7 +111,7 @@ class _Search:
     def _on_graph(self, tables: SparseTables) -> tuple[Plan, np.ndarray]:
         objective = self._objective
         plan = objectives.solve_process(
-            tables.process, objective.criterion, objective.discount, self._method, self._control
+            tables.process, objective.criterion, tables.discount, self._method, self._control
         )
         return plan, self._table(tables, plan.policy, plan.values)[None]
 
@@ -117,7 +120,7 @@ class _Search:
             return np.append(tables.actions, 0)[policy].astype(np.min_scalar_type(self._store.actions.count))
         process = tables.process
         table = np.full((tables.size, self._store.actions.count), -np.inf, np.float32)
-        gains = advantages(process, values, self._objective.discount)[0]
+        gains = advantages(process, values, tables.discount)[0]
         shortfall = gains - gains[policy[process.owners]]
         table[process.owners, tables.actions] = np.minimum(
             shortfall / (largest(shortfall) or 1), 0
@@ -154,12 +157,12 @@ class _Search:
         objective = self._objective
         process = tables.process
         bounds = constraints.bounds_of(self._model)
-        given = constraints.limits_of(bounds, tables.columns)
+        given = constraints.limits_of(bounds, tables.columns, tables.steps, paid_at_start(self._model))
         try:
-            plan = solve_constrained(process, given, objective.criterion, objective.discount, self._control)
+            plan = solve_constrained(process, given, objective.criterion, tables.discount, self._control)
         except Infeasible as proof:
             raise constraints.infeasible(bounds, proof.involved, proof.excess * given.sizes) from None
-        found = occupancy(process, plan.probabilities, objective.criterion, objective.discount, given.usage)
+        found = occupancy(process, plan.probabilities, objective.criterion, tables.discount, given.usage)
         tolerance = self._control.tolerance
         scale = max(abs(plan.low), plan.payoff_size) or largest(process.rewards) or 1.0
         is_within = (found.totals(given.usage) <= given.bounds + 1e-7 * given.sizes * max(1, found.pairs.sum())).all()
@@ -172,8 +175,8 @@ class _Search:
         if high - low > 2 * tolerance * scale:
             raise self._short_of_bound(found.value, high - low, "", 0)
         table = np.zeros((tables.size, self._store.actions.count))
-        table[process.owners, tables.actions] = plan.probabilities
-        steps = float(found.pairs.sum())
+        table[process.owners, tables.actions] = tables.for_policy(plan.probabilities)
+        steps = float(found.pairs @ tables.steps)
         return Optimum(
             value=(low + high) / 2,
             error=(high - low) / 2,

@@ -26,13 +26,13 @@ def _flat(parts: Sequence[list[Node]]) -> list[Node]:
 
 def term_columns(model: Model) -> list[Node]:
     """One real for each column, without the check that it is finite, which would tie all of its draws together."""
-    columns = _flat(unroll([term.node for term in model.terms]))
-    return [column.args[0] if _only_checks_finite(column) else column for column in columns]
+    return list(map(without_finite_check, _flat(unroll([term.node for term in model.terms]))))
 
 
-def _only_checks_finite(node: Node) -> bool:
+def without_finite_check(node: Node) -> Node:
     test = node.args[1] if isinstance(node, Check) else node
-    return test is not node and getattr(test, "operation", "") == "<" and test.args[1] is Const(math.inf)
+    is_only_that = test is not node and getattr(test, "operation", "") == "<" and test.args[1] is Const(math.inf)
+    return node.args[0] if is_only_that else node
 
 
 class ScalarModel:
@@ -54,6 +54,10 @@ class ScalarModel:
         self.nexts = self._digits(nexts, "next")
         self.guards = _flat(unroll(model.guards))
         self.columns = term_columns(model)
+        self.survival: list[Node] = []  # under a discount, whether the run goes on after a step that has a duration
+        if model.is_timed and model.objective.discount < 1:
+            chance = build.apply("^", model.objective.discount, self.columns[model.columns_of(model.duration).start])
+            self.survival = simplify([Sample("bernoulli", "(survival)", (chance,), ())])
 
     def _digits(self, values: list[Node], stage: str) -> list[Node]:
         pairs = zip(_flat(unroll(values)), self.variables, strict=True)

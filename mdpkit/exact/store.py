@@ -47,7 +47,7 @@ class TableStore:
 
     def sparse(self, level: int, memory: float, with_time: bool = False) -> SparseTables:
         """The time is part of the state if it is asked for, or if a formula reads it."""
-        with_time = self.model.time is not None and (with_time or self.model.reads_time)
+        with_time = self.model.time is not None and (with_time or self.model.reads_time or self.model.is_timed)
         scalars = self.scalars(with_time)
         return self._once(("sparse", level, with_time), memory, lambda: build_sparse(scalars, level, Budget(memory)))
 
@@ -58,6 +58,8 @@ class TableStore:
         actions = self.actions.count
         if (objective.criterion == "total" and objective.horizon is None) or self.model.reads_time:
             return False  # the first needs the graph of the states, and the second has other tables on every step
+        if self.model.is_timed:
+            return False
         # Each action is simplified on its own, which pays only if there are many states for each.
         return self.product.is_one_word and size * actions >= _SMALL and actions <= min(1024, max(64, size // 500))
 

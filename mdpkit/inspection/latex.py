@@ -20,6 +20,9 @@ _SIGNS = {
     **{"with": r" \text{ w.p. } ", "for": r", \quad ", "pi": r"\pi ", "inf": r"\infty ", "e": r"\mathrm{e}"},
     **{"dots": r"\dots ", "real": r"\mathbb{R}", "int": r"\mathbb{Z}", "partial": r"\partial "},
     **{"indicator": r"\mathbf{1}", "mean": r"\mathbb{E}", "maximise": r"\max_{\text{policy}} \; "},
+    **{"minimise": r"\min_{\text{policy}} \; ", "complex": r"\mathbb{C}", "j": r"\mathrm{j}", "eye": r"\mathbf{I}"},
+    **{"@": r" \, ", "hadamard": r" \odot ", "becomes": r" \gets ", "where": r" \text{ where } "},
+    "limit": r"\lim_{@ \to \infty} ",
     "long run": r"\lim_{@ \to \infty} \frac{1}{@} \, ",
 }
 _FENCES = {
@@ -27,11 +30,13 @@ _FENCES = {
     "[": ("[", "]"),
     "{": (r"\{", r"\}"),
     "abs": (r"\lvert ", r"\rvert "),
+    "norm": (r"\lVert ", r"\rVert "),
     "floor": (r"\lfloor ", r"\rfloor "),
     "ceil": (r"\lceil ", r"\rceil "),
 }
 _BIG = {"sum": r"\sum", "prod": r"\prod", "min": r"\min", "max": r"\max", "any": r"\bigvee", "all": r"\bigwedge"}
 _BIG |= {"argmin": r"\operatorname*{arg\,min}", "argmax": r"\operatorname*{arg\,max}"}
+_BIG["root"] = r"\operatorname*{root}"
 _TALL = (r"\frac", r"\begin", r"\sum", r"\prod", r"\sqrt", r"\left", "^")
 _LATIN_TWINS = dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True))
 _MATH = {
@@ -91,6 +96,8 @@ class Latex(Typesetter):
                 found.append(f"{{{_MATH[letter]}}}" if letter in _MATH else r"\_")
             elif letter in _MATH_ACCENTS and found:
                 found[-1] = f"{_MATH_ACCENTS[letter]}{{{found[-1]}}}{{}}"
+            elif letter in "#$%&{}^~\\":  # the name of a `prev` is its text
+                found.append(rf"\text{{{_ESCAPES[letter]}}}")
             elif letter.isascii():
                 found.append(r"\ " if letter == " " else letter)
             else:
@@ -115,7 +122,7 @@ class Latex(Typesetter):
         return rf"\text{{{plain if self._for_browser else escaped(text)}}}"
 
     def function(self, name: str, subscript: str = "") -> str:
-        head = name if len(name) == 1 else rf"\operatorname{{{self._letters(name)}}}"
+        head = self._letters(name) if len(name) == 1 else rf"\operatorname{{{self._letters(name)}}}"
         return head + (f"_{{{subscript}}}" if subscript else "")
 
     def quantity(self, digits: str, unit: str) -> str:
@@ -132,6 +139,12 @@ class Latex(Typesetter):
 
     def power(self, base: str, exponent: str) -> str:
         return f"{{{base}}}^{{{exponent}}}" if "'" in base else f"{base}^{{{exponent}}}"
+
+    def marked(self, base: str, mark: str) -> str:
+        return self.power(base, mark if mark == "*" else rf"\mathsf{{{mark}}}")
+
+    def lowered(self, base: str, index: str) -> str:
+        return f"{{{base}}}_{{{index}}}"
 
     def root(self, piece: Piece) -> str:
         return rf"\sqrt{{{piece.text}}}"

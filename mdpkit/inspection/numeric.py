@@ -7,19 +7,19 @@ import numpy as np
 
 from mdpkit.errors import ModelError, NotConverged, Unsuited
 from mdpkit.exact.integration import cuts
+from mdpkit.exact.integration.means import have_summable_means, summands
 from mdpkit.exact.integration.summation import Summation
 from mdpkit.exact.integration.unroll import unroll
 from mdpkit.inspection.written import Written, bare
 from mdpkit.ir import build
-from mdpkit.ir.graph import operands_first
+from mdpkit.ir.computable import rejoined
 from mdpkit.ir.interpreter import Fault, Interpreter
-from mdpkit.ir.nodes import Apply, Array, Node
+from mdpkit.ir.nodes import Array, Node
 from mdpkit.ir.types import Kind, Scalar
 from mdpkit.runtime.batches import chunks
 from mdpkit.runtime.simulator import Formulas
 
 SAMPLES = 200_000
-_MOST_DRAWS = 200
 _MOST_CASES = 300_000
 _FINEST = 4
 _STEP_ERROR = 1e-11  # the share of the mass that may lie on the wrong side of a step
@@ -46,8 +46,9 @@ class Estimate:
 
 
 def value_of(written: Written, node: Node) -> Estimate:
+    interpreter = Interpreter(symbols=written.names.symbol_names)
     try:
-        value = Interpreter(symbols=written.names.symbol_names).evaluate(written.names.keep_digits(node))
+        value = rejoined([interpreter.evaluate(part) for part in written.names.computable.parts(node)])
     except KeyError:
         raise NeedsMore from None
     except Fault as fault:
@@ -69,34 +70,17 @@ def sampled(written: Written, nodes: Sequence[Node]) -> list[np.ndarray]:
     return [np.concatenate(pieces, axis=-1) for pieces in zip(*parts, strict=True)]
 
 
-def is_summable(nodes: Sequence[Node]) -> bool:
-    """Whether their joint law is within reach. Each joint integral multiplies the work a hundredfold."""
-    draws = frozenset().union(*(node.draws for node in nodes))
-    integrals = len(cuts.continuous_draws(*nodes))
-    return len(draws) <= _MOST_DRAWS and (integrals <= 2 or (integrals == 3 and not cuts.switches(tuple(nodes))))
-
-
-def _summands(node: Node) -> list[Node]:
-    """The parts whose means make up a node's mean."""
-
-    def is_whole(part: Node) -> bool:
-        operation = part.operation if isinstance(part, Apply) and part.draws else ""
-        is_product = operation in ("*", "/") and part.args[0].draws.isdisjoint(part.args[1].draws)
-        is_split = operation in ("+", "-", "neg", "as_real", "as_int") or (is_product and operation == "*")
-        return not (is_split or (is_product and not part.args[1].draws))
-
-    return [part for part in operands_first([node], is_whole) if is_whole(part)]
-
-
 def mean_of(written: Written, node: Node, is_rough: bool = False) -> Estimate:
     """The expectation over the draws. A rough one over several integrals takes the coarsest rule alone."""
-    node = written.names.keep_digits(as_real(bare(node)))
+    if node.type.kind is Kind.COMPLEX:
+        real, imaginary = (mean_of(written, part, is_rough) for part in written.names.computable.parts(node))
+        return Estimate(rejoined([real.values, imaginary.values]), real.error + imaginary.error, real.method)
+    node = written.names.computable(as_real(bare(node)))
     try:
         (elements,) = unroll([node])
         if any(element.inputs for element in elements):
             raise NeedsMore
-        parts = [part for element in elements for part in _summands(element)]
-        if sum(len(part.draws) for part in parts) <= 10 * _MOST_DRAWS and all(is_summable([part]) for part in parts):
+        if have_summable_means(elements):
             return _summed(written, node, elements, is_rough)
     except Unsuited:
         if node.inputs:
@@ -129,7 +113,7 @@ def _summed(written: Written, node: Node, elements: list[Node], is_rough: bool) 
 
     means, summation = at_level(0)
     method = "quadrature" if summation.is_integrated else "exact"
-    depth = max(len(cuts.continuous_draws(part)) for element in elements for part in _summands(element))
+    depth = max(len(cuts.continuous_draws(part)) for element in elements for part in summands(element))
     if (is_rough and depth > 1) or not (summation.is_integrated or summation.lost):
         return Estimate(means.tolist(), 0.0, method)
     changes = [0.0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from mdpkit.inspection.statements import Statements, names_in
+from mdpkit.inspection.statements import Statements, names_in, objective_of
 from mdpkit.inspection.written import PAYOFF, Written
 from mdpkit.ir.symbolic.notation import Statement
 from mdpkit.semantics import calls
@@ -26,12 +26,13 @@ def sections(written: Written) -> list[Section]:
     def each(*keywords: str) -> list[Statement]:
         return [show.of(declaration) for declaration in written.all(*keywords)]
 
+    finals = [term for term in written.all("reward", "cost", "metric") if term.is_final]
     terms = [term for term in written.all("reward", "cost") if term.name or term.keyword == "cost" or term.axes]
     formulas = each("def", "let")
     found = [
         Section("Parameters", each("param")),
         Section("Sets", each("set")),
-        Section("State", each("state")),
+        Section("State", [*each("state"), *map(show.remembered, list(written.names.history.remembered))]),
         Section("Start", [show.start(state) for state in written.all("state")]),
         Section("Actions", each("action")),
         Section("Requirements", each("require")),
@@ -40,10 +41,12 @@ def sections(written: Written) -> list[Section]:
         Section("Transitions", each("next")),
         Section("Terminal states", each("terminal")),
         Section("Observations", each("observe")),
-        Section("Payoff", [*map(show.of, terms), show.payoff()]),
-        Section("Metrics", each("metric")),
+        Section("Payoff", [*(show.of(term) for term in terms if term not in finals), show.payoff()]),
+        Section("Paid at the end", list(map(show.of, finals))),
+        Section("Duration of a step", each("duration")),
+        Section("Metrics", [show.of(term) for term in written.all("metric") if term not in finals]),
         Section("Reports, from expected values", each("report")),
-        Section("Objective", [show.objective()]),
+        Section("Objective", [objective_of(written)]),
         Section("Constraints", [show.constraint(constraint) for constraint in written.all("constraint")]),
         *(Section(f"Agent {block.name}", show.agents(block)) for block in written.all("agent")),
         *(Section(f"Policy {policy.name}", show.policy(policy)) for policy in written.all("policy")),

@@ -27,7 +27,7 @@ from mdpkit.ir.symbolic.converter import Converter, Style
 from mdpkit.ir.symbolic.notation import Formula, Member, Shown, Statement, number
 from mdpkit.ir.symbolic.operations import Operations
 from mdpkit.ir.symbolic.work_limit import LARGEST_FORMULA, Sizes, WorkLimitExceeded, limited
-from mdpkit.ir.types import Kind, Scalar
+from mdpkit.ir.types import Kind
 
 _LARGEST_FOR_SYMPY = 1_000_000
 _CALLS_FOR_A_MEAN = 1_500_000
@@ -304,6 +304,8 @@ class Question:
         return Shown.of("list", *values, *[words("…")] * (len(estimate.values) > _SHOWN_VALUES))
 
 
-def _rounded(value: Scalar, error: float) -> Scalar:
+def _rounded(value: Any, error: float) -> Any:
     """To the digits that the error leaves meaningful."""
+    if isinstance(value, complex):
+        return complex(_rounded(value.real, error), _rounded(value.imag, error))
     return round(value, 1 - math.floor(math.log10(error))) if 0 < error < math.inf else value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -15,12 +16,23 @@ from mdpkit.ir.distributions import DISTRIBUTIONS
 from mdpkit.ir.graph import unnamed
 from mdpkit.ir.nodes import Index, Node
 from mdpkit.ir.symbolic.converter import Style
-from mdpkit.ir.symbolic.notation import Formula, Member, Quantity, Shown, Statement, cases, number
+from mdpkit.ir.symbolic.notation import (
+    Formula,
+    Member,
+    Quantity,
+    Shown,
+    Statement,
+    cases,
+    number,
+    ordered_product,
+    ordered_sum,
+)
 from mdpkit.ir.symbolic.work_limit import WorkLimitExceeded, limited
-from mdpkit.semantics import arrays, calls, sets, units
+from mdpkit.ir.types import FiniteSet
+from mdpkit.semantics import arrays, calls, policies, sets, units
 from mdpkit.semantics.expressions import branches
 from mdpkit.semantics.references import index_names
-from mdpkit.semantics.scope import ArrayView, Scope
+from mdpkit.semantics.scope import ArrayView, Scope, node_of
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Declaration, Syntax
 
@@ -38,12 +50,20 @@ def subscripted(name: str, indices: list[Formula]) -> Formula:
     return sympy.Indexed(sympy.IndexedBase(sympy.Symbol(name)), *indices) if indices else sympy.Symbol(name)
 
 
+def _is_whole(declaration: Declaration, formula: Node) -> bool:
+    """Whether its value was written as an array, with no index named."""
+    is_array = bool(formula.axes and formula.args[0].indices) and not isinstance(declaration.value, tree.Listing)
+    return is_array and not any(index.name for index in formula.bound)
+
+
 class Statements:
     """`given` has constants for some names."""
 
     def __init__(self, written: Written, style: Style | None = None, given: Mapping[str, Node] | None = None) -> None:
         self._written = written
         self._given = given or {}
+        self._scope: Scope = written.scope
+        self._memory: Mapping[str, Node] = {}  # of the policy that is being shown
         self._convert = WrittenConverter(written, style or Style())
 
     def about(self, name: str) -> list[Statement]:
@@ -54,6 +74,8 @@ class Statements:
             return [self.payoff()]
         if name.endswith("'") and name[:-1] in written.names.nexts:
             return [self.of(written.names.nexts[name[:-1]])]
+        if name in written.names.history.remembered:
+            return [self.remembered(name)]
         if declaration and declaration.keyword == "state":
             return [self.of(declaration), self.start(declaration), self.of(written.names.nexts[name])]
         if policy := next((policy for policy in written.all("policy") if policy.name == name), None):
@@ -82,8 +104,18 @@ class Statements:
         statement = self.of(replace(state, keyword="start", description=""))
         return replace(statement, sides=(Shown.of("start", statement.sides[0]), *statement.sides[1:]))
 
+    def remembered(self, name: str) -> Statement:
+        domain = self._convert.set_of(self._written.names.history.remembered[name].variable.domain)
+        return Statement(name, (sympy.Symbol(name), domain), ("in",))
+
     def policy(self, policy: Declaration) -> list[Statement]:
-        return [self.of(choice) for choice in policy.parts if isinstance(choice, Declaration)]
+        inner = copy.copy(self)
+        inner._scope, inner._memory = policies.memory_of(self._written.names, policy)
+        found = []
+        for line in policy.parts:
+            assert isinstance(line, Declaration)
+            found += [inner.of(line), *([inner.start(line)] if line.keyword == "state" else [])]
+        return found
 
     def agents(self, block: Declaration) -> list[Statement]:
         """Who the agents are, and then each clause."""
@@ -99,9 +131,9 @@ class Statements:
             if isinstance(item, tree.Text):
                 return Shown.of("clause", "else", Member(item.value))
             value = scope.value(item)
-            if isinstance(value, ArrayView):
+            if isinstance(value, ArrayView) and value.name.isidentifier():
                 return subscripted(value.name, [self._formula(position.args[0]) for position in value.given])
-            return self._formula(value) if isinstance(value, Node) else words(item.place.text)
+            return words(item.place.text) if isinstance(value, FiniteSet) else self._formula(node_of(value))
 
         clauses = [clause for clause in block.parts if isinstance(clause, tree.Clause)]
         return [
@@ -118,9 +150,11 @@ class Statements:
     def _statement(self, declaration: Declaration, name: str) -> Statement:
         written = self._written
         keyword = declaration.keyword
-        if keyword in ("require", "terminal"):
-            assert declaration.value
-            return Statement(name, (self._formula(written.scope.condition(declaration.value)),))
+        if keyword in ("require", "terminal", "duration", *policies.GOALS) and declaration.value:
+            formula = self._formula(self._scope.scalar(declaration.value))
+            if keyword == "duration":
+                return Statement(name, (sympy.Symbol(name), formula), ("=",))
+            return Statement(name, (Shown.of("clause", keyword, formula) if keyword in policies.GOALS else formula,))
         if keyword == "set":
             members = replace(written.node(declaration))  # a copy, so that it does not show as its own name
             return Statement(name, (sympy.Symbol(name), self._convert.set_of(members, declaration.value)), ("=",))
@@ -130,22 +164,28 @@ class Statements:
             left = Shown.of("call", name, *map(sympy.Symbol, declaration.words))
             right = words(declaration.value.place.text) if body is None else self._formula(body)
             return Statement(name, (left, right), ("=",))
+        return self._variable(written.names.as_set(declaration), name)
+
+    def _variable(self, declaration: Declaration, name: str) -> Statement:
+        written = self._written
+        keyword = declaration.keyword
         owner = written.declaration(name.removesuffix("'")) or declaration
-        declaration = written.names.as_set(declaration)
-        node = written.node(owner)
+        node = self._memory[owner.name] if owner.name in self._memory else written.node(owner)
         names = index_names(declaration, written.names.set_names) or [""] * len(node.axes)
         indices = tuple(map(Index, names, node.axes))
         taken = frozenset(part.name for part in declaration.walk() if isinstance(part, tree.Name)) - {*names}
         where = self._convert.symbols_for(indices, {}, taken | {owner.name})
         left = subscripted(name, list(where.values()))
+        is_own = owner.axes and owner.keyword != "next"
+        sets_as_written = [axis.over for axis in owner.axes] if is_own else [None] * len(indices)
         ranges = tuple(
-            Shown.of("in", where[index], self._convert.set_of(index.domain, axis.over))
-            for index, axis in zip(indices, owner.axes, strict=True)
+            Shown.of("in", where[index], self._convert.set_of(index.domain, written_as))
+            for index, written_as in zip(indices, sets_as_written, strict=True)
         )
         if keyword in ("state", "action"):
             domain = self._convert.set_of(node.domain, declaration.type)
             return Statement(name, (left, domain), ("in",), ranges=ranges)
-        scope = replace(written.scope, in_report=keyword == "report")
+        scope = replace(self._scope, in_report=keyword == "report")
         assert declaration.value
         if declaration.drawn and not isinstance(declaration.value, tree.Listing):
             law = self._law(scope.binding(**{i.name: i for i in indices if i.name}), declaration.value, where)
@@ -154,6 +194,8 @@ class Statements:
         if keyword == "param":
             return self._param(declaration, node, left, list(where.values()), ranges)
         formula = pinned(arrays.formula_of(scope, declaration, name, node.axes).node, self._given)
+        if _is_whole(declaration, formula):
+            return Statement(name, (sympy.Symbol(name), self._convert(formula)), ("=",))
         right = self._convert.element(formula, list(where.values())) if indices else self._convert(formula)
         return Statement(name, (left, right), ("=",), ranges=ranges)
 
@@ -164,12 +206,16 @@ class Statements:
         name = param.name
         value = self.value_of(node)
         derived = node.formula
+        if name in self._written.names.element_overrides:
+            return Statement(name, (sympy.Symbol(name), value), ("=",))
         if isinstance(param.value, tree.Call) and param.value.function == "load":
             return Statement(name, (sympy.Symbol(name), words(param.value.place.text)), ("=",))
         if isinstance(param.value, tree.Listing):
             listed = [self._listing(param.value)] if derived is not None and node.size <= _SHOWN_VALUES else []
             return Statement(name, (sympy.Symbol(name), *listed, value), ("=",) * (1 + len(listed)))
         formula = arrays.formula_of(self._written.scope, param, name).node
+        if _is_whole(param, formula):
+            return Statement(name, (sympy.Symbol(name), self._convert(formula)), ("=",))
         if members:
             return Statement(name, (left, self._convert.element(formula, members)), ("=",), ranges=ranges)
         right = self._convert(formula)
@@ -203,7 +249,7 @@ class Statements:
 
     def _law(self, scope: Scope, syntax: Syntax, where: Mapping[Index, Formula]) -> Formula:
         def show(part: Syntax, inner: Scope = scope) -> Formula:
-            return self._formula(inner.scalar(part), where)
+            return self._formula(node_of(inner.operand(part)), where)
 
         match syntax:
             case tree.Group():
@@ -253,27 +299,6 @@ class Statements:
         pairs = [(laws[int(at)], test) for at, test in chosen.args]
         return cases(pairs[:-1], pairs[-1][0])
 
-    def objective(self) -> Statement:
-        goal = self._written.model.objective
-        taken = self._written.names.declared
-        t, n = (
-            sympy.Symbol(next((name for name in names if name not in taken), names[0] + "_steps"))
-            for names in (("t", "τ", "k"), ("n", "N", "T", "H"))
-        )
-        term = subscripted(PAYOFF, [t])
-        if goal.criterion == "discounted":
-            term = sympy.Mul(sympy.Pow(number(goal.discount), t, evaluate=False), term, evaluate=False)
-        last = sympy.oo if goal.horizon is None else number(goal.horizon - 1)
-        if goal.criterion == "average":
-            last = sympy.Add(n, -1, evaluate=False)
-        total = Shown.of(
-            "mean", Shown.of("over", "sum", term, sympy.true, Shown.of("in", t, Shown.of("range", 0, last)))
-        )
-        return Statement(
-            "objective",
-            (Shown.of("maximise", Shown.of("long run", total, n) if goal.criterion == "average" else total),),
-        )
-
     def constraint(self, declaration: Declaration) -> Statement:
         name, sign, ending = declaration.words
         assert declaration.value
@@ -281,6 +306,46 @@ class Statements:
         right = self._convert(bound) if isinstance(bound, Node) else words(declaration.value.place.text)
         what = "total" if ending == "total" else "mean per step"
         return Statement(name, (Shown.of("law", what, sympy.Symbol(name)), right), (sign,), declaration.description)
+
+
+def objective_of(written: Written) -> Statement:
+    goal = written.model.objective
+    taken = written.names.declared
+    t, n = (
+        sympy.Symbol(next((name for name in names if name not in taken), names[0] + "_steps"))
+        for names in (("t", "τ", "k"), ("n", "N", "T", "H"))
+    )
+    is_timed = written.model.is_timed
+
+    def summed(term: Formula, index: Formula, count: Formula) -> Formula:
+        last = count - 1 if count.is_number else sympy.Add(count, -1, evaluate=False)
+        return Shown.of("over", "sum", term, sympy.true, Shown.of("in", index, Shown.of("range", 0, last)))
+
+    def elapsed(steps: Formula) -> Formula:
+        earlier = sympy.Symbol(f"{t.name}'")
+        return summed(subscripted("duration", [earlier]), earlier, steps) if is_timed else steps
+
+    def counted(name: str, step: Formula, sign: int) -> Formula:
+        discount = [sympy.Pow(number(goal.discount), elapsed(step), evaluate=False)] * (goal.criterion == "discounted")
+        return ordered_product([number(sign), *discount, subscripted(name, [step])])
+
+    steps = n if goal.criterion == "average" else sympy.oo if goal.horizon is None else number(goal.horizon)
+    end = sympy.Symbol("end") if written.model.terminals else steps
+    finals = [
+        counted(term.name or term.keyword, end, goal.sign * (1 if term.keyword == "reward" else -1))
+        for term in written.all("reward", "cost")
+        if term.is_final
+    ]
+    total = ordered_sum([summed(counted(PAYOFF, t, goal.sign), t, steps), *finals])
+    if goal.criterion != "average":
+        value = Shown.of("mean", total)
+    elif is_timed:
+        value = Shown.of(
+            "limit", Shown.of("mean", ordered_product([total, sympy.Pow(elapsed(n), -1, evaluate=False)])), n
+        )
+    else:
+        value = Shown.of("long run", Shown.of("mean", total), n)
+    return Statement("objective", (Shown.of("maximise" if goal.sign > 0 else "minimise", value),))
 
 
 def names_in(statement: Statement) -> list[str]:
@@ -295,6 +360,8 @@ def names_in(statement: Statement) -> list[str]:
         if isinstance(part, Shown) and part.kind in ("call", "in"):
             found.append(part.parts[0].name)
             local |= {part.parts[0].name} if part.kind == "in" else set()
+        elif isinstance(part, Shown) and part.kind == "iterate":
+            local |= {variable.name for variable in part.parts[2::3]}
         elif isinstance(part, sympy.Sum | sympy.Product):
             local |= {index.name for index in part.variables}
         elif isinstance(part, sympy.Symbol | AppliedUndef) and not isinstance(part, Member | Quantity):

@@ -12,10 +12,12 @@ import numpy as np
 from mdpkit.errors import ModelError, Unsuited, UsageError
 from mdpkit.evaluation.problem import Problem
 from mdpkit.exact.integration import cuts
+from mdpkit.exact.integration.means import is_summable
 from mdpkit.exact.integration.unroll import unroll
-from mdpkit.inspection.numeric import Estimate, NeedsMore, is_summable, mean_of, quick_summation, sampled, value_of
+from mdpkit.inspection.numeric import Estimate, NeedsMore, mean_of, quick_summation, sampled, value_of
 from mdpkit.inspection.query import given_values
 from mdpkit.inspection.written import Written, pinned
+from mdpkit.ir.computable import part_names, rejoined
 from mdpkit.ir.graph import declared_name
 from mdpkit.ir.interpreter import element_names
 from mdpkit.ir.model import TIME
@@ -54,6 +56,7 @@ class Step:
 
 def step_from(written: Written, at: Mapping[str, Any]) -> Step:
     written, given = given_values(written, at)
+    given = given | written.in_parts(given)
     model = written.model
     needed = [*model.variables, *model.actions, *([model.time] if model.reads_time and model.time else [])]
     if missing := [declared_name(leaf) for leaf in needed if declared_name(leaf) not in given]:
@@ -67,9 +70,10 @@ def step_from(written: Written, at: Mapping[str, Any]) -> Step:
     terms: dict[str, Estimate] = {}
     for term in model.terms:
         declaration = written.declaration(term.name)
-        assert declaration
         # Not the term itself, whose check that it is finite would tie all of its draws together.
-        mean = mean_of(written, pinned(written.node(declaration), given))
+        mean = mean_of(
+            written, pinned(written.node(declaration) if declaration and not declaration.is_final else term.node, given)
+        )
         for name, value in zip(element_names(term.name, term.node.axes), mean.values, strict=True):
             terms[name] = Estimate([value], mean.error, mean.method)
     counted = [
@@ -84,12 +88,14 @@ def given_state(written: Written, problem: Problem, at: Mapping[str, Any]) -> di
     """A batch of one lane, from values that are written as a param's are. The time is 0 unless it is given."""
     model = problem.model
     leaves = [*model.variables, *([model.time] if model.time is not None and "time" in at else [])]
-    if sorted(at) != sorted(map(declared_name, leaves)):
+    known = {name: value for name, value in at.items() if name == "time" or name in written.names.declared}
+    given = written.in_parts({name: written.constant(name, value) for name, value in known.items()})
+    if len(known) < len(at) or sorted(given) != sorted(map(declared_name, leaves)):
         names = [declared_name(leaf) for leaf in (*model.variables, *filter(None, [model.time]))]
         raise UsageError(f"a state has a value for just these: {', '.join(names) or 'nothing'}")
     states = {TIME: np.zeros(1, np.int64)}
     for leaf in leaves:
-        values = value_of(written, written.constant(declared_name(leaf), at[declared_name(leaf)])).values
+        values = value_of(written, given[declared_name(leaf)]).values
         states[leaf.name] = np.array(values, leaf.type.kind.dtype).reshape((-1, 1) if leaf.axes else 1)
     if problem.simulator.has_ended(states)[0]:
         raise Unsuited("an episode has ended in this state, so no action is taken there")
@@ -104,7 +110,11 @@ def action_in(written: Written, problem: Problem, policy: Policy, at: Mapping[st
     if policy.first_memory(0):
         raise Unsuited("this policy remembers the past, so a state alone does not give its action")
     chosen = policy.act(states, np.random.default_rng(seed))
-    return {action.name: problem.plain(action, chosen[action.name][..., 0]) for action in model.actions}
+    found = {}
+    for action in map(written.node, written.all("action")):
+        parts = [chosen[name][..., 0] for name in part_names(action.name, action)]
+        found[action.name] = problem.plain(action, rejoined(parts))
+    return found
 
 
 def _broken(written: Written, given: Mapping[str, Node]) -> Any:

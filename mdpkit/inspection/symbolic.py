@@ -20,7 +20,7 @@ class WrittenConverter(Converter):
         self._written = written
 
     def _literal(self, node: nodes.Const) -> Formula:
-        has_unit = node.unit and self._ops.in_order and not self._style.values
+        has_unit = node.unit and self._ops.in_order and not self.style.values
         return Quantity(units.show(node.value, node.unit)) if has_unit else super()._literal(node)
 
     def set_of(self, domain: Domain, syntax: tree.Syntax | None = None) -> Formula:

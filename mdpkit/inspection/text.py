@@ -16,9 +16,13 @@ _SIGNS = {
     **{"approx": " ≈ ", "in": " ∈ ", "implies": " ⇒ ", "iff": " ⇔ ", "not": "not ", "with": ": ", "for": "  for "},
     **{"pi": "π", "inf": "∞", "e": "exp(1)", "dots": "…", "real": "ℝ", "int": "ℤ", "partial": "∂"},
     **{"indicator": "𝟙", "mean": "E", "maximise": "maximise ", "long run": "lim[@ → ∞] 1/@·"},
+    **{"minimise": "minimise ", "complex": "ℂ", "j": "j", "eye": "I", "@": " ", "hadamard": " ⊙ "},
+    **{"becomes": " ← ", "where": " where ", "limit": "lim[@ → ∞] "},
 }
-_FENCES = {"(": "()", "[": "[]", "{": "{}", "abs": "||", "floor": "⌊⌋", "ceil": "⌈⌉"}
+_FENCES = {"(": "()", "[": "[]", "{": "{}", "abs": "||", "norm": "‖‖", "floor": "⌊⌋", "ceil": "⌈⌉"}
 _TALL = {"(": "⎛⎜⎝⎞⎟⎠", "[": "⎡⎢⎣⎤⎥⎦", "{": "⎧⎪⎩⎫⎪⎭", "abs": "││││││", "floor": "⎢⎢⎣⎥⎥⎦", "ceil": "⎡⎢⎢⎤⎥⎥"}
+_TALL["norm"] = "║" * 6
+_MARKS = {"H": "ᴴ", "T": "ᵀ", "*": "*"}
 _BIG = {"sum": "Σ", "prod": "Π", "any": "∃", "all": "∀"}
 _LOWERED = dict(zip("0123456789aehijklmnoprstuvx", "₀₁₂₃₄₅₆₇₈₉ₐₑₕᵢⱼₖₗₘₙₒₚᵣₛₜᵤᵥₓ", strict=True))
 _RAISED = dict(zip("0123456789-−", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁻", strict=True))
@@ -93,8 +97,16 @@ class Text(Typesetter):
     def power(self, base: str, exponent: str) -> str:
         if all(letter in _RAISED for letter in exponent):
             return self.beside(base, "".join(_RAISED[letter] for letter in exponent))
-        is_one_word = exponent.replace("_", "").replace(".", "").isalnum()
+        is_one_word = (exponent[0] == "(" and exponent[1:-1].isdigit()) or exponent.replace("_", "").replace(
+            ".", ""
+        ).isalnum()
         return self.beside(base, "^", exponent if is_one_word else self.fenced("(", exponent))
+
+    def marked(self, base: str, mark: str) -> str:
+        return self.beside(base, _MARKS[mark])
+
+    def lowered(self, base: str, index: str) -> str:
+        return self.beside(base, self.fenced("[", index))
 
     def root(self, piece: Piece) -> str:
         return self.beside("√", self._at_least(piece, ATOM))

@@ -32,7 +32,9 @@ _FENCES = {sympy.Abs: "abs", sympy.floor: "floor", sympy.ceiling: "ceil"}
 # Each is a name, and perhaps a subscript.
 _NOTATIONS = {name: record.notation for name, record in OPERATIONS.items() if record.notation}
 _NOTATIONS |= {"Min": ("min",), "Max": ("max",), "Heaviside": ("step",)}
-_NOTATIONS |= {"gamma": ("Gamma",), "beta": ("B",)}
+_NOTATIONS |= {"gamma": ("Gamma",), "beta": ("B",), "digamma": ("ψ",), "re": ("Re",), "im": ("Im",)}
+_NOTATIONS |= {"trace": ("tr",), "logdet": ("ln det",), "singular_values": ("σ",)}
+_RAISED_MARKS = {"herm": "H", "transpose": "T", "conj": "*"}
 
 
 class Piece(NamedTuple):
@@ -161,7 +163,7 @@ class Typesetter(Printer, ABC):
         if formula.is_Integer or formula.is_Float:
             digits = str(abs(formula)) if formula.is_Integer else _digits(abs(float(formula)))
             return self._decimal(digits, bool(formula < 0))
-        signs = {sympy.pi: "pi", sympy.oo: "inf", sympy.E: "e"}
+        signs = {sympy.pi: "pi", sympy.oo: "inf", sympy.E: "e", sympy.I: "j"}
         if formula in signs or formula is -sympy.oo:
             text = self.sign(signs.get(formula, "inf"))
             return Piece(text) if formula in signs else Piece(self.sign("neg") + text, SUM)
@@ -280,14 +282,49 @@ class Typesetter(Printer, ABC):
             case "slope":
                 top, bottom = (Piece(self.beside(self.sign("partial"), self._at(part, POWER))) for part in parts)
                 return Piece(self.fraction(top, bottom), PRODUCT)
-            case "long run":  # the sign has an @ for the number of steps
+            case "long run" | "limit":  # the sign has an @ for the number of steps
                 limit = self.sign(kind).replace("@", self._print(parts[1]).text)
                 return Piece(self.beside(limit, self._print(parts[0]).text), PRODUCT)
-            case "maximise":
+            case "maximise" | "minimise":
                 return Piece(self.beside(self.sign(kind), self._print(parts[0]).text), PRODUCT)
             case "qfuncinv":
                 return self._call(self.power(self.function("Q"), "-1"), parts)
+        return self._of_arrays(kind, *parts)
+
+    def _of_arrays(self, kind: str, *parts: Formula) -> Piece:
+        match kind:
+            case "@" | "hadamard":
+                levels = [PRODUCT if getattr(part, "kind", "") == kind else POWER for part in parts]
+                return Piece(self._joined(kind, list(map(self._at, parts, levels))), PRODUCT)
+            case "herm" | "transpose" | "conj":
+                return Piece(self.marked(self._at(parts[0], ATOM), _RAISED_MARKS[kind]), POWER)
+            case "inv":
+                return Piece(self.power(self._at(parts[0], ATOM), "-1"), POWER)
+            case "solve":
+                return self._of_arrays("@", Shown.of("inv", parts[0]), parts[1])
+            case "abs" | "norm":
+                return Piece(self.fenced(kind, self._print(parts[0]).text))
+            case "abs2":
+                return Piece(self.power(self._of_arrays("abs", *parts).text, "2"), POWER)
+            case "eye":
+                return Piece(self.sign(kind))
+            case "element":
+                return Piece(self.lowered(self._at(parts[0], ATOM), self._listed(parts[1:])))
+            case "array":
+                return Piece(
+                    self.fenced("[", self._joined("for", [self._print(parts[0]).text, self._listed(parts[1:])]))
+                )
+            case "iterate":
+                return self._iteration(*parts)
         return self._call(self.function(*_NOTATIONS.get(kind, [kind])), parts)
+
+    def _iteration(self, result: Formula, rounds: Formula, *parts: Formula) -> Piece:
+        """`parts` has each variable, with its start and its next value."""
+        texts = [self._print(part).text for part in parts]
+        starts = [self._joined("=", [self.started(texts[at]), texts[at + 1]]) for at in range(0, len(texts), 3)]
+        updates = [self._joined("becomes", [texts[at], texts[at + 2]]) for at in range(0, len(texts), 3)]
+        last = self.power(self._print(result).text, self.fenced("(", self._print(rounds).text))
+        return Piece(self.fenced("(", self._joined("where", [last, self._joined(",", [*starts, *updates])])))
 
     def _table(self, parts: Sequence[Formula], has_loop: bool) -> Piece:
         entries = parts[:2] if has_loop else parts
@@ -343,6 +380,13 @@ class Typesetter(Printer, ABC):
 
     @abstractmethod
     def power(self, base: str, exponent: str) -> str: ...
+
+    @abstractmethod
+    def marked(self, base: str, mark: str) -> str:
+        """With a raised H, T or *."""
+
+    @abstractmethod
+    def lowered(self, base: str, index: str) -> str: ...
 
     @abstractmethod
     def root(self, piece: Piece) -> str: ...

@@ -10,6 +10,7 @@ from typing import Any
 from mdpkit._support import limits
 from mdpkit.errors import ModelError, Source, UsageError, suggestion
 from mdpkit.ir import build
+from mdpkit.ir.computable import part_names
 from mdpkit.ir.derivative import Derivative
 from mdpkit.ir.graph import declared_name, names_read, transform
 from mdpkit.ir.interpreter import Fault
@@ -21,7 +22,7 @@ from mdpkit.semantics.assemble import lower
 from mdpkit.semantics.overrides import as_text
 from mdpkit.semantics.params import evaluate_param
 from mdpkit.semantics.resolver import TERMS, Resolver
-from mdpkit.semantics.scope import ArrayView
+from mdpkit.semantics.scope import ArrayView, node_of
 from mdpkit.syntax.parser import parse_expression
 from mdpkit.syntax.tree import Declaration, Syntax
 
@@ -49,7 +50,12 @@ class Written:
             return self
         if is_checked:
             return Written(self.source, params, *lower(self.source, params, instance))
-        return Written(self.source, params, self.model, Resolver(self.names.declarations, params, instance))
+        return Written(
+            self.source,
+            params,
+            self.model,
+            Resolver(self.names.declarations, params, instance, self.names.history.shapes),
+        )
 
     def all(self, *keywords: str) -> list[Declaration]:
         return [declaration for declaration in self.names.declarations if declaration.keyword in keywords]
@@ -75,7 +81,7 @@ class Written:
 
     @cached_property
     def payoff(self) -> Named:
-        terms = self.all("reward", "cost")
+        terms = [term for term in self.all("reward", "cost") if not term.is_final]
         total: Node = Const(0)
         for term in terms:
             node = self.node(term)
@@ -93,11 +99,11 @@ class Written:
         for name, value in local.items():
             if isinstance(value, Node):
                 local[name] = Named(value, name, "argument")
-            elif isinstance(value, ArrayView) and not value.given:
-                local[name] = ArrayView(name, Named(value.array, name, "argument"))
+            elif isinstance(value, ArrayView):
+                local[name] = ArrayView(name, Named(value.node, name, "argument"))
         assert declaration.value
         body = replace(caller, local=local, calling=(declaration.name,)).value(declaration.value)
-        return body if isinstance(body, Node) else None
+        return None if isinstance(body, FiniteSet) else node_of(body)
 
     def find(self, text: str) -> Node:
         """What a name, or any expression over the model's names, stands for."""
@@ -116,9 +122,9 @@ class Written:
                     hint = suggestion(text, [*self.names.declared, PAYOFF])
                     raise UsageError(f"the model has no `{text}`{hint}") from None
                 raise UsageError(problem.message, problem.place) from None
-        if isinstance(value, FiniteSet) or (isinstance(value, ArrayView) and value.given):
-            raise UsageError(f"`{text}` is not a formula: it is a set, or part of an array")
-        return value.array if isinstance(value, ArrayView) else value
+        if isinstance(value, FiniteSet):
+            raise UsageError(f"`{text}` is a set, not a formula")
+        return node_of(value)
 
     def derivative(self, variable: str) -> Derivative:
         name = variable.partition("[")[0].strip()
@@ -132,6 +138,8 @@ class Written:
             raise UsageError(f"`{name}` is an array; differentiate by one element, as in {name}[…]")
         if node.type.kind in (Kind.BOOL, Kind.SYMBOL):
             raise UsageError(f"`{variable}` is not a number, so nothing has a derivative in it")
+        if node.type.kind is Kind.COMPLEX:
+            raise UsageError(f"`{variable}` is complex; differentiate by a real that it is made of")
         if not all(position.is_constant for position in node.args[1:]):
             raise UsageError(f"the index in `{variable}` must be a constant")
         return Derivative(node)
@@ -164,12 +172,30 @@ class Written:
         except (ModelError, Fault) as problem:
             raise UsageError(problem.message, problem.place) from None
 
+    def in_parts(self, values: Mapping[str, Node]) -> dict[str, Node]:
+        """With each complex value as the two reals that the model runs on."""
+        split = self.names.computable.split
+        return {
+            part: node
+            for name, value in values.items()
+            for part, node in zip(part_names(name, value), split(value), strict=True)
+        }
+
     @staticmethod
     def _like(model: Node, value: Node, name: str, syntax: Syntax) -> Node:
         wanted = model.type.kind
         given = value.type.kind
-        if wanted is not given and (wanted, given) != (Kind.REAL, Kind.INT):
-            kinds = {Kind.BOOL: "true or false", Kind.INT: "a whole number", Kind.REAL: "a number"}
+        if wanted is not given and (
+            given in (Kind.BOOL, Kind.SYMBOL)
+            or build.common_kind([model, value]) is not wanted
+            or wanted is Kind.SYMBOL
+        ):
+            kinds = {
+                Kind.BOOL: "true or false",
+                Kind.INT: "a whole number",
+                Kind.REAL: "a number",
+                Kind.COMPLEX: "a number",
+            }
             raise UsageError(f"`{name}` takes {kinds.get(wanted, 'a symbol')}", syntax.place)
         if not value.type.symbols <= model.type.symbols:
             raise UsageError(f"`{name}` is one of {', '.join(sorted(model.type.symbols))}", syntax.place)

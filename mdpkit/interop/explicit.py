@@ -14,6 +14,7 @@ from mdpkit.errors import Unsuited
 from mdpkit.evaluation.problem import Problem
 from mdpkit.evaluation.trace import cells_of, names_of
 from mdpkit.exact.budget import DEFAULT_MEMORY, TooLarge
+from mdpkit.exact.ended_starts import paid_at_start
 from mdpkit.exact.sparse.tables import SparseTables
 from mdpkit.ir.model import TIME
 from mdpkit.ir.nodes import Input
@@ -73,6 +74,12 @@ class Explicit:
     """A row is a pair of a state and an allowed action. A terminal state has one, action 0, which stays and pays 0."""
 
     def __init__(self, problem: Problem, with_time: bool = False) -> None:
+        if problem.model.is_timed:
+            raise Unsuited("these formats have no place for a step's duration", problem.model.terms[-1].place)
+        if paid_at_start(problem.model).any():
+            raise Unsuited(
+                "these formats cannot pay a final term at a terminal start", problem.model.terminals[0].place
+            )
         tables = tables_of(problem, with_time)
         self.model = problem.model
         process = tables.process

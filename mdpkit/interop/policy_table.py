@@ -28,7 +28,7 @@ def _listed_rows(policy: ListedPolicy, states: Batch) -> Rows:
 
 
 def _formula_rows(problem: Problem, policy: FormulaPolicy, states: Batch) -> Rows:
-    choices = problem.model.baselines[policy.name].choices
+    choices = policy.baseline.choices
     nodes = [node for part in unroll([choices[action.name] for action in problem.model.actions]) for node in part]
     if any(node.type.kind.dtype is np.float64 and cuts.continuous_draws(node) for node in nodes):
         raise Unsuited(f"policy `{policy.name}` draws a real action, so it has no table")
@@ -43,11 +43,9 @@ def _formula_rows(problem: Problem, policy: FormulaPolicy, states: Batch) -> Row
 
 def write_policy(problem: Problem, policy: Policy, path: Path) -> None:
     model = problem.model
-    if isinstance(policy, FormulaPolicy):
+    if isinstance(policy, FormulaPolicy) and not policy.baseline.memory:
         # Its own chain, since it need not be right in a state that it never reaches.
-        reads_time = any(
-            leaf.name == TIME for node in model.baselines[policy.name].choices.values() for leaf in node.inputs
-        )
+        reads_time = any(leaf.name == TIME for node in policy.baseline.choices.values() for leaf in node.inputs)
         tables = Problem(policy.chain).tables.sparse(0, DEFAULT_MEMORY, reads_time)
     elif isinstance(policy, ListedPolicy):
         tables = problem.tables.sparse(0, DEFAULT_MEMORY, policy.reads_time)

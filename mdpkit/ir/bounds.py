@@ -76,6 +76,8 @@ def _within_type(node: Node, result: Bounds) -> Bounds:
 
 def _of(node: Node, operands: list[Bounds]) -> Bounds:
     match node:
+        case _ if node.type.kind is Kind.COMPLEX:
+            return EVERYTHING
         case nodes.Apply():
             return OPERATIONS[node.operation].bounds(*operands)
         case nodes.Const():
@@ -100,6 +102,10 @@ def _of(node: Node, operands: list[Bounds]) -> Bounds:
             return Bounds(0.0, float(node.args[0].can_fail))
         case nodes.Pick():
             return operands[1]
+        case nodes.Routine(name="singular_values"):
+            return Bounds(0.0, np.inf)
+        case nodes.Routine() | nodes.Carried() | nodes.Loop() | nodes.Result() | nodes.Solve() | nodes.ComplexApply():
+            return EVERYTHING
     raise NotImplementedError(f"no bounds are known for {type(node).__name__}")
 
 

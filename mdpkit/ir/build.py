@@ -1,7 +1,7 @@
 """Builds well-typed nodes: operands are brought to one kind, and decisions are shielded from rounding noise."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 
 import numpy as np
@@ -14,6 +14,7 @@ from mdpkit.ir.nodes import (
     FALSE,
     TRUE,
     Apply,
+    ComplexApply,
     Cond,
     Const,
     Data,
@@ -32,6 +33,13 @@ Operand = Node | Scalar
 # What a few additions can lose. Used where a small true difference must survive, as in a probability.
 LAST_DIGITS = 1e-15
 _STEPS_AT_ZERO = ("floor", "ceil", "sign", "//", "%")
+_OF_REALS: dict[str, Callable[[Node], Node]] = {
+    "re": lambda x: x,
+    "im": lambda x: apply("*", 0, x),
+    "conj": lambda x: x,
+    "abs2": lambda x: apply("^", x, 2),
+    "arg": lambda x: apply("atan2", 0, x),
+}
 
 
 def node_of(operand: Operand) -> Node:
@@ -39,23 +47,30 @@ def node_of(operand: Operand) -> Node:
 
 
 def as_kind(node: Node, kind: Kind) -> Node:
-    """Widens a bool to an integer, or either to a real."""
+    """Widens a bool to an integer, either to a real, or any of them to a complex number."""
     if node.type.kind is kind:
         return node
     if isinstance(node, Const):
         return Const(kind.cast(node.value), node.unit, tunable=node.tunable)
+    if kind is Kind.COMPLEX:
+        return ComplexApply("as_complex", as_kind(node, Kind.REAL))
     return Apply("as_real" if kind is Kind.REAL else "as_int", node)
 
 
 def common_kind(nodes: Iterable[Node], least: Kind = Kind.BOOL) -> Kind:
     kinds = {least, *(node.type.kind for node in nodes)}
-    return next(kind for kind in (Kind.SYMBOL, Kind.REAL, Kind.INT, Kind.BOOL) if kind in kinds)
+    return next(kind for kind in (Kind.SYMBOL, Kind.COMPLEX, Kind.REAL, Kind.INT, Kind.BOOL) if kind in kinds)
 
 
 def apply(operation: str, *operands: Operand, place: Place | None = None) -> Node:
     nodes = [node_of(operand) for operand in operands]
     if operation == "not":
         return Apply(operation, *nodes)
+    if common_kind(nodes) is Kind.COMPLEX:
+        widened = [as_kind(node, common_kind([node], Kind.REAL)) for node in nodes]
+        return ComplexApply(operation, *widened, place=place)
+    if operation in _OF_REALS:
+        return _OF_REALS[operation](*nodes)
     is_real = OPERATIONS[operation].type(*[INT] * len(nodes)) is REAL or (operation == "^" and nodes[1].type.low < 0)
     kind = common_kind(nodes, Kind.REAL if is_real else Kind.BOOL if operation in ("==", "!=") else Kind.INT)
     nodes = [as_kind(node, kind) for node in nodes]

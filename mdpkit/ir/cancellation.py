@@ -10,7 +10,7 @@ from mdpkit._support import limits
 from mdpkit.ir import build, nodes
 from mdpkit.ir.bounds import bounds
 from mdpkit.ir.build import apply
-from mdpkit.ir.graph import children_first, renewed, unnamed
+from mdpkit.ir.graph import operands_first, renewed, unnamed
 from mdpkit.ir.nodes import REWRITTEN, WITH_COMPLEMENT, Apply, Cond, Const, Named, Node, Reduce
 from mdpkit.ir.precise import precise_difference
 from mdpkit.ir.simplify import simplify
@@ -70,14 +70,6 @@ def _of_ratio(top: Node, bottom: Node) -> Node | None:
     return apply("/", total.args[1 - parts.index(top)], bottom)
 
 
-def _is_call(node: Node) -> bool:
-    return isinstance(node, Named) and node.role in nodes.CALLS
-
-
-def _computed_operands(node: Node) -> tuple[Node, ...]:
-    return node.args[:1] if _is_call(node) else node.args
-
-
 class DigitKeeper:
     """One serves all the formulas of a model, so that they go on sharing their draws."""
 
@@ -86,13 +78,11 @@ class DigitKeeper:
         self.complements: dict[Node, Node | None] = {}  # a param's is added when its value is worked out
 
     def __call__(self, root: Node) -> Node:
-        """The formula to compute with. Its calls give way to their bodies."""
         done = self._rewritten
         with limits.deep_recursion():
-            for node in children_first([root], lambda node: () if node in done else _computed_operands(node)):
+            for node in operands_first([root], done.__contains__):
                 if node not in done:
-                    operands = [done[part] for part in _computed_operands(node)]
-                    done[node] = operands[0] if _is_call(node) else self._rewrite(node.func(*operands))
+                    done[node] = self._rewrite(node.func(*(done[part] for part in node.args)))
         return done[root]
 
     def _rewrite(self, node: Node) -> Node:

@@ -4,10 +4,11 @@ A step, such as `floor` or a condition, counts as flat, which it is everywhere b
 """
 
 from mdpkit.ir import build, nodes
+from mdpkit.ir.arrays import array_of, element_at
 from mdpkit.ir.build import apply
-from mdpkit.ir.graph import declared_name, names_read, renewed
+from mdpkit.ir.graph import at_value, declared_name, names_read, renewed
 from mdpkit.ir.nodes import Const, Index, Named, Node, Reduce
-from mdpkit.ir.operation import OPERATIONS
+from mdpkit.ir.operation import COMPLEX_OPERATIONS, OPERATIONS, ROUTINES
 from mdpkit.ir.types import Kind
 
 ZERO = Const(0)
@@ -43,6 +44,15 @@ def chained(outer: Node, inner: Node) -> Node:
     return Named(either(apply("==", inner, 0), ZERO, apply("*", outer, inner)), "*", "stand-in", outer, inner)
 
 
+def _slope_name(variable: Node) -> str:
+    return f"∂{variable.name}"
+
+
+def _held_by(variable: Node, slope: Node) -> Node:
+    """With the variable's kind and sets."""
+    return array_of(variable.axes, lambda *at: build.as_kind(element_at(slope, *at), variable.type.kind))
+
+
 class Derivative:
     """In one number: an input, a param or a `let`, or an element of one. What is drawn is held fixed.
 
@@ -52,23 +62,25 @@ class Derivative:
     def __init__(self, variable: Node) -> None:
         self.variable = variable
         self.met_steps = False
-        self._known: dict[Node, Node] = {}
         self.at = variable.args[1:] if isinstance(variable, nodes.Element) else ()
         self.name = declared_name(variable.args[0] if self.at else variable)
+        is_carried = isinstance(variable, nodes.Carried)
+        self._known: dict[Node, Node] = {variable: ONE} if is_carried else {}
+        self._rounds = set(variable.indices if is_carried else ())  # of the loops whose variables move
 
     def __call__(self, node: Node) -> Node:
         if node not in self._known:
-            is_number = node.type.kind in (Kind.INT, Kind.REAL)
+            is_number = node.type.kind in (Kind.INT, Kind.REAL, Kind.COMPLEX)
             is_read = self._is_read_by(node)
             self.met_steps |= is_read and not is_number
             self._known[node] = self._of(node) if is_read and is_number else ZERO
         return self._known[node]
 
     def _is_read_by(self, node: Node) -> bool:
-        return self.name in names_read(node)
+        return self.name in names_read(node) or not self._rounds.isdisjoint(node.indices)
 
     def _of(self, node: Node) -> Node:
-        if declared_name(node) == self.name:
+        if self.name and declared_name(node) == self.name:
             return self._unit(node) if node.axes else ONE
         match node:
             case nodes.Draw() | Named(is_drawn=True):
@@ -78,7 +90,7 @@ class Derivative:
             case nodes.Cond():
                 self(node.args[0])
                 return either(node.args[0], self(node.args[1]), self(node.args[2]))
-            case nodes.Apply():
+            case nodes.Apply() | nodes.ComplexApply():
                 return self._applied(node)
             case Reduce():
                 return self._reduced(node)
@@ -88,6 +100,8 @@ class Derivative:
             case nodes.Element():
                 self.met_steps |= any(map(self._is_read_by, node.args[1:]))
                 return ZERO if self(node.args[0]) is ZERO else nodes.Element(self(node.args[0]), *node.args[1:])
+            case nodes.Routine() | nodes.Loop() | nodes.Result() | nodes.Solve():
+                return self._of_inner_problem(node)
             case Named() | nodes.Check() | nodes.Fit() | nodes.Locate():
                 return self(node.args[0])
         raise NotImplementedError(f"no derivative is known for a {type(node).__name__}")
@@ -98,10 +112,47 @@ class Derivative:
         tests = [apply("==", index, position.args[0]) for index, position in zip(indices, self.at, strict=True)]
         return nodes.Array(build.as_kind(build.both(*tests), Kind.INT), *indices)
 
-    def _applied(self, node: nodes.Apply) -> Node:
-        rule = OPERATIONS[node.operation].derivative
+    def _applied(self, node: Node) -> Node:
+        rule = (OPERATIONS if isinstance(node, nodes.Apply) else COMPLEX_OPERATIONS)[node.operation].derivative
         self.met_steps |= rule is None or node.operation == "%"
         return ZERO if rule is None else rule(node, *node.args, *map(self, node.args))
+
+    def _of_inner_problem(self, node: Node) -> Node:
+        if isinstance(node, nodes.Solve):
+            return self._implicit(node)
+        if isinstance(node, nodes.Loop):
+            return self._with_slopes(node)
+        if isinstance(node, nodes.Result):
+            return nodes.Result(self(node.args[0]), _slope_name(node))
+        rule = ROUTINES[node.name].derivative
+        self.met_steps |= rule is None
+        slope = self(node.args[0])
+        return ZERO if rule is None or slope is ZERO else rule(node, node.args[0], slope)
+
+    def _with_slopes(self, loop: nodes.Loop) -> Node:
+        """The same loop, which carries each variable's derivative too."""
+        operands, rounds = renewed(loop)
+        loop = loop.func(*operands, *rounds)
+        self._rounds.update(rounds)
+        updates = loop.updates
+        slopes = {}
+        for variable in updates:
+            kind = build.common_kind([variable], Kind.REAL)
+            self._known[variable] = nodes.Carried(rounds[0], _slope_name(variable), kind, variable.axes)
+        for variable, (start, following) in updates.items():
+            slope = self._known[variable]
+            slopes[slope] = _held_by(slope, self(start)), _held_by(slope, self(following))
+        return nodes.Loop(updates | slopes, loop.rounds, nodes.FALSE)
+
+    def _implicit(self, node: nodes.Solve) -> Node:
+        """Between the ends, the solution moves so that the body, or else its slope, stays 0."""
+        body, low, high, _ = node.args
+        by_unknown = Derivative(node.variable)
+        zero = body if node.operation == "root" else by_unknown(body)
+        inside = at_value(negated(over(self(zero), by_unknown(zero))), node.variable, node)
+        if node.operation == "root":
+            return inside
+        return either(apply("==", node, low), self(low), either(apply("==", node, high), self(high), inside))
 
     def _reduced(self, node: Reduce) -> Node:
         (body, keep), indices = renewed(node)

@@ -53,7 +53,7 @@ class Continuous(Standard):
 
 
 # "probability" is within [0, 1], and "count" a whole number from 0.
-Range = Literal["finite", "not negative", "positive", "probability", "count", "mean count", "set"]
+Range = Literal["complex", "finite", "not negative", "positive", "probability", "count", "mean count", "set"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -276,6 +276,11 @@ def _rice(op: Any, sample: Any, K: Any, power: Any) -> Any:
     return op("sqrt", op("*", scattered, sample("noncentral_chisquare", op("*", 2.0, K))))
 
 
+def _complex_normal(op: Any, sample: Any, mean: Any, var: Any) -> Any:
+    std = op("sqrt", op("/", var, 2.0))
+    return op("+", mean, op("+", op("*", std, sample("normal")), op("*", 1j, op("*", std, sample("normal")))))
+
+
 DISTRIBUTIONS = {
     "Bernoulli": Distribution(
         forms=("p",),
@@ -330,6 +335,12 @@ DISTRIBUTIONS = {
         ranges={"mean": "finite", "std": "not negative", "var": "not negative"},
         formula=_normal,
         dimension="of its scale",
+    ),
+    "CN": Distribution(
+        forms=("mean, var",),
+        ranges={"mean": "complex", "var": "not negative"},
+        formula=_complex_normal,
+        dimension="any",
     ),
     "LogNormal": Distribution(
         forms=("std_dB=",),

@@ -10,13 +10,13 @@ import numpy as np
 import sympy
 from scipy import special
 
-from mdpkit.ir import intervals
+from mdpkit.ir import intervals, lowering
 from mdpkit.ir.arithmetic import near
-from mdpkit.ir.build import Operand, apply, node_of
+from mdpkit.ir.build import Operand, apply, choose, node_of, total
 from mdpkit.ir.derivative import chained, plus, times
 from mdpkit.ir.intervals import monotone
 from mdpkit.ir.lowering import on_unit_range, strict, unchanged
-from mdpkit.ir.nodes import Node
+from mdpkit.ir.nodes import NOTATION, Named, Node
 from mdpkit.ir.operation import Operation, register
 from mdpkit.ir.types import REAL
 
@@ -101,6 +101,22 @@ def _owens_t_partial_in_a(y: Any, h: Any, a: Any) -> Any:
     return apply(
         "/", _normal_density(apply("*", h, apply("sqrt", spread))), apply("*", apply("sqrt", 2 * math.pi), spread)
     )
+
+
+def _lambertw(x: float) -> float:
+    return -1.0 if near(x, -1 / math.e) else float(special.lambertw(x).real) if x > -1 / math.e else math.nan
+
+
+def _digamma(x: Node) -> Node:
+    """By reflection, recurrence and Stirling's series, to 1e-12."""
+    is_reflected = apply("<", x, 0.5)
+    right = choose(is_reflected, apply("-", 1, x), x)
+    far = apply("+", right, 12)
+    series = [(-1 / 2, -1), (-1 / 12, -2), (1 / 120, -4), (-1 / 252, -6), (1 / 240, -8)]
+    terms = [apply("*", factor, apply("^", far, power)) for factor, power in series]
+    terms += [apply("/", -1, apply("+", right, step)) for step in range(12)]
+    terms.append(choose(is_reflected, apply("/", -math.pi, apply("tan", apply("*", math.pi, x))), 0))
+    return Named(total([apply("log", far), *terms]), "digamma", NOTATION, x)
 
 
 FUNCTIONS = {
@@ -319,6 +335,53 @@ FUNCTIONS = {
         dimension="any",
         shape="turning",
         notation=("J", "1"),
+    ),
+    "i0": _function(
+        lambda y, x: apply("i1", x),
+        value=lambda x: float(special.i0(x)),
+        numpy="special.i0({})",
+        numba="special.i0({}, 0)",
+        formula=lambda x: sympy.besseli(0, x),
+        bounds=lambda x: monotone(special.i0)(intervals.absolute(x)),
+        dimension="pure",
+        shape="turning explosive",
+        notation=("I", "0"),
+    ),
+    "i1": _function(
+        lambda y, x: choose(apply("==", x, 0), 0.5, apply("-", apply("i0", x), apply("/", y, x))),
+        value=lambda x: float(special.i1(x)),
+        numpy="special.i1({})",
+        numba="special.i1({}, 0)",
+        formula=lambda x: sympy.besseli(1, x),
+        bounds=monotone(special.i1),
+        dimension="pure",
+        shape="explosive",
+        notation=("I", "1"),
+    ),
+    "gamma": _function(
+        lambda y, x: apply("*", y, _digamma(x)),
+        value=_overflowing(math.gamma),
+        numpy="special.gamma({})",
+        numba="math.gamma({})",
+        formula=sympy.gamma,
+        bounds=intervals.gamma,
+        dimension="pure",
+        shape="turning explosive",
+        notation=("Gamma",),
+        lowering=lowering.gamma,
+    ),
+    "lambertw": _function(
+        lambda y, x: apply("/", apply("exp", apply("neg", y)), apply("+", 1, y)),
+        value=_lambertw,
+        numpy="",
+        numba="",
+        formula=lambda x: sympy.LambertW(x),
+        bounds=monotone(lambda x: np.fmax(special.lambertw(x).real, -1.0), -1 / math.e),
+        dimension="pure",
+        shape="monotone",
+        notation=("W", "0"),
+        has_vertical_tangent=True,
+        lowering=lowering.lambertw,
     ),
     "owens_t": _function(
         lambda y, h, a: apply("*", _normal_density(h), apply("-", apply("qfunc", apply("*", h, a)), 0.5)),

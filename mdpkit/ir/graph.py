@@ -90,8 +90,13 @@ def substitute(roots: Sequence[Node], values: Mapping[Any, Node]) -> list[Node]:
     given = dict(values)
     for node in reversed(operands_first(roots, given.__contains__)):
         if node.bound and node not in given and any(leaf in given for leaf in node.inputs | node.indices):
-            given.update({index: Index(index.name, index.domain) for index in node.bound})
+            given.update({index: index.fresh() for index in node.bound})
     return transform(roots, given=given)
+
+
+def at_value(body: Node, variable: Node, value: Node) -> Node:
+    """The body of a `Solve`, at one value of its variable."""
+    return substitute([body], {variable: value, variable.args[0]: variable.args[0]})[0]
 
 
 def unnamed(node: Node) -> Node:
@@ -102,7 +107,7 @@ def unnamed(node: Node) -> Node:
 
 def renewed(loop: Node) -> tuple[list[Node], list[Index]]:
     """A loop's operands over new indexes, since an index belongs to one loop."""
-    fresh = {index: Index(index.name, index.domain) for index in loop.bound}
+    fresh = {index: index.fresh() for index in loop.bound}
     return substitute(loop.args[: len(loop.args) - len(fresh)], fresh), list(fresh.values())
 
 

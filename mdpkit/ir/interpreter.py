@@ -9,13 +9,13 @@ import numpy as np
 
 from mdpkit._support import limits
 from mdpkit.errors import Place
-from mdpkit.ir import nodes
+from mdpkit.ir import nodes, routines
 from mdpkit.ir.graph import unnamed
 from mdpkit.ir.nodes import Draw, Index, Node
-from mdpkit.ir.operation import Undefined, compute
+from mdpkit.ir.operation import ROUTINES, Undefined, compute
 from mdpkit.ir.types import FiniteSet, Kind, Scalar, show_number
 
-Where = Mapping[Index, int]  # the position of each index in its set
+Where = Mapping[Index, Any]  # the position of each index in its set; for a `Round`, its `_Variables`
 # Gives the value of the draw with a label, for the array element at these positions.
 Outcomes = Callable[[str, tuple[int, ...]], Scalar]
 
@@ -31,6 +31,13 @@ class Fault(Exception):
 
 def no_outcomes(label: str, _: tuple[int, ...]) -> Scalar:
     raise KeyError(label)
+
+
+class _Variables:
+    """Those of a loop, in one round."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.values = values
 
 
 class Interpreter:
@@ -51,9 +58,12 @@ class Interpreter:
     def evaluate(self, node: Node) -> Any:
         """A scalar, or a flat list for an array."""
         with limits.deep_recursion():
-            if not node.axes:
-                return self._value(node, {})
-            return [self._element(node, at) for at in np.ndindex(*map(len, node.axes))]
+            return self._whole(node, {})
+
+    def _whole(self, node: Node, where: Where) -> Any:
+        if not node.axes:
+            return self._value(node, where)
+        return [self._element(node, at, where) for at in np.ndindex(*map(len, node.axes))]
 
     def _value(self, node: Node, where: Where) -> Any:
         key = (node, *(where[index] for index in node.indices))
@@ -120,18 +130,44 @@ class Interpreter:
         return self._value(node.bound[0], first)
 
     def _element_node(self, node: nodes.Element, where: Where) -> Scalar:
-        return self._element(node.args[0], tuple([self._value(position, where) for position in node.args[1:]]))
+        return self._element(node.args[0], tuple([self._value(position, where) for position in node.args[1:]]), where)
 
-    def _element(self, array: Node, at: tuple[int, ...]) -> Scalar:
+    def _element(self, array: Node, at: tuple[int, ...], where: Where) -> Scalar:
         inner = unnamed(array)
         if isinstance(inner, nodes.Array):
-            value = self._value(inner.args[0], dict(zip(inner.bound, at, strict=True)))
+            value = self._value(inner.args[0], {**where, **dict(zip(inner.bound, at, strict=True))})
         else:
-            values = inner.values if isinstance(inner, nodes.Data) else self._inputs[inner.name]
+            values = self._inputs[inner.name] if isinstance(inner, nodes.Input) else self._value(inner, where)
             value = inner.type.kind.cast(values[np.ravel_multi_index(at, tuple(map(len, inner.axes)))])
         if isinstance(array, nodes.Named) and array.role == "random":
             self.drawn[element_name(array.name, array.axes, at)] = self._show(array, value)
         return value
+
+    def _data_node(self, node: nodes.Data, _: Where) -> np.ndarray:
+        return node.values
+
+    def _routine_node(self, node: nodes.Routine, where: Where) -> np.ndarray:
+        parts = [np.array(self._whole(operand, where))[:, None] for operand in node.args]
+        result = routines.run(node.name, tuple(map(len, node.args[0].axes)), *parts)[:, 0]
+        if np.isnan(result).any():
+            raise Fault(ROUTINES[node.name].failure, node.place)
+        return result
+
+    def _loop_node(self, node: nodes.Loop, where: Where) -> Mapping[str, Any]:
+        updates = node.updates
+        values = {variable.name: self._whole(start, where) for variable, (start, _) in updates.items()}
+        for _ in range(node.rounds):
+            inner = {**where, node.bound[0]: _Variables(values)}
+            values = {variable.name: self._whole(update[1], inner) for variable, update in updates.items()}
+            if self._value(node.args[0], inner):
+                break
+        return values
+
+    def _carried_node(self, node: nodes.Carried, where: Where) -> Any:
+        return where[node.args[0]].values[node.name]
+
+    def _result_node(self, node: nodes.Result, where: Where) -> Any:
+        return self._value(node.args[0], where)[node.name]
 
     def _locate_node(self, node: nodes.Locate | nodes.Fit, where: Where) -> int:
         assert isinstance(node.domain, FiniteSet)
@@ -165,7 +201,7 @@ class Interpreter:
 
     def _fails_node(self, node: nodes.Fails, where: Where) -> bool:
         try:
-            self.evaluate(node.args[0]) if node.args[0].axes else self._value(node.args[0], where)
+            self._whole(node.args[0], where)
         except Fault:
             return True
         return False

@@ -35,6 +35,7 @@ Rule = Callable[..., Bounds]
 EVERYTHING = Bounds(-np.inf, np.inf)
 _FIRST_TROUGH_OF_J0 = 3.8317059702075125
 _LEAST_J0 = -0.4027593957025531
+_TROUGH_OF_GAMMA = 1.4616321449683623
 
 
 def point(values: Any) -> Bounds:
@@ -174,6 +175,13 @@ def atan2(y: Bounds, x: Bounds) -> Bounds:
 
 def hypot(a: Bounds, b: Bounds) -> Bounds:
     return Bounds(*map(np.hypot, absolute(a), absolute(b)))
+
+
+def gamma(x: Bounds) -> Bounds:
+    ends = span(special.gamma(x.low), special.gamma(x.high))
+    holds_trough = (x.low < _TROUGH_OF_GAMMA) & (x.high > _TROUGH_OF_GAMMA)
+    positive = Bounds(np.where(holds_trough, special.gamma(_TROUGH_OF_GAMMA), ends.low), ends.high)
+    return either((x.low >= 0) | (x.low == x.high), positive, EVERYTHING)
 
 
 def owens_t(h: Bounds, a: Bounds) -> Bounds:

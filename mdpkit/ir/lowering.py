@@ -9,7 +9,7 @@ from collections.abc import Callable
 from mdpkit._support import limits
 from mdpkit.ir import inference
 from mdpkit.ir.build import Operand, as_kind, node_of
-from mdpkit.ir.nodes import Apply, Array, Check, Cond, Const, Draw, Element, Input, Node
+from mdpkit.ir.nodes import Apply, Array, Carried, Check, Cond, Const, Draw, Element, Input, Node, Routine
 from mdpkit.ir.operation import OPERATIONS, Primitive, register
 from mdpkit.ir.types import BOOL, INT, REAL, TOLERANCE, Kind, Type, integer_type
 
@@ -42,8 +42,8 @@ def op(operation: str, *operands: Operand) -> Node:
 
 def _may_be_nan(node: Node) -> bool:
     if isinstance(node, Element):
-        return isinstance(node.args[0], Array) and node.type.kind is Kind.REAL
-    is_computed = not isinstance(node, Const | Input | Draw) and getattr(node, "operation", "") != "as_real"
+        return isinstance(node.args[0], Array | Routine) and node.type.kind is Kind.REAL
+    is_computed = not isinstance(node, Const | Input | Draw | Carried) and getattr(node, "operation", "") != "as_real"
     return is_computed and node.type.kind is Kind.REAL
 
 
@@ -203,3 +203,20 @@ def settle(node: Node) -> Node:
 def on_unit_range(node: Node) -> Node:
     (x,) = node.args
     return node.func(Cond(near(op("abs", x), Const(1.0)), op("raw_rint", x), x))
+
+
+def gamma(node: Node) -> Node:
+    (x,) = node.args
+    return Check(node, op("raw|", op("raw<", 0.0, x), op("raw!=", x, op("raw_floor", x))))
+
+
+def lambertw(node: Node) -> Node:
+    """Iacono and Boyd's iteration (Advances in Computational Mathematics 43, 2017), since SciPy's is complex."""
+    (x,) = node.args
+    root = op("sqrt", op("+", 1.0, op("*", math.e, op("min", defined(x), 1e300))))
+    ratio = op("/", op("+", 1.0, op("*", 1.14956131, root)), op("+", 1.0, op("*", 0.4549574, op("log1p", root))))
+    w = Cond(op("raw<", op("abs", x), 1e-3), x, op("-", op("*", 2.036, op("log", ratio)), 1.0))
+    for _ in range(3):
+        w = op("*", op("/", w, op("+", 1.0, w)), op("+", 1.0, op("log", op("/", x, w))))
+    is_fixed = op("raw|", op("raw==", x, 0.0), op("raw==", x, math.inf))
+    return Cond(is_fixed, x, Cond(near(x, Const(-1 / math.e)), Const(-1.0), w))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +31,7 @@ class Definition:
     place: Place
     description: str = ""
     domain: Domain | None = None
+    when_over: Node | None = None  # of a `final` term: its formula of the state
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,11 @@ class Objective:
     discount: float
     horizon: int | None
     place: Place
+    sign: int = 1  # -1 under `minimise`. Solvers always maximise the payoff; what is reported is that times this
 
     def __str__(self) -> str:
         head = f"discounted {self.discount:.12g}" if self.criterion == "discounted" else self.criterion
+        head = head if self.sign > 0 else f"minimise {head}"
         return head if self.horizon is None else f"{head} horizon {self.horizon}"
 
 
@@ -69,11 +72,14 @@ class Constraint:
 
 @dataclass(frozen=True)
 class Baseline:
-    """A `policy` declaration: a formula for each action."""
+    """A `policy` declaration: a formula for each action, or a `goal` that those without one maximise."""
 
     choices: Mapping[str, Node]
     place: Place
     description: str = ""
+    memory: tuple[State, ...] = ()
+    goal: Node | None = None
+    definitions: Mapping[str, Definition] = field(default_factory=dict)  # of the memory
 
 
 @dataclass(frozen=True)
@@ -108,6 +114,7 @@ class Model:
     guards: tuple[Node, ...] = ()  # evaluated on every step, only to see that they do not fail
     agents: tuple[AgentBlock, ...] = ()
     agent_rules: tuple[AgentRule, ...] = ()  # the requirements, split by agent
+    duration: str = ""  # the name of the metric that is a step's length
 
     def __reduce__(self) -> tuple[Any, ...]:
         roots: list[Node] = []
@@ -152,6 +159,19 @@ class Model:
         signs = {"reward": 1.0, "cost": -1.0, "metric": 0.0}
         return np.array([signs[term.keyword] for term in self.terms for _ in range(term.node.size)])
 
+    @cached_property
+    def step_length(self) -> Node:
+        return next((term.node for term in self.terms if term.name == self.duration), Const(1.0))
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether steps of different lengths count differently."""
+        return bool(self.duration) and (self.objective.discount < 1 or self.objective.criterion == "average")
+
+    def lengths_in(self, columns: np.ndarray) -> np.ndarray:
+        """The steps' lengths, from (columns, …), for a model with a `duration`."""
+        return columns[self.columns_of(self.duration).start]
+
     @property
     def has_real_state(self) -> bool:
         return any(isinstance(state.domain, Interval) and state.type.kind is Kind.REAL for state in self.variables)
@@ -179,9 +199,15 @@ class Model:
 
         return replace(self, states=tuple(replace(state, start=start(state.variable)) for state in self.states))
 
-    def under(self, policy: str) -> Model:
-        """The Markov chain that one of the model's own policies leaves."""
-        baseline = self.baselines[policy]
+    def with_memory(self, baseline: Baseline) -> Model:
+        """A policy's memory is part of the state, since it may read a step's draws."""
+        if all(state in self.states for state in baseline.memory):
+            return self
+        definitions = {**self.definitions, **baseline.definitions}
+        return replace(self, states=(*self.states, *baseline.memory), definitions=definitions)
+
+    def under(self, policy: str, baseline: Baseline) -> Model:
+        """The Markov chain that a policy leaves, which has a formula for each action and whose memory is included."""
         choices = {action: baseline.choices[action.name] for action in self.actions}
         (allowed,) = substitute([self.allowed], choices)
         scalars = [action for action in self.actions if not action.axes]

@@ -19,15 +19,28 @@ import sympy
 from mdpkit.errors import Place
 from mdpkit.ir import inference
 from mdpkit.ir.distributions import STANDARD
-from mdpkit.ir.operation import PRIMITIVES
-from mdpkit.ir.types import BOOL, REAL, Domain, FiniteSet, Interval, Kind, Scalar, Type, integer_type
+from mdpkit.ir.operation import COMPLEX_OPERATIONS, PRIMITIVES
+from mdpkit.ir.types import (
+    BOOL,
+    COMPLEX,
+    REAL,
+    Domain,
+    FiniteSet,
+    Interval,
+    Kind,
+    Scalar,
+    Type,
+    integer_type,
+    positions,
+)
 
 _SHARED: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 _NOTHING: frozenset[Any] = frozenset()
 # Two roles of a `Named`: an accurate form, which shows the formula as written; a probability, which shows 1 minus it.
 REWRITTEN = "rewritten"
 WITH_COMPLEMENT = "with complement"
-CALLS = ("def", "library")  # the roles of a call, which shows its arguments
+NOTATION = "notation"  # a built-in that is made of other nodes, such as a product of matrices
+CALLS = ("def", "library", NOTATION)  # the roles of a call, which shows its arguments
 
 
 def _union(sets: list[frozenset[Any]]) -> frozenset[Any]:
@@ -80,6 +93,11 @@ class Node(sympy.Expr):
     @property
     def is_constant(self) -> bool:
         return not (self.inputs or self.draws or self.indices)
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether it has one value in each lane."""
+        return not (self.axes or self.indices or isinstance(self, Loop))
 
     def func(self, *operands: Node, **changes: Any) -> Node:
         """The same node over other operands."""
@@ -146,12 +164,14 @@ class Const(Node):
     symbol: str
     tunable: bool
 
-    def __new__(cls, value: Scalar, unit: str = "", symbol: str = "", tunable: bool = False) -> Self:
+    def __new__(cls, value: Scalar | complex, unit: str = "", symbol: str = "", tunable: bool = False) -> Self:
         return cls._make((), type(value), value=value, unit=unit, symbol=symbol, tunable=tunable)
 
     def _complete(self) -> None:
         if isinstance(self.value, bool | float):
             self.type = BOOL if isinstance(self.value, bool) else REAL
+        elif isinstance(self.value, complex):
+            self.type = COMPLEX
         elif self.symbol:
             self.type = Type(Kind.SYMBOL, self.value, self.value, frozenset([self.symbol]))
         else:
@@ -176,7 +196,7 @@ class Data(Node):
             low, high = (int(flat.min()), int(flat.max())) if flat.size else (0, 0)
             node.type = Type(Kind.SYMBOL, low, high, symbols) if symbols else integer_type(low, high)
         else:
-            node.type = BOOL if flat.dtype.kind == "b" else REAL
+            node.type = {"b": BOOL, "c": COMPLEX}.get(flat.dtype.kind, REAL)
         return node
 
     def _complete(self) -> None:
@@ -215,6 +235,17 @@ class Index(Node):
         self.type = self.domain.type
         self.indices = frozenset([self])
 
+    def fresh(self) -> Self:
+        """For another loop over the same set."""
+        return self._make((), object(), **self.attributes)
+
+
+class Round(Index):
+    """The round that a `Loop` is in. It has no value, and only marks what changes from one round to the next."""
+
+    def __new__(cls, name: str) -> Self:
+        return cls._make((), object(), name=name, domain=positions(1))
+
 
 class Named(Node):
     """A declared formula. It computes as its body and shows as its name; `role` is its keyword.
@@ -248,6 +279,19 @@ class Apply(Node):
         record = PRIMITIVES[self.operation]
         self.type = record.type(*types)
         self.can_fail |= record.can_fail(self.type, *types)
+
+
+class ComplexApply(Node):
+    """An operation with a complex operand. The others may be reals."""
+
+    operation: str
+
+    def __new__(cls, operation: str, *operands: Node, place: Place | None = None) -> Self:
+        return cls._make(operands, operation=operation, place=place)
+
+    def _complete(self) -> None:
+        self.type = COMPLEX_OPERATIONS[self.operation].type
+        self.can_fail = True
 
 
 class Cond(Node):
@@ -286,7 +330,7 @@ class Reduce(Node):
 
 
 class Array(Node):
-    """An array whose elements follow one formula. It has no unbound indexes."""
+    """An array whose elements follow one formula."""
 
     def __new__(cls, body: Node, *indices: Index) -> Self:
         return cls._make((body, *indices))
@@ -308,6 +352,101 @@ class Element(Node):
 
     def _complete(self) -> None:
         self.type = self.args[0].type
+
+
+class Routine(Node):
+    """One of `ROUTINES`, on a whole array or on its real and imaginary parts. It fails if any element does."""
+
+    name: str
+    kind: Kind
+
+    def __new__(
+        cls, name: str, *operands: Node, kind: Kind, axes: tuple[FiniteSet, ...], place: Place | None = None
+    ) -> Self:
+        return cls._make(operands, name=name, kind=kind, axes=axes, place=place)
+
+    def _complete(self) -> None:
+        self.type = integer_type(0, self.size - 1) if self.kind is Kind.INT else Type(self.kind)
+        self.can_fail = True
+
+
+class Carried(Node):
+    """A variable of a `Loop` or a `Solve`, as it stands at the start of a round."""
+
+    name: str
+    kind: Kind
+
+    def __new__(cls, round: Node, name: str, kind: Kind = Kind.REAL, axes: tuple[FiniteSet, ...] = ()) -> Self:
+        return cls._make((round,), name=name, kind=kind, axes=axes)
+
+    def _complete(self) -> None:
+        self.type = BOOL if self.kind is Kind.BOOL else Type(self.kind)
+
+
+class Loop(Node):
+    """Gives each variable its start, and then its next value in each of at least one round. `Result` reads it.
+
+    Further rounds would change no result once `is_settled` holds, so a back end may stop after that round.
+    """
+
+    rounds: int
+
+    def __new__(cls, updates: Mapping[Any, tuple[Node, Node]], rounds: int, is_settled: Node) -> Self:
+        """`updates` has each variable's start and next value."""
+        starts, nexts = zip(*updates.values(), strict=True)
+        return cls._make((is_settled, *updates, *starts, *nexts, next(iter(updates)).args[0]), rounds=rounds)
+
+    @property
+    def bound(self) -> tuple[Any, ...]:
+        return self.args[-1:]
+
+    @property
+    def updates(self) -> dict[Any, tuple[Node, Node]]:
+        count = len(self.args) // 3
+        parts = self.args[1:-1]
+        return {parts[at]: (parts[count + at], parts[2 * count + at]) for at in range(count)}
+
+    def _complete(self) -> None:
+        self.type = REAL
+        self.can_fail = True
+
+
+class Result(Node):
+    """A loop's variable after the last round. It fails if any value of any round does."""
+
+    name: str
+
+    def __new__(cls, loop: Node, name: str) -> Self:
+        return cls._make((loop,), name=name)
+
+    @property
+    def variable(self) -> Node:
+        return next(variable for variable in self.args[0].updates if variable.name == self.name)
+
+    def _complete(self) -> None:
+        self.type = self.variable.type
+        self.axes = self.variable.axes
+
+
+class Solve(Node):
+    """The root, argmin or argmax of `body` between two ends. `computable` makes a `Loop` of it."""
+
+    operation: str
+
+    def __new__(cls, operation: str, body: Node, low: Node, high: Node, round: Node, place: Place | None) -> Self:
+        return cls._make((body, low, high, round), operation=operation, place=place)
+
+    @property
+    def bound(self) -> tuple[Any, ...]:
+        return self.args[-1:]
+
+    @property
+    def variable(self) -> Node:
+        return Carried(self.args[-1], self.args[-1].name)
+
+    def _complete(self) -> None:
+        self.type = REAL
+        self.can_fail = True
 
 
 class Locate(Node):

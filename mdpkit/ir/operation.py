@@ -36,7 +36,31 @@ class Operation(Primitive):
     notation: tuple[str, ...] = ()  # the name that papers use, and its subscript
 
 
+@dataclass(frozen=True, kw_only=True)
+class ComplexOperation:
+    """An operation with a complex operand."""
+
+    type: Type
+    # From `op`, which builds a node from an operation's name and its operands, and from each operand's real and
+    # imaginary parts, to the result's.
+    parts: Callable[..., tuple[Any, ...]]
+    derivative: Callable[..., Any] | None
+    formula: Callable[..., Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArrayRoutine:
+    """A function of a whole array that a library computes."""
+
+    value: Callable[[Any], Any]  # for a stack of finite arrays; NaN where it has none
+    failure: str
+    derivative: Callable[..., Any] | None  # from its node, its operand and that one's derivative
+    formula: Callable[..., Any] | None = None  # of an element, from a sympy matrix and the positions, if sympy has one
+
+
 OPERATIONS: dict[str, Operation] = {}
+COMPLEX_OPERATIONS: dict[str, ComplexOperation] = {}
+ROUTINES: dict[str, ArrayRoutine] = {}
 PRIMITIVES: dict[str, Primitive] = {}  # those, and the machine's own
 
 

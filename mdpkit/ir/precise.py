@@ -90,7 +90,8 @@ def precise_difference(node: Node, complements: Mapping[Node, Node | None]) -> N
     is_curved = any(getattr(part, "operation", "") in (*FUNCTIONS, "^", "prod") for part in order)
     work = math.prod(map(len, variables.values()))
     work *= sum(math.prod(len(index.domain) for index in part.indices - node.indices) for part in order)
-    if not is_curved or work > _MOST_WORK:
+    is_plain = not any(isinstance(part, nodes.Round | nodes.Routine) for part in order)
+    if not (is_curved and is_plain) or work > _MOST_WORK:
         return None
     extents = bounds([node, minuend])
     small = _CANCELS * float(extents[minuend].size)

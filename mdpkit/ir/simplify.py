@@ -36,7 +36,7 @@ def simplified(node: Node) -> Node:
             return _folded(node.func(*node.args, what="", place=None))
         case Apply():
             return _folded(_without_neutral(Apply(node.operation, *node.args)))
-        case nodes.Reduce():
+        case nodes.Reduce() | nodes.Routine():
             return node.func(*node.args, place=None)
         case nodes.Element():
             return _folded(node)
@@ -79,6 +79,8 @@ def _without_neutral(node: Apply) -> Node:
 
 def _folded(node: Node) -> Node:
     if not node.args or node.axes or node.draws or not all(isinstance(operand, Const | Data) for operand in node.args):
+        return node
+    if node.type.kind is Kind.COMPLEX:
         return node
     try:
         value = Interpreter().evaluate(node)

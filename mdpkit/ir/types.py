@@ -16,6 +16,8 @@ Scalar = bool | int | float
 Batch = Mapping[str, np.ndarray]  # each variable's values by name, with the lanes on the last axis
 # Reals this close, relative to their size, are the same number.
 TOLERANCE = 1e-12
+_DTYPES = {"bool": np.bool_, "int": np.int64, "real": np.float64, "symbol": np.int64, "complex": np.complex128}
+_CASTS: dict[str, type] = {"bool": bool, "int": int, "real": float, "symbol": int, "complex": complex}
 
 
 class Kind(enum.Enum):
@@ -23,13 +25,14 @@ class Kind(enum.Enum):
     INT = "int"
     REAL = "real"
     SYMBOL = "symbol"
+    COMPLEX = "complex"  # only in a formula as written: `computable` splits it into two reals
 
     @property
     def dtype(self) -> type:
-        return np.bool_ if self is Kind.BOOL else np.float64 if self is Kind.REAL else np.int64
+        return _DTYPES[self.value]
 
     def cast(self, value: Scalar) -> Scalar:
-        return bool(value) if self is Kind.BOOL else float(value) if self is Kind.REAL else int(value)
+        return _CASTS[self.value](value)
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class Type:
 BOOL = Type(Kind.BOOL, 0, 1)
 INT = Type(Kind.INT)
 REAL = Type(Kind.REAL)
+COMPLEX = Type(Kind.COMPLEX)
 
 
 def integer_type(low: int, high: int) -> Type:
@@ -62,7 +66,7 @@ def integer_type(low: int, high: int) -> Type:
 def show_number(value: Scalar, digits: int = 12) -> str:
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
-    return f"{value + 0.0:.{digits}g}" if isinstance(value, float) else str(value)
+    return f"{value + 0.0:.{digits}g}" if isinstance(value, float | complex) else str(value)
 
 
 @dataclass(frozen=True)
@@ -136,6 +140,14 @@ class FiniteSet:
         is_near = math.isclose(value, self.members[nearest], rel_tol=TOLERANCE, abs_tol=self.noise)
         return nearest if is_near else None
 
+    def has_members_of(self, other: FiniteSet) -> bool:
+        """Whether the two are the same set, in any order."""
+        if len(self) != len(other) or any((self.kind is kind) != (other.kind is kind) for kind in _NOT_NUMBERS):
+            return False
+        if self.members == other.members:
+            return True
+        return bool(np.allclose(np.sort(self.values), np.sort(other.values), rtol=TOLERANCE, atol=0))
+
     def show(self, value: Scalar) -> str:
         position = self.position(value) if self.labels else None
         return show_number(self.kind.cast(value)) if position is None else self.labels[position]
@@ -149,6 +161,7 @@ class FiniteSet:
         return "{" + ", ".join(shown + (["…", self.show(self.members[-1])] if len(self) > 8 else [])) + "}"
 
 
+_NOT_NUMBERS = (Kind.BOOL, Kind.SYMBOL)
 BOOLEANS = FiniteSet(Kind.BOOL, range(2))
 
 

@@ -44,7 +44,7 @@ class SeedResults:
         first = self.runs[0]
         if None in gaps:
             return None
-        return gap_between(self.value, 0, first.optimum, first.optimum_error) if any(gaps) else 0.0
+        return gap_between(self.value, 0, first.optimum, first.optimum_error, first.sign) if any(gaps) else 0.0
 
     @property
     def terms(self) -> dict[str, float]:

@@ -117,18 +117,19 @@ def scored(
 
 
 def _result(problem: Problem, name: str, solution: Solution, run: Run, score: Score, optimum: Optimum | None) -> Result:
+    sign = problem.model.objective.sign
     return Result(
         problem,
         name,
         run.seed,
         solution.policy,
         score,
-        optimum.value if optimum else None,
+        sign * optimum.value + 0.0 if optimum else None,
         optimum.error if optimum else 0.0,
         solution.states,
         solution.steps,
         {},
-        tuple(optimum.prices) if optimum else (),
+        tuple(sign * price + 0.0 for price in optimum.prices) if optimum else (),
         solution.is_interrupted,
         solution.details,
         solution.extras,
@@ -158,15 +159,17 @@ def _spanning(score: Score, optimum: Optimum) -> Score:
 
 def _curve(problem: Problem, checkpoints: Iterable[Checkpoint], seed: int, optimum: Optimum | None) -> list[CurvePoint]:
     points = []
+    sign = problem.model.objective.sign
     for checkpoint in checkpoints:
+        earned = sign * float(checkpoint.earned)
         try:
             score = evaluate(problem, checkpoint.policy, seed, ROUGH)
         except MdpkitError:  # an early policy's trouble must not cost the result
-            points.append(CurvePoint(checkpoint.steps, math.nan, math.inf, None, float(checkpoint.earned)))
+            points.append(CurvePoint(checkpoint.steps, math.nan, math.inf, None, earned))
             continue
         error = 0.0 if score.method == "simulation" else score.error
-        gap = gap_between(score.value, error, optimum.value, optimum.error) if optimum else None
-        points.append(CurvePoint(checkpoint.steps, score.value, score.error, gap, float(checkpoint.earned)))
+        gap = gap_between(score.value, error, optimum.value, optimum.error, 1) if optimum else None
+        points.append(CurvePoint(checkpoint.steps, sign * score.value, score.error, gap, earned))
     return points
 
 

@@ -168,6 +168,7 @@ def rollout(
 ) -> Iterator[Transition]:
     """Runs a policy, and starts a new episode wherever one ends."""
     world, choices = two_generators(seed)
+    simulator = policy.simulator(simulator)
     environment = VectorEnvironment(simulator, lanes, world)
     ended = np.ones(lanes, bool)
     with suppress(NoLiveStart):
@@ -177,3 +178,10 @@ def rollout(
             transition = environment.apply(policy.act(environment.states, choices))
             ended = transition.terminated
             yield transition
+
+
+def mean_duration(simulator: Simulator, policy: Policy) -> float:
+    """Roughly, of a step under a policy. It is 1 where lengths do not count."""
+    model = simulator.model
+    steps = rollout(simulator, policy, 32, 64, np.random.SeedSequence(0)) if model.is_timed else ()
+    return float(np.mean([model.lengths_in(transition.step.columns) for transition in steps] or 1.0))

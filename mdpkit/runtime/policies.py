@@ -6,18 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from mdpkit.errors import Unsuited
-from mdpkit.ir.model import TIME, Model
+from mdpkit.ir.model import TIME, Baseline, Model
 from mdpkit.ir.types import Batch, Interval, Kind, listed
 from mdpkit.runtime.actions import JointActions
 from mdpkit.runtime.batches import lanes_of, take
 from mdpkit.runtime.encoding import Encoding
-from mdpkit.runtime.simulator import Formulas
+from mdpkit.runtime.simulator import Formulas, Simulator
 from mdpkit.runtime.spaces import ActionSpace, ObservationSpace
 
 _MOST_REJECTIONS = 10_000
 
 
 class Policy(ABC):
+    work = 1  # about how many formulas it evaluates for one action
+
     @abstractmethod
     def act(self, states: Batch, generator: np.random.Generator) -> Batch:
         """An allowed action for each lane."""
@@ -28,6 +30,10 @@ class Policy(ABC):
         `act` finds its memory among the states, and returns the next one among the actions. So it stays with its lane.
         """
         return {}
+
+    def simulator(self, simulator: Simulator) -> Simulator:
+        """The one to run it on. A memory that reads a step's draws needs one that steps the memory too."""
+        return simulator
 
 
 class ObservingPolicy(Policy):
@@ -198,15 +204,31 @@ class RejectionPolicy(Policy):
         raise Unsuited(message, self._model.requirements[0].place)
 
 
-class FormulaPolicy(Policy):
-    """One of the model's own `policy` declarations."""
+class DeclaredPolicy(Policy):
+    """One of the model's own `policy` declarations. `model` has its memory among the states."""
 
-    def __init__(self, model: Model, name: str) -> None:
+    def __init__(self, model: Model, name: str, baseline: Baseline) -> None:
         self.name = name
-        self.chain = model.under(name)
-        choices = model.baselines[name].choices
-        self._names = list(choices)
-        self._formulas = Formulas(model, [*choices.values(), *self.chain.guards])
+        self.baseline = baseline
+        self.model = model.with_memory(baseline)
+        self._start = Formulas(model, [state.start for state in baseline.memory])
+
+    def first_memory(self, lanes: int) -> Batch:
+        names = [state.variable.name for state in self.baseline.memory]
+        return dict(zip(names, self._start({}, lanes), strict=True)) if names else {}
+
+    def simulator(self, simulator: Simulator) -> Simulator:
+        model = simulator.model.with_memory(self.baseline)
+        return simulator if model is simulator.model else Simulator(model)
+
+
+class FormulaPolicy(DeclaredPolicy):
+    """It has a formula for each action."""
+
+    def __init__(self, model: Model, name: str, baseline: Baseline) -> None:
+        super().__init__(model, name, baseline)
+        self.chain = self.model.under(name, baseline)
+        self._formulas = Formulas(self.model, [*baseline.choices.values(), *self.chain.guards])
 
     def act(self, states: Batch, generator: np.random.Generator) -> Batch:
-        return dict(zip(self._names, self._formulas(states, lanes_of(states), generator), strict=False))
+        return dict(zip(self.baseline.choices, self._formulas(states, lanes_of(states), generator), strict=False))

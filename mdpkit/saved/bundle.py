@@ -93,7 +93,7 @@ def _loads_in(value: str) -> list[str]:
 
 def _loaded_by(roots: Iterable[tree.Syntax]) -> list[str]:
     calls = [part for root in roots for part in root.walk() if isinstance(part, tree.Call) and part.function == "load"]
-    return [path.value for call in calls for path in call.arguments if isinstance(path, tree.Text)]
+    return [path.value for call in calls for path in call.arguments[:1] if isinstance(path, tree.Text)]
 
 
 def _with_paths(text: str, paths: Iterable[str], moved: Callable[[str], str]) -> str:

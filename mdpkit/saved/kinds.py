@@ -29,7 +29,8 @@ class PolicyKind(NamedTuple):
 KINDS = {
     "table": PolicyKind(("TablePolicy", "MixedTablePolicy"), "mdpkit.saved.tables"),
     "named": PolicyKind(
-        ("UniformPolicy", "UniformAgents", "RejectionPolicy", "GreedyPolicy", "FormulaPolicy"), "mdpkit.saved.named"
+        ("UniformPolicy", "UniformAgents", "RejectionPolicy", "GreedyPolicy", "FormulaPolicy", "MaximisingPolicy"),
+        "mdpkit.saved.named",
     ),
     "agent networks": PolicyKind(("AgentNetworks",), "mdpkit.saved.agent_networks"),
     "agent tables": PolicyKind(("AgentTables",), "mdpkit.saved.agents"),

@@ -2,13 +2,13 @@
 
 from mdpkit.evaluation.baselines import GreedyPolicy, named_policy, policy_names
 from mdpkit.evaluation.problem import Problem
-from mdpkit.runtime.policies import FormulaPolicy, Policy
+from mdpkit.runtime.policies import DeclaredPolicy, Policy
 from mdpkit.saved.kinds import Packed
 from mdpkit.saved.variables import Misfit
 
 
 def pack(policy: Policy, problem: Problem) -> Packed:
-    if isinstance(policy, FormulaPolicy):
+    if isinstance(policy, DeclaredPolicy):
         return Packed({"name": policy.name})
     return Packed({"name": "greedy" if isinstance(policy, GreedyPolicy) else "random"})
 

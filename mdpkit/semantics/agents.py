@@ -10,15 +10,13 @@ from mdpkit.errors import Missing, ModelError, suggestion
 from mdpkit.ir import build
 from mdpkit.ir.agents import ActionComponent, AgentBlock, View, counter
 from mdpkit.ir.graph import unnamed
-from mdpkit.ir.nodes import Array, Check, Data, Element, Fit, Index, Input, Named, Node
-from mdpkit.ir.types import BOOLEANS, Domain, FiniteSet, Interval, Kind, positions, show_number
+from mdpkit.ir.nodes import Array, Check, Data, Element, Fit, Index, Input, Node
+from mdpkit.ir.types import Domain, FiniteSet, Kind, positions, show_number
 from mdpkit.semantics import arrays, sets
 from mdpkit.semantics.resolver import Resolver
 from mdpkit.semantics.scope import ArrayView, Scope, first_read, quoted
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Declaration, Syntax
-
-_WIDEST_RANGE = 1 << 20  # a whole number with wider bounds is taken as an `int`
 
 
 def lower_block(names: Resolver, declaration: Declaration, policies: Sequence[str]) -> AgentBlock:
@@ -120,25 +118,10 @@ class _Block:
         node = Array(element, index, *others)
         self._check_reads_state(node, "sees", syntax)
         source = element.args[0] if isinstance(element, Element) else element
-        domain = self._domain_of(source)
+        domain = sets.domain_of_value(self._scope, source)
         is_whole = not element.indices - set(others) and source.size == math.prod(map(len, value.axes))
         name = syntax.name if isinstance(syntax, tree.Name) else _written(syntax)
         return View(name, node, domain, syntax.place, _shown_in_full(source, domain) if is_whole else None)
-
-    def _domain_of(self, source: Node) -> Domain:
-        """The declared type of a variable, even through a `let` that copies it; else whatever the value can be."""
-        inner = source
-        while isinstance(inner, Named | Array | Element):
-            inner = inner.args[0]
-        if isinstance(inner, Input | Fit):
-            return inner.domain
-        found = source.type
-        if found.kind is Kind.SYMBOL:
-            symbols = sorted(found.symbols, key=self._names.symbols.__getitem__)
-            return sets.set_of(Kind.SYMBOL, [self._names.symbols[name] for name in symbols], symbols)
-        if found.kind is Kind.INT and found.high - found.low < _WIDEST_RANGE:
-            return FiniteSet(Kind.INT, range(found.low, found.high + 1))
-        return BOOLEANS if found.kind is Kind.BOOL else Interval(found.kind)
 
     def _component(self, syntax: Syntax) -> ActionComponent:
         def parts(scope: Scope) -> tuple[Node, tuple[Node, ...]]:

@@ -8,13 +8,15 @@ import numpy as np
 
 from mdpkit._support import limits
 from mdpkit.ir import build
-from mdpkit.ir.nodes import Array, Data, Element, Fit, Index, Node
-from mdpkit.ir.types import Domain, FiniteSet, Kind
+from mdpkit.ir.arrays import new_indices
+from mdpkit.ir.nodes import Array, Data, Element, Fit, Index, Locate, Node
+from mdpkit.ir.types import Domain, FiniteSet, Kind, positions
 from mdpkit.semantics import sets, sources
 from mdpkit.semantics.data_files import load_array
 from mdpkit.semantics.draws import Drawing
+from mdpkit.semantics.elementwise import are_same, shown_sets
 from mdpkit.semantics.references import index_names
-from mdpkit.semantics.scope import ArrayView, Scope
+from mdpkit.semantics.scope import ArrayView, Scope, quoted
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Declaration, Syntax
 
@@ -64,34 +66,67 @@ def _indices(scope: Scope, declaration: Declaration, axes: tuple[FiniteSet, ...]
 def formula_of(
     scope: Scope, declaration: Declaration, owner: str, axes: tuple[FiniteSet, ...] | None = None
 ) -> Formula:
-    indices = _indices(scope, declaration, axes)
+    """A declaration without indexes takes the sets of its value, unless it is of a variable, whose `axes` are given."""
+    is_fixed = axes is not None or declaration.keyword in ("state", "start")
     syntax = declaration.value
     assert syntax
+    if declaration.is_open and isinstance(syntax, tree.Listing) and syntax.items:
+        axes = (positions(len(syntax.items)),)
+    indices = _indices(scope, declaration, axes)
     scope = scope.binding(**{index.name: index for index in indices if index.name})
     at = tuple(map(build.position_of, indices))
     axes = tuple(index.domain for index in indices)
-    if isinstance(syntax, tree.Call) and syntax.function == "load" and not scope.names.function("load"):
-        return Formula(_loaded(scope, syntax, axes, at), indices)
+    if is_load(scope, syntax):
+        return _loaded(scope, declaration, indices)
     if isinstance(syntax, tree.Listing) and indices:
         return Formula(_listed(scope, syntax, axes, at), indices)
     if declaration.drawn:
         return Formula(Drawing(scope, owner, indices).lower(syntax), indices)
-    if (
-        indices
-        and isinstance(syntax, tree.Name | tree.Subscript)
-        and isinstance(view := scope.value(syntax), ArrayView)
-    ):
-        if view.axes != axes:
-            raise scope.error(f"`{view.name}` and `{declaration.name}` run over different sets", syntax)
-        return Formula(Element(view.array, *view.given, *at), indices)
-    return Formula(scope.scalar(syntax), indices)
+    value = scope.scalar(syntax) if is_fixed and not indices else scope.operand(syntax)
+    if not isinstance(value, ArrayView):
+        return Formula(value, indices)
+    indices = indices or tuple(new_indices(value.axes))
+    _check_sets(scope, declaration, value, indices)
+    return Formula(Element(value.array, *value.given, *map(Locate, indices, value.axes)), indices)
 
 
-def _loaded(scope: Scope, syntax: tree.Call, axes: tuple[FiniteSet, ...], at: tuple[Node, ...]) -> Node:
-    if len(syntax.arguments) != 1 or not isinstance(syntax.arguments[0], tree.Text):
-        raise scope.error('`load` takes the name of a file, as in load("gains.csv")', syntax)
-    values = load_array(sources.beside(syntax.place, syntax.arguments[0].value), axes, syntax.place)
-    return Element(Data(values, axes), *at) if axes else build.node_of(values.item())
+def _check_sets(scope: Scope, declaration: Declaration, value: ArrayView, indices: tuple[Index, ...]) -> None:
+    syntax = declaration.value
+    assert syntax
+    is_row = isinstance(syntax, tree.Subscript) and not any(isinstance(at, tree.WholeAxis) for at in syntax.indices)
+    if not value.node.indices.isdisjoint(indices) and not (is_row and len(value.axes) == len(indices)):
+        fix = "pick an element of it; or drop the indexes on the left, and write [… for i in S]"
+        raise scope.error(f"{quoted(syntax)} is an array for each element of `{declaration.name}`; {fix}", syntax)
+    axes = [index.domain for index in indices]
+    if not are_same(value.axes, axes):
+        found = f"{shown_sets(value.axes)} and {shown_sets(axes)}"
+        raise scope.error(f"`{value.name}` and `{declaration.name}` run over different sets: {found}", syntax)
+
+
+def is_load(scope: Scope, syntax: Syntax | None) -> bool:
+    return isinstance(syntax, tree.Call) and syntax.function == "load" and not scope.names.function("load")
+
+
+def _loaded(scope: Scope, declaration: Declaration, indices: tuple[Index, ...]) -> Formula:
+    call = declaration.value
+    assert isinstance(call, tree.Call)
+    file, *rest = call.arguments or [call]
+    part = (
+        rest[0].value
+        if rest and isinstance(rest[0], tree.Keyword) and rest[0].name == "column"
+        else next(iter(rest), None)
+    )
+    if not isinstance(file, tree.Text) or rest[1:] or not isinstance(part, tree.Text | None):
+        forms = 'load("gains.csv"), load("trace.csv", column="name") or load("channels.mat", "H")'
+        raise scope.error(f"`load` takes the name of a file, as in {forms}", call)
+    axes = None if declaration.is_open else tuple(index.domain for index in indices)
+    values = load_array(sources.beside(call.place, file.value), part.value if part else None, axes, call.place)
+    if axes is None:
+        axes = (positions(len(values)),)
+        indices = tuple(new_indices(axes))
+    if not axes:
+        return Formula(build.node_of(values.item()), ())
+    return Formula(Element(Data(values, axes), *map(build.position_of, indices)), indices)
 
 
 def _items(scope: Scope, syntax: Syntax, axes: tuple[FiniteSet, ...]) -> list[Syntax]:
@@ -118,6 +153,10 @@ def _listed(scope: Scope, syntax: tree.Listing, axes: tuple[FiniteSet, ...], at:
 def fitted(scope: Scope, formula: Formula, domain: Domain, what: str, syntax: Syntax) -> Formula:
     """The formula, held to a type."""
     given = formula.element.type
+    if domain.kind is not Kind.COMPLEX:
+        scope.not_complex(formula.element, syntax)
+    elif given.kind is not Kind.SYMBOL:
+        formula = formula.map(lambda element: build.as_kind(element, Kind.COMPLEX))
     if (given.kind is Kind.SYMBOL) != (domain.kind is Kind.SYMBOL):
         found = "a symbol" if given.kind is Kind.SYMBOL else "a number"
         raise scope.error(f"{what} is {found}, but its type is {domain}", syntax)

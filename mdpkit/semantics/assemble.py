@@ -2,27 +2,31 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from mdpkit._support import limits
 from mdpkit.errors import Missing, ModelError, Place, Source, suggestion
-from mdpkit.ir import build
 from mdpkit.ir.agents import AgentBlock
-from mdpkit.ir.graph import substitute
-from mdpkit.ir.model import Baseline, Condition, Constraint, Definition, Model, Objective, Preset, State, with_nodes
-from mdpkit.ir.nodes import Array, Check, Node
-from mdpkit.ir.types import Kind
-from mdpkit.semantics import agents, arrays, name_checks, ownership, text_warnings
+from mdpkit.ir.arrays import array_of
+from mdpkit.ir.model import Baseline, Condition, Constraint, Definition, Model, Objective, Preset, State
+from mdpkit.ir.nodes import Node
+from mdpkit.ir.real_form import real_form
+from mdpkit.semantics import agents, name_checks, ownership, policies, terms, text_warnings
 from mdpkit.semantics.dimension_checks import dimension_errors
+from mdpkit.semantics.elementwise import are_same
 from mdpkit.semantics.error_list import ErrorList, in_file_order
+from mdpkit.semantics.previous import Shape
 from mdpkit.semantics.references import References
 from mdpkit.semantics.resolver import TERMS, Resolver
 from mdpkit.semantics.scope import ArrayView, first_read
 from mdpkit.semantics.sources import read_model
 from mdpkit.semantics.unit_reach import reach_errors
 from mdpkit.syntax import tree
+from mdpkit.syntax.parser import Parsed
 from mdpkit.syntax.tree import Declaration
 
 T = TypeVar("T")
@@ -31,15 +35,22 @@ _MAY_READ = {
     "terminal": (("state", "time"), "only the state"),
     "observe": (("state", "time"), "only the state"),
     "report": (("expectation",), "only params, terms and metrics"),
-    "policy": (("state", "action", "time"), "only the state and params"),
 }
+_MOST_PASSES = 8  # to find the type of each `prev`
 
 
 def lower(source: Source, overrides: Mapping[str, Any], instance: int) -> tuple[Model, Resolver]:
     """The model, and what each name of its text stands for."""
+    parsed = read_model(source)
+    shapes: Mapping[str, Shape] = {}
     with limits.deep_recursion():
-        assembly = _Assembly(source, overrides, instance)
-        return assembly.model(), assembly.names
+        for _ in range(_MOST_PASSES):
+            assembly = _Assembly(source, parsed, overrides, instance, shapes)
+            parts = assembly.parts()
+            if (found := assembly.found_shapes()) == shapes:
+                break
+            shapes = found
+        return assembly.model(parts), assembly.names
 
 
 def build_model(source: Source, overrides: Mapping[str, Any] | None = None, instance: int = 0) -> Model:
@@ -47,13 +58,14 @@ def build_model(source: Source, overrides: Mapping[str, Any] | None = None, inst
 
 
 class _Assembly:
-    def __init__(self, source: Source, overrides: Mapping[str, Any], instance: int) -> None:
-        parsed = read_model(source)
+    def __init__(
+        self, source: Source, parsed: Parsed, overrides: Mapping[str, Any], instance: int, shapes: Mapping[str, Shape]
+    ) -> None:
         self._source = source
         self._declarations = parsed.declarations
         self._errors = ErrorList(parsed.errors, parsed.unread)
         # A param that a syntax error hides must not be blamed on the command line.
-        self.names = Resolver(self._declarations, {} if parsed.errors else overrides, instance)
+        self.names = Resolver(self._declarations, {} if parsed.errors else overrides, instance, shapes)
         self._scope = self.names.scope
         self._references = References(self._declarations, self.names.declared, self.names.nexts)
         self._errors.add(*self.names.duplicates)
@@ -79,43 +91,69 @@ class _Assembly:
                 self._errors.add(error)
         return tuple(results)
 
-    def model(self) -> Model:
+    def parts(self) -> dict[str, Any]:
+        """Whatever can be lowered. The errors wait, since a wrong guess about a `prev` may have caused them."""
         names = self.names
         each = self._each
-        order = self._references.needed_first()
-        each(order, self._prepare)
+        each(self._references.needed_first(), self._prepare)
+        each([entry for entry in self._declarations if entry.is_final], partial(terms.check_final, names))
         each(self._all("next"), self._check_is_state)
         each(self._all("def"), self._check_parameters)
-        for keyword in ("model", "objective"):
+        for keyword in ("model", "objective", "duration"):
             each(self._all(keyword)[1:], self._refuse_second)
-        titles = self._all("model")
-        named = [entry for entry in names.declared.values() if entry.keyword not in ("set", "def")]
+        noisy = list(filter(names.is_state, self._own("observe")))
         parts: dict[str, Any] = {
-            "definitions": {entry.name: entry for entry in each(named, self._definition)},
-            "states": each(self._own("state"), self._state),
+            "states": each([*self._own("state"), *noisy], self._state),
             "actions": each(self._own("action"), names.value),
             "requirements": each(self._all("require"), self._condition),
             "terminals": each(self._all("terminal"), self._condition),
-            "terms": each(self._own(*TERMS), self._term),
+            "terms": each(self._own(*TERMS), self._term)
+            + each(self._all("duration")[:1], partial(terms.duration, names)),
             "reports": each(self._own("report"), self._definition),
             "observations": each(self._own("observe"), self._definition),
             "constraints": each(self._all("constraint"), self._constraint),
             "baselines": dict(each(self._all("policy"), self._baseline)),
             "presets": dict(each(self._all("solver"), self._preset)),
-            "agents": each(self._all("agent"), self._agent),
         }
-        objectives = each(self._all("objective")[:1], self._objective)
-        self._check_text(order)
+        self._remembered_states()  # agents see these too
+        parts["agents"] = each(self._all("agent"), self._agent)
+        parts["states"] += self._remembered_states()
+        named = [entry for entry in names.declared.values() if entry.keyword not in ("set", "def")]
+        return parts | {"definitions": {entry.name: entry for entry in each(named, self._definition)}}
+
+    def _remembered_states(self) -> tuple[State, ...]:
+        """Lowering one `prev` may bring up another."""
+        remembered = self.names.history.remembered
+        while True:
+            known = [entry.declaration for entry in remembered.values()]
+            states = self._each(known, self._state)
+            if len(known) == len(remembered):
+                return states
+
+    def found_shapes(self) -> dict[str, Shape]:
+        shapes = dict(self.names.history.shapes)
+        for name, remembered in list(self.names.history.remembered.items()):
+            with suppress(ModelError):  # it is reported with the others
+                shapes[name] = remembered.found_shape()
+        return shapes
+
+    def model(self, parts: dict[str, Any]) -> Model:
+        names = self.names
+        objectives = self._each(self._all("objective")[:1], self._objective)
+        self._check_text(self._references.needed_first())
         self._errors.raise_any()
+        titles = self._all("model")
         model = Model(
             name=titles[0].name if titles else Path(self._source.name).stem,
             description=titles[0].description if titles else "",
             objective=objectives[0],
             time=names.time(),
             symbols=names.symbol_names,
+            duration=parts["terms"][-1].name if self._all("duration") else "",
             **parts,
         )
-        model = with_nodes(model, names.keep_digits)
+        self._check_memories_are_private(model)
+        model = real_form(terms.paid_on_arrival(names, model), names.computable)
         if model.agents:
             model = self._shared_out(model)
         warnings = [
@@ -124,6 +162,12 @@ class _Assembly:
             *text_warnings.peeking_policies(model),
         ]
         return replace(model, warnings=tuple(sorted(warnings, key=in_file_order)))
+
+    def _check_memories_are_private(self, model: Model) -> None:
+        for state in model.states:
+            if any(leaf.role == "state" and leaf not in model.variables for leaf in state.next.inputs):
+                message = "`prev` cannot read a policy's memory; give the policy another `state`"
+                raise ModelError(message, model.place_of(state.variable))
 
     def _prepare(self, declaration: Declaration) -> None:
         owner = self.names.declared.get(declaration.name)
@@ -137,7 +181,8 @@ class _Assembly:
         errors = self._errors
         errors.extend(name_checks.unknown_names(names, self._references, errors.places))
         errors.extend(name_checks.idle_recursion(names, self._references))
-        for root in (*self._declarations, *names.overrides.values()):
+        elements = [value for pairs in names.element_overrides.values() for _, value in pairs]
+        for root in (*self._declarations, *names.overrides.values(), *elements):
             errors.extend(reach_errors(root, names.declared))
         if not self._source.is_stored:
             errors.extend(dimension_errors(names, order))
@@ -194,15 +239,7 @@ class _Assembly:
             first = next(term for term in self._all(*TERMS) if (term.name or term.keyword) == name)
             if first is not declaration or getattr(self.names.declared.get(name), "keyword", "") in TERMS:
                 raise ModelError(f"only one {name} may go unnamed; write `{name} NAME = …`", declaration.place)
-        assert declaration.value
-        element, indices = build.each_element(self.names.value(declaration))
-        may_be_infinite = element.type.kind is Kind.REAL
-        element = build.as_kind(element, Kind.REAL)
-        if may_be_infinite:
-            message = f"`{name}` is {{}}, but a {declaration.keyword} must be finite"
-            element = Check(element, build.is_finite(element), element, message=message, place=declaration.value.place)
-        node = Array(element, *indices) if indices else element
-        return Definition(name, declaration.keyword, node, declaration.place, declaration.description)
+        return terms.term(self.names, declaration)
 
     def _objective(self, declaration: Declaration) -> Objective:
         criterion = declaration.words[0]
@@ -217,59 +254,45 @@ class _Assembly:
             if not (0 <= discount < 1 or (discount == 1 and horizon)):
                 message = f"the discount is {discount}, but must be at least 0 and below 1; for 1, write `total`"
                 raise ModelError(message, declaration.value.place)
-        return Objective(criterion, float(discount), horizon, declaration.place)
+        sign = -1 if declaration.words[1] == "minimise" else 1
+        return Objective(criterion, float(discount), horizon, declaration.place, sign)
 
     def _constraint(self, declaration: Declaration) -> Constraint:
         name, sign, ending = declaration.words
         place = declaration.place
-        terms = {term.name or term.keyword: term for term in self._own(*TERMS)}
-        if name not in terms:
-            raise Missing(f"`{name}` is not a reward, a cost or a metric{suggestion(name, terms)}", place, name)
+        known = {term.name or term.keyword: term for term in self._own(*TERMS)}
+        if name not in known:
+            raise Missing(f"`{name}` is not a reward, a cost or a metric{suggestion(name, known)}", place, name)
         if sign not in ("<=", ">="):
             raise ModelError("a constraint takes `<=` or `>=`", place)
         is_average = all(objective.words[0] == "average" for objective in self._all("objective"))
         if self._all("objective") and (ending == "total" if is_average else not ending):
             fix = "drop `total`" if is_average else "end it with `total` (the objective's own sum) or `per step`"
             raise ModelError(f"this constraint does not fit the objective: {fix}", place)
+        if is_average and ending and self._all("duration"):
+            raise ModelError("with a `duration`, an average is for each unit of it: drop `per step`", place)
         assert declaration.value
-        term = self.names.value(terms[name])
+        term = self.names.value(known[name])
         bound = self._scope.value(declaration.value)
-        if isinstance(bound, ArrayView) and bound.axes == term.axes and not bound.given:
-            bounds = self._scope.constant(bound.array, declaration.value, "a bound")
+        if isinstance(bound, ArrayView) and are_same(bound.axes, term.axes):
+            self._scope.as_real(bound.array, declaration.value)
+            bounds = self._scope.constant(array_of(term.axes, bound.at), declaration.value, "a bound")
         else:
             bounds = [self._scope.constant(self._scope.number(declaration.value), declaration.value, "a bound")]
         each_element = tuple(map(float, itertools.islice(itertools.cycle(bounds), term.size)))
         return Constraint(name, sign == "<=", each_element, ending == "per step" and not is_average, place)
 
     def _baseline(self, policy: Declaration) -> tuple[str, Baseline]:
-        if policy.name in ("random", "greedy"):
-            raise ModelError(f"`{policy.name}` is a built-in policy; give this one another name", policy.place)
         actions = {action.name: self.names.value(action) for action in self._own("action")}
-        choices: dict[str, Node] = {}
-        for choice in policy.parts:
-            assert isinstance(choice, Declaration) and choice.value
-            if choice.name not in actions or choice.name in choices:
-                problem = "is chosen twice" if choice.name in choices else "is not an action"
-                hint = suggestion(choice.name, [name for name in actions if name not in choices])
-                raise Missing(f"`{choice.name}` {problem}{hint}", choice.place, choice.name)
-            action = actions[choice.name]
-            formula = arrays.formula_of(self._scope, choice, f"policy {choice.name}", action.axes)
-            self._check_reads(formula.node, "policy", choice.value)
-            what = f"`{choice.name}` in policy `{policy.name}`"
-            choices[choice.name] = arrays.fitted(self._scope, formula, action.domain, what, choice.value).node
-        if missing := [name for name in actions if name not in choices]:
-            raise ModelError(f"policy `{policy.name}` does not choose `{missing[0]}`", policy.place)
-        read = frozenset().union(*(choice.inputs for choice in choices.values()))
-        for name in [name for name in choices if actions[name] in read]:  # one choice may read another
-            if actions[name] in choices[name].inputs:
-                raise ModelError(f"the choice of `{name}` depends on itself", policy.place)
-            choices = dict(
-                zip(choices, substitute(list(choices.values()), {actions[name]: choices[name]}), strict=True)
-            )
-        return policy.name, Baseline(choices, policy.place, policy.description)
+        return policy.name, policies.lower_policy(self.names, policy, actions)
 
     def _agent(self, declaration: Declaration) -> AgentBlock:
-        return agents.lower_block(self.names, declaration, [policy.name for policy in self._all("policy")])
+        block = agents.lower_block(self.names, declaration, [policy.name for policy in self._all("policy")])
+        for policy in self._all("policy"):
+            if policy.name == block.fallback and policies.lines_of(policy, "state", *policies.GOALS):
+                message = f"`{policy.name}` has a memory or a goal, but the policy after `else` must be plain formulas"
+                raise ModelError(message, declaration.place)
+        return block
 
     def _shared_out(self, model: Model) -> Model:
         """Checks that the actions and the requirements divide among the agents."""

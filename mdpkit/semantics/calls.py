@@ -1,32 +1,29 @@
 """Calls: built-in functions, reductions, the model's own defs and the radio library."""
 
-import math
 from collections.abc import Container
 from dataclasses import replace
 from functools import cache, partial, reduce
 from importlib.resources import files
-from typing import Any
 
 from mdpkit._support import limits
 from mdpkit.errors import Missing, ModelError, Source, suggestion
 from mdpkit.ir import build
-from mdpkit.ir.graph import substitute
-from mdpkit.ir.nodes import TRUE, Const, Element, Index, Named, Node, Reduce
-from mdpkit.ir.operation import OPERATIONS
-from mdpkit.ir.types import Kind
-from mdpkit.semantics import sets
-from mdpkit.semantics.scope import ArrayView, Names, Scope, Value
+from mdpkit.ir.nodes import NOTATION, Array, Input, Named, Node
+from mdpkit.ir.operation import COMPLEX_OPERATIONS, OPERATIONS
+from mdpkit.ir.types import FiniteSet
+from mdpkit.semantics import inner_problems, matrices, reductions
+from mdpkit.semantics.elementwise import Elementwise
+from mdpkit.semantics.scope import ArrayView, Names, Scope, Value, node_of
 from mdpkit.syntax import tree
 from mdpkit.syntax.parser import parse_model
-from mdpkit.syntax.tree import Declaration, Syntax
+from mdpkit.syntax.tree import Declaration
 
 _HIDDEN = ("neg", "not", "as_int", "as_real", "settle", "min", "max")
 _ARITIES = {name: record.arity for name, record in OPERATIONS.items() if name.isidentifier() and name not in _HIDDEN}
-_ARITIES["ln"] = 1
+_ARITIES |= dict.fromkeys(["ln", "re", "im", "conj", "abs2", "arg"], 1)
 # What other tools and papers call things.
 _ELSEWHERE = {"Q": "qfunc(x)", "pow": "x^y", "mod": "x % y", "int": "floor(x)", "range": "a range, as in 0..N - 1"}
-_OVER_CONDITIONS = ("any", "all", "count")
-_REDUCTIONS = ("sum", "prod", "mean", "min", "max", "argmin", "argmax", *_OVER_CONDITIONS)
+_ELSEWHERE |= {"real": "re(z)", "imag": "im(z)", "angle": "arg(z)", "dot": "x @ y", "svd": "singular_values(A)"}
 
 
 @cache
@@ -36,7 +33,8 @@ def library() -> dict[str, Declaration]:
 
 
 def function_names() -> list[str]:
-    return [*_ARITIES, *_REDUCTIONS, *(name for name in library() if not name.startswith("_"))]
+    others = (*reductions.NAMES, *matrices.FUNCTIONS, "root", "iterate", "prev")
+    return [*_ARITIES, *others, *(name for name in library() if not name.startswith("_"))]
 
 
 def call(scope: Scope, syntax: tree.Call) -> Value:
@@ -48,17 +46,23 @@ def call(scope: Scope, syntax: tree.Call) -> Value:
         return _inline(scope, syntax, function)
     if name in library() and (scope.library_call or not name.startswith("_")):
         return _inline(replace(scope, library_call=scope.place(syntax)), syntax, library()[name], caller=scope)
+    if name in matrices.FUNCTIONS:
+        _check_arity(scope, syntax, matrices.arity(name))
+        return matrices.call(scope, syntax)
+    if name == "iterate":
+        return inner_problems.iterate(scope, syntax)
+    if name == "prev":
+        return scope.names.previous(scope, syntax)
     apply = partial(build.apply, "log" if name == "ln" else name, place=scope.place(syntax))
+    each = Elementwise(scope, syntax)
     if name in _ARITIES:
         _check_arity(scope, syntax, _ARITIES[name])
-        return apply(*[scope.number(argument) for argument in arguments])
-    if name in _REDUCTIONS and len(arguments) == 1 and isinstance(array := scope.value(arguments[0]), ArrayView):
-        indices = tuple(Index("i", axis) for axis in array.axes)
-        element = Element(array.array, *array.given, *map(build.position_of, indices))
-        inner = scope.binding(**{"": element})
-        return _reduce(inner, syntax, tree.Name(arguments[0].place, ""), indices, TRUE)
+        read = each.number if name in COMPLEX_OPERATIONS else each.real
+        return each.result(apply(*[read(argument) for argument in arguments]))
+    if name in reductions.NAMES and len(arguments) == 1 and isinstance(array := scope.value(arguments[0]), ArrayView):
+        return reductions.of_array(scope, syntax, array)
     if name in ("min", "max") and len(arguments) > 1:
-        return reduce(apply, [scope.number(argument) for argument in arguments])
+        return each.result(reduce(apply, [each.real(argument) for argument in arguments]))
     raise not_a_function(scope.names, syntax, scope.local)
 
 
@@ -67,7 +71,9 @@ def not_a_function(names: Names, syntax: tree.Call | tree.Reduction, local: Cont
 
 
 def _why_not_callable(names: Names, name: str, local: Container[str]) -> str:
-    if name in _REDUCTIONS:
+    if name == "root":
+        return "`root` runs over a real range, as in root(x^2 - 2 for x in real[0, 2])"
+    if name in reductions.NAMES:
         return f"`{name}` runs over a set, as in {name}(x[i] for i in S)"
     if name == "load":
         return "`load` can only be the whole value of a param"
@@ -100,51 +106,27 @@ def _inline(scope: Scope, syntax: tree.Call, function: Declaration, caller: Scop
         if len(scope.calling) > limits.CALL_DEPTH:
             raise scope.error(f"defs call one another more than {limits.CALL_DEPTH} deep", syntax)
         assert function.value
-        local = dict(zip(function.words, arguments, strict=True))
+        local = {
+            name: replace(value, name=name, array=_stored(value.array)) if isinstance(value, ArrayView) else value
+            for name, value in zip(function.words, arguments, strict=True)
+        }
         body = replace(scope, local=local, calling=(*scope.calling, function.name)).value(function.value)
         inlined[key] = _shown_as_call(body, function.name, "library" if scope.library_call else "def", arguments)
     return inlined[key]
 
 
 def _shown_as_call(body: Value, name: str, role: str, arguments: tuple[Value, ...]) -> Value:
-    shown: list[Any] = [part.array if isinstance(part, ArrayView) and not part.given else part for part in arguments]
-    if not all(isinstance(part, Node) for part in (body, *shown)):
+    if isinstance(body, FiniteSet) or (isinstance(body, ArrayView) and isinstance(body.array, Input)):
         return body
-    assert isinstance(body, Node)
+    result = node_of(body)
+    shown = [node_of(part) for part in arguments if not isinstance(part, FiniteSet)]
     # An argument that the body ignores must not count as read.
-    is_read = (
-        part.inputs <= body.inputs and part.draws <= body.draws and part.indices <= body.indices for part in shown
-    )
-    return Named(body, name, role, *shown) if all(is_read) else body
+    are_read = (p.inputs <= result.inputs and p.draws <= result.draws and p.indices <= result.indices for p in shown)
+    if len(shown) == len(arguments) and all(are_read):
+        result = Named(result, name, role, *shown)
+    return ArrayView(f"{name}(…)", _stored(result)) if result.axes else result
 
 
-def reduction(scope: Scope, syntax: tree.Reduction) -> Node:
-    if syntax.function not in _REDUCTIONS:
-        raise scope.error(f"`{syntax.function}` is not a reduction{suggestion(syntax.function, _REDUCTIONS)}", syntax)
-    inner, indices, keep = sets.open_loop(scope, syntax.loop)
-    for index, axis in zip(indices, syntax.loop.axes, strict=True):
-        if not any(getattr(part, "name", None) in scope.local for part in axis.over.walk()):
-            scope.names.ranges.setdefault(id(index.domain), (index.domain, axis.over))
-    return _reduce(inner, syntax, syntax.body, indices, keep)
-
-
-def _reduce(
-    scope: Scope, syntax: tree.Call | tree.Reduction, element: Syntax, indices: tuple[Index, ...], keep: Node
-) -> Node:
-    name = syntax.function
-    place = scope.place(syntax)
-    body = scope.condition(element) if name in _OVER_CONDITIONS else scope.number(element)
-    if math.prod(len(index.domain) for index in body.indices | keep.indices | {*indices}) > limits.ARRAY_SIZE:
-        raise scope.error(f"this runs over more than {limits.ARRAY_SIZE:,} elements", syntax)
-    if len(body.indices | keep.indices | {*indices}) > limits.ARRAY_AXES:
-        raise scope.error(f"this runs over more than {limits.ARRAY_AXES} indexes at once", syntax)
-    if name.startswith("arg") and len(indices) > 1:
-        raise scope.error(f"`{name}` runs over one index", syntax)
-    if name not in ("any", "all"):
-        body = build.as_kind(body, build.common_kind([body], Kind.REAL if name == "mean" else Kind.INT))
-    if name != "mean":
-        return Reduce("sum" if name == "count" else name, body, keep, *indices, place=place)
-    again = {index: Index(index.name, index.domain) for index in indices}
-    count = Reduce("sum", Const(1), *substitute([keep], again), *again.values())
-    count = sets.checked(scope, count, build.apply(">", count, 0), syntax, "the `mean` of nothing has no value")
-    return build.apply("/", Reduce("sum", body, keep, *indices, place=place), count, place=place)
+def _stored(array: Node) -> Node:
+    """A bare formula would be written out again wherever it is read, and defs may read one another many times over."""
+    return Named(array, "", NOTATION, array) if isinstance(array, Array) else array

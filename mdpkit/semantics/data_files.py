@@ -1,17 +1,17 @@
-"""`load`: the numbers of a .npy file, or of a table as a spreadsheet saves it."""
+"""`load`: the numbers of a table, as a spreadsheet saves it."""
 
 import csv
 import io
 import math
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from mdpkit._support import limits
-from mdpkit.errors import ModelError, Place
+from mdpkit.errors import ModelError, Place, suggestion
 from mdpkit.ir.types import FiniteSet
-from mdpkit.semantics import labels
+from mdpkit.semantics import array_files, labels
 from mdpkit.semantics.sources import read_text
 
 _TABLE_BYTES = 200_000_000
@@ -19,55 +19,74 @@ _NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf(?:inity)?)"
 _MEANT_AS_DATA = re.compile(r"[+-]?[.,]?\d[\d.,eE+\- ]*\w?|nan|n/?a|#.*[!?]|#n/a", re.IGNORECASE)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _TWO_WHOLE_CELLS = re.compile(r"[1-9]\d*,\d")
-_OTHER_FORMATS = {
-    ".mat": 'in MATLAB, save the array with writematrix(A, "name.csv")',
-    ".npz": "save the one array with numpy.save, as a .npy file",
-    **dict.fromkeys([".xlsx", ".xls", ".ods"], "save the sheet as CSV, in UTF-8"),
-}
+_DECIMAL = r"[\d.]+(?:e[+-]?\d+)?"
+_COMPLEX = re.compile(rf"\(?(?:[+-]?{_DECIMAL} ?(?=[+-]))?(?:\+-|[+-])? ?{_DECIMAL}[ij]\)?", re.IGNORECASE)
+_SPREADSHEETS = (".xlsx", ".xls", ".ods")
 Row = tuple[int, list[str]]  # its number in the file, and its cells
 
 
-def load_array(path: Path, axes: tuple[FiniteSet, ...], place: Place) -> np.ndarray:
-    """An array of the axes' shape: integers if all its values are whole, else reals."""
-    shape = tuple(map(len, axes))
-    if advice := _OTHER_FORMATS.get(path.suffix.lower()):
-        raise ModelError(f"`load` cannot read a {path.suffix} file such as {path}; {advice}", place)
-    values = _npy(path, shape, place) if path.suffix.lower() == ".npy" else _Table(path, axes, place).values()
+def load_array(path: Path, part: str | None, axes: tuple[FiniteSet, ...] | None, place: Place) -> np.ndarray:
+    """An array of the axes' shape, or with no axes a vector of any length: integers if all its values are whole.
+
+    `part` names a column of a table, or a variable.
+    """
+    suffix = path.suffix.lower()
+    if suffix in _SPREADSHEETS:
+        raise ModelError(f"`load` cannot read a {suffix} file such as {path}; save the sheet as CSV, in UTF-8", place)
+    shape = None if axes is None else tuple(map(len, axes))
+    if suffix in array_files.SUFFIXES:
+        values = array_files.read(path, part, shape, place)
+    else:
+        values = _Table(path, axes, place).values(part)
     if values.dtype.kind == "f" and np.all((values == np.round(values)) & (np.abs(values) < 2**53)):
-        return values.astype(np.int64).reshape(shape)
-    return values.reshape(shape)
-
-
-def _npy(path: Path, shape: tuple[int, ...], place: Place) -> np.ndarray:
-    try:
-        values = np.load(path, mmap_mode="r", allow_pickle=False)
-    except (OSError, ValueError, EOFError) as problem:
-        raise ModelError(f"cannot read {path} as an array of numbers: {problem}", place) from None
-    if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
-        raise ModelError(f"{path} does not hold an array of real numbers", place)
-    if [n for n in values.shape if n != 1] != [n for n in shape if n != 1]:
-        raise ModelError(f"{path} has the shape {values.shape}, but the param's is {shape}", place)
-    if np.isnan(values).any():
-        raise ModelError(f"{path} holds NaN at position {tuple(np.argwhere(np.isnan(values))[0].tolist())}", place)
-    is_integer = values.dtype.kind in "iu" and np.abs(values.astype(float)).max() < limits.INTEGER
-    return np.array(values, bool if values.dtype.kind == "b" else np.int64 if is_integer else float)
+        values = values.astype(np.int64)
+    return values.reshape(-1 if shape is None else shape)
 
 
 class _Table:
-    def __init__(self, path: Path, axes: tuple[FiniteSet, ...], place: Place) -> None:
+    def __init__(self, path: Path, axes: tuple[FiniteSet, ...] | None, place: Place) -> None:
         self._path = path
-        self._axes = axes
+        self._is_open = axes is None
+        self._axes = axes or ()
         self._place = place
-        self._shape = tuple(map(len, axes)) or (1,)
+        self._shape = tuple(map(len, self._axes)) or (1,)
         self._text = read_text(path, place, _TABLE_BYTES).replace("−", "-").replace("\xa0", " ").replace("，", ",")
 
     def _error(self, row: int, problem: str) -> ModelError:
         return ModelError(f"{self._path}, row {row}: {problem}", self._place)
 
-    def values(self) -> np.ndarray:
+    def _column(self, rows: list[Row], name: str) -> list[Row]:
+        """The cells under a heading, each after its row's label where those name members."""
+        for at, (number, cells) in enumerate(rows):
+            cells = [cells[0].lstrip("# "), *cells[1:]]
+            if cells.count(name) > 1:
+                raise self._error(number, f"two columns are called `{name}`")
+            if name in cells:
+                body = [(row, [*found, *[""] * len(cells)]) for row, found in rows[at + 1 :]]
+                column = cells.index(name)
+                is_labelled = (
+                    column
+                    and self._axes
+                    and labels.count_named([c[0] for _, c in body if _is_text(c[0])], self._axes[0])
+                )
+                return [(row, [found[0]] * bool(is_labelled) + [found[column]]) for row, found in body]
+        names = [cell for _, cells in rows[:5] for cell in cells if _is_text(cell)]
+        hint = suggestion(name, names) or (
+            f"; it has {', '.join(rows[0][1][:12])}" if names else "; it has no headings"
+        )
+        raise ModelError(f"{self._path} has no column `{name}`{hint}", self._place)
+
+    def values(self, column: str | None) -> np.ndarray:
         delimiter = self._delimiter()
-        everything = _without_margins(self._rows(delimiter), self._shape[-1])
-        rows = self._without_headings(everything)
+        if column is None:
+            everything = _without_margins(self._rows(delimiter), self._shape[-1])
+            rows = self._without_headings(everything)
+        else:
+            everything = rows = self._column(self._rows(delimiter), column)
+        if self._is_open and rows:
+            if rows[1:] and rows[0][1][1:]:
+                raise self._error(rows[0][0], 'the table has several columns; choose one with column="name"')
+            self._shape = (len(rows) * len(rows[0][1]),)
         rows = self._without_row_names(self._without_row_numbers(rows, len(rows) < len(everything)))
         if not rows:
             raise ModelError(f"{self._path} holds no numbers", self._place)
@@ -78,7 +97,7 @@ class _Table:
         self._refuse_unclear_commas(rows, delimiter)
         width = len(rows[0][1])
         order = self._column_order(everything[: -len(rows)], width, delimiter)
-        return np.array([[self._number(row, column) for column in order] for row in rows])
+        return np.array([[self._number(row, at) for at in order] for row in rows])
 
     def _order(self, named: list[tuple[int, str]], *axes: FiniteSet) -> list[int]:
         """`named` holds each label with the number of its row."""
@@ -124,7 +143,7 @@ class _Table:
             return False
         if all(_TWO_WHOLE_CELLS.fullmatch(line) for _, line in body):
             raise self._error(body[0][0], f"`{body[0][1]}` could be one number or two; write a decimal point")
-        return all(_NUMBER.fullmatch(line.replace(",", ".", 1)) for _, line in body)
+        return all(_is_number(line) for _, line in body)
 
     def _rows(self, delimiter: str) -> list[Row]:
         try:
@@ -138,7 +157,7 @@ class _Table:
 
     def _without_headings(self, rows: list[Row]) -> list[Row]:
         expected = math.prod(self._shape[:-1]) if len(self._shape) > 1 else 1
-        while rows and not any(_NUMBER.fullmatch(cell.replace(",", ".")) for cell in rows[0][1]):
+        while rows and not any(map(_is_number, rows[0][1])):
             if all(_MEANT_AS_DATA.fullmatch(cell) for cell in rows[0][1] if cell):
                 break
             rows = rows[1:]
@@ -152,7 +171,7 @@ class _Table:
     def _without_row_numbers(self, rows: list[Row], has_heading: bool) -> list[Row]:
         """Drops a first column that counts the rows. Without a heading it could be data of the wrong shape."""
         height = self._shape[0] if len(self._shape) == 1 else math.prod(self._shape[:-1])
-        has_corner = len(rows) == height + 1 and not _NUMBER.fullmatch(rows[0][1][0])
+        has_corner = len(rows) == height + 1 and not _is_number(rows[0][1][0])
         body = rows[has_corner:]
         if (
             not body
@@ -199,13 +218,17 @@ class _Table:
             number, cell = with_comma[0]
             raise self._error(number, f"the comma in `{cell}` could mark decimals or thousands; write it without")
 
-    def _number(self, row: Row, column: int) -> float:
+    def _number(self, row: Row, column: int) -> float | complex:
         cell = row[1][column]
         if not cell:
             raise self._error(row[0], f"cell {column + 1} is empty")
-        if not _NUMBER.fullmatch(cell.replace(",", ".")):
-            raise self._error(row[0], f"cell {column + 1} holds `{cell[:40]}`, which is not a number")
-        return float(cell.replace(",", "."))
+        text = cell.replace(",", ".")
+        if _NUMBER.fullmatch(text):
+            return float(text)
+        with suppress(ValueError):
+            if _COMPLEX.fullmatch(text):
+                return complex(re.sub(r"\s", "", text.lower()).replace("i", "j").replace("+-", "-"))
+        raise self._error(row[0], f"cell {column + 1} holds `{cell[:40]}`, which is not a number")
 
 
 def _without_margins(rows: list[Row], width: int) -> list[Row]:
@@ -220,5 +243,9 @@ def _without_trailing_blanks(cells: list[str]) -> list[str]:
     return cells[: max(at for at, cell in enumerate(cells, 1) if cell)]
 
 
+def _is_number(cell: str) -> bool:
+    return any(form.fullmatch(cell.replace(",", ".")) for form in (_NUMBER, _COMPLEX))
+
+
 def _is_text(cell: str) -> bool:
-    return bool(cell) and not _NUMBER.fullmatch(cell.replace(",", ".")) and not _MEANT_AS_DATA.fullmatch(cell)
+    return bool(cell) and not _is_number(cell) and not _MEANT_AS_DATA.fullmatch(cell)

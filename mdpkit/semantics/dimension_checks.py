@@ -1,6 +1,6 @@
 """Refuses sums and comparisons of different dimensions, and levels that are used as if they were logarithms."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
@@ -12,7 +12,7 @@ from mdpkit.ir.operation import OPERATIONS
 from mdpkit.semantics import calls, measures
 from mdpkit.semantics.conversions import second_conversion
 from mdpkit.semantics.measures import ANY, DECIBELS, POWER, PURE_NUMBER, Measure
-from mdpkit.semantics.references import index_names
+from mdpkit.semantics.references import index_names, iterated
 from mdpkit.semantics.resolver import Resolver
 from mdpkit.semantics.scope import quoted
 from mdpkit.syntax import tree
@@ -25,7 +25,17 @@ _MEASURES = {
     "power": Measure(POWER),  # only a guess: the number may have been in dBm/Hz
     "any": ANY,
 }
-_KEEP_THE_DIMENSION = ("sum", "mean", "min", "max")
+_KEEP_THE_DIMENSION = (
+    *("sum", "mean", "min", "max", "re", "im", "conj", "herm", "transpose", "diag", "trace", "norm"),
+    *("singular_values", "sort", "cumsum"),
+)
+_PRODUCTS: dict[str, Callable[[Measure, Measure], Measure]] = {  # from the first argument's measure and the last one's
+    "abs2": measures.product,
+    "inv": lambda matrix, _: measures.product(PURE_NUMBER, matrix, -1) if matrix.dimension else ANY,
+    "solve": lambda matrix, right: measures.product(right, matrix, -1),
+    "logdet": lambda *_: PURE_NUMBER,
+    "arg": lambda *_: PURE_NUMBER,
+}
 _TAKE_LINEAR_VALUES = ("exp", "log", "ln", "log2", "log10", "sqrt", "to_dB", "shannon")
 _TAKE_NO_LEVEL = {
     "Normal": "for shadowing write LogNormal(std_dB=8), or draw a number with no unit and apply `from_dB`",
@@ -87,6 +97,8 @@ class _Checker:
         if syntax and declaration.value and syntax is not declaration.value:
             declared = of_type if of_type.is_known else self._of(declaration.value, local)
             self._check_override(declaration, declared, value)
+        for element, given in self._names.element_overrides.get(declaration.name, ()) if keyword == "param" else ():
+            self._alike([(element, value), (given, self._of(given, {}))], given, "one param's values")
         if keyword == "param" and not declaration.drawn:
             return value if value.dimension or not of_type.dimension else of_type.varying
         if keyword == "let":
@@ -139,11 +151,14 @@ class _Checker:
                 with self._linear_if(syntax.operator == "/"):
                     right = self._of(syntax.right, local)
                 return self._binary(syntax, left, right)
+            case tree.Call(arguments=(first, following, _)) if name := iterated(syntax):
+                start = self._of(first, local).varying
+                return measures.one_of([start, self._of(following, {**local, name: start}).varying])
             case tree.Call():
                 with self._linear_if(syntax.function in _TAKE_LINEAR_VALUES):
                     arguments = [self._of(argument, local) for argument in syntax.arguments]
                 return self._call(syntax, arguments)
-            case tree.Reduction() | tree.TableOver():
+            case tree.Reduction() | tree.TableOver() | tree.Comprehension():
                 return self._loop(syntax, local)
             case tree.Match():
                 labels = [syntax.subject, *(case.label for case in syntax.cases if case.label)]
@@ -201,9 +216,10 @@ class _Checker:
 
     def _binary(self, syntax: tree.Binary, left: Measure, right: Measure) -> Measure:
         sides = [(syntax.left, left), (syntax.right, right)]
-        rule = OPERATIONS[syntax.operator].dimension if syntax.operator in OPERATIONS else "any"
+        operator = "*" if syntax.operator == "@" else syntax.operator
+        rule = OPERATIONS[operator].dimension if operator in OPERATIONS else "any"
         if rule == "product":
-            return measures.product(left, right, 1 if syntax.operator == "*" else -1)
+            return measures.product(left, right, 1 if operator == "*" else -1)
         if syntax.operator not in ("+", "-"):
             return self._alike(sides, syntax, f"operands of `{syntax.operator}`") if rule == "same" else ANY
         verb = "added" if syntax.operator == "+" else "subtracted"
@@ -218,7 +234,7 @@ class _Checker:
                 return self._refuse(message, syntax, fix)
         return self._alike(sides, syntax, verb)
 
-    def _loop(self, syntax: tree.Reduction | tree.TableOver, local: Local) -> Measure:
+    def _loop(self, syntax: tree.Reduction | tree.TableOver | tree.Comprehension, local: Local) -> Measure:
         index = ANY
         for axis in syntax.loop.axes:
             index = self._of(axis.over, local).member
@@ -228,7 +244,9 @@ class _Checker:
         if isinstance(syntax, tree.TableOver):
             return self._of(syntax.entry, local).member
         body = self._of(syntax.body, local).varying
-        return index if syntax.function.startswith("arg") else body if syntax.function in _KEEP_THE_DIMENSION else ANY
+        if isinstance(syntax, tree.Comprehension) or syntax.function in _KEEP_THE_DIMENSION:
+            return body
+        return index if syntax.function in ("argmin", "argmax", "root") else ANY
 
     def _call(self, syntax: tree.Call, found: list[Measure]) -> Measure:
         name = syntax.function
@@ -248,6 +266,10 @@ class _Checker:
             return replace(found[0].varying, converted="")
         if name == "Choice" and found:
             return found[0].member
+        if name == "prev":
+            return self._alike(parts, syntax, "a value and its start")
+        if name in _PRODUCTS and found:
+            return _PRODUCTS[name](found[0], found[-1])
         record = OPERATIONS.get("log" if name == "ln" else name) or DISTRIBUTIONS.get(name)
         dimension = record.dimension if record else "any"
         if dimension == "same":

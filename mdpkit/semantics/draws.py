@@ -14,8 +14,9 @@ from mdpkit.ir.graph import operands_first, substitute
 from mdpkit.ir.nodes import TRUE, Const, Data, Fit, Index, Node, Pick, Reduce, Sample
 from mdpkit.ir.types import TOLERANCE, Interval, Kind, positions
 from mdpkit.semantics import calls, sets
+from mdpkit.semantics.elementwise import are_same
 from mdpkit.semantics.expressions import branches
-from mdpkit.semantics.scope import Scope
+from mdpkit.semantics.scope import ArrayView, Scope
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Syntax
 
@@ -31,6 +32,7 @@ class Drawing:
         self._scope = scope
         self._owner = owner
         self._count = 0
+        self._indices = indices
         self._element = tuple(map(build.position_of, indices))
 
     def lower(self, syntax: Syntax) -> Node:
@@ -52,7 +54,16 @@ class Drawing:
                 if syntax.function not in (*calls.function_names(), "load", *scope.local, *scope.names.known()):
                     hint = suggestion(syntax.function, DISTRIBUTIONS) or f"; there are {', '.join(DISTRIBUTIONS)}"
                     raise Missing(f"`{syntax.function}` is not a distribution{hint}", syntax.place, syntax.function)
-        return scope.scalar(syntax)
+        return self._element_of(syntax)
+
+    def _element_of(self, syntax: Syntax, scope: Scope | None = None) -> Node:
+        """An array over the declaration's own sets gives each draw its element."""
+        scope = scope or self._scope
+        value = scope.operand(syntax)
+        if not isinstance(value, ArrayView):
+            return value
+        is_aligned = are_same(value.axes, [index.domain for index in self._indices]) and not value.node.indices
+        return value.at(*self._indices) if is_aligned else scope.scalar(syntax)
 
     def _label(self) -> str:
         self._count += 1
@@ -62,7 +73,9 @@ class Drawing:
         return Sample(distribution, self._label(), parameters, self._element)
 
     def _probability(self, scope: Scope, syntax: Syntax) -> Node:
-        chance = build.settled(as_kind(scope.number(syntax), Kind.REAL), build.LAST_DIGITS)
+        chance = build.settled(
+            as_kind(scope.as_real(self._element_of(syntax, scope), syntax), Kind.REAL), build.LAST_DIGITS
+        )
         is_valid = build.both(apply(">=", chance, -TOLERANCE), apply("<=", chance, 1.0))
         message = "this probability is {}, outside [0, 1]"
         return sets.checked(scope, apply("clip", chance, 0.0, 1.0), is_valid, syntax, message, chance)
@@ -126,7 +139,10 @@ class Drawing:
         allowed = DISTRIBUTIONS[distribution].ranges[name]
         if allowed == "probability":
             return self._probability(scope, syntax)
-        value = scope.number(syntax)
+        value = scope.as_number(self._element_of(syntax), syntax)
+        if allowed == "complex":
+            return value
+        scope.not_complex(value, syntax)
         if allowed == "count":
             value = Fit(value, Interval(Kind.INT), what, syntax.place) if value.type.kind is Kind.REAL else value
             value = as_kind(value, Kind.INT)

@@ -7,18 +7,22 @@ from itertools import pairwise
 
 from mdpkit.errors import Missing, ModelError, suggestion
 from mdpkit.ir import build
-from mdpkit.ir.graph import unnamed
-from mdpkit.ir.nodes import TRUE, Cond, Const, Element, Locate, Node
-from mdpkit.ir.types import FiniteSet, Kind
-from mdpkit.semantics import calls, sets, units
-from mdpkit.semantics.scope import ArrayView, Scope, Value, quoted
+from mdpkit.ir.arrays import new_indices
+from mdpkit.ir.build import position_of
+from mdpkit.ir.graph import is_param, operands_first, unnamed
+from mdpkit.ir.nodes import TRUE, Array, Cond, Const, Element, Fit, Index, Locate, Node
+from mdpkit.ir.operation import COMPLEX_OPERATIONS
+from mdpkit.ir.types import FiniteSet, Interval, Kind
+from mdpkit.semantics import calls, matrices, reductions, sets, units
+from mdpkit.semantics.elementwise import Elementwise
+from mdpkit.semantics.scope import ArrayView, Scope, Value, as_value, quoted
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Syntax
 
 CONSTANTS = {"pi": math.pi, "π": math.pi, "inf": math.inf}
 _MISPLACED = {
     tree.Text: "a string can only be a description, or the file of `include` or `load`",
-    tree.Listing: "a list can only be the whole value of an array",
+    tree.Listing: "a list can only be the whole value of an array whose sets are declared; or write [… for i in S]",
     tree.Table: "a table of probabilities can only follow `~`",
     tree.TableOver: "a table of probabilities can only follow `~`",
     tree.Keyword: "only a distribution takes named arguments; to compare, write `==`",
@@ -31,6 +35,8 @@ class ExpressionScope(Scope):
         match syntax:
             case tree.Number():
                 return units.literal(syntax)
+            case tree.Imaginary():
+                return Const(complex(0, units.literal(syntax.size).value))
             case tree.Truth():
                 return Const(syntax.value)
             case tree.Name():
@@ -43,17 +49,16 @@ class ExpressionScope(Scope):
                 return self._binary(syntax)
             case tree.Chain():
                 return self._chain(syntax)
-            case tree.Member():
-                test = sets.membership(self, self.scalar(syntax.element), syntax.within)
-                return build.apply("not", test) if syntax.negated else test
-            case tree.Conditional() | tree.Match():
-                return branches(self, syntax, self.scalar)
+            case tree.Member() | tree.Conditional() | tree.Match():
+                return self._by_cases(syntax)
             case tree.Subscript():
                 return self._subscript(syntax)
             case tree.Call():
                 return calls.call(self, syntax)
             case tree.Reduction():
-                return calls.reduction(self, syntax)
+                return reductions.reduction(self, syntax)
+            case tree.Comprehension():
+                return reductions.comprehension(self, syntax)
             case tree.Members() | tree.Range():
                 return sets.finite_set(self, syntax)
         raise self.error(_MISPLACED.get(type(syntax), f"{quoted(syntax)} is not a value"), syntax)
@@ -75,34 +80,64 @@ class ExpressionScope(Scope):
             raise self.error(f"`{name}` is a constant; only a state or a `let` has a next value", syntax)
         raise undeclared(syntax, [*self.local, *self.names.known()])
 
-    def _unary(self, syntax: tree.Unary) -> Node:
+    def _unary(self, syntax: tree.Unary) -> Value:
         if syntax.operator == "'":
             raise self.error("only the name of a state or of a `let` can be primed", syntax)
+        each = Elementwise(self, syntax)
         if syntax.operator == "not":
-            return build.apply("not", self.condition(syntax.operand))
-        operand = self.number(syntax.operand)
-        return build.apply("neg", operand, place=self.place(syntax)) if syntax.operator == "-" else operand
+            return each.result(build.apply("not", each.condition(syntax.operand)))
+        operand = each.number(syntax.operand)
+        return each.result(build.apply("neg", operand, place=self.place(syntax)) if syntax.operator == "-" else operand)
 
-    def _binary(self, syntax: tree.Binary) -> Node:
-        if syntax.operator not in ("and", "or", "implies"):
-            operands = self.number(syntax.left), self.number(syntax.right)
-            return build.apply(syntax.operator, *operands, place=self.place(syntax))
-        left = self.condition(syntax.left)
-        right = self.condition(syntax.right)
-        if syntax.operator == "implies":
-            return Cond(left, right, TRUE)
-        return build.both(left, right) if syntax.operator == "and" else build.either(left, right)
+    def _binary(self, syntax: tree.Binary) -> Value:
+        operator = syntax.operator
+        if operator == "@":
+            return matrices.product(self, syntax)
+        each = Elementwise(self, syntax)
+        if operator not in ("and", "or", "implies"):
+            read = each.number if operator in COMPLEX_OPERATIONS else each.real
+            left = read(syntax.left)
+            right = read(syntax.right)
+            if operator == "^" and Kind.COMPLEX in (left.type.kind, right.type.kind):
+                right = self._whole_exponent(right, syntax.right)
+            return each.result(build.apply(operator, left, right, place=self.place(syntax)))
+        left = each.condition(syntax.left)
+        right = each.condition(syntax.right)
+        if operator == "implies":
+            return each.result(Cond(left, right, TRUE))
+        return each.result(build.both(left, right) if operator == "and" else build.either(left, right))
 
-    def _chain(self, syntax: tree.Chain) -> Node:
+    def _whole_exponent(self, exponent: Node, syntax: Syntax) -> Node:
+        if exponent.type.kind is Kind.COMPLEX:
+            raise self.error("an exponent cannot be complex; write exp(…)", syntax)
+        if not exponent.is_constant:
+            what = "the exponent of a complex number"
+            return Fit(exponent, Interval(Kind.INT), what, self.place(syntax))
+        value = self.constant(exponent, syntax, "an exponent")
+        if value % 1 != 0:
+            raise self.error("a complex number takes only whole powers; write sqrt(z), or use `abs` and `arg`", syntax)
+        is_literal = not any(map(is_param, operands_first([exponent])))
+        return Const(int(value)) if is_literal else exponent
+
+    def _chain(self, syntax: tree.Chain) -> Value:
         is_equality = {operator in ("==", "!=") for operator in syntax.operators}
         if len(is_equality) > 1:
             raise self.error("`==` and `!=` do not chain with `<` or `>`; add brackets or `and`", syntax)
-        operands = [(self.scalar if True in is_equality else self.number)(operand) for operand in syntax.operands]
+        each = Elementwise(self, syntax)
+        read = each.element if True in is_equality else each.number
+        operands = [self.not_complex(read(operand), operand) for operand in syntax.operands]
         tests = []
         for operator, (left, right) in zip(syntax.operators, pairwise(operands), strict=True):
             sets.check_comparable(self, left, right, syntax)
             tests.append(build.apply(operator, left, right, place=self.place(syntax)))
-        return build.both(*tests)
+        return each.result(build.both(*tests))
+
+    def _by_cases(self, syntax: tree.Member | tree.Conditional | tree.Match) -> Value:
+        each = Elementwise(self, syntax)
+        if not isinstance(syntax, tree.Member):
+            return each.result(branches(self, syntax, each.element))
+        test = sets.membership(self, self.not_complex(each.element(syntax.element), syntax.element), syntax.within)
+        return each.result(build.apply("not", test) if syntax.negated else test)
 
     def _subscript(self, syntax: tree.Subscript) -> Value:
         if (
@@ -117,17 +152,22 @@ class ExpressionScope(Scope):
         if len(syntax.indices) > len(view.axes):
             raise self.error(f"`{view.name}` takes {len(view.axes)} index(es), not {len(syntax.indices)}", syntax)
         located = [
-            self._position(view.name, index, axis) for index, axis in zip(syntax.indices, view.axes, strict=False)
+            position_of(Index("", axis))
+            if isinstance(index, tree.WholeAxis)
+            else self._position(view.name, index, axis)
+            for index, axis in zip(syntax.indices, view.axes, strict=False)
+        ]
+        free = [
+            at.args[0] for at, index in zip(located, syntax.indices, strict=True) if isinstance(index, tree.WholeAxis)
         ]
         given = (*view.given, *located)
-        return (
-            Element(view.array, *given)
-            if len(given) == len(view.array.axes)
-            else ArrayView(view.name, view.array, given)
-        )
+        rest = new_indices(view.array.axes[len(given) :])
+        if free:
+            return as_value(Array(Element(view.array, *given, *map(position_of, rest)), *free, *rest), syntax)
+        return ArrayView(view.name, view.array, given) if rest else Element(view.array, *given)
 
     def _position(self, array: str, syntax: Syntax, axis: FiniteSet) -> Node:
-        index = self.scalar(syntax)
+        index = self.not_complex(self.scalar(syntax), syntax)
         has_symbols = Kind.SYMBOL in (index.type.kind, axis.kind)
         if has_symbols and self.names.possible_symbols(index).isdisjoint(axis.type.symbols):
             raise self.error(f"this index of `{array}` must be in {axis}", syntax)
@@ -140,7 +180,9 @@ def undeclared(syntax: tree.Name, known: Sequence[str]) -> ModelError:
         hint = f"; to call the function, write {name}(…)"
     elif name[-1] in "²³":
         hint = f"; for a power, write {name[:-1]}^{'²³'.index(name[-1]) + 2}"
-    elif name in ("int", "real", "bool"):
+    elif name == "j":
+        hint = "; the imaginary unit is written 1j"
+    elif name in ("int", "real", "bool", "complex"):
         hint = "; it is a type, but a value or a finite set is needed here"
     else:
         hint = suggestion(name, [*known, *CONSTANTS, "true", "false"]) or ("; for e^x, write exp(x)" * (name == "e"))
@@ -152,7 +194,7 @@ def branches(scope: Scope, syntax: tree.Conditional | tree.Match, lower: Callabl
     if isinstance(syntax, tree.Conditional):
         test = scope.condition(syntax.test)
         return build.choose(test, *scope.alike([lower(syntax.then), lower(syntax.otherwise)], syntax))
-    subject = scope.scalar(syntax.subject)
+    subject = scope.not_complex(scope.scalar(syntax.subject), syntax.subject)
     tests = []
     seen = set[float]()
     for case in syntax.cases:

@@ -9,7 +9,7 @@ from mdpkit.semantics.references import References
 from mdpkit.semantics.resolver import Resolver
 from mdpkit.syntax import tree
 
-_BUILT_IN = (*expressions.CONSTANTS, "time", "bool", "int", "real")
+_BUILT_IN = (*expressions.CONSTANTS, "time", "bool", "int", "real", "complex")
 
 
 def unknown_names(names: Resolver, references: References, reported: Container[Place | None]) -> Iterator[ModelError]:

@@ -13,24 +13,42 @@ from mdpkit.syntax import tree
 from mdpkit.syntax.parser import parse_expression
 from mdpkit.syntax.tree import Declaration, Syntax
 
+Elements = dict[str, list[tuple[tree.Subscript, Syntax]]]  # by param: elements, each with its value
 
-def parse_overrides(values: Mapping[str, Any], declared: Mapping[str, Declaration]) -> dict[str, Syntax]:
+
+def param_named(key: str) -> str:
+    """Of `p` or of `p[2]`."""
+    return unicodedata.normalize("NFC", key).partition("[")[0].strip()
+
+
+def parse_overrides(
+    values: Mapping[str, Any], declared: Mapping[str, Declaration]
+) -> tuple[dict[str, Syntax], Elements]:
+    """The values of whole params, and those of single elements."""
     params = {name: declaration for name, declaration in declared.items() if declaration.keyword == "param"}
     parsed = {}
-    for written, value in values.items():
-        name = unicodedata.normalize("NFC", written)
+    elements: Elements = {}
+    for key, value in values.items():
+        name = param_named(key)
         if name not in params:
             raise UsageError(f"the model has no param `{name}`{suggestion(name, params)}")
         try:
-            parsed[name] = parse_expression(Source(f"param {name}", as_text(value)))
+            syntax = parse_expression(Source(f"param {key}", as_text(value)))
+            target = parse_expression(Source(f"param {key}", key)) if "[" in key else None
         except ModelError as problem:
             notes = ["set each param by itself"] if re.search(r",\s*\w+\s*=", as_text(value)) else []
             raise UsageError(problem.message, problem.place, notes) from None
+        if target is None:
+            parsed[name] = syntax
+        elif isinstance(target, tree.Subscript) and isinstance(target.array, tree.Name):
+            elements.setdefault(name, []).append((target, syntax))
+        else:
+            raise UsageError(f"`{key}` is not an element; write its indexes together, as in {name}[1, 2]")
         unit = _scaled_unit(params[name].value, params, {name})
-        if unit and (bare := _bare_number(parsed[name])):
+        if unit and (bare := _bare_number(syntax)):
             example = " ".join(bare.place.text.split())
-            raise UsageError(f'`{name}` is declared in {unit}, so give the unit too, as in {name}="{example} {unit}"')
-    return parsed
+            raise UsageError(f'`{name}` is declared in {unit}, so give the unit too, as in {key}="{example} {unit}"')
+    return parsed, elements
 
 
 def as_text(value: Any) -> str:

@@ -11,13 +11,29 @@ from mdpkit.codegen.numpy_backend import Kernel
 from mdpkit.errors import ModelError
 from mdpkit.ir import build
 from mdpkit.ir.agents import AgentRule, counter
+from mdpkit.ir.conjuncts import conjuncts
 from mdpkit.ir.graph import operands_first, substitute
 from mdpkit.ir.model import Model
-from mdpkit.ir.nodes import FALSE, TRUE, Apply, Array, Cond, Const, Data, Element, Fails, Index, Input, Node, Reduce
+from mdpkit.ir.nodes import (
+    FALSE,
+    TRUE,
+    Apply,
+    Array,
+    Cond,
+    Const,
+    Data,
+    Element,
+    Fails,
+    Index,
+    Input,
+    Node,
+    Reduce,
+    Result,
+    Routine,
+)
 from mdpkit.ir.simplify import simplify
 
 _NONE = 1 << 40  # above every mark
-_MOST_PARTS = 10_000
 Marks = Mapping[Input, np.ndarray]
 
 
@@ -110,33 +126,9 @@ def _reads_action(node: Node) -> bool:
 
 def _parts(test: Node) -> Iterator[Node]:
     """Arrays of tests that all hold just when the test does, split as finely as its form allows."""
-    pending: list[tuple[Node, bool, Node, tuple[Index, ...]]] = [(test, True, TRUE, ())]
-    visited = 0
-    while pending:
-        visited += 1
-        node, is_wanted, guard, indices = pending.pop()
-        settled = TRUE if is_wanted else FALSE
-        match node if _reads_action(node) and visited < _MOST_PARTS else None:
-            case Apply(operation="not"):
-                pending.append((node.args[0], not is_wanted, guard, indices))
-            case Cond(args=(first, then, otherwise)) if not _reads_action(first):
-                branches = (otherwise, build.apply("not", first)), (then, first)
-                pending += [(branch, is_wanted, build.both(guard, when), indices) for branch, when in branches]
-            case Cond(args=(first, then, otherwise)) if otherwise is FALSE and is_wanted:
-                pending += [(then, True, guard, indices), (first, True, guard, indices)]
-            case Cond(args=(first, then, otherwise)) if then is TRUE and not is_wanted:
-                pending += [(otherwise, False, guard, indices), (first, False, guard, indices)]
-            case Reduce(args=(body, keep, *_)) if node.operation == ("all" if is_wanted else "any"):
-                pending.append((Cond(keep, body, settled), is_wanted, guard, (*indices, *node.bound)))
-            case Element(args=(Array() as array, *at)):
-                members = {
-                    index: build.member_at(index.domain, place) for index, place in zip(array.bound, at, strict=True)
-                }
-                pending.append((substitute(array.args[:1], members)[0], is_wanted, guard, indices))
-            case _ if node is not settled:
-                fresh = {index: Index(index.name, index.domain) for index in indices}
-                (whole,) = substitute([Cond(guard, node if is_wanted else build.apply("not", node), TRUE)], fresh)
-                yield Array(whole, *(fresh.values() or counter(1)[:1]))
+    for part in conjuncts(test, _reads_action):
+        fresh = {index: index.fresh() for index in part.indices}
+        yield Array(substitute([part.holds], fresh)[0], *(fresh.values() or counter(1)[:1]))
 
 
 def _is_fixed(node: Node) -> bool:
@@ -172,13 +164,16 @@ def _least_marks(roots: Sequence[Node], marks: Marks) -> list[np.ndarray]:
     def where(test: Node, node: Node) -> list[Node]:
         return [Cond(test, found[node], Const(_NONE))] if node in found else []
 
-    for node in operands_first(roots, lambda node: node.inputs.isdisjoint(marks)):
+    for node in operands_first(roots, lambda node: node.inputs.isdisjoint(marks) or isinstance(node, Result | Routine)):
         if node.inputs.isdisjoint(marks):
             continue
         parts = [found[operand] for operand in node.args if operand in found]
         match node:
             case Input():
                 found[node] = Data(marks[node], node.axes) if node.axes else Const(int(marks[node][0]))
+            case Result() | Routine():  # each element may read all of them
+                least = min(int(marks[action].min()) for action in node.inputs.intersection(marks))
+                found[node] = Data(np.full(node.size, least), node.axes) if node.axes else Const(least)
             case Array():
                 found[node] = Array(parts[0], *node.bound)
             case Element(args=(array, *at)) if array in found:

@@ -16,7 +16,7 @@ from mdpkit.ir.nodes import Array, Const, Data, Element, Fails, Fit, Named, Node
 from mdpkit.ir.types import Kind
 from mdpkit.semantics import sets
 from mdpkit.semantics.arrays import Formula
-from mdpkit.semantics.scope import Scope, first_read
+from mdpkit.semantics.scope import ArrayView, Scope, first_read, quoted
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Declaration
 
@@ -35,11 +35,27 @@ def evaluate_param(scope: Scope, declaration: Declaration, formula: Formula, ins
     if not node.axes and not node.draws:
         value = scope.constant(node, declaration.value, "a param")
     else:
-        values = _computed(declaration, scope.names.keep_digits(node), instance, symbols)
+        parts = [_computed(declaration, part, instance, symbols) for part in scope.names.computable.parts(node)]
+        values = parts[0] + 1j * parts[1] if parts[1:] else parts[0]
         if node.axes:
             return Data(values, node.axes, node.type.symbols, unit)
         value = values.item()
     return Const(value, unit, symbols[value] if node.type.kind is Kind.SYMBOL else "")
+
+
+def with_element(scope: Scope, formula: Formula, element: tree.Subscript, given: tree.Syntax) -> Formula:
+    """An array's formula, with another value for one element."""
+    if len(element.indices) != len(formula.indices):
+        raise scope.error(f"{quoted(element.array)} takes {len(formula.indices)} index(es)", element)
+    assert isinstance(element.array, tree.Name)
+    named = scope.binding(**{element.array.name: ArrayView(element.array.name, formula.node)})
+    at = [scope.constant(position, element, "an index") for position in named.scalar(element).args[1:]]
+    tests = [
+        build.apply("==", build.position_of(index), place) for index, place in zip(formula.indices, at, strict=True)
+    ]
+    return formula.map(
+        lambda usual: build.choose(build.both(*tests), *scope.alike([scope.scalar(given), usual], given))
+    )
 
 
 def param_formula(scope: Scope, declaration: Declaration, formula: Formula) -> Node:
@@ -67,8 +83,8 @@ def _complement(scope: Scope, declaration: Declaration, formula: Formula, value:
     values = np.atleast_1d(value.values if value.axes else value.value)
     if value.type.kind is not Kind.REAL or not (is_near := np.abs(1 - values) < NEAR_ONE).any():
         return None
-    keep_digits = scope.names.keep_digits
-    if (formula_of_rest := keep_digits.complement(keep_digits(formula.element))) is not None:
+    computable = scope.names.computable
+    if (formula_of_rest := computable.keep_digits.complement(computable(formula.element))) is not None:
         rest = evaluate_param(scope, declaration, Formula(formula_of_rest, formula.indices), instance)
         return rest if np.any(rest.values if rest.axes else rest.value) else None
     if (values[is_near] == 1).all():

@@ -1,6 +1,6 @@
 """Which names each declaration mentions. It needs no types, so it covers what fails to lower or is never used."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from mdpkit.ir.graph import children_first
 from mdpkit.syntax import tree
@@ -19,10 +19,23 @@ def index_names(declaration: Declaration, set_names: Container[str]) -> list[str
     return names
 
 
-def mentions(declaration: Declaration, set_names: Container[str]) -> Iterator[tuple[Mention, frozenset[str]]]:
+def iterated(syntax: Syntax | None) -> str:
+    """The variable of an `iterate`, or ""."""
+    first = (
+        syntax.arguments[0]
+        if isinstance(syntax, tree.Call) and syntax.function == "iterate" and syntax.arguments
+        else None
+    )
+    return first.name if isinstance(first, tree.Keyword) else ""
+
+
+def mentions(
+    declaration: Declaration, set_names: Container[str], around: Iterable[str] = ()
+) -> Iterator[tuple[Mention, frozenset[str]]]:
     """Each call, and each name that is not an index or an argument, with the indexes and arguments around it."""
     indices = index_names(declaration, set_names)
-    local = frozenset([*indices, *(declaration.words if declaration.keyword == "def" else ())])
+    memory = [part.name for part in declaration.parts if isinstance(part, Declaration) and part.keyword == "state"]
+    local = frozenset([*around, *memory, *indices, *(declaration.words if declaration.keyword == "def" else ())])
     pending: list[tuple[Syntax | None, frozenset[str]]] = [(declaration.value, local), (declaration.type, frozenset())]
     pending += [(part, local) for part in declaration.parts]
     for axis, index in zip(declaration.axes, indices, strict=True):
@@ -34,12 +47,15 @@ def mentions(declaration: Declaration, set_names: Container[str]) -> Iterator[tu
         ):
             yield syntax, local
         if isinstance(syntax, Declaration):
-            yield from mentions(syntax, set_names)
-        elif isinstance(syntax, tree.Reduction | tree.TableOver):
+            yield from mentions(syntax, set_names, local)
+        elif isinstance(syntax, tree.Reduction | tree.TableOver | tree.Comprehension):
             for axis in syntax.loop.axes:
                 pending.append((axis.over, local))
                 local |= {axis.name or ""}
             pending += [(syntax.loop.keep, local), (next(syntax.children()), local)]
+        elif variable := iterated(syntax):
+            assert isinstance(syntax, tree.Call)
+            pending += [(part, local | {variable} if at == 1 else local) for at, part in enumerate(syntax.arguments)]
         elif syntax:
             pending += [(child, local) for child in syntax.children()]
 

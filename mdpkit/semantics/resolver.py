@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from mdpkit.errors import Missing, ModelError, suggestion
 from mdpkit.ir import build
-from mdpkit.ir.cancellation import DigitKeeper
+from mdpkit.ir.computable import Computable
 from mdpkit.ir.distributions import DISTRIBUTIONS
 from mdpkit.ir.graph import operands_first, substitute
 from mdpkit.ir.model import TIME
@@ -16,8 +16,9 @@ from mdpkit.semantics import arrays, sets
 from mdpkit.semantics.arrays import Formula
 from mdpkit.semantics.expressions import ExpressionScope
 from mdpkit.semantics.overrides import parse_overrides
-from mdpkit.semantics.params import complement_of_param, evaluate_param, param_formula
-from mdpkit.semantics.scope import ArrayView, Value, first_read
+from mdpkit.semantics.params import complement_of_param, evaluate_param, param_formula, with_element
+from mdpkit.semantics.previous import Previous, Shape
+from mdpkit.semantics.scope import ArrayView, Scope, Value, first_read
 from mdpkit.semantics.symbols import Symbols
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Declaration
@@ -45,7 +46,14 @@ def by_name(
 class Resolver:
     distributions = tuple(DISTRIBUTIONS)
 
-    def __init__(self, declarations: Sequence[Declaration], overrides: Mapping[str, Any], instance: int) -> None:
+    def __init__(
+        self,
+        declarations: Sequence[Declaration],
+        overrides: Mapping[str, Any],
+        instance: int,
+        shapes: Mapping[str, Shape],
+    ) -> None:
+        """`shapes` has what is known of each `prev`."""
         self.declarations = declarations
         self.duplicates: list[ModelError] = []
         self.declared = by_name(declarations, _NAMING, self.duplicates)
@@ -65,9 +73,10 @@ class Resolver:
         self.inlined: dict[Any, Value] = {}
         self.first_calls: dict[Declaration, tuple[Any, tuple[Value, ...]]] = {}
         self.ranges: dict[int, tuple[FiniteSet, tree.Syntax]] = {}
-        self.keep_digits = DigitKeeper()
+        self.computable = Computable()
         self.scope = ExpressionScope(self, {})
-        self.overrides = parse_overrides(overrides, self.declared)
+        self.overrides, self.element_overrides = parse_overrides(overrides, self.declared)
+        self.history = Previous(shapes)
         self.instance = instance
         self._results: dict[str, Any] = {}
         self._pending: dict[str, Declaration] = {}
@@ -78,6 +87,16 @@ class Resolver:
     def function(self, name: str) -> Declaration | None:
         declaration = self.declared.get(name)
         return declaration if declaration and declaration.keyword == "def" else None
+
+    def previous(self, scope: Scope, call: tree.Call) -> Value:
+        remembered, value = self.history.lower(scope, call)
+        self.declared[remembered.variable.name] = remembered.declaration
+        self._results[remembered.variable.name] = remembered.variable
+        return value
+
+    def is_state(self, declaration: Declaration) -> bool:
+        """A noisy observation is one, since it is drawn on entering a state."""
+        return declaration.keyword == "state" or (declaration.keyword == "observe" and declaration.drawn)
 
     def possible_symbols(self, node: Node) -> frozenset[str]:
         """Without a declared type, a value belongs to every set that its own symbols stand in."""
@@ -156,6 +175,8 @@ class Resolver:
         return None if horizon is None else Input(TIME, "time", positions(horizon + 1))
 
     def domain(self, declaration: Declaration) -> Domain | None:
+        if declaration.name in self.history.remembered:
+            return self.history.remembered[declaration.name].variable.domain
         if (syntax := declaration.type) is None:
             return None
         return self._once(f"the type of {declaration.name}", declaration, lambda: sets.domain_of(self.scope, syntax))
@@ -171,11 +192,13 @@ class Resolver:
         if keyword == "set":
             assert declaration.value
             return sets.finite_set(self.scope, declaration.value)
-        if keyword in ("state", "action"):
+        if keyword == "action" or self.is_state(declaration):
             domain = self.domain(declaration)
             if domain is None:
-                raise ModelError(f"`{name}` needs a type, as in `state {name}: 0..9 = 0`", declaration.place)
-            return Input(name, keyword, domain, arrays.axes_of(self.scope, declaration))
+                raise ModelError(f"`{name}` needs a type, as in `{keyword} {name}: 0..9 = 0`", declaration.place)
+            return Input(
+                name, "action" if keyword == "action" else "state", domain, arrays.axes_of(self.scope, declaration)
+            )
         if keyword == "param":
             return self._param(declaration)
         if declaration.drawn != (keyword == "random"):
@@ -184,6 +207,8 @@ class Resolver:
         formula = arrays.formula_of(replace(self.scope, in_report=keyword == "report"), declaration, name)
         if keyword in (*TERMS, "report") and formula.element.type.kind is Kind.SYMBOL:
             raise ModelError(f"`{name}` is a symbol, but a {keyword} must be a number", declaration.place)
+        if keyword in (*TERMS, "report") and declaration.value:
+            self.scope.not_complex(formula.element, declaration.value)
         return Named(self._typed(declaration, formula, f"`{name}`").node, name, keyword, is_drawn=declaration.drawn)
 
     def _typed(self, declaration: Declaration, formula: Formula, what: str, at: Declaration | None = None) -> Formula:
@@ -203,15 +228,18 @@ class Resolver:
         declared_value = declaration.value
         declaration = self.as_set(declaration)
         formula = as_written = arrays.formula_of(self.scope, declaration, name)
+        for element, given in self.element_overrides.get(name, ()):
+            formula = as_written = with_element(self.scope, formula, element, given)
         # `--set eta=1` leaves a real param real, so that a sweep over it compiles once.
         was_real = isinstance(declared_value, tree.Number) and not declared_value.digits.isdecimal()
         if was_real and formula.element.type.kind is Kind.INT:
             formula = formula.map(lambda element: build.as_kind(element, Kind.REAL))
         formula = self._typed(declaration, formula, f"`{name}`")
         value = evaluate_param(self.scope, declaration, formula, self.instance)
-        origin = param_formula(self.scope, declaration, as_written) if self._is_derived(declaration) else None
+        is_derived = self._is_derived(declaration) and name not in self.element_overrides
+        origin = param_formula(self.scope, declaration, as_written) if is_derived else None
         param = Named(value, name, "param", is_drawn=declaration.drawn, formula=origin)
-        self.keep_digits.complements[param] = complement_of_param(
+        self.computable.keep_digits.complements[param] = complement_of_param(
             self.scope, declaration, formula, param, self.instance
         )
         return param
@@ -222,7 +250,7 @@ class Resolver:
         return any(getattr(self.declared.get(name), "keyword", "") in ("param", "let", "def") for name in mentioned)
 
     def _primed(self, name: tree.Name, declaration: Declaration) -> Node:
-        if declaration.keyword == "state":
+        if self.is_state(declaration):
             return self.next(declaration)
         if declaration.keyword not in ("let", "observe"):
             self._refuse(f"only a state or a `let` has a next value, not the {declaration.keyword} `{name.name}`", name)
@@ -234,21 +262,40 @@ class Resolver:
     def _in_next_state(self, name: tree.Name, formula: Named) -> Node:
         if read := first_read(formula, ("state", "time")):
             self._refuse(f"`{name.name}` reads {read}; only a `let` of the state alone has a next value", name)
+        return Named(self.primed(formula.args[0], name), f"{name.name}'", "let")
+
+    def primed(self, formula: Node, at: tree.Syntax) -> Node:
+        """A formula of the state, in the next one."""
         nexts: dict[Node, Node] = {
             leaf: build.apply("+", leaf, 1) if leaf.role == "time" else self.next(self.declared[leaf.name])
             for leaf in sorted(formula.inputs, key=lambda leaf: leaf.name)
         }
         # The lets beneath are primed once each, however many others read them.
-        for part in operands_first(formula.args, self._is_varying_let):
+        for part in operands_first([formula], self._is_varying_let):
             if self._is_varying_let(part):
-                nexts[part] = self._primed(replace(name, name=part.name), self.declared[part.name])
-        return Named(substitute(formula.args, nexts)[0], f"{name.name}'", "let")
+                nexts[part] = self._primed(tree.Name(at.place, part.name), self.declared[part.name])
+        return substitute([formula], nexts)[0]
+
+    def _observed(self, observation: Declaration, stage: str) -> Node:
+        assert observation.value
+        formula = arrays.formula_of(
+            self.scope, observation, f"{stage} {observation.name}", self.value(observation).axes
+        )
+        if read := first_read(formula.node, ("state", "time")):
+            self._refuse(
+                f"`observe` may read only the state, but this reads {read}; `prev` remembers it", observation.value
+            )
+        return self._typed(observation, formula, f"`{observation.name}`").node
 
     def next(self, state: Declaration) -> Node:
         return self._once(f"{state.name}'", self.nexts.get(state.name, state), lambda: self._next(state))
 
     def _next(self, state: Declaration) -> Node:
         name = state.name
+        if name in self.history.remembered:
+            return self.history.remembered[name].formula(is_start=False)
+        if state.keyword == "observe":
+            return Named(self.primed(self._observed(state, "next"), state), f"{name}'", "next", is_drawn=True)
         if name not in self.nexts:
             hint = suggestion(name, set(self.nexts) - set(self.declared)).replace("did you mean", "is it misspelt as")
             raise Missing(f"the state `{name}` has no `next {name} = …`{hint}", state.place, name)
@@ -260,10 +307,17 @@ class Resolver:
         return self._once(f"the start of {state.name}", state, lambda: self._start(state))
 
     def _start(self, state: Declaration) -> Node:
+        if state.name in self.history.remembered:
+            return self.at_start(self.history.remembered[state.name].formula(is_start=True))
+        if state.keyword == "observe":
+            return self.at_start(self._observed(state, "start"))
         assert state.value
         formula = arrays.formula_of(self.scope, state, f"start {state.name}")
         if read := first_read(formula.node, ("state",)):
             self._refuse(f"a start may read params and other states' starts, but this reads {read}", state.value)
-        node = self._typed(state, formula, f"the start of `{state.name}`").node
-        others = sorted(node.inputs, key=lambda leaf: leaf.name)
-        return substitute([node], {leaf: self.start(self.declared[leaf.name]) for leaf in others})[0]
+        return self.at_start(self._typed(state, formula, f"the start of `{state.name}`").node)
+
+    def at_start(self, formula: Node) -> Node:
+        leaves = sorted(formula.inputs, key=lambda leaf: leaf.name)
+        starts = {leaf: Const(0) if leaf.role == "time" else self.start(self.declared[leaf.name]) for leaf in leaves}
+        return substitute([formula], starts)[0]

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Protocol, Self
 
 from mdpkit.codegen.numpy_backend import Kernel, width_of
 from mdpkit.errors import ModelError, Place
-from mdpkit.ir.cancellation import DigitKeeper
-from mdpkit.ir.graph import operands_first
+from mdpkit.ir.arrays import array_of
+from mdpkit.ir.computable import Computable, rejoined
+from mdpkit.ir.graph import operands_first, substitute
 from mdpkit.ir.interpreter import Fault, Interpreter
-from mdpkit.ir.nodes import Const, Fails, Input, Named, Node
-from mdpkit.ir.types import FiniteSet, Kind
+from mdpkit.ir.nodes import Array, Const, Element, Fails, Index, Input, Locate, Loop, Named, Node
+from mdpkit.ir.types import FiniteSet, Kind, Type
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Declaration, Syntax
 
@@ -25,13 +27,27 @@ _REPLAYED_ELEMENTS = 100_000  # a longer one would take many seconds to word its
 class ArrayView:
     """An array with its first few indexes given, such as a row of a matrix."""
 
-    name: str
+    name: str = field(compare=False)  # or else the text that it was written as
     array: Node
     given: tuple[Node, ...] = ()
 
     @property
     def axes(self) -> tuple[FiniteSet, ...]:
         return self.array.axes[len(self.given) :]
+
+    @property
+    def type(self) -> Type:
+        return self.array.type
+
+    def at(self, *members: Node) -> Node:
+        """An element. A formula that has no name is written out, so that it rounds just as one of scalars does."""
+        if isinstance(self.array, Array) and not self.given and all(isinstance(member, Index) for member in members):
+            return substitute(self.array.args[:1], dict(zip(self.array.bound, members, strict=True)))[0]
+        return Element(self.array, *self.given, *map(Locate, members, self.axes))
+
+    @cached_property
+    def node(self) -> Node:
+        return array_of(self.axes, self.at) if self.given else self.array
 
 
 Value = Node | ArrayView | FiniteSet
@@ -45,7 +61,7 @@ class Names(Protocol):
     mixed_sets: dict[tree.Members, ModelError]
     set_names: set[str]
     distributions: tuple[str, ...]
-    keep_digits: DigitKeeper
+    computable: Computable
     inlined: dict[Any, Value]  # the result of each call of a def
     first_calls: dict[Declaration, tuple[Any, tuple[Value, ...]]]  # each def's scope and arguments
     ranges: dict[int, tuple[FiniteSet, Syntax]]  # how the set of each loop was written, by its identity
@@ -53,6 +69,8 @@ class Names(Protocol):
     def lookup(self, name: tree.Name, in_report: bool) -> Value | None: ...
 
     def function(self, name: str) -> Declaration | None: ...
+
+    def previous(self, scope: Scope, call: tree.Call) -> Value: ...
 
     def known(self) -> list[str]: ...
 
@@ -81,23 +99,42 @@ class Scope(ABC):
     def error(self, message: str, syntax: Syntax) -> ModelError:
         return ModelError(message, self.place(syntax))
 
-    def scalar(self, syntax: Syntax) -> Node:
+    def operand(self, syntax: Syntax) -> Node | ArrayView:
         value = self.value(syntax)
-        if isinstance(value, ArrayView):
-            example = ", ".join("ijkl"[: len(value.axes)])
-            raise self.error(f"`{value.name}` is an array; pick an element, as in {value.name}[{example}]", syntax)
         if isinstance(value, FiniteSet):
             raise self.error(f"{quoted(syntax)} is a set, but one value is needed here", syntax)
         return value
 
+    def scalar(self, syntax: Syntax) -> Node:
+        value = self.operand(syntax)
+        if not isinstance(value, ArrayView):
+            return value
+        if value.name.isidentifier():
+            example = ", ".join("ijkl"[: len(value.axes)])
+            raise self.error(f"`{value.name}` is an array; pick an element, as in {value.name}[{example}]", syntax)
+        fix = "`all` or `any`" if value.type.kind is Kind.BOOL else "an element, or a reduction such as `sum`"
+        raise self.error(f"{quoted(syntax)} is an array, but one value is needed here; take {fix}", syntax)
+
     def number(self, syntax: Syntax) -> Node:
-        node = self.scalar(syntax)
+        return self.as_real(self.scalar(syntax), syntax)
+
+    def condition(self, syntax: Syntax) -> Node:
+        return self.as_condition(self.scalar(syntax), syntax)
+
+    def as_number(self, node: Node, syntax: Syntax) -> Node:
         if node.type.kind is Kind.SYMBOL:
             raise self.error(f"{quoted(syntax)} is a symbol, but a number is needed here", syntax)
         return node
 
-    def condition(self, syntax: Syntax) -> Node:
-        node = self.scalar(syntax)
+    def as_real(self, node: Node, syntax: Syntax) -> Node:
+        return self.as_number(self.not_complex(node, syntax), syntax)
+
+    def not_complex(self, node: Node, syntax: Syntax) -> Node:
+        if node.type.kind is Kind.COMPLEX:
+            raise self.error(f"{quoted(syntax)} is complex, but a real is needed here; take its `abs2` or `re`", syntax)
+        return node
+
+    def as_condition(self, node: Node, syntax: Syntax) -> Node:
         if node.type.kind is Kind.SYMBOL:
             raise self.error(f"{quoted(syntax)} is a symbol, not a condition; compare it with `==`", syntax)
         if node.type.kind is not Kind.BOOL:
@@ -109,8 +146,11 @@ class Scope(ABC):
             raise self.error(f"{what} must be a constant, but it reads {first_read(node)}", syntax)
         if isinstance(node, Const):
             return node.value
-        node = self.names.keep_digits(node)
-        if width_of(operands_first([node])) > _INTERPRETED_ELEMENTS:
+        return rejoined([self._computed(part, syntax) for part in self.names.computable.parts(node)])
+
+    def _computed(self, node: Node, syntax: Syntax) -> Any:
+        order = operands_first([node])
+        if width_of(order) > _INTERPRETED_ELEMENTS or any(isinstance(part, Loop) for part in order):
             values, failed = (kernel := Kernel([node, Fails(node)]))({}, 1)
             if not failed.any():
                 return values.ravel().tolist() if node.axes else values.item()
@@ -132,6 +172,14 @@ class Scope(ABC):
         if len({branch.type.kind is Kind.SYMBOL for branch in branches}) > 1:
             raise self.error("this gives a symbol in some cases and a number in others", syntax)
         return branches
+
+
+def as_value(node: Node, syntax: Syntax) -> Node | ArrayView:
+    return ArrayView(quoted(syntax)[1:-1], node) if node.axes else node
+
+
+def node_of(value: Node | ArrayView) -> Node:
+    return value.node if isinstance(value, ArrayView) else value
 
 
 def quoted(syntax: Syntax) -> str:

@@ -1,7 +1,7 @@
 """Sets and types, and the loops and membership tests over them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from itertools import pairwise
 
@@ -10,12 +10,30 @@ from mdpkit.ir import build
 from mdpkit.ir.arithmetic import near
 from mdpkit.ir.bounds import bounds
 from mdpkit.ir.graph import unnamed
-from mdpkit.ir.nodes import CALLS, FALSE, TRUE, Apply, Check, Const, Fails, Index, Locate, Node
+from mdpkit.ir.nodes import (
+    CALLS,
+    FALSE,
+    TRUE,
+    Apply,
+    Array,
+    Check,
+    Const,
+    Element,
+    Fails,
+    Fit,
+    Index,
+    Input,
+    Locate,
+    Named,
+    Node,
+)
 from mdpkit.ir.types import BOOLEANS, Domain, FiniteSet, Interval, Kind, Scalar, positions, show_number
 from mdpkit.semantics import units
 from mdpkit.semantics.scope import Scope, quoted
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Syntax
+
+_WIDEST_RANGE = 1 << 20  # a whole number with wider bounds is taken as an `int`
 
 
 def unit_of(node: Node) -> str:
@@ -28,7 +46,7 @@ def unit_of(node: Node) -> str:
 
 def domain_of(scope: Scope, syntax: Syntax) -> Domain:
     match syntax:
-        case tree.Name(name="int" | "real" as name) if not _names_a_set(scope, syntax):
+        case tree.Name(name="int" | "real" | "complex" as name) if not _names_a_set(scope, syntax):
             return Interval(Kind(name))
         case tree.Subscript(array=tree.Name(name="real"), indices=ends):
             return _interval(scope, syntax, ends)
@@ -85,10 +103,32 @@ def set_of(kind: Kind, members: Sequence[Scalar], labels: Sequence[str] = ()) ->
     return FiniteSet(kind, tuple(map(kind.cast, members)), tuple(labels))
 
 
+def set_of_symbols(scope: Scope, symbols: Iterable[str]) -> FiniteSet:
+    names = sorted(symbols, key=scope.names.symbols.__getitem__)
+    return set_of(Kind.SYMBOL, [scope.names.symbols[name] for name in names], names)
+
+
+def domain_of_value(scope: Scope, value: Node) -> Domain:
+    """The declared type of a variable, even through a `let` that copies it; else whatever the value can be."""
+    inner = value
+    while isinstance(inner, Named | Array | Element):
+        inner = inner.args[0]
+    if isinstance(inner, Input | Fit):
+        return inner.domain
+    found = value.type
+    if found.kind is Kind.SYMBOL:
+        return set_of_symbols(scope, found.symbols)
+    if found.kind is Kind.INT and found.high - found.low < _WIDEST_RANGE:
+        return FiniteSet(Kind.INT, range(found.low, found.high + 1))
+    return BOOLEANS if found.kind is Kind.BOOL else Interval(found.kind)
+
+
 def _listed(scope: Scope, syntax: tree.Members) -> FiniteSet:
     if syntax in scope.names.mixed_sets:
         raise scope.names.mixed_sets[syntax]
     nodes = scope.alike([scope.scalar(item) for item in syntax.items], syntax)
+    if build.common_kind(nodes) is Kind.COMPLEX:
+        raise scope.error("a set cannot hold complex numbers; list the phases, and take exp(1j * phase)", syntax)
     values = [scope.constant(node, item, "a set's member") for node, item in zip(nodes, syntax.items, strict=True)]
     ranked = sorted(range(len(values)), key=values.__getitem__)
     for first, second in pairwise(ranked):
@@ -197,6 +237,8 @@ def open_loop(scope: Scope, loop: tree.Loop) -> tuple[Scope, tuple[Index, ...], 
 
 
 def check_comparable(scope: Scope, left: Node, right: Node, syntax: Syntax) -> None:
+    for side in (left, right):
+        scope.not_complex(side, syntax)
     if (left.type.kind is Kind.SYMBOL) != (right.type.kind is Kind.SYMBOL):
         raise scope.error("this compares a symbol with a number", syntax)
     if left.type.kind is not Kind.SYMBOL or not left.type.symbols.isdisjoint(right.type.symbols):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from mdpkit.errors import ModelWarning, Source
 from mdpkit.ir.graph import operands_first
 from mdpkit.ir.model import Model
-from mdpkit.ir.nodes import Array, Element, Fit, Input, Locate, Node
+from mdpkit.ir.nodes import Array, Element, Fit, Locate, Node
 from mdpkit.ir.simplify import simplify
 from mdpkit.semantics.references import References
 from mdpkit.syntax import tree
@@ -60,10 +60,8 @@ def peeking_policies(model: Model) -> Iterator[ModelWarning]:
         return
     seen = {node for root in simplify([entry.node for entry in model.observations]) for node in _given_away(root)}
     for name, baseline in model.baselines.items():
-        read = operands_first(simplify(list(baseline.choices.values())), seen.__contains__)
-        hidden = [
-            f"`{node.name}`" for node in read if isinstance(node, Input) and node.role == "state" and node not in seen
-        ]
+        read = operands_first(simplify([*baseline.choices.values(), *filter(None, [baseline.goal])]), seen.__contains__)
+        hidden = [f"`{node.name}`" for node in read if node in model.variables and node not in seen]
         if hidden:
             message = f"policy `{name}` reads {', '.join(hidden)}, which `observe` hides from the learners"
             yield ModelWarning(message, baseline.place)

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from mdpkit.errors import UsageError
+from mdpkit.evaluation.baselines import named_policy
 from mdpkit.evaluation.problem import Problem
+from mdpkit.runtime.environment import mean_duration
 from mdpkit.runtime.policies import Policy
 from mdpkit.solvers.base import Checkpoint, Run, Solution, option
 from mdpkit.solvers.interrupts import deferred_interrupt
@@ -16,6 +18,11 @@ _AGENTS_LAST_EPSILON = 0.02  # one agent's random actions bias the others' value
 def falling(first: Any, last: Any, done: float, power: int = 1) -> Any:
     """A schedule that reaches `last` when `done` is 1, and stays there."""
     return last + (first - last) * max(0.0, 1 - done) ** power
+
+
+def usual_duration(problem: Problem) -> float:
+    """Learners count time in steps of this length, so that the unit of a `duration` does not matter."""
+    return mean_duration(problem.simulator, named_policy(problem, "random")) if problem.model.is_timed else 1.0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,7 @@ from mdpkit.saved import storage
 from mdpkit.saved.bundle import gather
 from mdpkit.saved.kinds import Packed
 from mdpkit.saved.runs import POLICY, SavedRun
-from mdpkit.semantics.overrides import as_text, parse_overrides
+from mdpkit.semantics.overrides import as_text, param_named, parse_overrides
 from mdpkit.semantics.sources import read_model
 from mdpkit.solvers import plugins, registry
 from mdpkit.solvers.base import Solver, Stacking
@@ -111,6 +111,9 @@ class Design:
         self._declared = {entry.name: entry for entry in read_model(model.source).declarations if entry.name}
         self._params = {name: entry.description for name, entry in self._declared.items() if entry.keyword == "param"}
         self.axes = tuple(axis_of(unicodedata.normalize("NFC", name), values) for name, values in over.items())
+        self._params |= {
+            axis.name: self._params[name] for axis in self.axes if (name := param_named(axis.name)) in self._params
+        }
         listed = split_list(algos) if isinstance(algos, str) else algos
         self._entrants = [self._entrant(_as_contender(item)) for item in listed]
         self.algos = [entrant.contender.name for entrant in self._entrants]

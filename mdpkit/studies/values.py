@@ -119,6 +119,6 @@ def _single(text: str) -> Value:
     except ModelError:  # a symbol, a word for an option, or a formula of the model's own params
         return Value(text, text)
     node = unnamed(node)
-    if not isinstance(node, Const) or node.type.kind is Kind.SYMBOL or not math.isfinite(node.value):
+    if not isinstance(node, Const) or node.type.kind in (Kind.SYMBOL, Kind.COMPLEX) or not math.isfinite(node.value):
         return Value(text, text)
     return Value(text, node.value, unit_of(node))

@@ -8,6 +8,7 @@ from mdpkit.errors import suggestion
 KEYWORDS = (
     *("model", "include", "set", "param", "state", "action", "require", "random", "let", "def", "next", "reward"),
     *("cost", "metric", "report", "terminal", "objective", "constraint", "observe", "policy", "solver", "agent"),
+    *("final", "duration"),
 )
 _CLAUSES = ("sees", "picks", "earns", "learner", "when")
 RESERVED = ("if", "then", "else", "and", "or", "not", "implies", "in", "for", "match", "true", "false")
@@ -146,6 +147,8 @@ def _between_values(last: str, gap: str, word: str, accepted: Set[str]) -> str:
         return "a comma or an operator is missing before it"
     if last[0].isdigit() and word[0] == "_":
         return "write the number without `_`"
+    if last[0].isdigit() and word == "i" and not gap:
+        return f"write `{last} * {word}` for a product, or `{last}j` for an imaginary number"
     if last[0].isdigit() and len(word) > 1:
         same_letters = [unit for unit in _UNITS if unit.lower() in (word.lower(), word.lower().removesuffix("s"))]
         if same_letters:

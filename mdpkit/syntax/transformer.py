@@ -69,6 +69,9 @@ class ToSyntax(Transformer_NonRecursive):
     ) -> Declaration:
         return self._named(keyword, name, axes=axes or (), type=type, value=value, drawn=binds == "~")
 
+    def sequence(self, meta: Meta, keyword: str, name: Token, *rest: Any) -> Declaration:
+        return replace(self.variable(meta, keyword, name, (), *rest), is_open=True)
+
     def action(self, _: Meta, name: Token, axes: Any, type: Syntax) -> Declaration:
         return self._named("action", name, axes=axes or (), type=type)
 
@@ -84,11 +87,18 @@ class ToSyntax(Transformer_NonRecursive):
     def function(self, _: Meta, name: Token, *rest: Any) -> Declaration:
         return self._named("def", name, words=tuple(map(_identifier, _present(rest[:-1]))), value=rest[-1])
 
-    def objective(self, meta: Meta, criterion: Token, *rest: Syntax | None) -> Declaration:
+    def final(self, _: Meta, term: Declaration) -> Declaration:
+        return replace(term, is_final=True)
+
+    duration = condition
+
+    def goal(self, _: Meta, sense: Token, value: Syntax) -> Declaration:
+        return Declaration(self._at(sense), sense.replace("z", "s"), value=value)
+
+    def objective(self, meta: Meta, sense: Token | None, criterion: Token, *rest: Syntax | None) -> Declaration:
         discount = rest[0] if criterion == "discounted" else None
-        return Declaration(
-            self._at(meta), "objective", words=(str(criterion),), value=discount, parts=_present(rest[-1:])
-        )
+        words = str(criterion), (sense or "maximise").replace("z", "s")
+        return Declaration(self._at(meta), "objective", words=words, value=discount, parts=_present(rest[-1:]))
 
     def constraint(self, meta: Meta, name: Token, sign: Token, bound: Syntax, ending: Token | None) -> Declaration:
         words = (_identifier(name), _operator(sign), " ".join((ending or "").split()))
@@ -163,6 +173,15 @@ class ToSyntax(Transformer_NonRecursive):
         parts = _NUMBER.fullmatch(token)
         assert parts
         return tree.Number(self._at(meta), parts[1], parts[2])
+
+    def imaginary(self, meta: Meta, token: Token) -> Syntax:
+        return tree.Imaginary(self._at(meta), tree.Number(self._at(meta), token[:-1], ""))
+
+    def whole_axis(self, meta: Meta) -> Syntax:
+        return tree.WholeAxis(self._at(meta))
+
+    def comprehension(self, meta: Meta, body: Syntax, loop: tree.Loop) -> Syntax:
+        return tree.Comprehension(self._at(meta), body, loop)
 
     def truth(self, meta: Meta, token: Token) -> Syntax:
         return tree.Truth(self._at(meta), token == "true")

@@ -34,6 +34,16 @@ class Number(Syntax):
 
 
 @dataclass(frozen=True, eq=False)
+class Imaginary(Syntax):
+    size: Number
+
+
+@dataclass(frozen=True, eq=False)
+class WholeAxis(Syntax):
+    """The `:` of H[:, k]."""
+
+
+@dataclass(frozen=True, eq=False)
 class Truth(Syntax):
     value: bool
 
@@ -137,6 +147,12 @@ class Reduction(Syntax):
 
 
 @dataclass(frozen=True, eq=False)
+class Comprehension(Syntax):
+    body: Syntax
+    loop: Loop
+
+
+@dataclass(frozen=True, eq=False)
 class Listing(Syntax):
     items: tuple[Syntax, ...]
 
@@ -194,6 +210,8 @@ class Declaration(Syntax):
     type: Syntax | None = None
     value: Syntax | None = None
     drawn: bool = False  # written with `~`
+    is_final: bool = False
+    is_open: bool = False  # written with `[]`, so that its value gives its length
     words: tuple[str, ...] = ()  # a def's parameters, a solver's algorithm, a constraint's sign and ending
     parts: tuple[Syntax, ...] = ()  # a policy's choices, a solver's options, an objective's horizon, an agent's clauses
     description: str = ""

@@ -21,7 +21,7 @@ MODELS = sorted(FOLDER.glob("*.mdp"))
 def findings(path):
     try:
         model = build_model(Source(path.name, path.read_text("utf-8")))
-        for chain in (model, *map(model.under, model.baselines)):
+        for chain in (model, *(model.under(*entry) for entry in model.baselines.items())):
             build_sparse(ScalarModel(chain, JointActions(chain), chain.reads_time), 0, Budget(1e9))
     except ModelError as error:
         return f"{error}\n"

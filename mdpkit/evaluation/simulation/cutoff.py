@@ -23,12 +23,12 @@ class Cutoff:
     and then of each column. That is infinite where the sizes show no sign of adding up.
     """
 
-    def __init__(self, model: Model, least: float) -> None:
-        self._objective = model.objective
+    def __init__(self, model: Model, objective: Objective, least: float) -> None:
+        self._objective = objective
         self._names = [variable.name for variable in model.variables]
-        self._usual = usual_length(model.objective)
+        self._usual = usual_length(objective)
         self._least = least
-        self.watches = self._usual != model.objective.horizon
+        self.watches = self._usual != objective.horizon
         self._block = max(4, int(self._usual // 4)) if math.isfinite(self._usual) else _FIRST_LOOK // 2
         self.left_out = np.zeros(1 + len(model.columns))
         self._sizes = [self.left_out.copy()]  # of the weighed steps, block by block

@@ -118,6 +118,8 @@ def change_ahead(
                 sums += np.array([step.columns for step in steps]) / (_PUSHED_STEPS // 2)
     except UNREACHABLE:
         return np.full(len(means), np.inf)
+    if system.model.is_timed:
+        sums = np.array([part / system.model.lengths_in(part).mean() for part in sums])
     changes = []
     for group in (is_far, ~is_far):
         # The twins show a small change through the noise, but their short run may cover only part of a period.

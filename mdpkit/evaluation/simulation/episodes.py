@@ -61,7 +61,7 @@ class _Course:
 
 class Episodes(Sampler):
     def run(self) -> Score:
-        length = usual_length(self.model.objective)
+        length = usual_length(self.system.objective)
         lanes = self.lanes_for(2 * length if math.isfinite(length) else 2000)
         self._least_length = 0.0
         self._outcomes: list[RareOutcome] = []
@@ -79,7 +79,7 @@ class Episodes(Sampler):
 
     def _first_batch(self, lanes: int) -> _Episodes:
         """It is run again, and for longer, while something that it never met could still pay after its end."""
-        discount = self.model.objective.discount
+        discount = self.system.objective.discount
         while True:
             course = _Course(self.model.variables, sample_size(self.system))
             batch = self._batch(lanes, course)
@@ -101,7 +101,7 @@ class Episodes(Sampler):
 
     def _beyond_the_cut(self, batch: _Episodes) -> np.ndarray:
         """What the outcomes that were never met could add to each column under a discount."""
-        discount = self.model.objective.discount
+        discount = self.system.objective.discount
         if discount == 1 or not lanes_of(batch.unfinished) or not self._outcomes:
             return np.zeros(len(self.signs))
         later = discount ** batch.unfinished[TIME][0] / (1 - discount) * lanes_of(batch.unfinished) / len(batch.steps)
@@ -147,7 +147,7 @@ class Episodes(Sampler):
     def _batch(self, lanes: int, course: _Course | None = None) -> _Episodes:
         simulator = self.system.simulator
         policy = self.system.policy
-        cutoff = Cutoff(self.model, min(self._least_length, 100 * LONGEST_EPISODE))
+        cutoff = Cutoff(self.model, self.system.objective, min(self._least_length, 100 * LONGEST_EPISODE))
         totals = np.zeros((len(self.signs), lanes))
         steps = np.zeros(lanes)
         sums = totals.copy()
@@ -156,15 +156,16 @@ class Episodes(Sampler):
         ended = simulator.has_ended(states)
         sizes = np.zeros(0)
         time = 0
-        weight = 1.0
-        elapsed = 0.0
+        discount = self.model.objective.discount
+        weight = np.ones(lanes)
+        elapsed = np.zeros(lanes)
         while True:
             if ended.any():
                 totals[:, running[ended]] = sums[:, ended]
-                steps[running[ended]] = elapsed
+                steps[running[ended]] = elapsed[ended]
                 states = take(states, ~ended)
                 running = running[~ended]
-                sums = sums[:, ~ended]
+                sums, weight, elapsed = (values[..., ~ended] for values in (sums, weight, elapsed))
             if not len(running) or (time and cutoff.watches and cutoff.is_reached(time, states, sizes)):
                 break
             step = simulator.step(states, policy.act(states, self.choices), self.world)
@@ -172,13 +173,13 @@ class Episodes(Sampler):
             if course:
                 course.note(time, states, step.states, ended)
             states = step.states
-            columns = step.columns if weight == 1 else weight * step.columns
+            columns = step.columns if discount == 1 else weight * step.columns
             sums += columns
             if cutoff.watches:
                 sizes = np.append(np.abs(self.signs @ columns).mean(), np.abs(columns).mean(axis=1))
             time += 1
             elapsed += weight
-            weight *= self.model.objective.discount
+            weight = weight * discount ** (self.model.lengths_in(step.columns) if self.model.is_timed else 1)
             self.spent += len(running)
         totals[:, running] = sums
         steps[running] = elapsed

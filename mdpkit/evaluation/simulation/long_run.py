@@ -44,6 +44,7 @@ class LongRun(Sampler):
         effort = self.effort
         lanes = max(FEWEST_LANES, self.lanes_for(2 * effort.least_length))
         self._states: Batch = self.system.start(lanes, self.world)
+        self._pace = 1.0  # steps in each unit of duration
         self._checks: tuple[list[RareOutcome], Tails] | None = None
         longest = max(_LONGEST_WIDE_RUN, _LONGEST_RUN / max(1.0, self.system.simulator.width / 32))
         length = _FIRST_BLOCK
@@ -80,19 +81,25 @@ class LongRun(Sampler):
         simulator = self.system.simulator
         policy = self.system.policy
         states = self._states
-        sums = np.zeros((len(self.signs), lanes_of(states)))
+        halves = np.zeros((2, len(self.signs), lanes_of(states)))
         # One look in each stretch, at an uneven place in case of a period.
         times = set(((np.arange(_LOOKS) + np.random.default_rng(steps).random(_LOOKS)) * steps / _LOOKS).astype(int))
         looks: list[Batch] = []
         for time in range(steps):
             step = simulator.step(states, policy.act(states, self.choices), self.world)
             states = step.states
-            sums += step.columns
+            halves[2 * time // steps] += step.columns
             if time in times:
                 looks.append(states)
         self._states = states
         self.spent += steps * lanes_of(states)
-        return Block(sums / steps, looks)
+        sums = halves.sum(axis=0)
+        if not self.model.is_timed:
+            return Block(sums / steps, looks)
+        first, second, whole = (part / self.model.lengths_in(part) for part in (*halves, sums))
+        self._pace = steps * float(np.mean(1 / self.model.lengths_in(sums)))
+        # A ratio of short sums is biased, and its halves show by how much (Quenouille's jackknife).
+        return Block(2 * whole - (first + second) / 2, looks)
 
     def _with_payoff(self, columns: np.ndarray) -> np.ndarray:
         return np.vstack([columns, self.signs @ columns])
@@ -124,9 +131,9 @@ class LongRun(Sampler):
             outcomes, tails = self._checks
             lanes = found.samples.shape[1]
             errors = [outcome.error_in_the_long_run(lanes, found.steps) for outcome in outcomes]
-            more += tails.beyond(lanes * found.steps) + np.max([0 * self.signs, *errors], axis=0)
+            more += self._pace * (tails.beyond(lanes * found.steps) + np.max([0 * self.signs, *errors], axis=0))
         bias = float(found.biases[-1] + more[self.signs != 0].sum())
-        return self.score(found.samples, 1.0, found.biases[:-1] + more, bias)
+        return self.score(found.samples, self._pace, found.biases[:-1] + more, bias)
 
     def _change_ahead(self, found: _Comparison, latest: Block, before: _Comparison | None) -> np.ndarray:
         """How far each column may move when the variables that still drift have gone their way."""

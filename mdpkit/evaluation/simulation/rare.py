@@ -122,7 +122,7 @@ def _unmet_values(visited: Visited, number: int) -> Iterator[tuple[Forcing, floa
     margin = np.where(is_curved | (low == high), np.maximum(high - low, 1e-9 * np.abs(high)), np.inf)
     draws = max(1, sum(math.prod(len(at.domain) for at in draw.element) for draw in node.draws))
     probabilities = np.append(1.0, 2 * draws * RARITIES[:-1])[:, None]
-    weights = visited.system.model.objective.discount ** np.append(0, visited.times[:-1])
+    weights = visited.system.objective.discount ** np.append(0, visited.times[:-1])
     for sign, ends, usual in ((-1, extent.low, low), (1, extent.high, high)):
         excess = np.where(np.abs(ends) < 1e18, sign * ends, 0.0) - (sign * usual + margin).min()
         is_unmet = (excess > 0) & (np.abs(ends) < 1e18)
@@ -178,7 +178,7 @@ def excursion(visited: Visited, states: Batch, twins: Batch) -> tuple[np.ndarray
     """The size of all that it changes in each column, how often it changes the end, and the variables left behind."""
     system = visited.system
     variables = system.model.variables
-    discount = system.model.objective.discount
+    discount = system.objective.discount
     count = lanes_of(states)
     sums = np.zeros((2, len(system.model.columns)))  # over the first half of the steps, and the second
     ends = 0.0

@@ -53,7 +53,7 @@ class Sampler:
         self.world, self.choices = two_generators(seed)
         self.checking_seed = int(seed.generate_state(1)[0])
         self.spent = 0
-        self.budget = effort.steps / max(1.0, system.simulator.width / 8)
+        self.budget = effort.steps / max(1.0, system.simulator.width * system.policy.work / 8)
         self._unknown = np.zeros(len(self.signs), bool)
         self._refusal: NotConverged | None = None
 

@@ -1,6 +1,7 @@
 """A model under a policy, with the means to ask what a step would have done under other draws."""
 
 import math
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -14,10 +15,11 @@ from mdpkit.ir import build
 from mdpkit.ir.distributions import STANDARD, Discrete
 from mdpkit.ir.functions import FUNCTIONS
 from mdpkit.ir.graph import operands_first, substitute
-from mdpkit.ir.model import TIME, Model
+from mdpkit.ir.model import TIME, Model, Objective
 from mdpkit.ir.nodes import Apply, Cond, Data, Draw, Element, Fails, Input, Node, Reduce, Sample
 from mdpkit.ir.types import BOOLEANS, Batch, Domain, FiniteSet, Interval, Kind
 from mdpkit.runtime.batches import lanes_of
+from mdpkit.runtime.environment import mean_duration
 from mdpkit.runtime.policies import FormulaPolicy, Policy
 from mdpkit.runtime.simulator import Simulator, Step, carried
 
@@ -124,9 +126,18 @@ class System:
     """A policy of the model's own is part of `model`, so that its comparisons are watched too."""
 
     def __init__(self, simulator: Simulator, policy: Policy) -> None:
-        self.simulator = simulator
+        self.simulator = simulator = policy.simulator(simulator)
         self.policy = policy
         self.model = policy.chain if isinstance(policy, FormulaPolicy) else simulator.model
+
+    @cached_property
+    def step_length(self) -> float:
+        return mean_duration(self.simulator, self.policy)
+
+    @cached_property
+    def objective(self) -> Objective:
+        """With the discount of a step of the usual length."""
+        return replace(self.model.objective, discount=self.model.objective.discount**self.step_length)
 
     @cached_property
     def formulas(self) -> StepFormulas:

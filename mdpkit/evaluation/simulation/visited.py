@@ -80,7 +80,7 @@ class Visited:
     def times(self) -> np.ndarray:
         """The steps up to which each box of `possible` reaches. A discount makes what can only come late count less."""
         last = self.states[TIME].max()
-        is_fading = self.system.model.objective.discount < 1
+        is_fading = self.system.objective.discount < 1
         return np.unique(np.linspace(0, last, 9)[1:].astype(np.int64) if is_fading else [last])
 
     @cached_property

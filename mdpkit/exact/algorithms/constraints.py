@@ -30,7 +30,7 @@ def bounds_of(model: Model) -> list[Bound]:
     ]
 
 
-def limits_of(bounds: list[Bound], columns: np.ndarray) -> Limits:
+def limits_of(bounds: list[Bound], columns: np.ndarray, steps: np.ndarray, at_start: np.ndarray) -> Limits:
     """A bound per step becomes a bound of 0 on the total excess. An infinite one that binds nothing becomes 0 <= 0."""
     usage = np.zeros((len(columns), len(bounds)))
     totals = np.zeros(len(bounds))
@@ -39,8 +39,8 @@ def limits_of(bounds: list[Bound], columns: np.ndarray) -> Limits:
         if bound.sign * bound.limit == -np.inf:
             raise ModelError(f"the model is infeasible: no policy can keep {bound}", bound.place)
         if np.isfinite(bound.limit):
-            usage[:, number] = bound.sign * (columns[:, bound.column] - (bound.limit if bound.per_step else 0))
-            totals[number] = 0 if bound.per_step else bound.sign * bound.limit
+            usage[:, number] = bound.sign * (columns[:, bound.column] - (bound.limit * steps if bound.per_step else 0))
+            totals[number] = bound.sign * ((0 if bound.per_step else bound.limit) - at_start[bound.column])
             sizes[number] = abs(bound.limit) or np.abs(columns[:, bound.column]).max(initial=0) or 1
     return Limits(usage, totals, sizes)
 

@@ -72,15 +72,19 @@ def cut_at(nodes: Nodes, below: Iterable[Node], prefix: str) -> Cut:
 
 
 def topmost(nodes: Nodes, test: Callable[[Node], bool]) -> list[Node]:
-    """The highest nodes that pass a test."""
-    return [node for node in operands_first(nodes, test) if test(node)]
+    """The highest scalars that pass a test."""
+
+    def passes(node: Node) -> bool:
+        return node.is_scalar and test(node)
+
+    return list(filter(passes, operands_first(nodes, passes)))
 
 
 @lru_cache(maxsize=4096)
 @timing.phase("compile")
 def cut_inputs(nodes: Nodes) -> Cut:
     """Below go the largest formulas that read no draw: all that the draws need to know of a lane."""
-    below = topmost(nodes, lambda node: bool(node.inputs) and not (node.draws or node.indices or node.axes))
+    below = topmost(nodes, lambda node: bool(node.inputs) and not node.draws)
     return cut_at(nodes, below, "#in")
 
 
@@ -99,7 +103,7 @@ def groups(nodes: Sequence[Node]) -> list[list[int]]:
 def guard_of(nodes: Nodes) -> Input | None:
     """An input that decides which continuous draws are read, if there is one."""
     for node in reversed(operands_first(nodes) if continuous_draws(*nodes) else []):
-        is_guard = isinstance(node, Cond) and node.args[0].inputs and not node.args[0].draws
+        is_guard = isinstance(node, Cond) and node.is_scalar and node.args[0].inputs and not node.args[0].draws
         if is_guard and continuous_draws(node.args[1]) != continuous_draws(node.args[2]):
             test = node.args[0].args[0] if isinstance(node.args[0], Check) else node.args[0]
             if isinstance(test, Input):
@@ -113,10 +117,11 @@ def with_value(nodes: Nodes, leaf: Node, value: bool) -> Nodes:
 
 
 def _varying_smoothly(order: list[Node]) -> set[Node]:
-    """The reals that a continuous draw moves without a discrete value in between."""
+    """The reals that a continuous draw moves without a discrete scalar in between."""
     smooth: set[Node] = set()
     for node in order:
-        if node.type.kind is Kind.REAL and (isinstance(node, Sample) or any(part in smooth for part in node.args)):
+        may_vary = node.type.kind is Kind.REAL or not node.is_scalar
+        if may_vary and (isinstance(node, Sample) or any(part in smooth for part in node.args)):
             smooth.add(node)
     return smooth
 
@@ -127,7 +132,7 @@ def switches(nodes: Nodes) -> Nodes:
     smooth = _varying_smoothly(order)
     found = []
     for node in order:
-        if isinstance(node, Draw) or node.indices or not any(part in smooth for part in node.args):
+        if isinstance(node, Draw) or not node.is_scalar or not any(part in smooth for part in node.args):
             continue
         operation = getattr(node, "operation", "")
         if node.type.kind is not Kind.REAL:

@@ -7,7 +7,8 @@ from typing import Any
 from mdpkit._support import limits, timing
 from mdpkit.errors import Unsuited
 from mdpkit.ir import build, nodes
-from mdpkit.ir.graph import substitute, unnamed
+from mdpkit.ir.arrays import array_of
+from mdpkit.ir.graph import operands_first, substitute, unnamed
 from mdpkit.ir.interpreter import Where
 from mdpkit.ir.nodes import FALSE, TRUE, Const, Input, Node
 from mdpkit.ir.simplify import simplified, simplify
@@ -51,12 +52,17 @@ def _positions(node: Node) -> Any:
     return itertools.product(*(range(len(index.domain)) for index in node.bound))
 
 
+def _selected(at: list[Node], sizes: list[int], options: list[Node]) -> Node:
+    return build.select(build.flat_position(at, sizes), options if len(options) > 1 else options * 2)
+
+
 class _Unroller:
     def __init__(self) -> None:
         self._done: dict[tuple[Any, ...], Node] = {}
 
-    def elements(self, array: Node) -> list[Node]:
-        return [self._element(array, at) for at in itertools.product(*(range(len(axis)) for axis in array.axes))]
+    def elements(self, array: Node, where: Where | None = None) -> list[Node]:
+        every = itertools.product(*(range(len(axis)) for axis in array.axes))
+        return [self._element(array, at, where or {}) for at in every]
 
     def scalar(self, node: Node, where: Where) -> Node:
         key = (node, *(where[index] for index in node.indices))
@@ -73,7 +79,7 @@ class _Unroller:
             case nodes.Cond() if isinstance(test := self.scalar(node.args[0], where), Const):
                 return self.scalar(node.args[1 if test.value else 2], where)
             case nodes.Element():
-                return self._read(node.args[0], [self.scalar(position, where) for position in node.args[1:]])
+                return self._read(node.args[0], [self.scalar(position, where) for position in node.args[1:]], where)
             case nodes.Named(role=nodes.REWRITTEN | nodes.WITH_COMPLEMENT):
                 return self.scalar(node.args[0], where)
             case nodes.Sample(args=(nodes.Named(role=nodes.WITH_COMPLEMENT) as chance, *_)):
@@ -88,30 +94,47 @@ class _Unroller:
                 return build.member_at(index.domain, nodes.Sample("table", node.label, weights, element))
             case nodes.Reduce() if not _stays(node):
                 return self._reduced(node, where)
-            case nodes.Reduce() | nodes.Array():
-                members = {index: build.member_constant(index.domain, where[index]) for index in node.indices}
-                return simplify(substitute([node], members))[0]
+            case nodes.Reduce() | nodes.Array() | nodes.Loop() | nodes.Routine():
+                return self._kept_whole(node, where)
         return simplified(node.func(*[self.scalar(operand, where) for operand in node.args]))
 
-    def _element(self, array: Node, at: tuple[int, ...]) -> Node:
+    def _kept_whole(self, node: Node, where: Where) -> Node:
+        """Its own loops stay. Each array of variables or of draws beneath it is put together from scalars."""
+        members = {index: build.member_constant(index.domain, where[index]) for index in node.indices}
+        (node,) = substitute([node], members)
+
+        def is_taken_apart(part: Node) -> bool:
+            has_own_draws = isinstance(part, nodes.Array) and any(
+                not draw.indices.isdisjoint(part.bound) for draw in part.draws
+            )
+            return not _stays(part) and (part.is_scalar or isinstance(part, Input) or has_own_draws)
+
+        parts = [part for part in operands_first(node.args, is_taken_apart) if is_taken_apart(part)]
+        given = {part: self._listed(part) if part.axes else self.scalar(part, {}) for part in parts}
+        return simplify([node], given)[0]
+
+    def _listed(self, array: Node) -> Node:
+        options = self.elements(array)
+        sizes = [len(axis) for axis in array.axes]
+        return array_of(array.axes, lambda *at: _selected(list(map(build.position_of, at)), sizes, options))
+
+    def _element(self, array: Node, at: tuple[int, ...], where: Where) -> Node:
         array = unnamed(array)
         if isinstance(array, nodes.Array):
-            return self.scalar(array.args[0], dict(zip(array.bound, at, strict=True)))
+            return self.scalar(array.args[0], {**where, **dict(zip(array.bound, at, strict=True))})
         if isinstance(array, Input):
             flat = 0
             for position, axis in zip(at, array.axes, strict=True):
                 flat = flat * len(axis) + position
             return element_input(array, flat)
-        return simplified(nodes.Element(array, *map(Const, at)))
+        return simplified(nodes.Element(self.scalar(array, where), *map(Const, at)))
 
-    def _read(self, array: Node, at: list[Node]) -> Node:
+    def _read(self, array: Node, at: list[Node], where: Where) -> Node:
         if all(isinstance(position, Const) for position in at):
-            return self._element(array, tuple([position.value for position in at]))
+            return self._element(array, tuple([position.value for position in at]), where)
         if _stays(array):
-            return nodes.Element(self.scalar(array, {}), *at)
-        flat = build.flat_position(at, [len(axis) for axis in array.axes])
-        options = self.elements(array)
-        return build.select(flat, options if len(options) > 1 else options * 2)
+            return nodes.Element(self.scalar(array, where), *at)
+        return _selected(at, [len(axis) for axis in array.axes], self.elements(array, where))
 
     def _reduced(self, node: nodes.Reduce, where: Where) -> Node:
         kept = []

@@ -57,6 +57,10 @@ class Process:
         used = np.flatnonzero(probabilities)
         return sparse.csr_array((probabilities[used], (self.owners[used], used)), shape=(self.size, len(self.owners)))
 
+    def normalised(self, weights: np.ndarray) -> np.ndarray:
+        """So that those of each state's pairs add up to 1."""
+        return weights / np.maximum(np.bincount(self.owners, weights, self.size), 1e-300)[self.owners]
+
     def probabilities(self, policy: np.ndarray) -> np.ndarray:
         """A policy is each state's pair, or -1 in a terminal state."""
         probabilities = np.zeros(len(self.owners))

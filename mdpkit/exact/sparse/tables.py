@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from mdpkit.codegen.numpy_backend import kernel_for
-from mdpkit.errors import ModelError
+from mdpkit.errors import ModelError, Unsuited
 from mdpkit.exact.budget import DEFAULT_MEMORY, Budget, TooLarge, as_int32
 from mdpkit.exact.integration import cuts
 from mdpkit.exact.integration.outcomes import Outcomes, TooManyOutcomes, payoffs
@@ -43,6 +43,19 @@ class SparseTables:
     process: Process
     actions: np.ndarray  # of the pairs
     columns: np.ndarray  # each pair's expected terms
+    discount: float
+    pace: np.ndarray | None = None  # of a model with durations: how many steps one use of each pair stands for
+
+    @property
+    def steps(self) -> np.ndarray:
+        return np.ones(len(self.actions)) if self.pace is None else self.pace
+
+    def for_process(self, probabilities: np.ndarray) -> np.ndarray:
+        """A policy's probabilities, as those with which `process` follows it."""
+        return probabilities if self.pace is None else self.process.normalised(probabilities / self.pace)
+
+    def for_policy(self, probabilities: np.ndarray) -> np.ndarray:
+        return probabilities if self.pace is None else self.process.normalised(probabilities * self.pace)
 
     @property
     def size(self) -> int:
@@ -99,13 +112,17 @@ class Expander:
         weights = np.ones(len(lanes))
         for part, law in laws:
             packed = np.zeros((len(law.weights), words.shape[1]), np.int64)
+            kept = law.weights
             for number, digits in zip(part, law.values, strict=True):
+                if number == len(self._encoding.digits):  # the survival
+                    kept = kept * digits
+                    continue
                 packed[:, self._encoding.digits[number].word] += digits * self._encoding.digits[number].stride
             cases = law.cases[lanes]
             counts = np.diff(law.first)[cases]
             rows = ranges(law.first[cases], counts)
             words = np.repeat(words, counts, axis=0) + packed[rows]
-            weights = np.repeat(weights, counts) * law.weights[rows]
+            weights = np.repeat(weights, counts) * kept[rows]
             lanes = np.repeat(lanes, counts)
         # A product of tails can underflow. It stays possible, at a size that no sum can feel.
         return totals.astype(np.int64), self._encoding.keys_of(words), np.maximum(weights, 1e-280)
@@ -130,7 +147,7 @@ class Expander:
         for number, column in enumerate(self._scalars.columns):
             columns[:, number], fails = self._summation.expectation(column, batch, lanes)
             failed |= fails
-        laws = self._laws(self._scalars.nexts, batch, lanes)
+        laws = self._laws(self._scalars.nexts + self._scalars.survival, batch, lanes)
         for law in [law for _, law in laws] + [self._summation.law([g], batch, lanes) for g in self._scalars.guards]:
             failed |= law.may_fail()
         return laws, columns, failed
@@ -223,7 +240,32 @@ def build_sparse(scalars: ScalarModel, level: int, budget: Budget) -> SparseTabl
         keys = np.arange(size)
         search.expand(np.setdiff1d(keys, np.concatenate([keys[:0], *search.keys]), assume_unique=True))
     tables, in_error = _assembled(scalars, summation, search, keys, start, probabilities)
-    return _reachable_part(tables, in_error, expander)
+    tables = _reachable_part(tables, in_error, expander)
+    return _with_even_steps(tables) if scalars.model.is_timed and len(tables.actions) else tables
+
+
+def _with_even_steps(tables: SparseTables) -> SparseTables:
+    """Schweitzer's transformation (Journal of Mathematical Analysis and Applications 34, 1971).
+
+    A pair that takes longer than the shortest may stay where it is instead, and pays that much less. Values and optimal
+    policies are as they were. Under a discount, each row arrives here with the discount of its duration in it.
+    """
+    process = tables.process
+    model = tables.scalars.model
+    rows = process.transitions
+    discount = 1.0
+    if model.objective.criterion == "average":
+        pace = 1 / model.lengths_in(tables.columns.T)
+        moving = pace / pace.max()
+    else:
+        masses = rows.sum(axis=1)
+        if (discount := float(masses.max())) > 1 - 1e-12:
+            raise Unsuited("a step is so short that rounding hides its discount", model.terms[-1].place)
+        moving = pace = (1 - discount) / (1 - masses)
+    staying = sparse.csr_array((1 - moving, as_int32(process.owners), as_int32(np.arange(len(pace) + 1))), rows.shape)
+    transitions = sparse.csr_array((rows.multiply(moving[:, None]) + staying) / discount)
+    even = replace(process, transitions=transitions, rewards=process.rewards * pace)
+    return replace(tables, process=even, columns=tables.columns * pace[:, None], discount=discount, pace=pace)
 
 
 def _assembled(
@@ -258,7 +300,7 @@ def _assembled(
         transitions = transitions[order]
     begin = np.bincount(numbers(start), probabilities, len(keys))
     process = Process(owned, transitions, payoffs(columns, scalars.model.column_signs), begin)
-    return SparseTables(scalars, summation, keys, process, actions, columns), in_error
+    return SparseTables(scalars, summation, keys, process, actions, columns, scalars.model.objective.discount), in_error
 
 
 def _reachable_part(tables: SparseTables, in_error: np.ndarray, expander: Expander) -> SparseTables:
@@ -278,6 +320,6 @@ def _reachable_part(tables: SparseTables, in_error: np.ndarray, expander: Expand
     kept = Process(
         numbers[process.owners[pairs]].astype(np.int64), transitions, process.rewards[pairs], process.start[states]
     )
-    return SparseTables(
-        tables.scalars, tables.summation, tables.keys[states], kept, tables.actions[pairs], tables.columns[pairs]
+    return replace(
+        tables, keys=tables.keys[states], process=kept, actions=tables.actions[pairs], columns=tables.columns[pairs]
     )

@@ -11,10 +11,12 @@ import numpy as np
 import sympy
 
 from mdpkit.ir import nodes
+from mdpkit.ir.build import common_kind
 from mdpkit.ir.graph import declared_name, names_read, with_dependencies
 from mdpkit.ir.nodes import FALSE, TRUE, Index, Named, Node
 from mdpkit.ir.symbolic.notation import Formula, Member, Quantity, Shown, both, cases, either, negated, number, over
 from mdpkit.ir.symbolic.operations import Operations
+from mdpkit.ir.symbolic.whole_arrays import WholeArrays
 from mdpkit.ir.symbolic.work_limit import LARGEST_FORMULA, Sizes, WorkLimitExceeded
 from mdpkit.ir.types import Domain, FiniteSet, Kind, Scalar
 
@@ -46,17 +48,18 @@ class Converter:
 
     def __init__(self, style: Style, symbols: tuple[str, ...] = ()) -> None:
         self._symbols = symbols
-        self._style = style
+        self.style = style
         self._ops = style.operations
         self._known: dict[tuple[Any, ...], Formula] = {}
         self._sizes = Sizes()
+        self._arrays = WholeArrays(self, style.operations.stock)
         self.draws: dict[sympy.Dummy, StandardDraw] = {}
 
     def __call__(self, node: Node, where: Where | None = None) -> Formula:
         where = where or {}
         key = (node, *[where.get(index) for index in node.indices])
         if key not in self._known:
-            self._known[key] = self._sizes.checked(self._converted(node, where), self._style.largest)
+            self._known[key] = self._sizes.checked(self._converted(node, where), self.style.largest)
         return self._known[key]
 
     def as_number(self, node: Node, where: Where | None = None) -> Formula:
@@ -67,34 +70,50 @@ class Converter:
         match node:
             case nodes.Const():
                 return self._literal(node)
-            case nodes.Input():
-                return sympy.Symbol(declared_name(node))
+            case nodes.Input() | nodes.Carried():
+                return sympy.Symbol(declared_name(node) or node.name)
             case nodes.Index():
                 return where[node] if node in where else sympy.Symbol(node.name or "i")
             case nodes.Named():
                 return self._named(node, where)
-            case nodes.Apply(operation="settle"):
-                return self(node.args[0], where)
-            case nodes.Apply():
-                return self._ops.apply(node.operation, node.args[0].type.kind, *[self(o, where) for o in node.args])
+            case nodes.Apply() | nodes.ComplexApply():
+                return self._applied(node, where)
+            case nodes.Array():
+                return self._arrays.array(node, where)
+            case nodes.Routine() | nodes.Result() | nodes.Solve():
+                return self._arrays.problem(node, where)
             case nodes.Cond():
                 return self._conditional(node, where)
             case nodes.Reduce():
                 return self._reduction(node, where)
             case nodes.Element():
-                return self.element(node.args[0], self._members(node, where))
+                return self.element(node.args[0], self._members(node, where), where)
+            case nodes.Draw():
+                return self._draw(node, where)
+        return self._without_bookkeeping(node, where)
+
+    def _applied(self, node: Node, where: Where) -> Formula:
+        if node.operation == "settle":
+            return self(node.args[0], where)
+        operands = [self(operand, where) for operand in node.args]
+        if (of_arrays := self._arrays.operation(node, operands, where)) is not None:
+            return of_arrays
+        return self._ops.apply(node.operation, common_kind(node.args), *operands)
+
+    def _without_bookkeeping(self, node: Node, where: Where) -> Formula:
+        match node:
+            case nodes.Data():
+                return Shown.of("list", *(self.constant(value, node.type.kind) for value in node.values.tolist()))
             case nodes.Locate():
-                return self._position(self.as_number(node.args[0], where), node.domain)
+                return self.position_in(self.as_number(node.args[0], where), node.domain)
             case nodes.Fit() if node.type.kind is not Kind.BOOL:
                 return self.as_number(node.args[0], where)
             case nodes.Fails(args=(nodes.Locate() as located,)):  # this is how `in` is lowered
                 value = self.as_number(located.args[0], where)
-                tests = [self._equal(value, member, located.domain) for member in self._all(located.domain)]
+                tests = [self._equal(value, member, located.domain) for member in self.members_of(located.domain)]
                 return negated(either(*tests))
             case nodes.Check(args=(nodes.Apply(operation="clip") as clipped, _, chance)) if clipped.args[0] is chance:
                 return self(chance, where)  # a probability, which is clipped only to shed rounding noise
-            case nodes.Draw():
-                return self._draw(node, where)
             case nodes.Check() | nodes.Fit() | nodes.Fails():
                 return self(node.args[0], where)
         raise NotImplementedError(f"no formula is known for a {type(node).__name__}")
@@ -107,12 +126,14 @@ class Converter:
 
     def _body(self, node: Named) -> Node | None:
         """What a name gives way to, if it does."""
-        style = self._style
+        style = self.style
         if node.role == "given" or (node.role == "param" and (style.values or node.name in style.numbered)):
             return node.args[0]
         if node.role == "param":
             is_open = style.opens(node) and not node.is_drawn
             return node.formula if is_open else None
+        if node.role == nodes.NOTATION:
+            return node.args[0] if self._ops.stock or not node.name else None
         if node.is_drawn:
             return node.args[0] if style.to_draws else None
         return node.args[0] if node.role != "argument" and style.opens(node) else None
@@ -120,13 +141,15 @@ class Converter:
     def _named(self, node: Named, where: Where) -> Formula:
         if node.role == "stand-in":  # computes as its body, but is the operation that it names
             operands = [self(operand, where) for operand in node.args[1:]]
-            return self._ops.apply(node.name, Kind.REAL, *operands)
-        if node.axes or (body := self._body(node)) is None:
-            if node.role not in ("def", "library"):
+            return self._ops.apply(node.name, common_kind(node.args[1:], Kind.REAL), *operands)
+        if (body := self._body(node)) is None or (node.axes and node.role in ("param", "given")):
+            if node.role == nodes.NOTATION:
+                return self._arrays.notation(node, where)
+            if node.role not in nodes.CALLS:
                 return sympy.Symbol(node.name)
-            arguments = [self.as_number(argument, where) for argument in node.args[1:]]
+            arguments = [(self if argument.axes else self.as_number)(argument, where) for argument in node.args[1:]]
             call = sympy.Function(node.name)(*arguments) if self._ops.stock else Shown.of("call", node.name, *arguments)
-            return self._ops.truth(call) if node.type.kind is Kind.BOOL else call
+            return self._ops.truth(call) if node.type.kind is Kind.BOOL and not node.axes else call
         if isinstance(body, nodes.Const):
             return self.constant(body.value, body.type.kind)
         is_widened = body.type.kind is Kind.BOOL and node.type.kind is not Kind.BOOL
@@ -149,8 +172,8 @@ class Converter:
             return sympy.Implies(test, then)
         return either(both(test, then), both(negated(test), otherwise))
 
-    def _all(self, domain: FiniteSet) -> list[Formula]:
-        if len(domain) > self._style.largest:
+    def members_of(self, domain: FiniteSet) -> list[Formula]:
+        if len(domain) > self.style.largest:
             raise WorkLimitExceeded
         return [self.constant(member, domain.kind) for member in domain.members]
 
@@ -168,12 +191,12 @@ class Converter:
         value = self._counted(value)
         return domain.position(float(value)) if value.is_number and value.is_finite else None
 
-    def _position(self, value: Formula, domain: FiniteSet) -> Formula:
+    def position_in(self, value: Formula, domain: FiniteSet) -> Formula:
         if (known := self._known_position(value, domain)) is not None:
             return sympy.Integer(known)
         if domain.is_contiguous and domain.kind is not Kind.SYMBOL:
             return self._counted(value) - domain.members[0]
-        pairs = [(number(at), self._equal(value, member, domain)) for at, member in enumerate(self._all(domain))]
+        pairs = [(number(at), self._equal(value, member, domain)) for at, member in enumerate(self.members_of(domain))]
         return cases(pairs[:-1], pairs[-1][0])
 
     def _members(self, element: nodes.Element, where: Where) -> list[Formula]:
@@ -190,22 +213,29 @@ class Converter:
         if axis.is_contiguous and axis.kind is not Kind.SYMBOL:
             return position + axis.members[0]
         pairs = [
-            (member, self._ops.apply("==", Kind.INT, position, number(n))) for n, member in enumerate(self._all(axis))
+            (member, self._ops.apply("==", Kind.INT, position, number(n)))
+            for n, member in enumerate(self.members_of(axis))
         ]
         return cases(pairs[:-1], pairs[-1][0])
 
-    def element(self, array: Node, members: list[Formula]) -> Formula:
-        body: Node | None = self._body(array) if isinstance(array, Named) else array
+    def element(self, array: Node, members: list[Formula], where: Where | None = None) -> Formula:
+        where = where or {}
+        body: Node | None = array
+        while isinstance(body, Named):
+            body = self._body(body)
+        if (part := self._arrays.part(array, members, where)) is not None:
+            return self._ops.truth(part) if array.type.kind is Kind.BOOL and isinstance(part, sympy.Expr) else part
         if isinstance(body, nodes.Array):
             flags = [index.type.kind is Kind.BOOL for index in body.bound]
             members = [self._as_truth(m) if is_flag else m for m, is_flag in zip(members, flags, strict=True)]
-            return self(body.args[0], dict(zip(body.bound, members, strict=True)))
+            return self(body.args[0], {**where, **dict(zip(body.bound, members, strict=True))})
         if isinstance(body, nodes.Data):
             at = [self._known_position(member, axis) for member, axis in zip(members, body.axes, strict=True)]
             # A table with a name is read by its name until its index is known.
             if None not in at or body is array or (self._ops.stock and body.size <= 64):
                 return self._looked_up(body, members, at)
-        indexed = sympy.Indexed(sympy.IndexedBase(sympy.Symbol(declared_name(array))), *map(self._counted, members))
+        source = array if body is None or isinstance(body, nodes.Data) else body
+        indexed = self._arrays.element(source, list(map(self._counted, members)), where)
         return self._ops.truth(indexed) if array.type.kind is Kind.BOOL else indexed
 
     def _as_truth(self, flag: Formula) -> Formula:
@@ -218,7 +248,7 @@ class Converter:
         kind = data.type.kind
         options = []
         choices = [range(len(axis)) if known is None else [known] for known, axis in zip(at, data.axes, strict=True)]
-        if np.prod([len(choice) for choice in choices]) > self._style.largest:
+        if np.prod([len(choice) for choice in choices]) > self.style.largest:
             raise WorkLimitExceeded
         for place in itertools.product(*choices):
             tests = [
@@ -232,8 +262,8 @@ class Converter:
         return cases(options[:-1], options[-1][0])
 
     def _each(self, node: Node, where: Where) -> Iterator[Where]:
-        for count, members in enumerate(itertools.product(*[self._all(index.domain) for index in node.bound])):
-            if count > self._style.largest:
+        for count, members in enumerate(itertools.product(*[self.members_of(index.domain) for index in node.bound])):
+            if count > self.style.largest:
                 raise WorkLimitExceeded
             yield {**where, **dict(zip(node.bound, members, strict=True))}
 
@@ -256,7 +286,7 @@ class Converter:
         is_known_to_sympy = is_range and node.operation in ("sum", "prod")
         is_short = node.length <= _SHORT_LOOP and (self._ops.stock or self._reads_given_array(node))
         if (
-            (self._style.to_draws and node.draws)
+            (self.style.to_draws and node.draws)
             or is_short
             or keep is FALSE
             or (self._ops.stock and not is_known_to_sympy)
@@ -274,7 +304,7 @@ class Converter:
         return over(sympy.Sum if node.operation == "sum" else sympy.Product, term, ends)
 
     def _reads_given_array(self, node: Node) -> bool:
-        return any(part.axes and declared_name(part) in self._style.numbered for part in with_dependencies([node]))
+        return any(part.axes and declared_name(part) in self.style.numbered for part in with_dependencies([node]))
 
     def _written_out(self, node: nodes.Reduce, where: Where) -> Formula:
         operation = node.operation
@@ -293,7 +323,7 @@ class Converter:
         values = [cases([(value, keep)], neutral) for keep, value in parts] or [neutral]
         total = values[0]
         for value in values[1:]:
-            total = self._sizes.checked(ops.apply(step, Kind.REAL, total, value), self._style.largest)
+            total = self._sizes.checked(ops.apply(step, Kind.REAL, total, value), self.style.largest)
         if not operation.startswith("arg") or not kept:
             return total
         # The first member that no later one beats.

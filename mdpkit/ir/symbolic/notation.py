@@ -57,7 +57,9 @@ class Statement:
     ranges: tuple[Formula, ...] = ()
 
 
-def number(value: bool | int | float) -> Formula:
+def number(value: bool | int | float | complex) -> Formula:
+    if isinstance(value, complex):
+        return ordered_sum([number(value.real), ordered_product([number(value.imag), sympy.I])])
     if isinstance(value, bool):
         return sympy.true if value else sympy.false
     if isinstance(value, int) or (abs(value) < 1e6 and value == int(value)):

@@ -7,7 +7,7 @@ from typing import Any
 import sympy
 
 from mdpkit.ir.arithmetic import COMPARISONS
-from mdpkit.ir.operation import OPERATIONS, Undefined, compute
+from mdpkit.ir.operation import COMPLEX_OPERATIONS, OPERATIONS, Undefined, compute
 from mdpkit.ir.symbolic.notation import (
     Formula,
     Member,
@@ -40,8 +40,10 @@ class Operations:
         """`kind` is that of the operands."""
         if kind is Kind.BOOL:
             return self._logical(operation, *operands)
-        if operation in ("as_real", "as_int", "linear", "settle"):
+        if operation in ("as_real", "as_int", "as_complex", "linear", "settle"):
             return operands[0]
+        if kind is Kind.COMPLEX:
+            return self._complex(operation, operands)
         if any(operand is sympy.nan for operand in operands):
             return sympy.false if operation in COMPARISONS else sympy.nan
         if all(operand.is_number for operand in operands) and (found := self._folded(operation, kind, operands)):
@@ -59,6 +61,13 @@ class Operations:
         if isinstance(formula, type):
             return formula(*operands, evaluate=self.stock and operation != "%")
         return formula(*operands) if self.stock else Shown.of(operation, *operands)
+
+    def _complex(self, operation: str, operands: tuple[Formula, ...]) -> Formula:
+        if operation in _ARITHMETIC:
+            return self._arithmetic(operation, *operands)
+        if self.stock or operation == "==":
+            return COMPLEX_OPERATIONS[operation].formula(*operands)
+        return Shown.of(operation, *operands)
 
     def _extreme(self, operation: str, operands: tuple[Formula, ...]) -> Formula:
         kind: Any = OPERATIONS[operation].formula

@@ -62,7 +62,8 @@ class AgentsEnvironment(Environment):
             rows=np.full(count, -1),
             actions=np.zeros(count, np.int64),
             gains=np.zeros(count),
-            waits=np.zeros(count, np.int64),
+            waits=np.zeros(count),
+            length=np.ones(1),
             centres=np.zeros(learners),
             spreads=np.zeros(learners),
             row_learners=np.zeros(0, np.int64),
@@ -89,13 +90,15 @@ class AgentsEnvironment(Environment):
             Input(f"({name})", "internal", whole, agents.axes) for name in ("acts", "verdict", "tip")
         )
 
-        roots = [self._model.payoff, agents.earnings, *nexts.values(), *agents.guards]
-        payoff, earned, *others = substitute(roots, agents.chosen)
+        roots = [self._model.payoff, self._model.step_length, agents.earnings, *nexts.values(), *agents.guards]
+        payoff, length, earned, *others = substitute(roots, agents.chosen)
         following = others[: len(nexts)]
         guards = others[len(nexts) :]
-        self._stepped = [*guards, *following, payoff, earned]
+        self._stepped = [*guards, *following, payoff, length, earned]
         self._sensed = [self._model.terminal, agents.acting, words]
-        module.define("step", [payoff], {**dict(zip(nexts, following, strict=True)), earnings: earned}, checked=guards)
+        module.define(
+            "step", [payoff, length], {**dict(zip(nexts, following, strict=True)), earnings: earned}, checked=guards
+        )
 
         advised = {} if heuristic is None else {advice: self._advice_for_all(heuristic)}
         module.define("sense", stores={keys: words, acting: agents.acting, **advised})

@@ -16,7 +16,7 @@ from mdpkit.solvers.tabular import structures as at
 from mdpkit.solvers.tabular.choices import random_action
 from mdpkit.solvers.tabular.lookup import make_lookup
 from mdpkit.solvers.tabular.loop import is_cut, make_act, make_begin, make_has_room, note_cut
-from mdpkit.solvers.tabular.planning import ending_worth, make_remember, move_centre, tried_pair
+from mdpkit.solvers.tabular.planning import ending_worth, make_remember, move_centre, span_of, tried_pair
 from mdpkit.solvers.tabular.structures import Design, Experience, Machine, Settings, Table
 from mdpkit.solvers.tabular.updates import make_learn
 
@@ -45,7 +45,8 @@ class AgentStates(NamedTuple):
     rows: np.ndarray  # of the open action, or -1
     actions: np.ndarray
     gains: np.ndarray  # the centred payoffs since that action, discounted
-    waits: np.ndarray  # the passive steps since
+    waits: np.ndarray  # the length of the passive steps since
+    length: np.ndarray  # of the last step; one number for all
     centres: np.ndarray
     spreads: np.ndarray
     row_learners: np.ndarray  # by row of the table
@@ -72,6 +73,7 @@ def _make_allowed(judge: Any, slots: Slots) -> Any:
 
 def _make_close(design: Design) -> Any:
     plans = design.planning != "none"
+    is_timed = design.is_timed
     learn, plan = make_learn(design)
     remember = make_remember(design)
 
@@ -88,18 +90,23 @@ def _make_close(design: Design) -> Any:
         action = agents.actions[index]
         gain = agents.gains[index]
         waits = agents.waits[index]
-        if agents.turn[HAS_ENDED]:
-            gain += fade * settings.discount * ending_worth(machine, settings)
+        length = waits + agents.length[0]
+        discount = settings.discount**length if is_timed else fade * settings.discount
+        ending = discount * ending_worth(machine, settings) if agents.turn[HAS_ENDED] else 0.0
         ends = False
-        if waits or (view < 0 and not agents.turn[HAS_ENDED]):
+        if is_timed:
+            payoff = gain + levels[at.CENTRE] * span_of(settings, length)
+        elif waits or (view < 0 and not agents.turn[HAS_ENDED]):
             # The planner knows only single steps. A longer one is worth the same as one that may end the episode.
             ends = plans and (view < 0 or uniform(machine.ints) >= fade)
-            payoff = gain + levels[at.CENTRE] - (settings.discount * ending_worth(machine, settings) if ends else 0.0)
-        learn(table, machine, settings, row, action, payoff, gain, waits, next_row, view, next_action)
+            payoff = gain + ending + levels[at.CENTRE]
+            payoff -= settings.discount * ending_worth(machine, settings) if ends else 0.0
+        learn(table, machine, settings, row, action, payoff, gain + ending, length, next_row, view, next_action)
         agents.centres[uint64(agents.learners[index])] = levels[at.CENTRE]
         agents.spreads[uint64(agents.learners[index])] = levels[at.SPREAD]
         if plans:
-            remember(table, experience, machine, row, action, -1 if ends else next_row, -1 if ends else view)
+            weight = discount / settings.discount if is_timed and discount else 1.0
+            remember(table, experience, machine, row, action, -1 if ends else next_row, -1 if ends else view, weight)
             for turn in range(settings.planning_steps):
                 planned_row, planned = tried_pair(table, experience, machine)
                 learner = uint64(agents.row_learners[planned_row])
@@ -118,6 +125,7 @@ def _make_serve(design: Design, slots: Slots, key: Any, judge: Any, is_advised: 
     close = _make_close(design)
     act = make_act(design, is_advised)
     is_on_policy = design.rule.endswith("sarsa")
+    is_timed = design.is_timed
     current = slots.agent
     choices = slots.choices
     acting = slots.acting
@@ -159,9 +167,11 @@ def _make_serve(design: Design, slots: Slots, key: Any, judge: Any, is_advised: 
         if is_open:
             payoff = machine.reals[uint64(earnings + agent)] * settings.payoff_scale
             fade = settings.discount ** agents.waits[index] if agents.waits[index] else 1.0
-            agents.gains[index] += fade * (payoff - levels[at.CENTRE])
+            agents.gains[index] += fade * (
+                payoff - levels[at.CENTRE] * (span_of(settings, agents.length[0]) if is_timed else 1.0)
+            )
             if view < 0 and not (turn[HAS_ENDED] or turn[IS_CUT]):
-                agents.waits[index] += 1
+                agents.waits[index] += agents.length[0]
                 return
             close(table, experience, machine, agents, settings, generator, agent, payoff, fade, next_row, view, action)
             if turn[IS_CUT] and view >= 0:
@@ -185,6 +195,7 @@ def make_loop(
     begin = make_begin(start)
     serve = _make_serve(design, slots, key, judge, is_advised)
     has_room = make_has_room(design)
+    is_timed = design.is_timed
     count = slots.agents
     are_masks_stale = slots.are_masks_stale
 
@@ -198,7 +209,8 @@ def make_loop(
         turn = agents.turn
         turn[HAS_STEPPED] = cursor[at.ROW] >= 0
         if turn[HAS_STEPPED]:
-            payoff, is_valid = step(ints, reals, generator)
+            payoff, duration, is_valid = step(ints, reals, generator)
+            agents.length[0] = duration * settings.pace if is_timed else 1.0
             cursor[at.STATUS] = at.RUNNING if is_valid else at.STEP_FAILED
             cursor[at.AGE] += 1
             cursor[at.QUIET] = 0 if payoff else cursor[at.QUIET] + 1

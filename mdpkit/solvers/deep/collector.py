@@ -33,8 +33,8 @@ class _SemiMarkov:
         closes = acts_next | (samples.not_done == 0)
         self._is_open = is_open & ~closes
         whole = Samples._make([*self._open, self._rewards, *samples[4:]])
-        discounts = (self._discounts * samples.not_terminated).astype(np.float32)
-        return whole._replace(not_terminated=discounts), is_open & closes
+        self._discounts *= samples.not_terminated
+        return whole._replace(not_terminated=self._discounts.astype(np.float32)), is_open & closes
 
 
 class Collector:
@@ -50,7 +50,8 @@ class Collector:
         lanes = seeds * settings.envs
         length = settings.episode_length
         self._inputs = inputs
-        self._signs = model.column_signs
+        self._model = model
+        self._settings = settings
         self.layout = AgentLayout(problem, seeds)
         self._is_taken = self.layout.is_taken(lanes)
         simulator = problem.agents.simulator if model.agents else problem.simulator
@@ -87,7 +88,7 @@ class Collector:
         has_acted = self._acts
         terms, rewards, _, terminated, is_moved = environment.step(self.layout.unstacked(actions))
         reached = environment.states
-        payoffs = (self._signs @ terms).reshape(len(self.earned), -1)
+        payoffs = (self._model.column_signs @ terms).reshape(len(self.earned), -1)
         self.earned += payoffs.sum(axis=1)
         if self.best:
             self.best.note(reached, terms, payoffs)
@@ -102,6 +103,9 @@ class Collector:
             environment.reset(environment.truncated)
             self._look()
         not_terminated = self._for_each_agent(~terminated)
+        if self._model.is_timed:
+            lengths = self._model.lengths_in(terms) / self._settings.usual_duration
+            not_terminated *= self._for_each_agent((self._settings.discount or 1.0) ** (lengths - 1))
         not_done = self._for_each_agent(~(terminated | is_moved))
         samples = Samples(*before, actions, self.layout.stacked(rewards), *following, not_terminated, not_done, memory)
         return self._semi_markov.joined(samples, has_acted, acts_next) if self._semi_markov else (samples, has_acted)

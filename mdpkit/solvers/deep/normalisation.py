@@ -29,9 +29,9 @@ class ValueUnits:
         changes = (rewards - self._origins[:, None]) * is_kept
         self._moments += is_kept.sum(axis=1), changes.sum(axis=1), np.square(changes).sum(axis=1)
 
-    def in_outputs(self, rewards: np.ndarray, discounts: np.ndarray) -> np.ndarray:
-        """What a target adds to the discounted output of the next state."""
-        gain = rewards - self.centre + (discounts - 1) * self.offset
+    def in_outputs(self, rewards: np.ndarray, discounts: np.ndarray, spans: np.ndarray | float) -> np.ndarray:
+        """What a target adds to the discounted output of the next state. The centre counts `spans` times."""
+        gain = rewards - self.centre * spans + (discounts - 1) * self.offset
         return (gain / np.where(self.scale > 0, self.scale, np.inf)).astype(np.float32)
 
     def recentre(self, errors: Tensor, updates: int) -> None:

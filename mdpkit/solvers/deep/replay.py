@@ -14,7 +14,7 @@ class Samples(NamedTuple):
     rewards: np.ndarray
     next_observations: np.ndarray
     next_allowed: np.ndarray
-    not_terminated: np.ndarray  # 1 at a cut-off too. Over passive steps, it holds their discount
+    not_terminated: np.ndarray  # 1 at a cut-off too. For a longer step it is less, by the further discount
     not_done: np.ndarray  # 0 if the lane started afresh after this step, for either reason
     memory: np.ndarray  # the network's, before this step
 

@@ -13,7 +13,7 @@ from mdpkit.solvers.base import option
 from mdpkit.solvers.deep.best import is_a_search
 from mdpkit.solvers.deep.inputs import Inputs
 from mdpkit.solvers.deep.policy import Shape
-from mdpkit.solvers.learning import LearnerOptions, falling
+from mdpkit.solvers.learning import LearnerOptions, falling, usual_duration
 
 _UPDATES = 20_000  # in a run of the default length
 _RECURRENT_UPDATES = 6_000
@@ -88,7 +88,8 @@ class Hyperparameters:
     train_every: int
     target_every: int
     replay: int
-    discount: float
+    discount: float  # of a step of the usual duration
+    usual_duration: float
     is_centred: bool  # in a task without an end, the mean payoff is taken out of the targets
     episode_length: int
     sequence: int  # steps that a sample runs over; 1 without memory
@@ -199,12 +200,11 @@ def _capacity(problem: Problem, steps: int) -> int:
     return min(steps * int(np.bincount(agents.learners).max()), max(1000, _AGENTS_REPLAY // agents.learner_count))
 
 
-def _criterion(model: Model, options: DeepOptions) -> tuple[float, bool]:
+def _criterion(model: Model, objective: Objective, options: DeepOptions) -> tuple[float, bool]:
     """The discount to learn with, and whether the rewards are centred."""
-    objective = model.objective
     has_horizon = objective.horizon is not None and not _ignores_time(model, options)
     is_endless = not (model.terminals or has_horizon)
-    # The centre is taken once from each sample, which is wrong for one that spans several steps.
+    # A sample over passive steps may be cut off, and would then not hold the centre as often as it should.
     is_centred = is_endless and options.wants(options.centre, at_any_rate=True) and not options.bridge
     if options.discount is not None or objective.discount < 1:
         return objective.discount if options.discount is None else options.discount, is_centred
@@ -222,7 +222,9 @@ def hyperparameters(
     if model.agents:
         options = replace(options, backtrack=0.0, report_best=False)
     steps = steps or default_steps(problem, options, shape)
-    length = _full_length(model.objective)
+    usual = usual_duration(problem)
+    objective = replace(model.objective, discount=model.objective.discount**usual)
+    length = _full_length(objective)
     episode_length = options.episode_length or length
     if _ignores_time(
         model, options
@@ -235,7 +237,7 @@ def hyperparameters(
     roomy = min(steps // (_EPISODES_IN_A_LANE * episode_length), 2 * train_every)
     usual_envs = 1 if options.carry_on else min(max(roomy, 32), steps // 250, replay // max(16, 4 * sequence))
     envs = max(1, min(options.envs or usual_envs, steps // (2 * sequence)))  # or the warm-up would take all the steps
-    discount, is_centred = _criterion(model, options)
+    discount, is_centred = _criterion(model, objective, options)
     return Hyperparameters(
         options,
         steps=steps - steps % envs,
@@ -248,6 +250,7 @@ def hyperparameters(
         target_every=options.target_every or train_every * (_UPDATES_TO_A_COPY if options.is_extended else 50),
         replay=_capacity(problem, envs * max(min(replay, steps) // envs, sequence)),
         discount=discount,
+        usual_duration=usual,
         is_centred=is_centred,
         episode_length=episode_length,
         sequence=sequence,

@@ -18,15 +18,19 @@ def _returns(problem: Problem, policy: Policy, lanes: int, length: int, seed: in
     skipped = length // 4 if objective.criterion == "average" else 0  # the start does not count in the long run
     returns = np.zeros(lanes)
     weights = np.ones(lanes)
+    elapsed = np.zeros(lanes)
+    model = problem.model
     steps = 0
     for time, transition in enumerate(rollout(problem.simulator, policy, lanes, length, np.random.SeedSequence(seed))):
+        lengths = model.lengths_in(transition.step.columns) if model.is_timed else 1.0
         if time >= skipped:
+            elapsed += lengths
             returns += weights * (signs @ transition.step.columns)
-        weights *= objective.discount * ~transition.terminated
+        weights *= objective.discount**lengths * ~transition.terminated
         steps += lanes
         if not weights.any():
             break
-    return returns, steps
+    return returns / elapsed if objective.criterion == "average" else returns, steps
 
 
 def best_of(problem: Problem, policies: Sequence[Policy], lanes: int, length: int, seed: int) -> tuple[int, int]:

@@ -76,10 +76,10 @@ class Environment:
         module = self._module
         encoding = self._encoding
         self._number = Input("(action)", "action", positions(self._problem.actions.count))
-        payoff, allowed, is_advised, *following = self._by_number(
-            [model.payoff, model.allowed, self._advice(heuristic), *nexts.values()]
+        payoff, length, allowed, is_advised, *following = self._by_number(
+            [model.payoff, model.step_length, model.allowed, self._advice(heuristic), *nexts.values()]
         )
-        module.define("step", [payoff], dict(zip(nexts, following, strict=True)), [self._number])
+        module.define("step", [payoff, length], dict(zip(nexts, following, strict=True)), [self._number])
         module.define("key", stores=dict(zip(key_inputs(encoding), encoding.words, strict=True)))
         module.define("allowed", [allowed], arguments=[self._number])
         module.define("is_advised", [is_advised], arguments=[self._number])
@@ -101,6 +101,8 @@ class Environment:
         if policy not in self._model.baselines:
             raise UsageError(f"the model has no policy `{policy}`{suggestion(policy, self._model.baselines)}")
         baseline = self._model.baselines[policy]
+        if baseline.memory or baseline.goal is not None:
+            raise Unsuited(f"a heuristic must be plain formulas, but `{policy}` has a memory or a goal", baseline.place)
         if any(choice.draws for choice in baseline.choices.values()):
             raise Unsuited(f"a heuristic must pick one action, but policy `{policy}` draws one", baseline.place)
         return baseline
@@ -154,5 +156,8 @@ class Environment:
             return faults.explain(model, [model.terminal, *self._encoding.words], state)
         action = one_lane(self._problem.actions.columns, machine.cursor[structures.ACTION])
         return faults.explain(
-            model, [*(variable.next for variable in model.states), model.payoff], state | action, outcome
+            model,
+            [*(variable.next for variable in model.states), model.payoff, model.step_length],
+            state | action,
+            outcome,
         )

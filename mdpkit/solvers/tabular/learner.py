@@ -9,7 +9,7 @@ from mdpkit.errors import NotConverged, Unsuited, UsageError
 from mdpkit.evaluation.problem import Problem, seed_for
 from mdpkit.runtime.policies import Policy
 from mdpkit.solvers.base import Run, Solution
-from mdpkit.solvers.learning import Learner
+from mdpkit.solvers.learning import Learner, usual_duration
 from mdpkit.solvers.tabular import budget, diagnostics
 from mdpkit.solvers.tabular import structures as at
 from mdpkit.solvers.tabular.averaging import TailAverage
@@ -35,7 +35,7 @@ _FIRST_LEAK = 1e-3
 _MOST_LEAK = 0.05
 
 
-def design_for(options: TabularOptions, layout: Layout, key_slot: int) -> Design:
+def design_for(options: TabularOptions, layout: Layout, key_slot: int, is_timed: bool) -> Design:
     if options.rule == "double-q" and (options.choice.startswith("thompson") or options.planning_steps != 0):
         raise UsageError("the rule `double-q` combines with neither Thompson sampling nor planning")
     return Design(
@@ -47,6 +47,7 @@ def design_for(options: TabularOptions, layout: Layout, key_slot: int) -> Design
         row_decides_mask=layout.row_decides_mask,
         actions=layout.action_count if layout.action_count <= FEW_ACTIONS else 0,
         key_slot=key_slot,
+        is_timed=is_timed,
     )
 
 
@@ -72,7 +73,7 @@ class TabularLearner(Learner):
         self._layout = self._new_layout()
         self._encoding = self._layout.encoding
         self._environment = self._new_environment(None if options.heuristic == "payoff" else options.heuristic)
-        self._design = design_for(options, self._layout, self._environment.key_slot)
+        self._design = design_for(options, self._layout, self._environment.key_slot, self._model.is_timed)
         self.steps = 0
         self.budget, self._planning_steps, self._cost = budget.plan_work(
             problem, self._design, self._layout.seen.size, self._given_steps, options.planning_steps
@@ -110,7 +111,8 @@ class TabularLearner(Learner):
 
     def _first_settings(self) -> Settings:
         options = self.options
-        discount = self._model.objective.discount if options.discount is None else options.discount
+        usual = usual_duration(self._problem)
+        discount = self._model.objective.discount**usual if options.discount is None else options.discount
         boost = options.rate_boost or (1.0 if self._design.planning == "counts" else StepSizeBoost.LEAST)
         usual_revisits = 0.5 * (self._may_revisit and options.is_extended)
         return Settings(
@@ -130,6 +132,7 @@ class TabularLearner(Learner):
             planning_steps=self._planning_steps,
             state_ints=self._environment.state_ints,
             state_reals=self._environment.state_reals,
+            pace=1 / usual,
         )
 
     @property
@@ -301,7 +304,7 @@ class TabularLearner(Learner):
     def solutions(self, is_interrupted: bool) -> list[Solution]:
         values = self._average.applied_to(self._values())
         table = self._storage.table
-        details = {"q": values, "visits": table.visits[self._rows]}
+        details = {"q": self._model.objective.sign * values, "visits": table.visits[self._rows]}
         if self._design.choice == "thompson-beta":
             details |= {"good": table.successes[self._rows], "bad": table.failures[self._rows]}
         states = int(self._machine.cursor[at.ROWS])

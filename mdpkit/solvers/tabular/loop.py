@@ -10,7 +10,7 @@ from mdpkit.codegen.scalar_ops import assume, uniform
 from mdpkit.solvers.tabular import structures as at
 from mdpkit.solvers.tabular.choices import CHOICES, random_action, untried_action
 from mdpkit.solvers.tabular.lookup import make_lookup, restore
-from mdpkit.solvers.tabular.planning import ending_worth, make_remember, move_centre, tried_pair
+from mdpkit.solvers.tabular.planning import ending_worth, make_remember, move_centre, span_of, tried_pair
 from mdpkit.solvers.tabular.structures import Design, Experience, Machine, Settings, Table
 from mdpkit.solvers.tabular.updates import make_learn
 
@@ -118,20 +118,24 @@ def _make_observe(design: Design, ending: Any, key: Any, allowed: Any, is_advise
 
 def _make_learn_and_plan(design: Design) -> Any:
     plans = design.planning != "none"
+    is_timed = design.is_timed
     learn, plan = make_learn(design)
     remember = make_remember(design)
 
     @fused
     def learn_and_plan(
         table: Table, experience: Experience, machine: Machine, settings: Settings, generator: Any,
-        row: int, action: int, payoff: float, next_row: int, view: int, next_action: int,
+        row: int, action: int, payoff: float, duration: float, next_row: int, view: int, next_action: int,
     ) -> None:  # fmt: skip
-        ending = settings.discount * ending_worth(machine, settings) if next_row < 0 else 0.0
-        gain = payoff - machine.levels[at.CENTRE] + ending
-        learn(table, machine, settings, row, action, payoff, gain, 0, next_row, view, next_action)
+        length = duration * settings.pace if is_timed else 1.0
+        discount = settings.discount**length if is_timed else settings.discount
+        ending = discount * ending_worth(machine, settings) if next_row < 0 else 0.0
+        gain = payoff - machine.levels[at.CENTRE] * (span_of(settings, length) if is_timed else 1.0) + ending
+        learn(table, machine, settings, row, action, payoff, gain, length, next_row, view, next_action)
         if not plans:
             return
-        remember(table, experience, machine, row, action, next_row, view)
+        weight = discount / settings.discount if is_timed and discount else 1.0
+        remember(table, experience, machine, row, action, next_row, view, weight)
         for turn in range(settings.planning_steps):
             planned_row, planned = tried_pair(table, experience, machine)
             error = plan(table, experience, machine, settings, generator, planned_row, planned)
@@ -182,14 +186,14 @@ def make_loop(design: Design, start: Any, step: Any, ending: Any, key: Any, allo
             assume(table.visits.shape[1] == actions)
         # Each turn arrives in one state: by a step from `row`, or else at the start of an episode.
         while taken < steps and cursor[at.STATUS] == at.RUNNING and has_room(table, experience, cursor):
-            payoff = 0.0
+            payoff = duration = 0.0
             is_revisit = False
             if row < 0:
                 is_revisit = begin(table, machine, settings, generator, age)
                 age = 0
                 quiet = 0
             else:
-                payoff, is_valid = step(machine.ints, machine.reals, generator, action)
+                payoff, duration, is_valid = step(machine.ints, machine.reals, generator, action)
                 if not is_valid:
                     cursor[at.STATUS] = at.STEP_FAILED
             if cursor[at.STATUS] != at.RUNNING:
@@ -206,8 +210,9 @@ def make_loop(design: Design, start: Any, step: Any, ending: Any, key: Any, allo
                     earning += 1
                 scaled = payoff * settings.payoff_scale
                 learn_and_plan(
-                    table, experience, machine, settings, generator, row, action, scaled, next_row, view, next_action
-                )
+                    table, experience, machine, settings, generator,
+                    row, action, scaled, duration, next_row, view, next_action,
+                )  # fmt: skip
                 if next_row >= 0 and is_cut(cursor, settings, age):  # after bootstrapping as usual
                     note_cut(cursor, settings, quiet, table.q[view, next_action])
                     next_row = -1

@@ -38,6 +38,12 @@ def ending_worth(machine: Machine, settings: Settings) -> float:
 
 
 @fused
+def span_of(settings: Settings, length: float) -> float:
+    """How many times the centre counts in a step of this length. Its discount is 1 - span (1 - discount)."""
+    return (1 - settings.discount**length) / (1 - settings.discount) if settings.discount < 1 else length
+
+
+@fused
 def move_centre(table: Table, machine: Machine, settings: Settings, row: int, action: int, error: float) -> None:
     is_typical = table.q[uint64(row), uint64(action)] > settings.centre_floor
     machine.levels[CENTRE] += settings.centring * error * is_typical
@@ -77,8 +83,10 @@ def make_remember(design: Design) -> Any:
 
     @fused
     def remember(
-        table: Table, experience: Experience, machine: Machine, row: int, action: int, next_row: int, view: int
-    ) -> None:
+        table: Table, experience: Experience, machine: Machine, row: int, action: int, next_row: int, view: int,
+        weight: float,
+    ) -> None:  # fmt: skip
+        """`weight` is the step's discount, beside that of a step of the usual length."""
         outcome = experience.heads[row, action]
         if not outcome:
             experience.tried[machine.cursor[TRIED]] = row * table.q.shape[1] + action
@@ -93,7 +101,7 @@ def make_remember(design: Design) -> Any:
             experience.links[outcome] = experience.heads[row, action]
             experience.heads[row, action] = outcome
         experience.rows[outcome] = next_row
-        experience.counts[outcome] += 1
+        experience.counts[outcome] += weight
         if stores_masks and view >= 0:
             for allowed in range(table.q.shape[1]):
                 experience.masks[outcome, allowed] = table.q[view, allowed] > -np.inf
@@ -110,6 +118,7 @@ def make_plan(design: Design, update: Any, worth: Any, choose: Any, mean_of: Any
     stores_masks = not design.row_decides_mask
     is_sarsa = design.rule == "sarsa"
     is_own = design.rule.startswith(OWN)
+    is_timed = design.is_timed
     needs_action = is_sarsa or is_own
 
     @fused
@@ -127,14 +136,16 @@ def make_plan(design: Design, update: Any, worth: Any, choose: Any, mean_of: Any
         row: int, action: int,
     ) -> float:  # fmt: skip
         outcome = experience.heads[row, action]
-        payoff = table.payoffs[row, action] - machine.levels[CENTRE]
+        span = table.spans[row, action] if is_timed else 1.0
+        payoff = table.payoffs[row, action] - span * machine.levels[CENTRE]
         if keeps_last:
+            discount = 1 - span * (1 - settings.discount) if is_timed else settings.discount
             next_row = int64(experience.rows[outcome])
             view = view_of(table, experience, outcome)
             chosen = choose(table, next_row, view, machine, settings, generator) if needs_action and view >= 0 else 0
-            payoff += settings.discount * ending_worth(machine, settings) if view < 0 else 0.0
+            payoff += discount * ending_worth(machine, settings) if view < 0 else 0.0
             rate = step_size(settings, table.visits[row, action])
-            return update(table, machine, row, action, payoff, settings.discount, rate, next_row, view, chosen)
+            return update(table, machine, row, action, payoff, discount, rate, next_row, view, chosen)
         total = 0.0
         while outcome:
             view = view_of(table, experience, outcome)

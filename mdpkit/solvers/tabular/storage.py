@@ -48,6 +48,7 @@ class Storage:
             "successes": design.choice == "thompson-beta",
             "failures": design.choice == "thompson-beta",
             "payoffs": plans or design.heuristic == "payoff",
+            "spans": plans and design.is_timed,
         }
         self._refuse_too_large(rows, _FIRST_PAIRS if plans else 0)
         archived = min(encoding.size, _ARCHIVED_VALUES // (1 + sum(state_slots))) if state_slots else 0

@@ -37,6 +37,7 @@ class Table(NamedTuple):
     successes: np.ndarray  # its Beta form: the two counts
     failures: np.ndarray
     payoffs: np.ndarray  # the mean payoff of each pair
+    spans: np.ndarray  # for planning with durations: the mean `span_of` each pair's steps
     untried: np.ndarray  # by row: how many actions may be untried, or -1 before the first visit
     keys: np.ndarray  # (rows, words), if hashed
     slots: np.ndarray  # the hash index
@@ -72,6 +73,7 @@ class Settings(NamedTuple):
     planning_steps: int
     state_ints: int  # the state takes this many slots of each bank, after the generator's
     state_reals: int
+    pace: float  # 1 over the usual duration, of which `discount` is the discount
     # The rest follow schedules.
     hurry: float = 0.0  # a larger boost, for pairs whose step size is already small
     centring: float = 0.0  # the step size of the centre; 0 for none
@@ -93,3 +95,4 @@ class Design(NamedTuple):
     row_decides_mask: bool
     actions: int  # their number if they are few, so that loops over them are unrolled; else 0
     key_slot: int
+    is_timed: bool

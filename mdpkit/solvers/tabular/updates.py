@@ -7,7 +7,7 @@ from numba import uint64
 from mdpkit.codegen.jit import fused
 from mdpkit.solvers.tabular import structures as at
 from mdpkit.solvers.tabular.choices import CHOICES
-from mdpkit.solvers.tabular.planning import make_plan, move_centre, step_size
+from mdpkit.solvers.tabular.planning import make_plan, move_centre, span_of, step_size
 from mdpkit.solvers.tabular.rules import RULES, double_update, single_update
 from mdpkit.solvers.tabular.structures import Design, Machine, Settings, Table
 
@@ -47,24 +47,29 @@ def make_learn(design: Design) -> Any:
     worth = RULES[design.rule]
     is_double = design.rule == "double-q"
     plans = design.planning != "none"
+    keeps_last = design.planning == "last"
+    is_timed = design.is_timed
     update = double_update if is_double else single_update(worth, mean_of)
     note = _make_note(design)
 
     @fused
     def learn(
         table: Table, machine: Machine, settings: Settings, row: int, action: int,
-        payoff: float, gain: float, waits: int, next_row: int, view: int, next_action: int,
+        payoff: float, gain: float, length: float, next_row: int, view: int, next_action: int,
     ) -> None:  # fmt: skip
-        """`gain` is the centred payoff, over one step and the passive ones that it `waits`."""
+        """`gain` is the centred payoff, over a `length` that is 1 for one step of the usual duration."""
         visits = table.visits[uint64(row), uint64(action)] + 1
         table.visits[uint64(row), uint64(action)] = visits
         if visits == 1:
             table.untried[row] = max(0, table.untried[row] - 1)
         rate = step_size(settings, (visits + 1) / 2 if is_double else visits)
-        discount = settings.discount**waits * settings.discount if waits else settings.discount
+        discount = settings.discount if length == 1 else settings.discount**length
         error = update(table, machine, row, action, gain, discount, rate, next_row, view, next_action)
-        if waits:  # the error holds the centre once for each step
-            move_centre(table, machine, settings, row, action, error / (1 + settings.centring * waits))
+        if plans and is_timed:
+            span = table.spans[row, action]
+            table.spans[row, action] = span + (span_of(settings, length) - span) / (1.0 if keeps_last else visits)
+        if length != 1 and not is_timed:  # the error holds the centre once for each passive step
+            move_centre(table, machine, settings, row, action, error / (1 + settings.centring * (length - 1)))
         elif not (plans and settings.centres_by_planning):
             move_centre(table, machine, settings, row, action, error)
         note(table, machine, settings, row, action, payoff, error)

@@ -1,0 +1,73 @@
+"""Lowers the terms as a step pays them: rewards, costs and metrics, the final ones among them, and the duration."""
+
+from dataclasses import replace
+
+from mdpkit.errors import ModelError
+from mdpkit.ir import build
+from mdpkit.ir.arrays import mapped
+from mdpkit.ir.model import Definition, Model
+from mdpkit.ir.nodes import Array, Check, Node
+from mdpkit.ir.types import Kind
+from mdpkit.semantics.resolver import TERMS, Resolver
+from mdpkit.semantics.scope import first_read
+from mdpkit.syntax.tree import Declaration
+
+
+def _checked(value: Node, declaration: Declaration) -> Node:
+    assert declaration.value
+    name = declaration.name or declaration.keyword
+    element, indices = build.each_element(value)
+    may_be_infinite = element.type.kind is Kind.REAL
+    element = build.as_kind(element, Kind.REAL)
+    if may_be_infinite:
+        message = f"`{name}` is {{}}, but a {declaration.keyword} must be finite"
+        element = Check(element, build.is_finite(element), element, message=message, place=declaration.value.place)
+    return Array(element, *indices) if indices else element
+
+
+def term(names: Resolver, declaration: Declaration) -> Definition:
+    """A final one is still a formula of the state. `paid_on_arrival` completes it."""
+    value = names.value(declaration)
+    node = _checked(value, declaration)
+    name = declaration.name or declaration.keyword
+    found = Definition(name, declaration.keyword, node, declaration.place, declaration.description)
+    if not declaration.is_final:
+        return found
+    if read := first_read(value, ("state", "time")):
+        raise ModelError(f"a final term may read only the state, but this reads {read}", declaration.place)
+    return replace(found, node=_checked(names.primed(value, declaration), declaration), when_over=node)
+
+
+def check_final(names: Resolver, declaration: Declaration) -> None:
+    if declaration.keyword not in TERMS:
+        raise ModelError("only a `reward`, a `cost` or a `metric` can be `final`", declaration.place)
+    if not names.horizon() and not any(other.keyword == "terminal" for other in names.declarations):
+        raise ModelError("a final term is paid at the end, but there is no `terminal` or `horizon`", declaration.place)
+
+
+def duration(names: Resolver, declaration: Declaration) -> Definition:
+    assert declaration.value
+    length = build.as_kind(names.scope.number(declaration.value), Kind.REAL)
+    is_valid = build.both(build.apply(">", length, 0.0), build.is_finite(length))
+    message = "the duration is {}, but must be above 0 and finite"
+    checked = Check(length, is_valid, length, message=message, place=declaration.value.place)
+    name = "(duration)" if "duration" in names.declared else "duration"
+    return Definition(name, "metric", checked, declaration.place, declaration.description)
+
+
+def paid_on_arrival(names: Resolver, model: Model) -> Model:
+    """Each final term counts in the step that ends an episode, discounted to that step's end."""
+    if not any(term.when_over is not None for term in model.terms):
+        return model
+    objective = model.objective
+    is_over = names.primed(model.terminal, names.objectives[0])
+    if model.time is not None:
+        is_over = build.either(build.apply(">=", build.apply("+", model.time, 1), objective.horizon or 0), is_over)
+
+    def paid(value: Node) -> Node:
+        if objective.discount < 1:
+            value = build.apply("*", build.apply("^", objective.discount, model.step_length), value)
+        return build.choose(is_over, value, 0.0)
+
+    terms = [term if term.when_over is None else replace(term, node=mapped(paid, term.node)) for term in model.terms]
+    return replace(model, terms=tuple(terms))
