@@ -8,6 +8,10 @@ import numpy as np
 from mdpkit.ir import routines
 from mdpkit.ir.types import TOLERANCE
 
+# glibc hands freed memory back to the system unless it has once freed a block this large. A wide step would then
+# spend a third of its time on page faults.
+np.empty(31 << 20, np.uint8)
+
 _REDUCERS: dict[str, Any] = {
     "sum": np.add,
     "prod": np.multiply,

@@ -61,6 +61,7 @@ class _NumPyPrinter(GraphPrinter):
         self.constants: dict[str, Any] = {"true": np.True_}
         self._ranks: dict[Node, int] = {}  # an index's axis is this far from the end
         self._element_flags: dict[Node, str] = {}
+        self._assigned: dict[tuple[int, str], str] = {}
         self._depths: dict[Node, int] = {}  # a round lies within this many loops
         self._bodies: dict[Node, list[str]] = {}
         for node in reversed(order):
@@ -88,6 +89,13 @@ class _NumPyPrinter(GraphPrinter):
         name = f"c{len(self.constants)}"
         self.constants[name] = value
         return name
+
+    def assign(self, code: str) -> str:
+        """Loops over the same set print alike, as for the two parts of a complex array, and are then computed once."""
+        key = (id(self.lines), code)
+        if key not in self._assigned:
+            self._assigned[key] = super().assign(code)
+        return self._assigned[key]
 
     def select(self, test: str, then: str, otherwise: str) -> str:
         return f"np.where({test}, {then}, {otherwise})"
@@ -118,9 +126,12 @@ class _NumPyPrinter(GraphPrinter):
         names = self.values(tuple(updates))
         starts, nexts = ([self.stored(value) for value in values] for values in zip(*updates.values(), strict=True))
         self.lines += [f"{name} = {start}" for name, start in zip(names, starts, strict=True)]
-        body = [*self._bodies[node.bound[0]], f"{', '.join(names)} = {', '.join(nexts)}"]
+        ending = [f"{', '.join(names)} = {', '.join(nexts)}"]
         if node.args[0] is not nodes.FALSE:
-            body.append(f"if {self.read(node.args[0]).value}.all(): break")
+            ending.append(f"if {self.read(node.args[0]).value}.all(): break")
+        lines = _only_read(self._bodies[node.bound[0]], ending)
+        outer = set(_TEMPORARY.findall(" ".join(lines))) - {line.partition(" ")[0] for line in lines}
+        body = _with_deletions([*lines, "\n".join(ending)], kept=outer)
         # The last line is there for `_with_deletions` to add to.
         self.lines.append("\n".join([f"for _ in range({node.rounds}):", indent("\n".join(body), "    "), "pass"]))
         return Printed("")
@@ -142,9 +153,14 @@ class _NumPyPrinter(GraphPrinter):
         array, *at = node.args
         if isinstance(array, nodes.Data) and not at[1:]:
             return Printed(self.assign(f"{self.read(array).value}.take({self.read(at[0]).value})"), self.flags(*at))
+        if isinstance(array, nodes.Array) and self._layout(at) == self._layout(array.bound):
+            return self.printed[array.args[0]]  # as it was before it was stored
         stored = self._element_flags.get(array)
         element_flags = (self._gathered(stored, node),) if stored else ()
         return Printed(self._gathered(self.stored(array), node), self.flags(*at, also=element_flags))
+
+    def _layout(self, positions: Sequence[Node]) -> list[tuple[int, int] | None]:
+        return [(len(at.domain), self._ranks[at]) if isinstance(at, nodes.Index) else None for at in positions]
 
     def _gathered(self, array: str, element: nodes.Element) -> str:
         source, *at = element.args
@@ -156,9 +172,9 @@ class _NumPyPrinter(GraphPrinter):
             terms = (f"{self.read(index).value} * {math.prod(lengths[n + 1 :])}" for n, index in enumerate(at))
             return self.assign(f"ops.gather({array}, {' + '.join(terms)})")
         # A loop over the whole array needs no copy of it.
-        if source.indices or at[1:]:
+        if self._outer_rank(source) > 1 or at[1:]:
             return self.assign(f"ops.view({array}, {lengths}, {ranks})")
-        return self.assign(f"{array}[:{', None' * (ranks[0] - 2)}]")
+        return self.assign(f"{array}[:{', None' * (ranks[0] - 2)}]") if ranks[0] > 2 else array
 
     def _sum_of_products(self, node: nodes.Reduce, products: list[tuple[str, Node, Node]]) -> Printed:
         loop = self._loop(node)
@@ -201,12 +217,25 @@ class _NumPyPrinter(GraphPrinter):
         return Printed(self.assign(code), (self.assign(is_valid),))
 
 
+def _only_read(lines: list[str], later: list[str]) -> list[str]:
+    """Without the assignments that nothing reads. A draw stays, so that the others do not change."""
+    read = set(_TEMPORARY.findall(" ".join(later)))
+    kept = []
+    for line in reversed(lines):
+        name = line.partition(" ")[0]
+        if name in read or name == "for" or "randomness." in line:
+            kept.append(line)
+            read.update(_TEMPORARY.findall(line))
+    return kept[::-1]
+
+
 def _with_deletions(lines: list[str], kept: Container[str] = ()) -> list[str]:
     """Frees each temporary after its last use, which keeps the working set in cache."""
     last_use = {name: number for number, line in enumerate(lines) for name in _TEMPORARY.findall(line)}
     dying: list[list[str]] = [[] for _ in lines]
+    gone = set(_TEMPORARY.findall(" ".join(re.findall("; del .*", "\n".join(lines)))))  # within a loop
     for name, number in last_use.items():
-        if name not in kept:
+        if name not in kept and name not in gone:
             dying[number].append(name)
     freed = [f"{line}; del {', '.join(names)}" if names else line for line, names in zip(lines, dying, strict=True)]
     return [*freed[:-1], lines[-1]]
@@ -256,9 +285,10 @@ class Kernel:
             printer.lines = body if body is not None else each_call if node.inputs or node.draws else once
             printer.emit(node)
         results = list(map(printer.stored, roots))
-        each_call.append(f"return [{', '.join(results)}]")
+        ending = [f"return [{', '.join(results)}]"]
+        each_call = _only_read(each_call, ending) + ending
         namespace = {"np": np, "special": special, "ops": array_ops, **printer.constants}
-        fixed = _computed_once(once, each_call, namespace)
+        fixed = _computed_once(_only_read(once, each_call), each_call, namespace)
         lines = _with_deletions(each_call, kept=fixed)
         self.source = "def kernel(inputs, randomness):\n" + indent("\n".join([*lines, ""]), "    ")
         # A ufunc takes a 0-d array faster than a scalar.

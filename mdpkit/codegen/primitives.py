@@ -13,7 +13,7 @@ from mdpkit.ir import build, nodes
 from mdpkit.ir.build import Operand, as_kind
 from mdpkit.ir.distributions import STANDARD
 from mdpkit.ir.graph import operands_first, substitute
-from mdpkit.ir.lowering import LIMIT, defined, near, op, to_integer
+from mdpkit.ir.lowering import EXCLUDES_NAN, LIMIT, defined, near, op, to_integer
 from mdpkit.ir.nodes import TRUE, Apply, Check, Cond, Const, Data, Element, Fails, Index, Node
 from mdpkit.ir.operation import OPERATIONS
 from mdpkit.ir.types import FiniteSet, Interval, Kind, positions
@@ -40,27 +40,28 @@ def to_primitives(roots: Sequence[Node]) -> list[Node]:
     return [done[root] for root in roots]
 
 
-def _each_flat_element(array: Node) -> tuple[Node, Index]:
-    index = Index("i", positions(array.size))
-    return Element(array, index), index
+def _each_element(node: Node) -> tuple[Node, list[Index]]:
+    indices = [Index("", positions(len(axis))) for axis in node.axes]
+    return Element(node, *indices) if indices else node, indices
 
 
 def _fails(node: Node) -> Node:
-    if not node.axes:
-        return Fails(defined(node))
-    element, index = _each_flat_element(node)
-    return nodes.Reduce("any", Fails(defined(element)), TRUE, index)
+    return op("not", _is_valid(node)) if node.axes else Fails(defined(node))
+
+
+def _is_valid(node: Node) -> Node:
+    element, indices = _each_element(node)
+    is_valid = op("not", Fails(defined(element)))
+    return nodes.Reduce("all", is_valid, TRUE, *indices) if indices else is_valid
 
 
 def _all_valid(values: Sequence[Node]) -> Node:
-    return build.both(*(op("not", _fails(value)) for value in values))
+    return build.both(*map(_is_valid, values))
 
 
 def _checked_whole(node: Node, test: Node) -> Node:
-    if not node.axes:
-        return Check(node, test)
-    indices = [Index("", positions(len(axis))) for axis in node.axes]
-    return nodes.Array(Check(Element(node, *indices), test), *indices)
+    element, indices = _each_element(node)
+    return nodes.Array(Check(element, test), *indices) if indices else Check(node, test)
 
 
 def _with_validity(loop: Node) -> Node:
@@ -191,13 +192,15 @@ def _fit_interval(value: Node, interval: Interval) -> Node:
     if interval.kind is Kind.INT:
         return _whole(value)
     value = as_kind(value, Kind.REAL)
+    if interval.low == -math.inf and interval.high == math.inf:
+        return Check(value, op("raw_finite", value), message=EXCLUDES_NAN)
     largest = float(np.finfo(float).max)
     test = _between(value, max(interval.low - interval.noise, -largest), min(interval.high + interval.noise, largest))
     if math.isfinite(interval.low):
         value = op("max", value, _data(interval.low))
     if math.isfinite(interval.high):
         value = op("min", value, _data(interval.high))
-    return Check(value, test)
+    return Check(value, test, message=EXCLUDES_NAN)
 
 
 def _reduce(original: nodes.Reduce, operands: list[Node]) -> Node:

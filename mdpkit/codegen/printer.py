@@ -61,6 +61,8 @@ class GraphPrinter(Printer):
         return f"select({test}, {then}, {otherwise})"
 
     def _print_Apply(self, node: nodes.Apply) -> Printed:
+        if node.operation == "not" and isinstance(node.args[0], nodes.Fails):
+            return Printed(self.joined(self.printed[node.args[0].args[0]].flags))
         code = getattr(PRIMITIVES[node.operation], self.back_end).format(*self.values(node.args))
         return Printed(self.assign(code), self.flags(*node.args))
 

@@ -26,7 +26,7 @@ class Climber:
         scan = np.random.default_rng(0).permuted(shares, axis=1).T if count > 1 else shares.T
         corners = [np.zeros(count), np.full(count, 0.5), np.ones(count), *np.eye(count)] if count > 1 else []
         self._scan = first[:, None] + np.vstack([*corners, scan])[..., None] * self._widths
-        self.work = len(self._scan) + (8 if count == 1 else 30) * (2 * count + 8)  # evaluations, about
+        self.work = len(self._scan) + (8 if count == 1 else 30) * (2 * count + 10)  # evaluations, about
 
     def scanned(self, score: Score, lanes: int) -> np.ndarray:
         """The best of some points that are spread over the ranges, as (dimensions, lanes)."""
@@ -76,4 +76,14 @@ class Climber:
         leaps = [share * np.clip(parabola, -_LONGEST_LEAP, _LONGEST_LEAP) * stride for share in (1, 0.3)]
         if len(here) > 1:
             leaps += [length * gradient * stride for length in (0.25, 1, 4)] + [share * trend for share in (0.5, 1, 3)]
+            leaps += [length * self._transfer(here, stride, up, down) for length in (1, 4)]
         return np.array(leaps)
+
+    def _transfer(self, here: np.ndarray, stride: np.ndarray, up: np.ndarray, down: np.ndarray) -> np.ndarray:
+        """From the coordinate that is worth least to the one that is worth most, which keeps a budget on their sum."""
+        room = here - self._low
+        worth = np.where(room > stride, -down, up) / np.maximum(stride, 1e-300)
+        taker = np.where(self._high - here > stride / 8, worth, -np.inf).argmax(axis=0)
+        giver = np.where(room > stride / 8, worth, np.inf).argmin(axis=0)
+        axes = np.arange(len(here))[:, None]
+        return stride.min(axis=0) * ((axes == taker) * 1.0 - (axes == giver))

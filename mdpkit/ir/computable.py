@@ -82,7 +82,7 @@ def _split(node: Node, operands: list[Parts]) -> Parts:
     if isinstance(node, nodes.Loop):
         return (node.func(*(part for parts in operands for part in parts)),)
     if isinstance(node, nodes.Routine):
-        return _of_routine(node, operands[0])
+        return _of_routine(node, tuple(part for parts in operands for part in parts))
     if node.type.kind is Kind.COMPLEX:
         return _of_complex(node, operands)
     real = node.func(*(parts[0] for parts in operands))

@@ -14,6 +14,7 @@ from mdpkit.ir.operation import OPERATIONS, Primitive, register
 from mdpkit.ir.types import BOOL, INT, REAL, TOLERANCE, Kind, Type, integer_type
 
 LIMIT = float(limits.INTEGER)
+EXCLUDES_NAN = "not NaN"  # the message of a check that NaN cannot pass
 
 
 def _machine(result: Type, numpy: str, numba: str = "") -> Primitive:
@@ -23,6 +24,7 @@ def _machine(result: Type, numpy: str, numba: str = "") -> Primitive:
 register({f"raw{sign}": _machine(BOOL, f"{{}} {sign} {{}}") for sign in ("<", "<=", "==", "!=", "&", "|")})
 register(
     {
+        "raw_finite": _machine(BOOL, "np.isfinite({})", "math.isfinite({})"),
         "raw_floor": _machine(REAL, "np.floor({})"),
         "raw_rint": _machine(REAL, "np.rint({})"),
         "raw_search": _machine(INT, "np.searchsorted({}, {})", "search({}, {})"),
@@ -42,14 +44,21 @@ def op(operation: str, *operands: Operand) -> Node:
 
 def _may_be_nan(node: Node) -> bool:
     if isinstance(node, Element):
-        return isinstance(node.args[0], Array | Routine) and node.type.kind is Kind.REAL
+        array = node.args[0]
+        return (
+            _may_be_nan(array.args[0])
+            if isinstance(array, Array)
+            else isinstance(array, Routine) and array.kind is Kind.REAL
+        )
+    if isinstance(node, Check) and node.message == EXCLUDES_NAN:
+        return False
     is_computed = not isinstance(node, Const | Input | Draw | Carried) and getattr(node, "operation", "") != "as_real"
     return is_computed and node.type.kind is Kind.REAL
 
 
 def defined(node: Node) -> Node:
     """Turns NaN into a failure, ahead of an operation that would hide it."""
-    return Check(node, op("raw==", node, node)) if _may_be_nan(node) else node
+    return Check(node, op("raw==", node, node), message=EXCLUDES_NAN) if _may_be_nan(node) else node
 
 
 def near(a: Node, b: Node) -> Node:
@@ -122,7 +131,7 @@ def unchanged(node: Node) -> Node:
 
 
 def strict(node: Node) -> Node:
-    """For an operation that would hide an operand's being NaN, as min does."""
+    """For an operation that would hide an operand's being NaN, as hypot(inf, x) does."""
     return node.func(*map(defined, node.args))
 
 
@@ -190,7 +199,7 @@ def sign(node: Node) -> Node:
 
 
 def clip(node: Node) -> Node:
-    x, low, high = map(defined, node.args)
+    x, low, high = node.args
     clipped = op("min", op("max", x, low), high)
     return Check(clipped, compare("<=", *node.args[1:])) if _may_fail(node) else clipped
 

@@ -84,8 +84,8 @@ def _extreme(pick: Callable[..., Any], sign: str, **rules: Any) -> Operation:
         value=pick,
         type=_typed(lambda a, b: (pick(a.low, b.low), pick(a.high, b.high))),
         can_fail=_never,
-        lowering=lowering.strict,
-        numba=f"select({{0}} {sign} {{1}}, {{0}}, {{1}})",
+        lowering=lowering.unchanged,
+        numba=f"select(({{0}} {sign} {{1}}) | ({{0}} != {{0}}), {{0}}, {{1}})",  # NaN is passed on, as in NumPy
         derivative=lambda y, a, b, da, db: either(apply(f"{sign}=", a, b), da, db),
         dimension="same",
         **rules,

@@ -164,7 +164,7 @@ def test_a_distribution_has_one_mean_by_formula_by_tables_and_by_sampling(name, 
         part * part.endswith("=") + examples.get(DISTRIBUTIONS[name].ranges[part.rstrip("=")], str(1.5 + at))
         for at, part in enumerate(form.split(", "))
     ]
-    model = mdpkit.loads(f"random z ~ {name}({', '.join(arguments)})  reward r = z * z  objective average")
+    model = mdpkit.loads(f"random z ~ {name}({', '.join(arguments)})  reward r = abs2(z)  objective average")
     solved = model.solve().value
     if name != "LogNormal":  # sympy finds no closed form
         assert float(model.formula("r", expect=True)) == pytest.approx(solved, rel=1e-4)

@@ -166,7 +166,7 @@ def test_a_formula_that_doubles_at_each_level_falls_back_and_says_so(cli, tmp_pa
         ("eh_link --next --at q=1", 2, "give c, b, p"),
         ("eh_link --next --at c=1,q=3,b=0,p=1", 1, "require p <= b"),
         ("gambler --next --at capital=0,stake=1", 1, "terminal"),
-        ("eh_link reward --plot q=0..9", 2, "give c, p with --at"),
+        ("eh_link reward --plot q=0..9", 2, "give c, p with `--at`"),
         ("eh_link holding --plot q=9..0", 2, "from 1 to 1,000 points"),
         ("rayleigh_bpsk ber --plot h", 2, "two finite ends"),
         ("rayleigh_bpsk ber --at P=3", 2, "declared in dBm"),

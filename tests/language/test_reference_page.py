@@ -8,15 +8,17 @@ from small_models import model_of
 from mdpkit.ir.distributions import DISTRIBUTIONS
 from mdpkit.semantics.calls import function_names
 
-PAGE = (Path(__file__).parents[2] / "docs" / "language.md").read_text("utf-8")
+DOCS = Path(__file__).parents[2] / "docs"
+PAGES = "\n".join((DOCS / f"{name}.md").read_text("utf-8") for name in ("language", "matrices", "radio"))
 
 
 def test_the_examples_are_valid(tmp_path):
     (tmp_path / "gains.csv").write_text("1,2,3\n4,5,6\n7,8,9")
-    link, arrays, _ = re.findall(r"```\n(.*?)```", PAGE, re.DOTALL)
-    assert model_of(link).warnings == ()
+    link, arrays, goal, _, surface, channel = re.findall(r"```\n(.*?)```", PAGES, re.DOTALL)
+    assert model_of(link).warnings == model_of(goal).warnings == model_of(surface).warnings == ()
     assert model_of(arrays, name=tmp_path / "m.mdp").columns == ["backlog"]
+    assert model_of(channel + "reward = snr").columns == ["reward"]
 
 
 def test_every_function_and_distribution_is_listed():
-    assert {*function_names(), *DISTRIBUTIONS} - set(re.findall(r"\w+", PAGE)) == set()
+    assert {*function_names(), *DISTRIBUTIONS} - set(re.findall(r"\w+", PAGES)) == set()

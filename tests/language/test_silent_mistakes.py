@@ -210,7 +210,7 @@ def test_labels_place_the_numbers_whatever_their_case_and_spacing(text, table, t
         (SITES, "North,1\nnorth,2\neast,3\n", "`north` a second time"),
         (WEATHER, ",good,bad\ngood,1,2\nvery_bad,3,4\n", "the label `bad`"),
         ("set W = {a, b}  param P[W, bool, bool] = load('t.csv')", "b,1,2\nb,1,2\na,1,2\na,1,2\n", "out of place"),
-        (SITES.replace("csv", "mat"), "", "cannot read a .mat file"),
+        (SITES.replace("csv", "xlsx"), "", "cannot read a .xlsx file"),
     ],
 )
 def test_a_label_that_names_nothing_is_an_error(text, table, says, tmp_path):

@@ -160,7 +160,7 @@ def test_a_view_need_not_have_a_value_while_its_agent_is_passive():
     states = {"b": np.array([[0], [1]]), "tick": np.zeros(1, int), TIME: np.zeros(1, int)}
     assert agents.observations.observe(states)[agents.observations.features[0].name][1] == 2
     with pytest.raises(ModelError, match="division by zero"):
-        mdpkit.loads(BATTERIES.replace("sees b[i]", "sees 2 // (b[i] - 1)")).problem.agents.seen(states)
+        mdpkit.loads(BATTERIES.replace("sees b[i]", "sees 2 // (b[i] - 1)")).problem.agents.observations.observe(states)
 
 
 def test_a_table_refuses_a_real_view_at_its_place():

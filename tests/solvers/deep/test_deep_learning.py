@@ -133,7 +133,7 @@ def test_transfer_reaches_a_value_in_fewer_online_steps():
 @pytest.fixture(scope="module")
 def saved_source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("offline")
-    assert mdpkit.loads(LOCKS, changed=0).solve("dqn", steps=8000, checkpoints=0, out=folder).gap == 0
+    assert mdpkit.loads(LOCKS, changed=0).solve("dqn", steps=12_000, checkpoints=0, out=folder).gap == 0
     return str(folder)
 
 

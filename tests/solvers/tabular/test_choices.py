@@ -90,4 +90,4 @@ def test_the_beta_form_takes_the_largest_draw(width, prior):
     middle, probabilities = (below[1:] + below[:-1]) / 2, np.zeros(width)
     probabilities[is_allowed] = (np.diff(below, axis=0) * middle.prod(axis=1, keepdims=True) / middle).sum(axis=0)
     assert probabilities.sum() == pytest.approx(1, abs=1e-4)
-    assert_follows(counts_of("thompson-beta", q, machine_with(), prior, first=good, second=bad), probabilities)
+    assert_follows(counts_of("thompson-beta", q, machine_with(), prior, successes=good, failures=bad), probabilities)
