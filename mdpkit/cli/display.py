@@ -155,13 +155,15 @@ def _learners(result: Result) -> Table:
 
 
 def _constraints(result: Result) -> Table:
-    shown = table("constraint", "value", "", "price", right=(1, 3))
+    is_learnt = result.constraints[0].learnt_price is not None
+    shown = table("constraint", "value", "", "price", *["learnt price"] * is_learnt, right=(1, 3, 4))
     for constraint in result.constraints:
         shown.add_row(
             constraint.constraint,
             result.shown(constraint.value, constraint.error),
             constraint.verdict,
             number(constraint.price),
+            *[number(constraint.learnt_price, 3)] * is_learnt,
         )
     return shown
 

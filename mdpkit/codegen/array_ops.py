@@ -32,15 +32,19 @@ def gather(array: np.ndarray, position: np.ndarray) -> np.ndarray:
     return array[position, np.arange(array.shape[1])]
 
 
-def view(array: np.ndarray, lengths: tuple[int, ...], ranks: tuple[int, ...]) -> np.ndarray:
-    """The array without a copy, with each of its sets on the axis that is that rank from the end."""
-    rest = array.shape[1:]
+def view_shapes(rest: tuple[int, ...], lengths: tuple[int, ...], ranks: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
+    """The shape with an axis for each set, the order to put those axes in, and the last shape."""
     shape = [1] * (max(ranks) - len(rest))
     for length, rank in zip(lengths, ranks, strict=True):
         shape[max(ranks) - rank] = length
     order = sorted(range(len(ranks)), key=ranks.__getitem__, reverse=True)
-    moved = array.reshape(*lengths, *rest).transpose(*order, *range(len(ranks), len(ranks) + len(rest)))
-    return moved.reshape(*shape, *rest)
+    return (*lengths, *rest), (*order, *range(len(ranks), len(ranks) + len(rest))), (*shape, *rest)
+
+
+def view(array: np.ndarray, lengths: tuple[int, ...], ranks: tuple[int, ...]) -> np.ndarray:
+    """The array without a copy, with each of its sets on the axis that is that rank from the end."""
+    split, order, shape = view_shapes(array.shape[1:], lengths, ranks)
+    return array.reshape(split).transpose(order).reshape(shape)
 
 
 def spread(value: Any, lengths: tuple[int, ...], rank: int) -> np.ndarray:

@@ -53,7 +53,7 @@ def _operands(node: Node) -> Sequence[Node]:
     return [factor for _, *factors in _products(node) for factor in factors] or node.args
 
 
-class _NumPyPrinter(GraphPrinter):
+class NumPyPrinter(GraphPrinter):
     back_end = "numpy"
 
     def __init__(self, order: list[Node]) -> None:
@@ -178,7 +178,7 @@ class _NumPyPrinter(GraphPrinter):
 
     def _sum_of_products(self, node: nodes.Reduce, products: list[tuple[str, Node, Node]]) -> Printed:
         loop = self._loop(node)
-        terms = [f"{sign} ops.dot({', '.join(self.values(tuple(factors)))}, {loop})" for sign, *factors in products]
+        terms = [f"{sign} ops.dot({', '.join(self.operands(node, factors))}, {loop})" for sign, *factors in products]
         flags = self.flags(*_operands(node))
         is_valid = (self.assign(f"ops.reduce('all', {self.joined(flags)}, true, true, {loop})"),) if flags else ()
         return Printed(self.assign(" ".join(terms).removeprefix("+ ")), is_valid)
@@ -275,9 +275,9 @@ class Kernel:
     @timing.phase("compile")
     def __init__(self, outputs: Sequence[Node]) -> None:
         self._outputs = outputs
-        roots = to_primitives(simplify(outputs))
+        roots = self._lowered(outputs)
         order = children_first(roots, _operands)
-        printer = _NumPyPrinter(order)
+        printer = self._printer(order)
         once = list[str]()
         each_call = printer.lines
         for node in order:
@@ -287,7 +287,7 @@ class Kernel:
         results = list(map(printer.stored, roots))
         ending = [f"return [{', '.join(results)}]"]
         each_call = _only_read(each_call, ending) + ending
-        namespace = {"np": np, "special": special, "ops": array_ops, **printer.constants}
+        namespace = self._namespace(printer.constants)
         fixed = _computed_once(_only_read(once, each_call), each_call, namespace)
         lines = _with_deletions(each_call, kept=fixed)
         self.source = "def kernel(inputs, randomness):\n" + indent("\n".join([*lines, ""]), "    ")
@@ -297,6 +297,15 @@ class Kernel:
         self._function = namespace["kernel"]
         self._shapes = [None if output.indices else (output.size,) if output.axes else () for output in outputs]
         self.width = max([width_of(order), *(node.size for node in order if isinstance(node, nodes.Input))])
+
+    def _lowered(self, outputs: Sequence[Node]) -> list[Node]:
+        return to_primitives(simplify(outputs))
+
+    def _printer(self, order: list[Node]) -> NumPyPrinter:
+        return NumPyPrinter(order)
+
+    def _namespace(self, constants: dict[str, Any]) -> dict[str, Any]:
+        return {"np": np, "special": special, "ops": array_ops, **constants}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return rebuilt, (Kernel, with_dependencies(self._outputs), self._outputs)

@@ -1,4 +1,4 @@
-"""Rewrites a simplified graph into machine operations, so that both back ends share one reading of the language.
+"""Rewrites a simplified graph into machine operations, so that all back ends share one reading of the language.
 
 Afterwards no operation can trap, and a value fails only through a `Check` or by being NaN. A failed value
 stays within its type's bounds, so indexing with it is safe. Indexes count from 0, and arrays are flat.

@@ -1,5 +1,6 @@
-"""What the two back ends print alike. Only generated names reach the code: none of a model's own text does."""
+"""What the back ends print alike. Only generated names reach the code: none of a model's own text does."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 from sympy.printing.printer import Printer
@@ -49,6 +50,13 @@ class GraphPrinter(Printer):
     def values(self, operands: tuple[Node, ...]) -> list[str]:
         return [self.read(operand).value for operand in operands]
 
+    def operands(self, node: Node, operands: Sequence[Node]) -> list[str]:
+        """As an operation takes them."""
+        return self.values(tuple(operands))
+
+    def code_of(self, operation: str) -> str:
+        return getattr(PRIMITIVES[operation], self.back_end)
+
     def flags(self, *operands: Node, also: tuple[str, ...] = ()) -> tuple[str, ...]:
         """The operands' flags together. They are kept apart while few, so that one met twice is tested once."""
         flags = tuple(dict.fromkeys([*(flag for operand in operands for flag in self.printed[operand].flags), *also]))
@@ -63,7 +71,7 @@ class GraphPrinter(Printer):
     def _print_Apply(self, node: nodes.Apply) -> Printed:
         if node.operation == "not" and isinstance(node.args[0], nodes.Fails):
             return Printed(self.joined(self.printed[node.args[0].args[0]].flags))
-        code = getattr(PRIMITIVES[node.operation], self.back_end).format(*self.values(node.args))
+        code = self.code_of(node.operation).format(*self.operands(node, node.args))
         return Printed(self.assign(code), self.flags(*node.args))
 
     def _print_Cond(self, node: nodes.Cond) -> Printed:

@@ -24,11 +24,11 @@ from mdpkit.runtime.environment import rollout
 from mdpkit.runtime.policies import (
     DeterministicPolicy,
     Policy,
-    RejectionPolicy,
     Rows,
     TablePolicy,
     UniformPolicy,
 )
+from mdpkit.runtime.random_actions import RejectionPolicy
 from mdpkit.runtime.simulator import Formulas
 
 _LISTED_FOR_RANDOM = 4096

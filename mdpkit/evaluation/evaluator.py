@@ -51,7 +51,7 @@ def _score(problem: Problem, policy: Policy, seed: int, effort: Effort, memory: 
             if isinstance(policy, FormulaPolicy):
                 chain = Problem(policy.chain)
                 return score_exactly(chain.tables, UniformPolicy(chain.actions), memory, effort is ROUGH)
-            if isinstance(policy, AgentsPolicy):
+            if isinstance(policy, AgentsPolicy) and not policy.first_memory(0):
                 return score_exactly(problem.tables, JointPolicy(policy, problem.actions), memory, effort is ROUGH)
             if isinstance(policy, ListedPolicy):
                 return score_exactly(problem.tables, policy, memory, effort is ROUGH)

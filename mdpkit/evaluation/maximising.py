@@ -11,6 +11,7 @@ from mdpkit.errors import Unsuited
 from mdpkit.evaluation.hill_climbing import Climber
 from mdpkit.exact.integration.means import Mean
 from mdpkit.ir import build
+from mdpkit.ir.action_limits import limits_on
 from mdpkit.ir.arrays import array_of
 from mdpkit.ir.graph import substitute
 from mdpkit.ir.model import Baseline, Model
@@ -47,7 +48,7 @@ class Maximiser:
         self._mean = Mean(goal, _SAMPLES, most_integrals=1)
         allowed = build.all_hold(tests)
         self.inputs = sorted((goal.inputs | allowed.inputs).difference(actions), key=lambda leaf: leaf.name)
-        moved = projected(self._reals, tests)
+        moved = projected({action: action for action in self._reals}, limits_on(self._reals, tests))
         self._is_projected = any(moved[action] is not action for action in self._reals)
         (allowed,) = substitute([allowed], moved)
         self._project = Kernel([*moved.values(), build.both(build.apply("not", Fails(allowed)), allowed)])

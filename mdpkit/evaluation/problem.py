@@ -14,6 +14,7 @@ from mdpkit.ir.types import Kind
 from mdpkit.runtime.actions import JointActions
 from mdpkit.runtime.agents import Agents
 from mdpkit.runtime.policies import Policy
+from mdpkit.runtime.population import Population
 from mdpkit.runtime.simulator import Simulator
 from mdpkit.runtime.spaces import ObservationSpace
 
@@ -62,6 +63,11 @@ class Problem:
     def agents(self) -> Agents:
         """Of a model with agents. Raises `Unsuited` if an agent's own actions cannot be listed."""
         return Agents(self.model)
+
+    @cached_property
+    def population(self) -> Population:
+        """Of a model with agents, whatever their actions."""
+        return Population(self.model)
 
     @property
     def choices(self) -> JointActions | Agents:

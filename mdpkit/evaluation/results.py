@@ -28,6 +28,7 @@ class ConstraintResult:
     bound: float
     holds: bool | None  # None where the value's interval straddles the bound
     price: float | None  # the optimum's gain for each unit that the bound rises
+    learnt_price: float | None = None  # a learner's multiplier, in the same terms
 
     @property
     def verdict(self) -> str:
@@ -41,6 +42,7 @@ class CurvePoint:
     error: float
     gap: float | None
     earned: float  # per step while learning, since the point before
+    seconds: float = field(default=0.0, compare=False)  # of learning so far, without scoring
 
 
 def gap_between(value: float, error: float, optimum: float | None, optimum_error: float, sign: int) -> float | None:
@@ -145,6 +147,7 @@ class Result:
     @cached_property
     def constraints(self) -> list[ConstraintResult]:
         found = []
+        learnt = self.extras.get("training", {}).get("prices")
         for at, bound in enumerate(bounds_of(self.problem.model)):
             steps = (self.score.steps or 1.0) if bound.per_step else 1.0
             value = float(self.score.columns[bound.column]) / steps
@@ -154,7 +157,9 @@ class Result:
             allowed = _ALLOWED_EXCESS[self.method] * (abs(bound.limit) or 1e-5)
             holds = True if excess + error <= allowed else False if excess - error > allowed else None
             price = self.prices[at] if self.prices else None
-            found.append(ConstraintResult(str(bound), value, error, bound.limit, holds, price))
+            found.append(
+                ConstraintResult(str(bound), value, error, bound.limit, holds, price, learnt[at] if learnt else None)
+            )
         return found
 
     @cached_property

@@ -20,7 +20,8 @@ from mdpkit.ir.types import Batch, Domain, FiniteSet, Kind, Scalar, listed, posi
 from mdpkit.runtime.actions import has_large_joint_space
 from mdpkit.runtime.agent_policies import UniformAgents
 from mdpkit.runtime.batches import lanes_of, take
-from mdpkit.runtime.policies import ListedPolicy, RejectionPolicy, UniformPolicy
+from mdpkit.runtime.policies import ListedPolicy, UniformPolicy
+from mdpkit.runtime.random_actions import RejectionPolicy
 
 _LANES = 64
 _STEPS = 300

@@ -12,8 +12,8 @@ from pettingzoo import ParallelEnv
 from mdpkit.errors import ModelError, Unsuited, UsageError
 from mdpkit.evaluation.problem import Problem
 from mdpkit.interop.spaces import VectorObservations
-from mdpkit.runtime.agents import view_feature
 from mdpkit.runtime.environment import StateReader, VectorEnvironment
+from mdpkit.runtime.population import view_feature
 
 
 class ParallelEnvironment(ParallelEnv):

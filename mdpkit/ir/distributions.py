@@ -5,7 +5,7 @@ A `Sample` follows one of `STANDARD`, which have one parameterisation each. What
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -32,6 +32,7 @@ class Standard:
     numpy: Callable[..., np.ndarray] | None  # samples from a generator and a size; None inverts a uniform
     numba: str  # code that samples, from `generator` or from `uniform(ints)`
     moment: Callable[..., Any] | None  # E[x^n] for n > 0, in sympy's terms
+    score: Callable[..., Sequence[Any]]  # of a value: its log-probability's derivative in each parameter
     low: float  # the least value
 
 
@@ -117,6 +118,11 @@ def _poisson_mass(k: np.ndarray, mean: np.ndarray) -> np.ndarray:
     return np.exp(special.xlogy(k, mean) - mean - special.gammaln(k + 1))
 
 
+def _noncentral_score(x: np.ndarray, shift: np.ndarray) -> list[np.ndarray]:
+    root = np.sqrt(np.maximum(shift * x, 1e-300))
+    return [(x * special.i1e(root) / (root * special.i0e(root)) - 1) / 2]
+
+
 def _from_factorial_moments(factorial: Callable[..., Any]) -> Callable[..., Any]:
     """`factorial(k, …)` is E[x (x - 1) … (x - k + 1)]."""
     stirling = sympy.functions.combinatorial.numbers.stirling
@@ -130,6 +136,7 @@ STANDARD: dict[str, Standard] = {
         quantile=lambda below, above, p: below < p,
         numpy=None,
         numba="uniform(ints) < {}",
+        score=lambda k, p: [np.where(k, 1 / p, 1 / (p - 1))],
         moment=lambda n, p: p,
         mass=lambda k, p: np.where(k, p, 1 - p),
         support=lambda tail, p: (0, 1),
@@ -142,6 +149,7 @@ STANDARD: dict[str, Standard] = {
         quantile=lambda below, above, *p: table_position(below, *p),
         numpy=None,
         numba="",
+        score=lambda k, *p: [np.where(k == at, 1 / each, 0) - 1 / sum(p) for at, each in enumerate(p)],
         moment=None,
         low=0,
     ),
@@ -151,6 +159,7 @@ STANDARD: dict[str, Standard] = {
         quantile=lambda below, above, count: (below * count).astype(np.int64),
         numpy=None,
         numba="int64(uniform(ints) * {})",
+        score=lambda k, count: [0],
         moment=_from_factorial_moments(lambda k, count: sympy.ff(count - 1, k) / (k + 1)),
         mass=lambda k, count: 1 / count + 0 * k,
         support=lambda tail, count: (0, count - 1),
@@ -162,6 +171,7 @@ STANDARD: dict[str, Standard] = {
         quantile=lambda below, above, trials, p: _stats().binom.ppf(below, trials, p),
         numpy=lambda generator, size, trials, p: generator.binomial(trials, p, size),
         numba="int64(generator.binomial({}, {}))",
+        score=lambda k, trials, p: [0, (k - trials * p) / (p * (1 - p))],
         moment=_from_factorial_moments(lambda k, trials, p: sympy.ff(trials, k) * p**k),
         mass=lambda k, trials, p: _stats().binom.pmf(k, trials, p),
         support=_binomial_support,
@@ -173,6 +183,7 @@ STANDARD: dict[str, Standard] = {
         quantile=lambda below, above, mean: _stats().poisson.ppf(below, mean),
         numpy=lambda generator, size, mean: generator.poisson(mean, size),
         numba="poisson(ints, {})",
+        score=lambda k, mean: [k / mean - 1],
         moment=_from_factorial_moments(lambda k, mean: mean**k),
         mass=_poisson_mass,
         support=_chernoff_ends,
@@ -184,6 +195,7 @@ STANDARD: dict[str, Standard] = {
         quantile=lambda below, above, p: _geometric_quantile(above, p),
         numpy=None,
         numba="geometric(ints, {})",
+        score=lambda k, p: [1 / p - (k - 1) / (1 - p)],
         moment=_from_factorial_moments(lambda k, p: math.factorial(k) * (1 - p) ** (k - 1) / p**k),
         mass=lambda k, p: p * np.exp(special.xlog1py(k - 1, -p)),
         support=lambda tail, p: (1, _geometric_quantile(tail, p)),
@@ -195,6 +207,7 @@ STANDARD: dict[str, Standard] = {
         quantile=lambda below, above: np.minimum(below, 1 - 4e-12),
         numpy=None,
         numba="min(uniform(ints), 1 - 4e-12)",
+        score=lambda x: [],
         moment=lambda n: sympy.Rational(1, n + 1),
         density=lambda x: sympy.S.One,
         low=0,
@@ -206,6 +219,7 @@ STANDARD: dict[str, Standard] = {
         quantile=_two_sided(lambda below: -np.log1p(-below), lambda above: -np.log(above)),
         numpy=lambda generator, size: generator.standard_exponential(size),
         numba="generator.standard_exponential()",
+        score=lambda x: [],
         moment=sympy.factorial,
         density=lambda x: sympy.exp(-x),
         low=0,
@@ -217,6 +231,7 @@ STANDARD: dict[str, Standard] = {
         quantile=_two_sided(special.ndtri, lambda above: -special.ndtri(above)),
         numpy=lambda generator, size: generator.standard_normal(size),
         numba="generator.standard_normal()",
+        score=lambda x: [],
         moment=lambda n: 0 if n % 2 else sympy.factorial2(n - 1),
         density=lambda x: sympy.exp(-(x**2) / 2) / sympy.sqrt(2 * sympy.pi),
         low=-math.inf,
@@ -228,6 +243,7 @@ STANDARD: dict[str, Standard] = {
         quantile=_two_sided(special.gammaincinv, special.gammainccinv),
         numpy=lambda generator, size, shape: generator.standard_gamma(shape, size),
         numba="generator.standard_gamma({})",
+        score=lambda x, shape: [np.log(x) - special.digamma(shape)],
         moment=lambda n, shape: sympy.rf(shape, n),
         density=lambda x, shape: x ** (shape - 1) * sympy.exp(-x) / sympy.gamma(shape),
         low=0,
@@ -239,6 +255,9 @@ STANDARD: dict[str, Standard] = {
         quantile=_two_sided(special.betaincinv, special.betainccinv),
         numpy=lambda generator, size, a, b: generator.beta(a, b, size),
         numba="generator.beta({}, {})",
+        score=lambda x, a, b: [
+            np.log(y) - special.digamma(c) + special.digamma(a + b) for y, c in ((x, a), (1 - x, b))
+        ],
         moment=lambda n, a, b: sympy.rf(a, n) / sympy.rf(a + b, n),
         density=lambda x, a, b: x ** (a - 1) * (1 - x) ** (b - 1) / sympy.beta(a, b),
         low=0,
@@ -254,6 +273,7 @@ STANDARD: dict[str, Standard] = {
         ),
         numpy=lambda generator, size, shift: generator.noncentral_chisquare(2, shift, size),
         numba="(generator.standard_normal() + math.sqrt({})) ** 2 + generator.standard_normal() ** 2",
+        score=_noncentral_score,
         moment=lambda n, shift: sympy.expand(2**n * math.factorial(n) * sympy.laguerre(n, -shift / 2)),
         density=None,  # sympy finds no integral that holds its Bessel function
         low=0,

@@ -1,4 +1,4 @@
-"""The operations in terms of the machine's own, so that both back ends share one reading of the language.
+"""The operations in terms of the machine's own, so that all back ends share one reading of the language.
 
 No primitive can trap: a value fails only through a `Check` or by being NaN. Each rule takes the operation's node.
 """
@@ -25,6 +25,7 @@ register({f"raw{sign}": _machine(BOOL, f"{{}} {sign} {{}}") for sign in ("<", "<
 register(
     {
         "raw_finite": _machine(BOOL, "np.isfinite({})", "math.isfinite({})"),
+        "raw_held": _machine(REAL, "{}"),  # its operand, with no gradient
         "raw_floor": _machine(REAL, "np.floor({})"),
         "raw_rint": _machine(REAL, "np.rint({})"),
         "raw_search": _machine(INT, "np.searchsorted({}, {})", "search({}, {})"),

@@ -53,6 +53,7 @@ class ArrayRoutine:
     """A function of a whole array that a library computes."""
 
     value: Callable[[Any], Any]  # for a stack of finite arrays; NaN where it has none
+    torch: Callable[[Any, Any], Any] | None  # from `torch.linalg` and a stack that has values; None if it has no slope
     failure: str
     derivative: Callable[..., Any] | None  # from its node, its operand and that one's derivative
     formula: Callable[..., Any] | None = None  # of an element, from a sympy matrix and the positions, if sympy has one

@@ -1,128 +1,85 @@
-"""Formulas that take any real actions within their types to actions that a model's requirements allow.
+"""Formulas that take any actions within their types to actions that a model's requirements allow.
 
 Each comparison is met in turn. Where it fails, the actions that it reads move straight toward an *anchor* at which it
 holds: 0, the lower ends or the upper ends. The anchors meet the earlier comparisons too, so those go on holding
 if they are convex. An allowed action stays as it is, and so `sum(p) <= P` scales p down only where it must.
+
+A finite action moves as a real position in its set, which is rounded. So `sum(serve) <= 3` keeps the highest three.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 
 from mdpkit.ir import build
+from mdpkit.ir.action_limits import Limit, limits_on
 from mdpkit.ir.arrays import array_of, element_at, mapped
 from mdpkit.ir.build import apply, both, choose
-from mdpkit.ir.conjuncts import Conjunct, conjuncts
-from mdpkit.ir.graph import operands_first, substitute, transform
-from mdpkit.ir.nodes import (
-    TRUE,
-    Apply,
-    Array,
-    Carried,
-    Cond,
-    Const,
-    Element,
-    Fails,
-    Index,
-    Input,
-    Locate,
-    Node,
-    Reduce,
-    Round,
-    Solve,
-)
+from mdpkit.ir.graph import substitute, transform
+from mdpkit.ir.nodes import Apply, Carried, Const, Element, Fails, Input, Locate, Loop, Node, Result, Round, Solve
 from mdpkit.ir.searches import solved
-from mdpkit.ir.simplify import simplify
-from mdpkit.ir.types import Kind, ends_of
+from mdpkit.ir.types import FiniteSet, Kind, ends_of
 
-Point = Mapping[Input, Node]  # a formula for each real action
-_OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "!=": "=="}
+Point = Mapping[Input, Node]  # for each action, a formula of its value, or of its position if it is finite
 _FAR = 1e9  # times an action, for an end that its type lacks
 _INSIDE = 1 - 1e-9  # of the way from the anchor to the edge, for a strict comparison
+_HALVINGS = 32
 
 
-@dataclass(frozen=True)
-class _Limit:
-    """For each member of the indexes at which the guard holds, `excess` must be at most 0, or exactly 0."""
-
-    excess: Node
-    sign: str  # <=, < or ==
-    guard: Node
-    indices: tuple[Index, ...]
-    axes: Mapping[Input, tuple[int, ...]]  # for each action that it reads, the axis that each index runs along
+def point_ends(action: Input) -> tuple[float, float]:
+    return (-0.5, len(action.domain) - 0.5) if isinstance(action.domain, FiniteSet) else ends_of(action.domain)
 
 
-def projected(actions: Sequence[Input], tests: Sequence[Node]) -> dict[Input, Node]:
-    """A formula for each of these real actions. Where it finds no allowed value, its result breaks a test."""
-    point: dict[Input, Node] = {action: action for action in actions}
-    anchors = [{action: _anchor(action, side) for action in actions} for side in (0, -1, 1)]
-    limits = [limit for test in simplify(tests) for limit in _limits(test, actions)]
-    for limit in sorted(limits, key=lambda limit: (limit.sign == "==", not _is_elementwise(limit))):
+def member_near(members: FiniteSet, position: Node) -> Node:
+    return build.member_at(members, apply("clip", apply("round", position), 0, len(members) - 1))
+
+
+def _value(action: Input, element: Node) -> Node:
+    if isinstance(action.domain, FiniteSet):
+        return member_near(action.domain, element)
+    return apply("round", element) if action.domain.kind is Kind.INT else element
+
+
+def values_at(point: Point) -> dict[Input, Node]:
+    return {action: mapped(partial(_value, action), node) for action, node in point.items()}
+
+
+def nearest_allowed(point: Point, tests: Sequence[Node]) -> dict[Input, Node]:
+    """Each action's value. Where it finds no allowed one, its result breaks a test.
+
+    The finite actions are settled first, and the others must then fit them.
+    """
+    finite = {action: node for action, node in point.items() if isinstance(action.domain, FiniteSet)}
+    others = {action: node for action, node in point.items() if action not in finite}
+    own = [limit for limit in limits_on(list(point), tests) if all(action in finite for action in limit.axes)]
+    settled = values_at(projected(finite, own))
+    moved = projected(others, limits_on(list(others), substitute(tests, settled)))
+    values = settled | values_at(moved)
+    return {action: values[action] for action in point}
+
+
+def projected(point: Point, limits: Iterable[Limit]) -> dict[Input, Node]:
+    anchors = [{action: _anchor(action, node, side) for action, node in point.items()} for side in (0, -1, 1)]
+    for limit in sorted(limits, key=lambda limit: (limit.sign == "==", not limit.is_elementwise)):
         point, *anchors = (_moved(limit, each, anchors) for each in (point, *anchors))
-    return point
+    return dict(point)
 
 
-def _anchor(action: Input, side: int) -> Node:
-    low, high = ends_of(action.domain)
+def _anchor(action: Input, node: Node, side: int) -> Node:
+    low, high = point_ends(action)
     end = (0.0, high, low)[side]
     return mapped(
-        lambda x: apply("clip", end if abs(end) < float("inf") else apply("*", side * _FAR, x), low, high), action
+        lambda x: apply("clip", end if abs(end) < float("inf") else apply("*", side * _FAR, x), low, high), node
     )
 
 
-def _limits(test: Node, actions: Sequence[Input]) -> Iterator[_Limit]:
-    for part in conjuncts(test, lambda node: not node.inputs.isdisjoint(actions)):
-        sign = getattr(part.test, "operation", "")
-        sign = sign if part.is_wanted else _OPPOSITES.get(sign, "")
-        if sign not in ("<", "<=", ">", ">=", "==") or part.test.args[0].type.kind is not Kind.REAL:
-            continue
-        left, right = transform(part.test.args, _unsettled)
-        excess = apply("-", right, left) if sign[0] == ">" else apply("-", left, right)
-        sign = sign.replace(">", "<")
-        axes = {action: _axes_along(part, excess, action) for action in actions if action in excess.inputs}
-        if all(len(along) == len(part.indices) for along in axes.values()):
-            yield from [_Limit(excess, sign, part.guard, part.indices, axes)] if axes else []
-        elif sign != "==":  # the members share elements, so the worst decides for all
-            fresh = {index: index.fresh() for index in part.indices}
-            worst = Reduce("max", substitute([choose(part.guard, excess, -1.0)], fresh)[0], TRUE, *fresh.values())
-            yield _Limit(worst, sign, TRUE, (), dict.fromkeys(axes, ()))
-
-
-def _unsettled(node: Node) -> Node:
-    return node.args[0] if getattr(node, "operation", "") == "settle" else node
-
-
-def _axes_along(part: Conjunct, excess: Node, action: Input) -> tuple[int, ...]:
-    """The axis on which every read of the action has each index, as far as there is one."""
-    readers = [node for node in operands_first([excess]) if action in node.args]
-    if not all(isinstance(node, Element) for node in readers):
-        return ()
-    found = []
-    for index in part.indices:
-        along = [at for at, axis in enumerate(action.axes) if axis == index.domain]
-        found += [at for at in along if all(node.args[1 + at] is Locate(index, index.domain) for node in readers)][:1]
-    return tuple(found)
-
-
-def _is_elementwise(limit: _Limit) -> bool:
-    return len(limit.axes) == 1 and all(len(along) == len(action.axes) for action, along in limit.axes.items())
-
-
-def _is_affine(root: Node, actions: Mapping[Input, object]) -> bool:
-    for node in operands_first([root], lambda node: node.inputs.isdisjoint(actions)):
-        moving = [not operand.inputs.isdisjoint(actions) for operand in node.args]
-        operation = getattr(node, "operation", "")
-        is_scaled = (operation == "*" and not all(moving)) or (operation in ("/", "sum") and not moving[1])
-        is_chosen = isinstance(node, Cond) and not moving[0]
-        is_stored = isinstance(node, Array | Element) and not any(moving[1:])
-        if any(moving) and not (operation in ("+", "-", "neg") or is_scaled or is_chosen or is_stored):
-            return False
-    return True
-
-
-def _excess_at(limit: _Limit, element: Callable[..., Node]) -> Node:
+def _excess_at(limit: Limit, element: Callable[..., Node]) -> Node:
     """`element` takes an action and members of its sets."""
-    values = {action: array_of(action.axes, lambda *at, action=action: element(action, *at)) for action in limit.axes}
-    owners = {value: action for action, value in values.items()}
+
+    def value(action: Input, *at: Node) -> Node:
+        return _value(action, element(action, *at))
+
+    values = {action: array_of(action.axes, lambda *at, action=action: value(action, *at)) for action in limit.axes}
+    owners = {array: action for action, array in values.items()}
 
     def without_copy(node: Node) -> Node:
         if not (isinstance(node, Element) and node.args[0] in owners):
@@ -131,12 +88,37 @@ def _excess_at(limit: _Limit, element: Callable[..., Node]) -> Node:
             at.args[0] if isinstance(at, Locate) else build.member_at(axis, at)
             for axis, at in zip(node.args[0].axes, node.args[1:], strict=True)
         )
-        return element(owners[node.args[0]], *members)
+        return value(owners[node.args[0]], *members)
 
     return transform(substitute([limit.excess], values), without_copy)[0]
 
 
-def _moved(limit: _Limit, point: Point, anchors: Sequence[Point]) -> dict[Input, Node]:
+def _last_share(holds: Callable[[Node], Node], is_needless: Node) -> Node:
+    """By bisection, which keeps to the allowed side of a jump."""
+    this_round = Round("")
+    low, high = (Carried(this_round, name) for name in ("low", "high"))
+    middle = apply("/", apply("+", low, high), 2.0)
+    is_allowed = holds(middle)
+    updates = {low: (Const(0.0), choose(is_allowed, middle, low)), high: (Const(1.0), choose(is_allowed, high, middle))}
+    return Result(Loop(updates, _HALVINGS, is_needless), "low")
+
+
+def _share(limit: Limit, excess: Node, along: Callable[[Node], Node], is_met: Node) -> Node:
+    """Of the way from the anchor to the point. `along` gives the excess at any share."""
+    if limit.jumps:
+        side = apply("sign", excess) if limit.sign == "==" else 1.0
+        sign = limit.sign.replace("==", "<=")
+        return _last_share(lambda share: apply(sign, apply("*", side, along(share)), 0.0), is_met)
+    if limit.is_affine:
+        slack = along(Const(0.0))
+        share = apply("clip", apply("/", slack, apply("-", slack, excess)), 0.0, 1.0)
+    else:
+        unknown = Carried(Round("share"), "share")
+        share = solved(Solve("root", along(unknown), Const(0.0), Const(1.0), unknown.args[0], None))
+    return apply("*", share, _INSIDE) if limit.sign == "<" else share
+
+
+def _moved(limit: Limit, point: Point, anchors: Sequence[Point]) -> dict[Input, Node]:
     def excess_of(where: Point) -> Node:
         return _excess_at(limit, lambda action, *at: element_at(where[action], *at))
 
@@ -144,31 +126,22 @@ def _moved(limit: _Limit, point: Point, anchors: Sequence[Point]) -> dict[Input,
         anchor = build.select(number, [element_at(each[action], *at) for each in anchors])
         return apply("+", anchor, apply("*", share, Apply("-", element_at(point[action], *at), anchor)))
 
+    def along(share: Node) -> Node:
+        return _excess_at(limit, lambda *element: between(number, share, *element))
+
     excess = excess_of(point)
     number: Node = Const(len(anchors) - 1)
     for at in reversed(range(len(anchors) - 1)):
-        helps = apply("<=", apply("*", apply("sign", excess), excess_of(anchors[at])), 0.0)
+        at_anchor = excess_of(anchors[at])
+        helps = apply("<=", apply("*", apply("sign", excess), at_anchor) if limit.sign == "==" else at_anchor, 0.0)
         number = choose(both(apply("not", Fails(helps)), helps), at, number)
-    if _is_affine(limit.excess, limit.axes):
-        slack = _excess_at(limit, lambda *element: between(number, Const(0.0), *element))
-        share = apply("clip", apply("/", slack, apply("-", slack, excess)), 0.0, 1.0)
-    else:
-        unknown = Carried(Round("share"), "share")
-        along = _excess_at(limit, lambda *element: between(number, unknown, *element))
-        share = solved(Solve("root", along, Const(0.0), Const(1.0), unknown.args[0], None))
-    share = apply("*", share, _INSIDE) if limit.sign == "<" else share
     is_met = Apply(limit.sign, excess, Const(0.0))
-    share = choose(both(limit.guard, apply("not", is_met)), share, 1.0)
-    stored = [_for_each(limit, node) for node in (number, choose(Fails(share), 1.0, share))]
+    share = choose(both(limit.guard, apply("not", is_met)), _share(limit, excess, along, is_met), 1.0)
+    stored = [limit.for_each(node) for node in (number, choose(Fails(share), 1.0, share))]
 
     def element(action: Input, *at: Node) -> Node:
         number, share = (element_at(array, *(at[axis] for axis in limit.axes[action])) for array in stored)
-        moved = apply("clip", between(number, share, action, *at), *ends_of(action.domain))
+        moved = apply("clip", between(number, share, action, *at), *point_ends(action))
         return choose(Apply("==", Apply("-", share, Const(1.0)), Const(0.0)), element_at(point[action], *at), moved)
 
     return {**point, **{a: array_of(a.axes, lambda *at, a=a: element(a, *at)) for a in limit.axes}}
-
-
-def _for_each(limit: _Limit, node: Node) -> Node:
-    axes = [index.domain for index in limit.indices]
-    return array_of(axes, lambda *at: substitute([node], dict(zip(limit.indices, at, strict=True)))[0])

@@ -136,27 +136,33 @@ _NOT_FINITE = "this matrix has an infinite element"
 ROUTINES.update(
     inv=ArrayRoutine(
         value=_inverse,
+        torch=lambda linalg, stack: linalg.inv(stack),
         failure="this matrix is singular, to within rounding; if that can happen, add a small multiple of `eye`",
         derivative=_inverse_derivative,
         formula=lambda matrix, i, j: sympy.matrices.expressions.matexpr.MatrixElement(sympy.Inverse(matrix), i, j),
     ),
     det=ArrayRoutine(
         value=np.linalg.det,
+        torch=lambda linalg, stack: linalg.det(stack),
         failure=_NOT_FINITE,
         derivative=_determinant_derivative,
         formula=lambda matrix, _: sympy.Determinant(matrix),
     ),
     logdet=ArrayRoutine(
         value=_log_determinant,
+        torch=lambda linalg, stack: linalg.slogdet(stack).logabsdet,
         failure="`logdet` needs a positive definite matrix, such as eye(S) + H @ herm(H), but this one is not",
         derivative=lambda *operands: arrays.array_of(ONE_VALUE, lambda _: apply("re", _relative_slope(*operands))),
         formula=lambda matrix, _: sympy.log(sympy.Determinant(matrix)),
     ),
     singular_values=ArrayRoutine(
         value=lambda stack: np.linalg.svd(stack, compute_uv=False),
+        torch=lambda linalg, stack: linalg.svdvals(stack),
         failure=_NOT_FINITE,
         derivative=_singular_derivative,
     ),
-    singular_gradients=ArrayRoutine(value=_singular_gradients, failure=_NOT_FINITE, derivative=_no_second_derivative),
-    argsort=ArrayRoutine(value=_order, failure="", derivative=None),
+    singular_gradients=ArrayRoutine(
+        value=_singular_gradients, torch=None, failure=_NOT_FINITE, derivative=_no_second_derivative
+    ),
+    argsort=ArrayRoutine(value=_order, torch=None, failure="", derivative=None),
 )

@@ -1,21 +1,24 @@
 """Finds a root or an optimum of a function of one real, as a loop of nodes that every back end can run."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from mdpkit.errors import Place
 from mdpkit.ir import build
 from mdpkit.ir.build import Operand, apply, both, choose, either
-from mdpkit.ir.graph import at_value
+from mdpkit.ir.graph import at_value, operands_first, transform
 from mdpkit.ir.nodes import FALSE, TRUE, Apply, Carried, Check, Const, Fails, Index, Loop, Node, Reduce, Result, Round
 from mdpkit.ir.types import positions
 
 Function = Callable[[Node], Node]
 SCAN = 128  # equal parts of the range
 USUAL_ROUNDS = 100  # what a search counts as, toward the limit on rounds
+_ROOT = "(root)"  # the names of the rounds of these loops
+_ARGMAX = "(argmax)"
 _ROOT_ROUNDS = 400
 _GOLDEN_ROUNDS = 36
+_NUDGE = 1e-5  # of the range, for the differences that give a slope and a curvature
 _GOLDEN = (3 - math.sqrt(5)) / 2
 
 
@@ -52,7 +55,7 @@ def _root(function: Function, low: Node, high: Node, place: Place | None) -> Nod
     is_bracketed = apply("<=", apply("*", apply("sign", at_low), apply("sign", at_high)), 0)
     message = "this root is not bracketed: the formula is {} at {} and {} at {}; widen the range"
     first = Check(at_low, is_bracketed, at_low, low, at_high, high, message=message, place=place)
-    this_round = Round("")
+    this_round = Round(_ROOT)
     a, at_a, b, at_b, share = (Carried(this_round, name) for name in ("a", "f(a)", "b", "f(b)", "share"))
     size = apply("+", apply("max", apply("abs", a), apply("abs", b)), apply("*", 1e-45, _minus(high, low)))
     resolution = apply("*", 2.3e-16, size)
@@ -102,7 +105,7 @@ def _argmax(function: Function, low: Node, high: Node) -> Node:
 
     position = Index("", positions(SCAN + 1))
     best = Reduce("argmax", function(point(position)), TRUE, position)
-    this_round = Round("")
+    this_round = Round(_ARGMAX)
     left, right, x, at_x = (Carried(this_round, name) for name in ("left", "right", "x", "f(x)"))
     goes_right = _is_negative(_minus(_minus(x, left), _minus(right, x)))
     trial = _between(x, choose(goes_right, right, left), _GOLDEN)
@@ -117,3 +120,46 @@ def _argmax(function: Function, low: Node, high: Node) -> Node:
         at_x: (function(point(best)), choose(is_better, at_trial, at_x)),
     }
     return Result(Loop(updates, _GOLDEN_ROUNDS, FALSE), "x")
+
+
+def is_search(node: Node) -> bool:
+    return isinstance(node, Loop) and node.bound[0].name in (_ROOT, _ARGMAX)
+
+
+def with_implicit_slopes(roots: Sequence[Node]) -> list[Node]:
+    """The same values, for automatic differentiation. A search's rounds say nothing of how its result moves, and one
+    Newton step from that result does (the implicit function theorem).
+    """
+    return transform(
+        roots, lambda node: _sloped(node) if isinstance(node, Result) and is_search(node.args[0]) else node
+    )
+
+
+def _held(node: Node) -> Node:
+    return Apply("raw_held", node)
+
+
+def _sloped(result: Node) -> Node:
+    loop = result.args[0]
+    starts, nexts = ({variable.name: pair[side] for variable, pair in loop.updates.items()} for side in (0, 1))
+    is_root = loop.bound[0].name == _ROOT
+    if result.name not in ("a", "b", "x"):
+        return result
+    tried, at_tried = (nexts["a"], nexts["f(a)"].args[2]) if is_root else (nexts["x"].args[1], nexts["f(x)"].args[1])
+    x = _held(result)
+    low, high = (starts["a"], starts["b"]) if is_root else (starts["left"], starts["right"])
+    scale = choose(apply("==", x, 0.0), _minus(high, low), apply("abs", x)) if is_root else _minus(high, low)
+    nudge = _held(apply("*", _NUDGE if is_root else SCAN / 2 * _NUDGE, scale))
+
+    def function(value: Node) -> Node:
+        loops = [node for node in operands_first([at_tried], lambda node: node is tried) if tried is not node]
+        fresh = {index: index.fresh() for node in loops if loop.bound[0] in node.indices for index in node.bound}
+        return transform([at_tried], given={tried: value, **fresh})[0]
+
+    below, at, above = map(function, (_minus(x, nudge), x, apply("+", x, nudge)))
+    rise = apply("/", Apply("-", above, below), 2.0)
+    bend = Apply("-", Apply("-", above, at), Apply("-", at, below))
+    step = apply("*", nudge, apply("/", at, _held(rise)) if is_root else apply("/", rise, _held(bend)))
+    is_inside = both(apply("<=", low, _minus(x, nudge)), apply("<=", apply("+", x, nudge), high))
+    is_sound = both(apply("not", Fails(step)), apply("<", apply("abs", step), nudge), TRUE if is_root else is_inside)
+    return choose(is_sound, Apply("-", x, Apply("-", step, _held(step))), x if is_root else result)

@@ -165,11 +165,11 @@ def _curve(problem: Problem, checkpoints: Iterable[Checkpoint], seed: int, optim
         try:
             score = evaluate(problem, checkpoint.policy, seed, ROUGH)
         except MdpkitError:  # an early policy's trouble must not cost the result
-            points.append(CurvePoint(checkpoint.steps, math.nan, math.inf, None, earned))
+            points.append(CurvePoint(checkpoint.steps, math.nan, math.inf, None, earned, checkpoint.seconds))
             continue
         error = 0.0 if score.method == "simulation" else score.error
         gap = gap_between(score.value, error, optimum.value, optimum.error, 1) if optimum else None
-        points.append(CurvePoint(checkpoint.steps, sign * score.value, score.error, gap, earned))
+        points.append(CurvePoint(checkpoint.steps, sign * score.value, score.error, gap, earned, checkpoint.seconds))
     return points
 
 

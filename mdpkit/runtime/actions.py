@@ -13,6 +13,7 @@ from mdpkit.ir.model import Model
 from mdpkit.ir.nodes import Fails, Input
 from mdpkit.ir.types import Batch, FiniteSet, Kind, listed
 from mdpkit.runtime import faults
+from mdpkit.runtime.allowed_combinations import allowed_combinations
 from mdpkit.runtime.batches import chunks, lanes_of, one_lane, take
 from mdpkit.runtime.spaces import ActionSpace, or_first_allowed
 
@@ -67,12 +68,14 @@ class JointActions(ActionSpace):
             if listed(action.domain) is None:
                 message = f"the action `{action.name}` has no list of values; give it a range, or `bins`"
                 raise Unsuited(message, model.place_of(action))
-        if count_joint_actions(model) > MOST_ACTIONS:
+        is_few = count_joint_actions(model) <= MOST_ACTIONS
+        combinations = all_combinations(list(model.actions)) if is_few else allowed_combinations(model, MOST_ACTIONS)
+        if combinations is None:
             largest = max(model.actions, key=lambda action: action.size * math.log(len(listed(action.domain) or "")))
             message = f"there are more than {MOST_ACTIONS:,} joint actions, too many to list"
             notes = ["the agents can still learn, each by itself: try `solve('qlearning')` or `solve('ddqn')`"]
             raise Unsuited(message, model.place_of(largest), notes if model.agents and not model.constraints else [])
-        self.columns, self.count = all_combinations(list(model.actions))
+        self.columns, self.count = combinations
         rules = [rule.test for rule in model.requirements if all(leaf.role == "action" for leaf in rule.test.inputs)]
         possible = build.both(*(build.either(Fails(test), test) for test in rules))
         (kept,) = Kernel([possible])(self.columns, self.count)

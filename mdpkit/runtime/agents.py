@@ -1,4 +1,4 @@
-"""A model's agents, numbered through all blocks, with each one's own actions numbered too. No joint action is listed.
+"""The action space of agents whose own actions are numbered. No joint action is listed.
 
 A *choice* is the number of an agent's own action, or `PASSIVE` where its `else` policy acts for it.
 """
@@ -13,18 +13,18 @@ import numpy as np
 
 from mdpkit.errors import ModelError, Unsuited
 from mdpkit.ir import build
-from mdpkit.ir.agents import AgentBlock, AgentRule, View, by_group, counter, joined, looked_up
+from mdpkit.ir.agents import AgentBlock, AgentRule, by_group, counter, looked_up
 from mdpkit.ir.graph import substitute
 from mdpkit.ir.interpreter import Fault, Interpreter, Outcomes
-from mdpkit.ir.model import TIME, Model
-from mdpkit.ir.nodes import FALSE, TRUE, Array, Check, Cond, Const, Data, Element, Fails, Input, Node, Reduce
+from mdpkit.ir.model import Model
+from mdpkit.ir.nodes import FALSE, Array, Check, Cond, Const, Data, Element, Fails, Input, Node, Reduce
 from mdpkit.ir.types import Batch, FiniteSet, Kind, listed, positions
 from mdpkit.runtime import faults
 from mdpkit.runtime.actions import MOST_ACTIONS, all_combinations
 from mdpkit.runtime.batches import chunks, lanes_of, one_lane, take
-from mdpkit.runtime.encoding import Feature
-from mdpkit.runtime.simulator import Formulas, Simulator
-from mdpkit.runtime.spaces import ActionSpace, ObservationSpace, or_first_allowed
+from mdpkit.runtime.population import Population
+from mdpkit.runtime.simulator import Formulas
+from mdpkit.runtime.spaces import ActionSpace, or_first_allowed
 
 PASSIVE = -1
 FORBIDDEN, ALLOWED, BROKEN = range(3)  # the verdict on an agent's action
@@ -52,55 +52,14 @@ class AgentActions:
         return faults.show_values(self.parts, one_lane(self.columns, number))
 
 
-def seen_safely(block: AgentBlock, view: View) -> Node:
-    """What an agent sees need not have a value while it is passive. Its type's first then stands in."""
-    if block.when is None or not view.node.can_fail:
-        return view.node
-    element, indices = build.each_element(view.node)
-    grid = listed(view.domain)
-    has_value = build.apply("not", Fails(element))
-    blank = Const(view.domain.kind.cast(0)) if grid is None else build.member_constant(grid, 0)
-    return Array(Cond(build.either(Element(block.when, element.args[1]), has_value), element, blank), *indices)
-
-
-class Agents(ActionSpace):
+class Agents(Population, ActionSpace):
     def __init__(self, model: Model) -> None:
-        self.model = model
-        self.blocks = model.agents
+        super().__init__(model)
         self.options = [AgentActions(model, block) for block in self.blocks]
         self.count = max(option.count for option in self.options)
-        ends = np.cumsum([0, *(block.count for block in self.blocks)]).tolist()
-        self.agent_count = ends[-1]
-        self.spans = list(map(slice, ends[:-1], ends[1:]))
-        firsts = np.cumsum([0, *(block.learner_count for block in self.blocks)]).tolist()
-        self.learner_count = firsts[-1]
-        self.learners = np.concatenate(
-            [block.learners + first for block, first in zip(self.blocks, firsts, strict=False)]
-        )
         self.choices = Input("(choices)", "action", FiniteSet(Kind.INT, range(PASSIVE, self.count)), self.axes)
         self.candidate = Input("(candidate)", "action", positions(self.count))
         self.has_masks = bool(model.agent_rules) or any(option.count < self.count for option in self.options)
-        self.has_fallbacks = any(block.fallback for block in self.blocks)
-
-    @property
-    def axes(self) -> tuple[FiniteSet]:
-        return (positions(self.agent_count),)
-
-    def _per_agent(self, node_of: Callable[[AgentBlock], Node | None], default: Node) -> Node:
-        nodes = [node_of(block) for block in self.blocks]
-        filled = (
-            Array(default, counter(b.count)[0]) if n is None else n for b, n in zip(self.blocks, nodes, strict=True)
-        )
-        return joined(list(filled))
-
-    @cached_property
-    def acting(self) -> Node:
-        """Whether each agent chooses for itself in this state."""
-        return self._per_agent(lambda block: block.when, TRUE)
-
-    @cached_property
-    def earnings(self) -> Node:
-        return self._per_agent(lambda block: block.earnings, self.model.payoff)
 
     def _action(self, action: Input, choice_of: Callable[[Node], Node], may_draw: bool) -> Node:
         """An action's value from its agents' choices. An element with no agent follows a policy, or is its first."""
@@ -178,10 +137,6 @@ class Agents(ActionSpace):
         return Formulas(self.model, [self.verdicts])
 
     @cached_property
-    def _acting(self) -> Formulas:
-        return Formulas(self.model, [self.acting])
-
-    @cached_property
     def _chosen(self) -> Formulas:
         return Formulas(self.model, [*self.chosen.values(), *substitute(self.guards, self.chosen)])
 
@@ -227,20 +182,6 @@ class Agents(ActionSpace):
             actions = {action.name: interpreter.evaluate(node) for action, node in self.chosen.items()}
         return faults.explain(self.model, nodes, {**values, **actions}, outcomes)
 
-    @cached_property
-    def simulator(self) -> Simulator:
-        return Simulator(self.model, self.earnings)
-
-    @cached_property
-    def observations(self) -> "AgentObservations":
-        return AgentObservations(self)
-
-    def is_acting(self, states: Batch) -> np.ndarray:
-        """As (agents, lanes)."""
-        if not self.has_fallbacks:
-            return np.broadcast_to(True, (self.agent_count, lanes_of(states)))
-        return self._acting(states, lanes_of(states))[0]
-
     def masks(self, states: Batch) -> np.ndarray:
         return np.moveaxis(self.allowed(states), 0, 2)
 
@@ -259,40 +200,3 @@ class Agents(ActionSpace):
 
 def _in_error(verdicts: np.ndarray) -> np.ndarray:
     return (verdicts == BROKEN).any(axis=0) | ~(verdicts == ALLOWED).any(axis=0)
-
-
-def view_feature(view: View, name: str) -> Feature:
-    """One agent's part of a view, as a variable."""
-    return Feature(name, Input(name, "internal", view.domain, view.node.axes[1:]), view.domain, view.place)
-
-
-class AgentObservations(ObservationSpace):
-    """Every agent has the views of every block, so that all have one shape. Those of other blocks stay constant."""
-
-    def __init__(self, agents: Agents) -> None:
-        views = [(block, view) for block in agents.blocks for view in block.views]
-        super().__init__(agents.model, [view_feature(view, f"{block.name}: {view.name}") for block, view in views])
-        self._agents = agents
-        self._count = agents.agent_count
-        self._spans = [span for block, span in zip(agents.blocks, agents.spans, strict=True) for _ in block.views]
-        self._views = [seen_safely(block, view) for block, view in views]
-
-    @cached_property
-    def _formulas(self) -> Formulas:
-        return Formulas(self._model, self._views)
-
-    def observe(self, states: Batch) -> Batch:
-        lanes = lanes_of(states)
-        batch = {TIME: np.tile(states[TIME], self._count)}
-        for feature, span, seen in zip(self.features, self._spans, self._formulas(states, lanes), strict=True):
-            filler = feature.domain.members[0] if isinstance(feature.domain, FiniteSet) else 0
-            values = np.full((feature.node.size, self._count, lanes), filler, seen.dtype)
-            values[:, span] = seen.reshape(-1, feature.node.size, lanes).swapaxes(0, 1)
-            batch[feature.name] = values.reshape(len(values), -1) if feature.node.axes else values.ravel()
-        return batch
-
-    def of_block(self, observations: Batch, number: int) -> Batch:
-        """From the observations of one lane, those of one block's agents, under the names of its views."""
-        block = self._agents.blocks[number]
-        seen = {view.name: observations[f"{block.name}: {view.name}"] for view in block.views}
-        return take(seen | {TIME: observations[TIME]}, self._agents.spans[number])

@@ -9,9 +9,10 @@ from mdpkit.ir import build
 from mdpkit.ir.agents import AgentBlock, counter, joined, looked_up
 from mdpkit.ir.nodes import Array, Cond, Const, Data, Element, Index, Input, Node, Reduce
 from mdpkit.ir.types import Batch, Domain, Interval, Kind, listed, positions
-from mdpkit.runtime.agents import Agents, seen_safely, view_feature
+from mdpkit.runtime.agents import Agents
 from mdpkit.runtime.batches import lanes_of
 from mdpkit.runtime.encoding import Encoding, Feature, digit_of
+from mdpkit.runtime.population import seen_safely, view_feature
 from mdpkit.runtime.simulator import Formulas
 
 LEARNER = "(learner)"

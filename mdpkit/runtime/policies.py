@@ -5,16 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mdpkit.errors import Unsuited
 from mdpkit.ir.model import TIME, Baseline, Model
-from mdpkit.ir.types import Batch, Interval, Kind, listed
+from mdpkit.ir.types import Batch
 from mdpkit.runtime.actions import JointActions
-from mdpkit.runtime.batches import lanes_of, take
+from mdpkit.runtime.batches import lanes_of
 from mdpkit.runtime.encoding import Encoding
 from mdpkit.runtime.simulator import Formulas, Simulator
 from mdpkit.runtime.spaces import ActionSpace, ObservationSpace
-
-_MOST_REJECTIONS = 10_000
 
 
 class Policy(ABC):
@@ -166,42 +163,6 @@ class UniformPolicy(ListedPolicy):
 
     def choose(self, states: Batch, generator: np.random.Generator) -> np.ndarray:
         return self.actions.draw_allowed(states, generator)
-
-
-class RejectionPolicy(Policy):
-    """Uniform over allowed actions that are real, or too many to list: it draws until one is allowed."""
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._allowed = Formulas(model, [model.allowed])
-        for action in model.actions:
-            domain = action.domain
-            if isinstance(domain, Interval) and (domain.kind is Kind.INT or not np.isfinite(domain.high - domain.low)):
-                raise Unsuited(f"`{action.name}` has no ends, so it has no uniform draw", model.place_of(action))
-
-    def _draw(self, lanes: int, generator: np.random.Generator) -> dict[str, np.ndarray]:
-        drawn = {}
-        for action in self._model.actions:
-            shape = (action.size, lanes) if action.axes else (lanes,)
-            grid = listed(action.domain)
-            if grid is None:
-                assert isinstance(action.domain, Interval)
-                drawn[action.name] = generator.uniform(action.domain.low, action.domain.high, shape)
-            else:
-                drawn[action.name] = grid.members_at(generator.integers(len(grid), size=shape))
-        return drawn
-
-    def act(self, states: Batch, generator: np.random.Generator) -> Batch:
-        actions = self._draw(lanes_of(states), generator)
-        waiting = np.arange(lanes_of(states))
-        for _ in range(_MOST_REJECTIONS):
-            waiting = waiting[~self._allowed(take({**states, **actions}, waiting), len(waiting))[0]]
-            if not len(waiting):
-                return actions
-            for name, values in self._draw(len(waiting), generator).items():
-                actions[name][..., waiting] = values
-        message = f"`random` found no allowed action in {_MOST_REJECTIONS:,} draws; write a `policy` that draws one"
-        raise Unsuited(message, self._model.requirements[0].place)
 
 
 class DeclaredPolicy(Policy):

@@ -8,7 +8,7 @@ from mdpkit.saved.agents import check_layout, layout_of, pack_start, unpack_star
 from mdpkit.saved.kinds import Packed
 from mdpkit.saved.networks import saved_q
 from mdpkit.solvers.deep.inputs import Inputs
-from mdpkit.solvers.deep.policy import AgentNetworks
+from mdpkit.solvers.deep.policy import AgentNetworks, RecurrentAgents
 
 
 def pack(policy: AgentNetworks, problem: Problem) -> Packed:
@@ -22,6 +22,7 @@ def unpack(packed: Packed, problem: Problem) -> Policy:
     agents = problem.agents
     check_layout(description["blocks"], problem)
     inputs = Inputs(agents.observations, description["one_hot"])
-    policy = AgentNetworks(problem, saved_q(packed, inputs, agents.count, (agents.learner_count,)))
+    q = saved_q(packed, inputs, agents.count, (agents.learner_count,))
+    policy = (RecurrentAgents if q.shape.lstm else AgentNetworks)(problem, q)
     policy.start = unpack_start(packed, problem)
     return policy

@@ -116,7 +116,7 @@ class _Codec:
             case dict():
                 return ["dict", {key: self.described(item) for key, item in value.items()}]
             case Checkpoint():
-                return ["point", self.described([value.steps, value.policy, value.earned])]
+                return ["point", self.described([value.steps, value.policy, value.earned, value.seconds])]
             case Policy():
                 packed = kinds.pack(value, self._problem)
                 return ["policy", [storage.plain(packed.description), self.described(packed.arrays)]]

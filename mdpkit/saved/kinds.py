@@ -32,9 +32,12 @@ KINDS = {
         ("UniformPolicy", "UniformAgents", "RejectionPolicy", "GreedyPolicy", "FormulaPolicy", "MaximisingPolicy"),
         "mdpkit.saved.named",
     ),
-    "agent networks": PolicyKind(("AgentNetworks",), "mdpkit.saved.agent_networks"),
+    "agent networks": PolicyKind(("AgentNetworks", "RecurrentAgents"), "mdpkit.saved.agent_networks"),
     "agent tables": PolicyKind(("AgentTables",), "mdpkit.saved.agents"),
     "network": PolicyKind(("NetworkPolicy", "RecurrentPolicy"), "mdpkit.saved.networks"),
+    "actor": PolicyKind(("ActorPolicy",), "mdpkit.saved.actors"),
+    "mixture": PolicyKind(("Mixture",), "mdpkit.saved.mixtures"),
+    "history": PolicyKind(("HistoryPolicy",), "mdpkit.saved.histories"),
 }
 _CODE = "code"  # the kind of every other policy, of which nothing is stored
 
@@ -47,6 +50,9 @@ class UnsavedPolicy(UserWarning):
 class Packed:
     description: dict[str, Any]  # strict JSON; `pack` below adds the key `kind`
     arrays: dict[str, np.ndarray] = field(default_factory=dict)  # of numbers or bools
+
+    def part(self, prefix: str) -> dict[str, np.ndarray]:
+        return {name.removeprefix(prefix): array for name, array in self.arrays.items() if name.startswith(prefix)}
 
 
 def pack(policy: Policy, problem: Problem) -> Packed:

@@ -1,7 +1,7 @@
 """Saves a deep learner's policy: its weights, its inputs and actions by name, and its last samples."""
 
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -14,10 +14,10 @@ from mdpkit.runtime.spaces import ObservationSpace
 from mdpkit.saved import variables
 from mdpkit.saved.kinds import Packed
 from mdpkit.solvers.deep.inputs import Inputs, Scaling, one_hot_values
-from mdpkit.solvers.deep.policy import NetworkPolicy, QFunction, RecurrentPolicy, Shape
+from mdpkit.solvers.deep.policy import Activation, NetworkPolicy, QFunction, RecurrentPolicy, Shape
 from mdpkit.solvers.deep.replay import Samples
 
-# The format's names for the fields of `Samples`.
+# The format's names for the fields of `Samples`. The usage is left out, since a transfer takes no constraints.
 _SAMPLE_FIELDS = (
     "readings",
     "allowed",
@@ -38,17 +38,21 @@ def _as_input(feature: Feature, one_hot: int) -> Feature:
     )
 
 
+def described_inputs(inputs: Inputs) -> list[dict[str, Any]]:
+    return [variables.describe(_as_input(feature, inputs.one_hot)) for feature in inputs.features]
+
+
 def pack(policy: NetworkPolicy | RecurrentPolicy, problem: Problem) -> Packed:
     q = policy.q
     actions, arrays = variables.pack_actions(problem)
     arrays |= {f"network/{name}": array for name, array in q.arrays.items()}
     if isinstance(policy, NetworkPolicy) and policy.samples:
-        arrays |= {f"samples/{name}": field[0] for name, field in zip(_SAMPLE_FIELDS, policy.samples, strict=True)}
-    inputs = [variables.describe(_as_input(feature, q.inputs.one_hot)) for feature in q.inputs.features]
+        arrays |= {f"samples/{name}": field[0] for name, field in zip(_SAMPLE_FIELDS, policy.samples, strict=False)}
+    inputs = described_inputs(q.inputs)
     return Packed({"shape": asdict(q.shape), "one_hot": q.inputs.one_hot, "inputs": inputs, "actions": actions}, arrays)
 
 
-def _inputs(problem: Problem, saved: list[dict[str, Any]], one_hot: int) -> Inputs:
+def saved_inputs(problem: Problem, saved: list[dict[str, Any]], one_hot: int) -> Inputs:
     """The model's features, with their values too in the saved order."""
     by_name = {feature.name: feature for feature in observed_features(problem.model)}
     if all(entry["name"] != TIME for entry in saved):  # a stationary policy
@@ -67,17 +71,13 @@ def _inputs(problem: Problem, saved: list[dict[str, Any]], one_hot: int) -> Inpu
     return Inputs(ObservationSpace(problem.model, features), one_hot)
 
 
-def _part(packed: Packed, prefix: str) -> dict[str, np.ndarray]:
-    return {name.removeprefix(prefix): array for name, array in packed.arrays.items() if name.startswith(prefix)}
-
-
 def _check(is_whole: bool) -> None:
     if not is_whole:
         raise ValueError("the arrays do not fit the description")
 
 
 def _samples(fields: dict[str, np.ndarray], inputs: Inputs, numbers: np.ndarray) -> Samples:
-    saved = Samples(*(fields[name] for name in _SAMPLE_FIELDS))
+    saved = Samples._make([*(fields[name] for name in _SAMPLE_FIELDS), np.zeros((len(fields["actions"]), 0))])
     order = np.argsort(numbers)
     count = len(saved.actions)
     _check(all(len(field) == count and np.isfinite(field).all() for field in saved) and count > 0)
@@ -93,12 +93,13 @@ def _samples(fields: dict[str, np.ndarray], inputs: Inputs, numbers: np.ndarray)
 
 def saved_q(packed: Packed, inputs: Inputs, actions: int, members: tuple[int, ...] = ()) -> QFunction:
     """`members` is the leading axis of a stack's arrays."""
-    arrays = _part(packed, "network/")
+    arrays = packed.part("network/")
     described = packed.description["shape"]
     shape = Shape(**described | {"hidden": tuple(described["hidden"])})
     sizes: dict[str, tuple[int, ...]] = {"offset": (), "scale": (), **shape.layers}
     sizes |= {f"{name}_bias": (1, columns) for name, (_, columns) in shape.layers.items()}
     sizes |= dict.fromkeys(Scaling._fields, (1, inputs.number_count))
+    _check(shape.activation in get_args(Activation))
     _check((shape.inputs, shape.actions) == (inputs.size, actions))
     _check(
         all(arrays[name].shape == members + size and np.isfinite(arrays[name]).all() for name, size in sizes.items())
@@ -108,7 +109,7 @@ def saved_q(packed: Packed, inputs: Inputs, actions: int, members: tuple[int, ..
 
 def unpack(packed: Packed, problem: Problem) -> Policy:
     description = packed.description
-    inputs = _inputs(problem, description["inputs"], description["one_hot"])
+    inputs = saved_inputs(problem, description["inputs"], description["one_hot"])
     numbers = variables.action_numbers(problem, description["actions"], packed.arrays)
     if sorted(numbers) != list(range(problem.actions.count)):
         raise variables.Misfit("the model's requirements leave other joint actions than the network has outputs for")
@@ -119,6 +120,6 @@ def unpack(packed: Packed, problem: Problem) -> Policy:
     if q.shape.lstm:
         return RecurrentPolicy(problem, q)
     policy = NetworkPolicy(problem, q)
-    if fields := _part(packed, "samples/"):
+    if fields := packed.part("samples/"):
         policy.samples = _samples(fields, inputs, numbers)
     return policy

@@ -46,6 +46,7 @@ class Checkpoint:
     steps: int
     policy: Policy  # greedy, at that time
     earned: float  # the mean payoff of a step since the last checkpoint, exploration included
+    seconds: float = 0.0  # of learning so far
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,11 @@
 """What all learners share: their common options and schedules, and the one trainer."""
 
+import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, Self
+
+import numpy as np
 
 from mdpkit.errors import UsageError
 from mdpkit.evaluation.baselines import named_policy
@@ -11,6 +14,7 @@ from mdpkit.runtime.environment import mean_duration
 from mdpkit.runtime.policies import Policy
 from mdpkit.solvers.base import Checkpoint, Run, Solution, option
 from mdpkit.solvers.interrupts import deferred_interrupt
+from mdpkit.solvers.multipliers import ROUNDS, Multipliers
 
 _AGENTS_LAST_EPSILON = 0.02  # one agent's random actions bias the others' values, so few remain
 
@@ -26,11 +30,19 @@ def usual_duration(problem: Problem) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
-class LearnerOptions:
+class TrainingOptions:
     steps: int | None = option(None, "the budget of environment steps; auto scales with the model", least=1, most=1e15)
     learning_rate: float | None = option(None, "a constant step size; auto falls over the run", above=0, most=1)
     discount: float | None = option(None, "the discount to learn with; auto is the objective's", least=0, most=1)
     episode_length: int | None = option(None, "steps after which an episode is cut off", least=1)
+    checkpoints: int = option(10, "points on the learning curve", least=0, most=1000)
+    memory: float = option(4.0, "gigabytes that the learner may take", above=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnerOptions(TrainingOptions):
+    """Of those that learn the values of listed actions."""
+
     epsilon: float | None = option(None, "ε at the start; given alone, it stays fixed", least=0, most=1)
     epsilon_end: float | None = option(None, "the lowest ε", least=0, most=1)
     epsilon_decay: float | None = option(None, "multiplies ε after each episode", above=0, most=1)
@@ -40,8 +52,6 @@ class LearnerOptions:
     centre: bool | None = option(None, "reward centring: subtract the mean payoff; auto in a task without an end")
     carry_on: bool = option(False, "agents: learn in one unbroken run, and evaluate from the state in which it ends")
     bridge: bool | None = option(None, "agents: semi-Markov targets, over the passive steps after an action")
-    checkpoints: int = option(10, "points on the learning curve", least=0, most=1000)
-    memory: float = option(4.0, "gigabytes that the learner may take", above=0)
 
     @property
     def is_extended(self) -> bool:
@@ -78,7 +88,7 @@ class Learner(ABC):
     """A run in progress, of one seed or of several at once. Each list has an entry for each seed."""
 
     RESUMED: tuple[str, ...]
-    options: LearnerOptions
+    options: TrainingOptions
     steps: int
     budget: int
 
@@ -92,6 +102,10 @@ class Learner(ABC):
 
     @abstractmethod
     def policies(self) -> list[Policy]: ...
+
+    @abstractmethod
+    def set_prices(self, prices: np.ndarray) -> None:
+        """From now on it learns the payoff less these prices of each bound's usage."""
 
     @abstractmethod
     def take_earnings(self) -> list[float]:
@@ -108,7 +122,7 @@ class Learner(ABC):
 class Trainer:
     """Spends a learner's budget. It keeps the learning curve and the checkpoints on disk, and hears Ctrl-C."""
 
-    RESUMED = ("_learner", "_curve", "_marks")
+    RESUMED = ("_learner", "_curve", "_marks", "_seconds", "_multipliers")
 
     def __init__(self, learner: Learner, problem: Problem, run: Run, activity: str = "learning") -> None:
         self._learner = learner
@@ -117,12 +131,16 @@ class Trainer:
         self._activity = activity
         self._curve: list[list[Checkpoint]] = []  # for each point, each seed's
         self._marks: list[int] = []  # the steps at which the next points are due
+        self._seconds = 0.0
+        self._multipliers = Multipliers(problem, run.seed) if problem.model.constraints else None
 
     def train(self) -> list[Solution]:
         learner = self._learner
         run = self._run
         name = f"{self._activity} {run.seed}"
         if not run.backups.restore(name, self, self._problem):
+            if self._multipliers:
+                learner.set_prices(self._multipliers.prices)
             learner.begin()
             count = learner.options.checkpoints
             self._marks = sorted({learner.budget * mark // count for mark in range(1, count + 1)} - {0})
@@ -133,16 +151,26 @@ class Trainer:
                 is_stopping = interrupt.is_set()
                 run.backups.keep(name, self, self._problem, is_stopping)
             solutions = learner.solutions(is_stopping)
+            if self._multipliers:
+                run.progress("meeting the constraints", None)
+                solutions = [self._multipliers.within_bounds(solution, is_stopping) for solution in solutions]
         return [self._finished(solution, seed, interrupt.is_set()) for seed, solution in enumerate(solutions)]
 
     def _advance(self) -> None:
         learner = self._learner
         before = learner.steps
-        learner.advance(self._marks[0] if self._marks else learner.budget)
+        limit = self._marks[0] if self._marks else learner.budget
+        due = -(-learner.budget * (self._multipliers.rounds + 1) // ROUNDS) if self._multipliers else limit
+        started = time.perf_counter()
+        learner.advance(min(limit, max(due, before + 1)))
+        if self._multipliers and due <= learner.steps < learner.budget:
+            self._multipliers.update(learner.policies()[0], learner.steps / learner.budget)
+            learner.set_prices(self._multipliers.prices)
+        self._seconds += time.perf_counter() - started
         if self._marks and learner.steps >= self._marks[0]:
             self._marks = [mark for mark in self._marks if mark > learner.steps]
             found = zip(learner.policies(), learner.take_earnings(), strict=True)
-            self._curve.append([Checkpoint(learner.steps, policy, earned) for policy, earned in found])
+            self._curve.append([Checkpoint(learner.steps, policy, earned, self._seconds) for policy, earned in found])
         thousandth = max(1, learner.budget // 1000)
         if learner.steps // thousandth > before // thousandth:
             self._run.progress(self._activity, learner.steps / max(1, learner.budget))

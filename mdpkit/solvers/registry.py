@@ -29,6 +29,13 @@ SOLVERS = {
     "ddqn": "deep.learners:DoubleDQN",
     "transfer-dqn": "deep.learners:TransferDQN",
     "drqn": "deep.learners:RecurrentDQN",
+    "ppo": "deep.learners:PPO",
+    "sac": "deep.learners:SAC",
+    "td3": "deep.learners:TD3",
+    "ddpg": "deep.learners:DDPG",
+    "mappo": "deep.learners:MAPPO",
+    "maddpg": "deep.learners:MADDPG",
+    "pathwise": "deep.learners:Pathwise",
 }
 ALIASES = {
     "value-iteration": "vi",

@@ -23,7 +23,7 @@ from mdpkit.semantics.overrides import as_text, param_named, parse_overrides
 from mdpkit.semantics.sources import read_model
 from mdpkit.solvers import plugins, registry
 from mdpkit.solvers.base import Solver, Stacking
-from mdpkit.solvers.deep.settings import TransferOptions
+from mdpkit.solvers.deep.dqn_settings import TransferOptions
 from mdpkit.solvers.exact import ExactSolver
 from mdpkit.studies.tasks import Payload, Role, Task
 from mdpkit.studies.values import Axis, Value, axis_of, option_text

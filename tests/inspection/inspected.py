@@ -15,7 +15,7 @@ from mdpkit.ir.model import TIME
 from mdpkit.ir.types import Kind
 from mdpkit.runtime.batches import one_lane
 from mdpkit.runtime.environment import rollout
-from mdpkit.runtime.policies import RejectionPolicy
+from mdpkit.runtime.random_actions import RejectionPolicy
 
 
 def _near(a, b):

@@ -90,11 +90,11 @@ class AgentsEnvironment(Environment):
             Input(f"({name})", "internal", whole, agents.axes) for name in ("acts", "verdict", "tip")
         )
 
-        roots = [self._model.payoff, self._model.step_length, agents.earnings, *nexts.values(), *agents.guards]
-        payoff, length, earned, *others = substitute(roots, agents.chosen)
+        roots = [self._model.payoff, self._model.step_length, self._priced(agents.earnings)]
+        payoff, length, earned, *others = substitute([*roots, *nexts.values(), *agents.guards], agents.chosen)
         following = others[: len(nexts)]
         guards = others[len(nexts) :]
-        self._stepped = [*guards, *following, payoff, length, earned]
+        self._stepped = [*guards, *following, payoff, length, *substitute([agents.earnings], agents.chosen)]
         self._sensed = [self._model.terminal, agents.acting, words]
         module.define(
             "step", [payoff, length], {**dict(zip(nexts, following, strict=True)), earnings: earned}, checked=guards

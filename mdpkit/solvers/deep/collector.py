@@ -1,27 +1,32 @@
 """Steps the environment for a stack of networks, and turns its steps into their samples."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from mdpkit.evaluation.problem import Problem
 from mdpkit.runtime.environment import VectorEnvironment
+from mdpkit.runtime.spaces import ActionSpace
 from mdpkit.solvers.deep.backtracking import Backtracking
 from mdpkit.solvers.deep.best import BestStates
 from mdpkit.solvers.deep.inputs import Inputs
 from mdpkit.solvers.deep.layout import AgentLayout
 from mdpkit.solvers.deep.replay import Samples
-from mdpkit.solvers.deep.settings import Hyperparameters
+from mdpkit.solvers.deep.settings import Settings
+from mdpkit.solvers.multipliers import usage_of
 
 
 class _SemiMarkov:
     """Holds an agent's sample open until its next decision, and discounts the rewards between into it."""
 
-    RESUMED = ("_open", "_is_open", "_rewards", "_discounts")
+    RESUMED = ("_open", "_is_open", "_rewards", "_usage", "_discounts")
 
     def __init__(self, discount: float, shape: tuple[int, ...]) -> None:
         self._discount = discount
         self._open: list[np.ndarray] = []  # the observations, masks and actions
         self._is_open = np.zeros(shape, bool)
         self._rewards = np.zeros(shape)
+        self._usage = np.zeros((*shape, 1))
         self._discounts = np.zeros(shape)
 
     def joined(self, samples: Samples, has_acted: np.ndarray, acts_next: np.ndarray) -> tuple[Samples, np.ndarray]:
@@ -29,10 +34,11 @@ class _SemiMarkov:
         self._open = [np.where(has_acted[..., None] if new.ndim == 3 else has_acted, new, old) for new, old in pairs]
         self._discounts = np.where(has_acted, 1.0, self._discounts * self._discount)
         self._rewards = np.where(has_acted, 0.0, self._rewards) + self._discounts * samples.rewards
+        self._usage = np.where(has_acted[..., None], 0.0, self._usage) + self._discounts[..., None] * samples.usage
         is_open = self._is_open | has_acted
         closes = acts_next | (samples.not_done == 0)
         self._is_open = is_open & ~closes
-        whole = Samples._make([*self._open, self._rewards, *samples[4:]])
+        whole = Samples._make([*self._open, self._rewards, *samples[4:-1], self._usage])
         self._discounts *= samples.not_terminated
         return whole._replace(not_terminated=self._discounts.astype(np.float32)), is_open & closes
 
@@ -43,10 +49,16 @@ class Collector:
     RESUMED = ("environment", "observations", "allowed", "_acts", "earned", "best", "_backtracking", "_semi_markov")
 
     def __init__(
-        self, problem: Problem, inputs: Inputs, settings: Hyperparameters, seeds: int, generator: np.random.Generator
+        self,
+        problem: Problem,
+        inputs: Sequence[Inputs],
+        space: ActionSpace,
+        settings: Settings,
+        seeds: int,
+        generator: np.random.Generator,
     ) -> None:
+        """Any `inputs` after the first are of the whole model, for a central critic, and follow each agent's own."""
         model = problem.model
-        options = settings.options
         lanes = seeds * settings.envs
         length = settings.episode_length
         self._inputs = inputs
@@ -54,11 +66,12 @@ class Collector:
         self._settings = settings
         self.layout = AgentLayout(problem, seeds)
         self._is_taken = self.layout.is_taken(lanes)
-        simulator = problem.agents.simulator if model.agents else problem.simulator
-        may_be_cut = length < (model.objective.horizon or np.inf) and not options.carry_on
-        spaces = inputs.space, problem.choices
+        simulator = problem.population.simulator if model.agents else problem.simulator
+        may_be_cut = (length < (model.objective.horizon or np.inf) or settings.is_staggered) and not settings.carries_on
+        spaces = inputs[0].space, space
+        self._usage = usage_of(model)
         self.environment = VectorEnvironment(
-            simulator, lanes, generator, spaces, length if may_be_cut else None, options.carry_on
+            simulator, lanes, generator, spaces, length if may_be_cut else None, settings.carries_on
         )
         self.environment.reset()
         backtracks = np.tile(settings.backtracking_lanes, seeds)
@@ -67,14 +80,18 @@ class Collector:
         self.earned = np.zeros(seeds)
         self.best = BestStates(model, seeds) if settings.reports_best else None
         self._backtracking = Backtracking(self.environment, backtracks, length) if backtracks.any() else None
-        self._semi_markov = _SemiMarkov(settings.discount, self._is_taken.shape) if options.bridge else None
+        self._semi_markov = _SemiMarkov(settings.discount, self._is_taken.shape) if settings.bridges else None
         self._look()
 
     def _look(self) -> None:
         environment = self.environment
         space = environment.action_space
         masks = environment.masks()
-        self.observations = self.layout.stacked(self._inputs.packed(environment.observations(), masks.shape[:2]))
+        packed = self._inputs[0].packed(environment.observations(), masks.shape[:2])
+        for central in self._inputs[1:]:
+            whole = central.packed(central.space.observe(environment.states), (1, environment.lanes))
+            packed = np.concatenate([packed, whole.repeat(len(packed), axis=0)], axis=2)
+        self.observations = self.layout.stacked(packed)
         self.allowed = self.layout.stacked(masks if space.has_masks else masks[..., :0])
         self._acts = self.layout.stacked(space.is_acting(environment.states)) & self._is_taken
 
@@ -107,5 +124,7 @@ class Collector:
             lengths = self._model.lengths_in(terms) / self._settings.usual_duration
             not_terminated *= self._for_each_agent((self._settings.discount or 1.0) ** (lengths - 1))
         not_done = self._for_each_agent(~(terminated | is_moved))
-        samples = Samples(*before, actions, self.layout.stacked(rewards), *following, not_terminated, not_done, memory)
+        usage = self._for_each_agent((self._usage[0] @ terms).T + self._usage[1])
+        rewards = self.layout.stacked(rewards)
+        samples = Samples(*before, actions, rewards, *following, not_terminated, not_done, memory, usage)
         return self._semi_markov.joined(samples, has_acted, acts_next) if self._semi_markov else (samples, has_acted)

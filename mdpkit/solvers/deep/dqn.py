@@ -11,17 +11,18 @@ from torch import Tensor
 
 from mdpkit.errors import NotConverged, Unsuited
 from mdpkit.evaluation.problem import Problem
+from mdpkit.runtime.agent_policies import AgentsPolicy
 from mdpkit.runtime.policies import Policy
 from mdpkit.solvers.base import Run, Solution
+from mdpkit.solvers.deep.dqn_settings import DeepOptions, Hyperparameters
 from mdpkit.solvers.deep.exploration import choose
 from mdpkit.solvers.deep.imitation import Imitation
 from mdpkit.solvers.deep.inputs import Inputs
 from mdpkit.solvers.deep.learner import DeepLearner
 from mdpkit.solvers.deep.network import Adam, Stack, masked, shared_outputs
 from mdpkit.solvers.deep.normalisation import ValueUnits
-from mdpkit.solvers.deep.policy import AgentNetworks, NetworkPolicy, QFunction, Shape
+from mdpkit.solvers.deep.policy import NetworkPolicy, QFunction, Shape, greedy_policies
 from mdpkit.solvers.deep.replay import Replay, Samples
-from mdpkit.solvers.deep.settings import Hyperparameters
 
 _SAMPLES_FOR_SCALING = 20_000
 _SAMPLES_FOR_UNITS = 512
@@ -54,11 +55,13 @@ class DQNLearner(DeepLearner):
         *("network", "target", "_optimiser", "scaling", "is_scaled", "units", "replay", "imitation"),
         *("updates", "_episodes", "_memory"),
     )
+    options: DeepOptions
+    settings: Hyperparameters
 
     def __init__(
         self, problem: Problem, inputs: Inputs, shape: Shape, settings: Hyperparameters, run: Run, seeds: int
     ) -> None:
-        super().__init__(problem, inputs, settings, run, seeds)
+        super().__init__(problem, [inputs], problem.choices, settings, run, seeds)
         options = self.options
         self._sample_bytes = 8 * inputs.packed_size + 2 * self.collector.allowed.shape[2] + 8 * shape.lstm + 24
         self._check_memory(shape, seeds)
@@ -73,6 +76,7 @@ class DQNLearner(DeepLearner):
         self.replay = Replay(settings.replay, self.members)
         self.imitation: Imitation | None = None
         self.updates = 0
+        self._lanes = self.collector.layout.is_taken(seeds * settings.envs).sum(axis=1, keepdims=True)
         self._episodes = 0.0
         self._memory = np.zeros((*self.collector.observations.shape[:2], 2 * shape.lstm), np.float32)
 
@@ -123,11 +127,11 @@ class DQNLearner(DeepLearner):
 
     def keep(self, samples: Samples, is_kept: np.ndarray) -> None:
         self.replay.add(samples, is_kept)
-        self.units.note(samples.rewards, is_kept)
+        self.units.note(samples.priced(self.prices).rewards, is_kept)
 
     def _draw(self, count: int) -> Samples:
         length = self.settings.sequence
-        return self.replay.draw(self.generator, max(1, count // length), length, self.settings.envs)
+        return self.replay.draw(self.generator, max(1, count // length), length, self._lanes).priced(self.prices)
 
     def encode(self, packed: np.ndarray) -> Tensor:
         return self.network.tensor(self.inputs.encode(packed, self.scaling))
@@ -217,16 +221,12 @@ class DQNLearner(DeepLearner):
         return QFunction(self.inputs, self.network.shape, arrays)
 
     def policies(self) -> list[Policy]:
-        members = list(map(self.q_function, range(self.members)))
         model = self.problem.model
-        if not model.agents:
-            return [NetworkPolicy(self.problem, q) for q in members]
-        arrays = {name: np.stack([q.arrays[name] for q in members]) for name in members[0].arrays}
-        policy = AgentNetworks(self.problem, QFunction(self.inputs, self.network.shape, arrays))
-        if self.options.carry_on:
+        policies = greedy_policies(self.problem, list(map(self.q_function, range(self.members))))
+        if isinstance(policy := policies[0], AgentsPolicy) and self.options.carry_on:
             states = self.collector.environment.states
             policy.start = {variable.name: np.ravel(states[variable.name][..., 0]) for variable in model.variables}
-        return [policy]
+        return policies
 
     def solution(self, seed: int, policy: Any) -> Solution:
         if isinstance(policy, NetworkPolicy):

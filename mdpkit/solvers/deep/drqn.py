@@ -4,9 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mdpkit.runtime.policies import Policy
 from mdpkit.solvers.deep.dqn import DQNLearner, Passes
-from mdpkit.solvers.deep.policy import RecurrentPolicy
 from mdpkit.solvers.deep.replay import Samples
 
 
@@ -25,6 +23,3 @@ class DRQNLearner(DQNLearner):
             valuing, _ = self.target.recur(following, target_memory)
             picking = self.network.recur(following, memory)[0] if self.options.double else None
         return Passes(now, held if self.settings.gap_gain else None, valuing, picking)
-
-    def policies(self) -> list[Policy]:
-        return [RecurrentPolicy(self.problem, self.q_function(member)) for member in range(self.members)]

@@ -12,7 +12,7 @@ from mdpkit.ir.types import Batch, Domain, FiniteSet, Kind, ends_of
 from mdpkit.runtime.spaces import ObservationSpace
 
 _LARGEST = 1e30  # observations are packed in single precision
-_LARGEST_INPUT = 10.0
+LARGEST_INPUT = 10.0
 _DECADES = 1e3  # values that spread wider than this are taken on a logarithmic scale
 _LOOSE_ENDS = 1e-2  # declared ends say nothing of values that keep within this share of them
 
@@ -55,13 +55,13 @@ class Inputs:
         self.space = space
         self.features = features = space.features
         self.one_hot = one_hot
-        self._numbers = [n for n, feature in enumerate(features) if feature.domain.kind is not Kind.SYMBOL]
-        self._listed = {
+        self.numbers = [n for n, feature in enumerate(features) if feature.domain.kind is not Kind.SYMBOL]
+        self.listed = {
             n: values for n, feature in enumerate(features) if (values := one_hot_values(feature.domain, one_hot))
         }
-        self._ends = [ends_of(features[n].domain) for n in self._numbers for _ in range(features[n].node.size)]
-        counts = [len(domain) for n, domain in self._listed.items() for _ in range(features[n].node.size)]
-        self._firsts = len(self._ends) + np.cumsum([0, *counts])[:-1]
+        self._ends = [ends_of(features[n].domain) for n in self.numbers for _ in range(features[n].node.size)]
+        counts = [len(domain) for n, domain in self.listed.items() for _ in range(features[n].node.size)]
+        self.firsts = len(self._ends) + np.cumsum([0, *counts])[:-1]
         self.number_count = len(self._ends)
         self.value_counts = np.array(counts, np.int64)
         self.packed_size = len(self._ends) + len(counts)
@@ -71,14 +71,14 @@ class Inputs:
     def layout(self) -> list[tuple[str, int, int]]:
         """Each feature's name, its elements, and its one-hot values."""
         return [
-            (feature.name, feature.node.size, len(self._listed.get(n, ""))) for n, feature in enumerate(self.features)
+            (feature.name, feature.node.size, len(self.listed.get(n, ""))) for n, feature in enumerate(self.features)
         ]
 
     def packed(self, observations: Batch, shape: tuple[int, ...]) -> np.ndarray:
         """As (*shape, packed size), where `shape` is that of the agents and their lanes."""
         values = [observations[feature.name] for feature in self.features]
-        rows = [values[n] for n in self._numbers]
-        rows += [domain.positions_of(values[n]) for n, domain in self._listed.items()]
+        rows = [values[n] for n in self.numbers]
+        rows += [domain.positions_of(values[n]) for n, domain in self.listed.items()]
         joined = np.vstack(rows, dtype=float) if rows else np.zeros((0, math.prod(shape)))
         return joined.clip(-_LARGEST, _LARGEST).T.astype(np.float32, order="C").reshape(*shape, self.packed_size)
 
@@ -92,11 +92,11 @@ class Inputs:
         count = self.number_count
         with np.errstate(over="ignore"):
             numbers = (np.arcsinh((packed[..., :count] - scaling.centre) / scaling.knee) - scaling.shift) * scaling.gain
-        np.clip(numbers, -_LARGEST_INPUT, _LARGEST_INPUT, out=numbers)
+        np.clip(numbers, -LARGEST_INPUT, LARGEST_INPUT, out=numbers)
         if count == self.size:
             return numbers
         inputs = np.zeros((*packed.shape[:2], self.size), np.float32)
         inputs[..., :count] = numbers
         rows = np.arange(0, inputs.size, self.size).reshape(*packed.shape[:2], 1)
-        inputs.reshape(-1)[packed[..., count:].astype(np.int64) + self._firsts + rows] = 1
+        inputs.reshape(-1)[packed[..., count:].astype(np.int64) + self.firsts + rows] = 1
         return inputs

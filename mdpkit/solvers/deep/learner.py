@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -11,11 +11,13 @@ import torch
 
 from mdpkit.errors import Unsuited, UsageError
 from mdpkit.evaluation.problem import Problem, seed_for
+from mdpkit.exact.algorithms.constraints import bounds_of
 from mdpkit.runtime.policies import Policy
+from mdpkit.runtime.spaces import ActionSpace
 from mdpkit.solvers.base import Run, Solution
 from mdpkit.solvers.deep.collector import Collector
 from mdpkit.solvers.deep.inputs import Inputs
-from mdpkit.solvers.deep.settings import SNAPSHOTS, DeepOptions, Hyperparameters
+from mdpkit.solvers.deep.settings import SNAPSHOTS, NetworkOptions, Settings
 from mdpkit.solvers.deep.trial import best_of
 from mdpkit.solvers.learning import Learner, Trainer
 
@@ -42,12 +44,23 @@ def _torch_settings(threads: int) -> Iterator[None]:
 class DeepLearner(Learner):
     """One stack of networks, with a member for each seed, or for each learner of a model's agents."""
 
-    RESUMED: tuple[str, ...] = ("steps", "collector", "generator", "_seed_generators", "_snapshots", "_earning_since")
-    options: DeepOptions
+    RESUMED: tuple[str, ...] = (
+        "steps",
+        "collector",
+        "generator",
+        "_seed_generators",
+        "_snapshots",
+        "_earning_since",
+        "prices",
+    )
+    options: NetworkOptions
 
-    def __init__(self, problem: Problem, inputs: Inputs, settings: Hyperparameters, run: Run, seeds: int) -> None:
+    def __init__(
+        self, problem: Problem, inputs: Sequence[Inputs], space: ActionSpace, settings: Settings, run: Run, seeds: int
+    ) -> None:
         self.problem = problem
-        self.inputs = inputs
+        self.inputs = inputs[0]
+        self.prices = np.zeros(len(bounds_of(problem.model)))
         self.settings = settings
         self.options = settings.options
         self.device = device_named(self.options.device)
@@ -56,7 +69,7 @@ class DeepLearner(Learner):
         self.budget = settings.steps
         self._seed_generators = [np.random.default_rng(seed_for(run.seed + n, "learning")) for n in range(seeds)]
         world, self.generator = self._seed_generators[0].spawn(2)
-        self.collector = Collector(problem, inputs, settings, seeds, world)
+        self.collector = Collector(problem, inputs, space, settings, seeds, world)
         self.members = self.collector.layout.members
         self._snapshots: list[tuple[int, list[Policy]]] = []
         self._earning_since = 0
@@ -81,6 +94,9 @@ class DeepLearner(Learner):
         taken = len(self._snapshots)
         if self.settings.trial_lanes and SNAPSHOTS[taken] < 1 and self.steps >= int(self.budget * SNAPSHOTS[taken]):
             self._snapshots.append((self.steps, self.policies()))
+
+    def set_prices(self, prices: np.ndarray) -> None:
+        self.prices = prices
 
     def take_earnings(self) -> list[float]:
         earned = self.collector.earned / (self.steps - self._earning_since)

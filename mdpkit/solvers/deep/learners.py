@@ -1,13 +1,18 @@
 """The named deep learners. torch is imported only when one of them runs."""
 
 import importlib
+from abc import abstractmethod
 from dataclasses import dataclass, replace
+from functools import partial
 
 from mdpkit._support import timing
-from mdpkit.errors import Unsuited
+from mdpkit.errors import Unsuited, UsageError
 from mdpkit.evaluation.problem import Problem
 from mdpkit.solvers.base import Run, Solution, Solver, option, redefault
-from mdpkit.solvers.deep.settings import DeepOptions, TransferOptions, hyperparameters, network_for
+from mdpkit.solvers.deep.actor_settings import OnPolicyOptions, PPOOptions, SACOptions, TD3Options
+from mdpkit.solvers.deep.dqn_settings import DeepOptions, TransferOptions, hyperparameters, network_for
+from mdpkit.solvers.deep.history import HistoryPolicy, remembering
+from mdpkit.solvers.deep.settings import NetworkOptions
 
 
 def _load_torch() -> None:
@@ -18,22 +23,42 @@ def _load_torch() -> None:
         raise Unsuited("the deep learners need torch; install it with `pip install torch`") from None
 
 
-def _refuse_agents(problem: Problem) -> None:
-    if blocks := problem.model.agents:
-        raise Unsuited("of the deep learners, only `dqn` and `ddqn` work with an `agent` block", blocks[0].place)
-
-
 @dataclass(frozen=True, kw_only=True)
-class DQN(DeepOptions, Solver):
-    """Deep Q-learning, with replay and a target network."""
+class DeepSolver(NetworkOptions, Solver):
+    honours_constraints = True
+
+    @abstractmethod
+    def train(self, problem: Problem, run: Run, seeds: int) -> list[Solution]: ...
 
     def solve(self, problem: Problem, run: Run) -> Solution:
         return self.solve_stacked(problem, run, 1)[0]
 
     def solve_stacked(self, problem: Problem, run: Run, seeds: int) -> list[Solution]:
-        if problem.model.agents and seeds > 1:  # the learners of one seed are a stack already
+        model = problem.model
+        if (model.agents or model.constraints) and seeds > 1:  # each seed has its own stack, or its own prices
             return [self.solve(problem, replace(run, seed=run.seed + n)) for n in range(seeds)]
         _load_torch()
+        if not (self.history and (model.states or model.actions)):
+            return self.train(problem, run, seeds)
+        if getattr(self, "carry_on", False):
+            raise UsageError("the options `history` and `carry_on` do not combine")
+        extended = remembering(problem, self.history)
+        wrapped = partial(HistoryPolicy, problem, extended, self.history)
+        return [
+            replace(
+                solution,
+                policy=wrapped(solution.policy),
+                checkpoints=tuple(replace(point, policy=wrapped(point.policy)) for point in solution.checkpoints),
+            )
+            for solution in self.train(extended, run, seeds)
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQN(DeepOptions, DeepSolver):
+    """Deep Q-learning, with replay and a target network."""
+
+    def train(self, problem: Problem, run: Run, seeds: int) -> list[Solution]:
         from mdpkit.solvers.deep.dqn import DQNLearner
 
         inputs, shape = network_for(problem, self)
@@ -54,11 +79,13 @@ class RecurrentDQN(DoubleDQN):
     lstm: int = option(32, "the width of the LSTM", least=1, most=4096)
     sequence: int = option(16, "steps in a run of samples; a batch holds `batch` / `sequence` runs", least=2, most=4096)
 
-    def solve_stacked(self, problem: Problem, run: Run, seeds: int) -> list[Solution]:
-        _refuse_agents(problem)
-        _load_torch()
+    def train(self, problem: Problem, run: Run, seeds: int) -> list[Solution]:
         from mdpkit.solvers.deep.drqn import DRQNLearner
 
+        for block in problem.model.agents:
+            if block.when is not None:
+                message = "`drqn` learns from unbroken runs of steps, which `when` would break"
+                raise Unsuited(message, block.place, ["use `solve('ddqn')` with the option `history`"])
         inputs, shape = network_for(problem, self, self.lstm)
         settings = hyperparameters(problem, self, shape, run.steps, self.sequence)
         return DRQNLearner(problem, inputs, shape, settings, run, seeds).train()
@@ -68,9 +95,78 @@ class RecurrentDQN(DoubleDQN):
 class TransferDQN(TransferOptions, DQN):
     """DQN that starts from an offline network: its weights, its samples, and a pull toward its policy."""
 
-    def solve_stacked(self, problem: Problem, run: Run, seeds: int) -> list[Solution]:
-        _refuse_agents(problem)
-        _load_torch()
+    honours_constraints = False
+
+    def train(self, problem: Problem, run: Run, seeds: int) -> list[Solution]:
         from mdpkit.solvers.deep.transfer import transfer
 
+        if blocks := problem.model.agents:
+            raise Unsuited("`transfer-dqn` does not work with an `agent` block; use `solve('ddqn')`", blocks[0].place)
         return transfer(problem, self, run, seeds)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPO(PPOOptions, DeepSolver):
+    """Proximal policy optimisation, for real, finite and mixed actions."""
+
+    def train(self, problem: Problem, run: Run, seeds: int) -> list[Solution]:
+        from mdpkit.solvers.deep.ppo import PPOLearner
+
+        return PPOLearner(problem, self, run, seeds).train()
+
+
+@dataclass(frozen=True, kw_only=True)
+class MAPPO(PPO):
+    """PPO for agents, whose critics see the whole state."""
+
+    central: bool = redefault(PPO, "central", True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SAC(SACOptions, DeepSolver):
+    """Soft actor-critic, for real, finite and mixed actions."""
+
+    def train(self, problem: Problem, run: Run, seeds: int) -> list[Solution]:
+        from mdpkit.solvers.deep.sac import SACLearner
+
+        return SACLearner(problem, self, run, seeds).train()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TD3(TD3Options, DeepSolver):
+    """Twin delayed DDPG, for real actions."""
+
+    policy_delay: int = redefault(TD3Options, "policy_delay", 2)
+
+    def train(self, problem: Problem, run: Run, seeds: int) -> list[Solution]:
+        from mdpkit.solvers.deep.td3 import TD3Learner
+
+        return TD3Learner(problem, self, run, seeds).train()
+
+
+@dataclass(frozen=True, kw_only=True)
+class DDPG(TD3):
+    """Deep deterministic policy gradient, for real actions."""
+
+    critics: int = redefault(TD3, "critics", 1)
+    policy_delay: int = redefault(TD3, "policy_delay", 1)
+    target_noise: float = redefault(TD3, "target_noise", 0.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MADDPG(DDPG):
+    """DDPG for agents, whose critics see the whole state and all actions."""
+
+    central: bool = redefault(DDPG, "central", True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pathwise(OnPolicyOptions, DeepSolver):
+    """Follows the gradient of the model's own formulas, through short rollouts."""
+
+    central: bool = redefault(OnPolicyOptions, "central", True)
+
+    def train(self, problem: Problem, run: Run, seeds: int) -> list[Solution]:
+        from mdpkit.solvers.deep.pathwise import PathwiseLearner
+
+        return PathwiseLearner(problem, self, run, seeds).train()

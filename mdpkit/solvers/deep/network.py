@@ -3,7 +3,7 @@
 A small network spends its time in call overhead, which the members share. They share nothing else.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -12,6 +12,12 @@ from torch import Tensor
 from mdpkit.runtime.actions import JointActions
 from mdpkit.runtime.agents import Agents
 from mdpkit.solvers.deep.policy import KERNEL, Shape
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": torch.relu_,
+    "silu": torch.nn.functional.silu,
+    "tanh": torch.tanh_,
+}
 
 
 def _sizes(shape: Shape, shared_outputs: int) -> dict[str, tuple[int, int]]:
@@ -92,7 +98,7 @@ class Stack:
             values = self._layer("convolution", windows.reshape(self.members, -1, KERNEL)).relu_()
             values = values.view(self.members, inputs.shape[1], -1)
         for number in range(len(self.shape.hidden)):
-            values = self._layer(f"dense{number}", values).relu_()
+            values = _ACTIVATIONS[self.shape.activation](self._layer(f"dense{number}", values))
         return values
 
     def head(self, features: Tensor) -> Tensor:
@@ -157,9 +163,14 @@ class Adam:
         self._square = torch.zeros_like(stack.flat)
         self._steps = 0
 
-    def descend(self, outputs: Tensor, gradients: Tensor, rate: float) -> None:
-        """`gradients` is the gradient of the loss in the outputs."""
+    def descend(self, outputs: Tensor, gradients: Tensor | None, rate: float, longest: float = 0.0) -> None:
+        """`gradients` is the gradient of the loss in the outputs, or None if they are the loss.
+
+        Each member's gradient is cut to the length `longest`, if that is given.
+        """
         gradient = torch.cat([part.flatten(1) for part in torch.autograd.grad(outputs, self._weights, gradients)], 1)
+        if longest:
+            gradient *= longest / gradient.norm(dim=1, keepdim=True).clamp_min_(longest)
         self._steps += 1
         self._mean.lerp_(gradient, 1 - self._FIRST)
         self._square.lerp_(gradient.square_().add_(self._EPSILON**2), 1 - self._SECOND)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from mdpkit.evaluation.problem import Problem
 from mdpkit.ir.types import Batch
 from mdpkit.runtime.agent_policies import AgentsPolicy
 from mdpkit.runtime.batches import lanes_of
-from mdpkit.runtime.policies import ObservingPolicy, ReactivePolicy, best_allowed
+from mdpkit.runtime.policies import ObservingPolicy, Policy, ReactivePolicy, best_allowed
 from mdpkit.solvers.deep.inputs import Inputs, Scaling
 from mdpkit.solvers.deep.layout import AgentLayout
 from mdpkit.solvers.deep.replay import Samples
@@ -19,6 +20,12 @@ from mdpkit.solvers.deep.replay import Samples
 KERNEL = 3  # the width of the convolution
 _SAMPLES_AT_ONCE = 2048
 _MEMORY = "(memory)"
+Activation = Literal["relu", "silu", "tanh"]
+_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "relu": lambda values: np.maximum(values, 0, out=values),
+    "silu": lambda values: 0.5 * values * (1 + np.tanh(0.5 * values)),
+    "tanh": np.tanh,
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class Shape:
     hidden: tuple[int, ...]
     convolution: int = 0
     lstm: int = 0
+    activation: Activation = "relu"  # of the dense layers
 
     @property
     def layers(self) -> dict[str, tuple[int, int]]:
@@ -74,8 +82,7 @@ class QFunction:
             channels = self.layer("convolution", windows.reshape(*values.shape[:-2], -1, KERNEL))
             values = np.maximum(channels, 0).reshape(*values.shape[:-1], -1)
         for number in range(len(self.shape.hidden)):
-            values = self.layer(f"dense{number}", values)
-            np.maximum(values, 0, out=values)
+            values = _ACTIVATIONS[self.shape.activation](self.layer(f"dense{number}", values))
         return values
 
     def outputs(self, packed: np.ndarray, memory: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray | None]:
@@ -127,9 +134,28 @@ class AgentNetworks(_Greedy, AgentsPolicy):
 
 class RecurrentPolicy(_Greedy):
     def first_memory(self, lanes: int) -> Batch:
-        return {_MEMORY: np.zeros((2 * self.q.shape.lstm, lanes), np.float32)}
+        return {_MEMORY: np.zeros((self._layout.agent_count * 2 * self.q.shape.lstm, lanes), np.float32)}
 
     def decide(self, observations: Batch, masks: np.ndarray, memory: Batch) -> tuple[np.ndarray, Batch]:
-        outputs, later = self.q.outputs(self.q.inputs.packed(observations, masks.shape[:2]), memory[_MEMORY].T[None])
-        assert later is not None
-        return best_allowed(outputs, masks, axis=2), {_MEMORY: later[0].T}
+        layout = self._layout
+        agents, lanes = masks.shape[:2]
+        packed = layout.stacked(self.q.inputs.packed(observations, (agents, lanes)))
+        held = layout.stacked(memory[_MEMORY].reshape(agents, -1, lanes).swapaxes(1, 2))
+        outputs, later = map(layout.unstacked, self.q.outputs(packed, held))
+        return best_allowed(outputs, masks, axis=2), {_MEMORY: later.swapaxes(1, 2).reshape(-1, lanes)}
+
+
+class RecurrentAgents(RecurrentPolicy, AgentNetworks):
+    pass
+
+
+def of_all_learners(members: Sequence[QFunction]) -> QFunction:
+    return replace(members[0], arrays={name: np.stack([q.arrays[name] for q in members]) for name in members[0].arrays})
+
+
+def greedy_policies(problem: Problem, members: Sequence[QFunction]) -> list[Policy]:
+    """One for each seed of a stack, or one for all the learners of a model's agents."""
+    has_memory = members[0].shape.lstm > 0
+    if problem.model.agents:
+        return [(RecurrentAgents if has_memory else AgentNetworks)(problem, of_all_learners(members))]
+    return [(RecurrentPolicy if has_memory else NetworkPolicy)(problem, q) for q in members]

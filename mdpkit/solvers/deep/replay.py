@@ -1,6 +1,6 @@
 """The latest samples of each member of a stack."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,10 +17,15 @@ class Samples(NamedTuple):
     not_terminated: np.ndarray  # 1 at a cut-off too. For a longer step it is less, by the further discount
     not_done: np.ndarray  # 0 if the lane started afresh after this step, for either reason
     memory: np.ndarray  # the network's, before this step
+    usage: np.ndarray  # of each bound of the constraints
 
     @property
     def length(self) -> int:
         return self.actions.shape[1]
+
+    def priced(self, prices: np.ndarray) -> "Samples":
+        """With the usage paid for out of the rewards."""
+        return self._replace(rewards=self.rewards - self.usage @ prices) if len(prices) else self
 
 
 class Replay:
@@ -59,8 +64,14 @@ class Replay:
         """A member that has fewer than another repeats some."""
         return self._at(np.arange(-min(count, self._sizes.max()), 0) % self._sizes)
 
-    def draw(self, generator: np.random.Generator, count: int, length: int = 1, lanes: int = 1) -> Samples:
-        """`count` runs of `length` steps, ordered by step. For runs, every `add` must have held the same `lanes`."""
+    def draw(self, generator: np.random.Generator, count: int, length: int = 1, lanes: Any = 1) -> Samples:
+        """`count` runs of `length` steps, ordered by step. For runs, every `add` must have held a member's `lanes`."""
         spans = self._sizes - (length - 1) * lanes
         firsts = (generator.random((len(spans), count)) * spans).astype(np.int64)
-        return self._at((firsts[:, None] + lanes * np.arange(length)[:, None]).reshape(len(spans), -1))
+        later = np.reshape(lanes, (-1, 1, 1)) * np.arange(length)[:, None]
+        return self._at((firsts[:, None] + later).reshape(len(spans), -1))
+
+    def draw_together(self, generator: np.random.Generator, count: int, per_lane: int) -> Samples:
+        """The same `count` steps for every member, with all of its agents. No sample may have been left out."""
+        firsts = per_lane * generator.integers(self._sizes.min() // per_lane, size=(count, 1))
+        return self._at((firsts + np.arange(per_lane)).reshape(1, -1))

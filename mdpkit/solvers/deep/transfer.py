@@ -11,11 +11,11 @@ from mdpkit.errors import Unsuited, UsageError
 from mdpkit.evaluation.problem import Origin, Problem
 from mdpkit.solvers.base import Run, Solution
 from mdpkit.solvers.deep.dqn import DQNLearner
+from mdpkit.solvers.deep.dqn_settings import DeepOptions, TransferOptions, default_steps, hyperparameters, network_for
 from mdpkit.solvers.deep.imitation import Imitation
 from mdpkit.solvers.deep.inputs import Scaling
 from mdpkit.solvers.deep.policy import NetworkPolicy
 from mdpkit.solvers.deep.replay import Samples
-from mdpkit.solvers.deep.settings import DeepOptions, TransferOptions, default_steps, hyperparameters, network_for
 
 _FIRST_EPSILON = 0.2  # with the offline weights, whose policy is already worth following
 _IMITATING_SHARE = 0.3  # of the updates, at most: the offline policy is made for another task

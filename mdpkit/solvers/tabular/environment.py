@@ -11,13 +11,15 @@ from mdpkit.codegen.numba_backend import NumbaModule
 from mdpkit.errors import ModelError, Unsuited, UsageError, suggestion
 from mdpkit.evaluation.problem import Problem
 from mdpkit.ir import build
+from mdpkit.ir.arrays import mapped
 from mdpkit.ir.graph import substitute
-from mdpkit.ir.model import TIME, Baseline
+from mdpkit.ir.model import TIME, Baseline, Definition
 from mdpkit.ir.nodes import FALSE, TRUE, Array, Const, Data, Element, Input, Node, Reduce
-from mdpkit.ir.types import Kind, positions
+from mdpkit.ir.types import Interval, Kind, positions
 from mdpkit.runtime import faults
 from mdpkit.runtime.batches import one_lane
 from mdpkit.runtime.encoding import Encoding, key_inputs
+from mdpkit.solvers.multipliers import usage_of
 from mdpkit.solvers.tabular import structures
 from mdpkit.solvers.tabular.rules import compiler_for
 from mdpkit.solvers.tabular.structures import Design, Machine
@@ -36,6 +38,13 @@ loop = make_loop({design}, start, step, ending, key, allowed, is_advised)
 def learn(table, experience, machine, settings, generator, steps):
     return loop(table, experience, machine, settings, generator, steps)
 """
+
+
+_CHARGE = Input("(charge)", "internal", Interval())  # for each step
+
+
+def _prices_of(term: Definition) -> Input:
+    return Input(f"(prices of {term.name})", "internal", Interval(), term.node.axes)
 
 
 class Environment:
@@ -66,6 +75,31 @@ class Environment:
         module.define("ending", [has_ended])
         self._define_steps(nexts, heuristic)
 
+    def _charge(self) -> Node:
+        """What the constraints' prices take off the payoff. `set_prices` stores them."""
+        model = self._model
+        parts: list[Node] = [_CHARGE] if model.constraints else []
+        for term in model.terms:
+            if any(constraint.term == term.name for constraint in model.constraints):
+                element, indices = build.each_element(term.node)
+                price = Element(_prices_of(term), *element.args[1:]) if indices else _prices_of(term)
+                priced = build.apply("*", price, element)
+                parts.append(Reduce("sum", priced, TRUE, *indices) if indices else priced)
+        return build.total(parts) if parts else Const(0.0)
+
+    def _priced(self, payoff: Node) -> Node:
+        return (
+            mapped(lambda each: build.apply("-", each, self._charge()), payoff) if self._model.constraints else payoff
+        )
+
+    def set_prices(self, machine: Machine, prices: np.ndarray) -> None:
+        model = self._model
+        weights, offsets = usage_of(model)
+        bounded = [term for term in model.terms if any(each.term == term.name for each in model.constraints)]
+        values = {_prices_of(term): prices @ weights[:, model.columns_of(term.name)] for term in bounded}
+        for variable, value in (values | {_CHARGE: prices @ offsets}).items():
+            self._module.variable(variable).view(machine.ints, machine.reals)[:] = value
+
     def _clock(self, time: Input) -> tuple[Node, Node]:
         """The next time, and whether the horizon is reached."""
         horizon = Const(self._model.objective.horizon or 0, tunable=True)
@@ -77,7 +111,7 @@ class Environment:
         encoding = self._encoding
         self._number = Input("(action)", "action", positions(self._problem.actions.count))
         payoff, length, allowed, is_advised, *following = self._by_number(
-            [model.payoff, model.step_length, model.allowed, self._advice(heuristic), *nexts.values()]
+            [self._priced(model.payoff), model.step_length, model.allowed, self._advice(heuristic), *nexts.values()]
         )
         module.define("step", [payoff, length], dict(zip(nexts, following, strict=True)), [self._number])
         module.define("key", stores=dict(zip(key_inputs(encoding), encoding.words, strict=True)))

@@ -257,6 +257,9 @@ class TabularLearner(Learner):
     def policies(self) -> list[Policy]:
         return [self._policy(self._average.applied_to(self._values()))]
 
+    def set_prices(self, prices: np.ndarray) -> None:
+        self._environment.set_prices(self._machine, prices)
+
     def take_earnings(self) -> list[float]:
         levels = self._machine.levels
         earned = levels[at.EARNED] / levels[at.EARNING_STEPS] if levels[at.EARNING_STEPS] else math.nan

@@ -14,6 +14,8 @@ from mdpkit.solvers.tabular.settings import Choice, Rule, TabularOptions
 class QLearning(TabularOptions, Solver):
     """Q-learning."""
 
+    honours_constraints = True
+
     def solve(self, problem: Problem, run: Run) -> Solution:
         learner = (AgentsLearner if problem.model.agents else TabularLearner)(problem, self, run)
         return Trainer(learner, problem, run).train()[0]

@@ -5,11 +5,11 @@ import pytest
 
 import mdpkit
 from mdpkit.solvers.deep.collector import Collector
+from mdpkit.solvers.deep.dqn_settings import DeepOptions, hyperparameters, network_for
 from mdpkit.solvers.deep.exploration import choose
 from mdpkit.solvers.deep.inputs import Scaling
 from mdpkit.solvers.deep.policy import QFunction
 from mdpkit.solvers.deep.replay import Replay, Samples
-from mdpkit.solvers.deep.settings import DeepOptions, hyperparameters, network_for
 
 torch = pytest.importorskip("torch")
 

@@ -1,0 +1,57 @@
+"""Finds from the formulas where a gradient would miss what an action does."""
+
+from mdpkit.ir import nodes
+from mdpkit.ir.graph import children_first
+from mdpkit.ir.model import Model
+from mdpkit.ir.nodes import Input, Node
+from mdpkit.ir.searches import is_search
+from mdpkit.ir.types import Kind
+
+
+def _deciding(node: Node) -> tuple[Node, ...]:
+    """The operands that a value depends on. A check only stops a run."""
+    return node.args[:1] if isinstance(node, nodes.Check) else () if isinstance(node, nodes.Fails) else node.args
+
+
+def moves_the_state(model: Model) -> bool:
+    """Whether an action bears on any later step. If none does, the best policy is myopic."""
+    return model.is_timed or any(not state.next.inputs.isdisjoint(model.actions) for state in model.states)
+
+
+def has_jumps(model: Model, action: Input) -> bool:
+    """Whether a term, a next state, an observation or an ending steps as a real action moves.
+
+    A draw whose probabilities move does not count, since the score function sees that.
+    """
+    views = [view.node for block in model.agents for view in block.views]
+    counted = [term.node for term in model.terms if term.keyword != "metric" or _is_needed(model, term.name)]
+    seen = [*views, *(observation.node for observation in model.observations)]
+    order = children_first([*counted, *(state.next for state in model.states), model.terminal, *seen], _deciding)
+    searches = {node.bound[0] for node in order if is_search(node)}
+    moving: set[Node] = {action}
+    count = 0
+    while len(moving) > count:
+        count = len(moving)
+        for node in order:
+            if isinstance(node, nodes.Draw) or moving.isdisjoint(_deciding(node)):
+                continue
+            if isinstance(node, nodes.Loop):
+                moving.update(variable for variable in node.updates if variable.type.kind is Kind.REAL)
+            if node.type.kind is Kind.REAL:
+                moving.add(node)
+            elif node.indices.isdisjoint(searches) and not _belongs_to_a_search(node, order):
+                return True
+        moving.update(state.variable for state in model.states if state.next in moving)
+    return False
+
+
+def _is_needed(model: Model, metric: str) -> bool:
+    return metric == model.duration or any(constraint.term == metric for constraint in model.constraints)
+
+
+def _belongs_to_a_search(node: Node, order: list[Node]) -> bool:
+    """Whether it picks a search's start, or the better end of its last bracket."""
+    if isinstance(node, nodes.Reduce):
+        return any(node in children_first([loop], _deciding) for loop in order if is_search(loop))
+    operands = [operand.args[0] for operand in node.args if getattr(operand, "operation", "") == "abs"]
+    return len(operands) == 2 and all(isinstance(each, nodes.Result) and is_search(each.args[0]) for each in operands)

@@ -1,0 +1,106 @@
+"""Draws allowed actions that are real, or too many to list."""
+
+from functools import cached_property
+
+import numpy as np
+
+from mdpkit.errors import Unsuited
+from mdpkit.ir import build
+from mdpkit.ir.arrays import mapped
+from mdpkit.ir.graph import substitute
+from mdpkit.ir.model import Model
+from mdpkit.ir.nodes import Input, Node
+from mdpkit.ir.projection import member_near, nearest_allowed, values_at
+from mdpkit.ir.types import Batch, Interval, listed
+from mdpkit.runtime import faults
+from mdpkit.runtime.action_ranges import ActionRanges
+from mdpkit.runtime.batches import lanes_of, one_lane, put, take
+from mdpkit.runtime.policies import Policy
+from mdpkit.runtime.simulator import Formulas
+
+_MOST_DRAWS = 4096  # in a round
+_EMPTY_ROUNDS = 2
+_PROJECTIONS = 20
+
+
+class Candidates:
+    """Formulas for the actions, which also say in which lanes they are allowed."""
+
+    def __init__(self, model: Model, values: dict[Input, Node]) -> None:
+        self._model = model
+        self.nodes = [*(values[action] for action in model.actions), *substitute([model.allowed], values)]
+        self._formulas = Formulas(model, self.nodes)
+
+    def __call__(self, inputs: Batch, generator: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        *values, is_allowed = self._formulas(inputs, lanes_of(inputs), generator)
+        return {action.name: value for action, value in zip(self._model.actions, values, strict=True)}, is_allowed
+
+
+class RejectionPolicy(Policy):
+    """It draws until an action is allowed. Where next to none is, it moves a draw onto the allowed ones."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._ranges = ActionRanges(model)
+        self._shares = {a: Input(f"(share of {a.name})", "internal", Interval(), a.axes) for a in model.actions}
+        self._point = {action: self._point_of(action) for action in model.actions}
+        self._drawn = Candidates(model, values_at(self._point))
+
+    def _point_of(self, action: Input) -> Node:
+        grid = listed(action.domain)
+        if grid is None or grid is action.domain:
+            return self._ranges.at(action, self._shares[action])
+        position = lambda share: build.apply("-", build.apply("*", share, len(grid)), 0.5)  # noqa: E731
+        return mapped(lambda share: member_near(grid, position(share)), self._shares[action])
+
+    @cached_property
+    def _projected(self) -> Candidates:
+        return Candidates(self._model, nearest_allowed(self._point, self._ranges.tests))
+
+    def _draw(self, kind: Candidates, states: Batch, generator: np.random.Generator) -> tuple[Batch, np.ndarray]:
+        lanes = lanes_of(states)
+        shares = {s.name: generator.random((s.size, lanes) if s.axes else lanes) for s in self._shares.values()}
+        return kind({**states, **shares}, generator)
+
+    def act(self, states: Batch, generator: np.random.Generator) -> Batch:
+        actions, is_allowed = self._draw(self._drawn, states, generator)
+        waiting = np.flatnonzero(~is_allowed)
+        draws = 8
+        empty_rounds = 0
+        while len(waiting) and empty_rounds < _EMPTY_ROUNDS + _PROJECTIONS:
+            is_projecting = empty_rounds >= _EMPTY_ROUNDS
+            draws = min(8 * draws, _MOST_DRAWS)
+            tries = np.tile(waiting, 1 if empty_rounds == _EMPTY_ROUNDS else max(1, draws // len(waiting)))
+            kind = self._projected if is_projecting else self._drawn
+            drawn, is_allowed = self._draw(kind, take(states, tries), generator)
+            actions = put(actions, tries[is_allowed], take(drawn, is_allowed))
+            waiting = np.setdiff1d(waiting, tries[is_allowed])
+            is_empty = draws == _MOST_DRAWS and not is_allowed.any()
+            empty_rounds = empty_rounds + 1 if is_projecting or is_empty else 0
+        if len(waiting):
+            raise self._none_found(take(states, waiting[:1]), generator)
+        return actions
+
+    def _none_found(self, state: Batch, generator: np.random.Generator) -> Unsuited:
+        tried = [one_lane(self._draw(self._projected, state, generator)[0], 0) for _ in range(_PROJECTIONS)]
+        fault = faults.no_action(self._model, one_lane(state, 0), tried)
+        advice = "if there is one, write a `policy` that picks it, or bound the actions by comparisons"
+        return Unsuited("no action that this `require` allows could be found", fault.place, [*fault.notes, advice])
+
+
+class OrRandom:
+    """Where the formulas find no allowed action, a random one stands in."""
+
+    def __init__(self, model: Model, values: dict[Input, Node]) -> None:
+        self._model = model
+        self.candidates = Candidates(model, values)
+
+    @cached_property
+    def _random(self) -> RejectionPolicy:
+        return RejectionPolicy(self._model)
+
+    def __call__(self, inputs: Batch, generator: np.random.Generator) -> Batch:
+        actions, is_allowed = self.candidates(inputs, generator)
+        if is_allowed.all():
+            return actions
+        return put(actions, ~is_allowed, self._random.act(take(inputs, ~is_allowed), generator))

@@ -1,0 +1,206 @@
+"""The action space of actor-critic learners, in which every choice stands for an allowed action."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mdpkit.codegen.numpy_backend import Kernel
+from mdpkit.codegen.randomness import Stream
+from mdpkit.ir import build
+from mdpkit.ir.action_limits import limits_on
+from mdpkit.ir.arrays import array_of, element_at, mapped
+from mdpkit.ir.build import apply
+from mdpkit.ir.model import Model
+from mdpkit.ir.nodes import Cond, Const, Data, Element, Input, Node
+from mdpkit.ir.projection import nearest_allowed, point_ends
+from mdpkit.ir.types import Batch, FiniteSet, Interval, listed, positions
+from mdpkit.runtime.action_ranges import ActionRanges
+from mdpkit.runtime.batches import concatenated, lanes_of
+from mdpkit.runtime.environment import rollout
+from mdpkit.runtime.population import Population
+from mdpkit.runtime.random_actions import OrRandom, RejectionPolicy
+from mdpkit.runtime.simulator import Formulas, Simulator
+from mdpkit.runtime.spaces import ActionSpace
+
+
+class Columns(NamedTuple):
+    """What an agent's choice holds, in this order."""
+
+    reals: int  # each from -1 to 1 across its range. A finite action that is scored is among them
+    angles: int  # each is a direction in the plane: all the x, and then all the y
+    categories: tuple[int, ...]  # each is a position among this many values
+
+    @property
+    def continuous(self) -> int:
+        return self.reals + 2 * self.angles
+
+    @property
+    def width(self) -> int:
+        return self.continuous + len(self.categories)
+
+
+class _Part(NamedTuple):
+    action: Input
+    elements: np.ndarray  # (agents, each agent's elements)
+    agents: np.ndarray
+    fallback: Node | None
+
+
+def _parts(model: Model, population: Population | None) -> Iterator[_Part]:
+    if population is None:
+        yield from (_Part(action, np.arange(action.size)[None], np.zeros(1, int), None) for action in model.actions)
+        return
+    for block, span in zip(population.blocks, population.spans, strict=True):
+        for component in block.components:
+            fallback = model.baselines[block.fallback].choices[component.action.name] if block.fallback else None
+            yield _Part(component.action, component.elements, np.arange(span.start, span.stop), fallback)
+
+
+def periodic_actions(model: Model) -> list[str]:
+    """Those that span a full turn, and that one more turn changes nothing for, in a sample of random steps."""
+    reals = [action for action in model.actions if isinstance(action.domain, Interval)]
+    turns = [action for action in reals if math.isclose(np.ptp(point_ends(action)), math.tau)]
+    if not turns:
+        return []
+    steps = rollout(Simulator(model), RejectionPolicy(model), 64, 8, np.random.SeedSequence(0))
+    batch = concatenated([{**step.states, **step.actions} for step in steps])
+    lanes = lanes_of(batch)
+    kernel = Kernel([model.allowed, *model.step_outputs])
+
+    def outputs(changes: Batch) -> np.ndarray:
+        return np.vstack(kernel({**batch, **changes}, lanes, Stream(np.random.default_rng(0), lanes)), dtype=float)
+
+    usual = outputs({})
+    noise = 1e-9 * np.abs(usual).max(axis=1, keepdims=True)
+    found = []
+    for action in turns:
+        shifts = math.tau * np.random.default_rng(0).integers(-1, 2, batch[action.name].shape)
+        if (np.abs(outputs({action.name: batch[action.name] + shifts}) - usual) <= noise).all():
+            found.append(action.name)
+    return found
+
+
+class ScaledActions(ActionSpace):
+    """Every agent has the columns of every block, and those of other blocks are ignored.
+
+    A finite action is *scored*, as a real position in its set, where a requirement ties its elements together or if
+    `scores_all`. `angles` names the actions that have no edge.
+    """
+
+    def __init__(self, model: Model, population: Population | None, angles: list[str], scores_all: bool) -> None:
+        self._model = model
+        self._population = population
+        self.angles = angles
+        self.scores_all = scores_all
+        self.agent_count = population.agent_count if population else 1
+        self._ranges = ActionRanges(model)
+        limits = list(limits_on(model.actions, self._ranges.tests))
+        self.jumping = {action for limit in limits if limit.jumps for action in limit.axes}
+        self._tied = {action for limit in limits if not limit.is_elementwise for action in limit.axes if action.axes}
+        self._parts = list(_parts(model, population))
+        picked = [part.action for part in self._parts for _ in part.elements.T]
+        sizes = [len(listed(action.domain) or "") for action in picked if self._kind(action) == "category"]
+        kinds = list(map(self._kind, picked))
+        self.columns = Columns(kinds.count("real"), kinds.count("angle"), tuple(sizes))
+        self.choices = Input("(choices)", "action", Interval(), (positions(self.agent_count * self.columns.width),))
+        self.is_used = np.zeros((self.agent_count, self.columns.width), bool)
+        self.places = self._places()
+        point = {action: self._point(action, self.places[action]) for action in model.actions}
+        values = nearest_allowed(point, self._ranges.tests)
+        self.formulas = OrRandom(model, {action: self._or_passive(action, values[action]) for action in values})
+
+    def _kind(self, action: Input) -> str:
+        if isinstance(action.domain, FiniteSet) and not (self.scores_all or action in self._tied):
+            return "category"
+        return "angle" if action.name in self.angles else "real"
+
+    def _places(self) -> dict[Input, np.ndarray]:
+        """Where each element lies in `choices`; -1 if no agent picks it."""
+        columns = self.columns
+        free = {"real": 0, "angle": columns.reals, "category": columns.continuous}
+        places = {action: np.full(action.size, -1) for action in self._model.actions}
+        for action, elements, agents, _ in self._parts:
+            kind = self._kind(action)
+            own = free[kind] + np.arange(elements.shape[1])
+            free[kind] += len(own)
+            places[action][elements] = agents[:, None] * columns.width + own
+            self.is_used[agents[:, None], np.append(own, own + columns.angles * (kind == "angle"))] = True
+        return places
+
+    def _read(self, action: Input, places: np.ndarray) -> Node:
+        if not action.axes:
+            return Element(self.choices, Const(int(places[0])))
+        return mapped(lambda place: Element(self.choices, place), Data(places, action.axes))
+
+    def _point(self, action: Input, places: np.ndarray) -> Node:
+        chosen = self._read(action, np.maximum(places, 0))
+        if self._kind(action) == "real":
+            chosen = self._ranges.at(action, mapped(lambda x: apply("*", 0.5, apply("+", x, 1.0)), chosen))
+        elif self._kind(action) == "angle":
+            xs = chosen
+            ys = self._read(action, np.maximum(places, 0) + self.columns.angles)
+            centre = sum(point_ends(action)) / 2
+            angle = lambda *at: apply("+", centre, apply("atan2", element_at(ys, *at), element_at(xs, *at)))  # noqa: E731
+            chosen = array_of(action.axes, angle)
+        if (places >= 0).all():
+            return chosen
+        first = 0.0 if isinstance(action.domain, FiniteSet) else float(np.clip(0, *point_ends(action)))
+        is_picked = Data(places >= 0, action.axes)
+        return array_of(
+            action.axes, lambda *at: build.choose(element_at(is_picked, *at), element_at(chosen, *at), first)
+        )
+
+    def _or_passive(self, action: Input, value: Node) -> Node:
+        """An `else` policy acts for a passive agent, and for the elements that no agent picks."""
+        parts = [part for part in self._parts if part.action is action]
+        for part in parts:
+            if part.fallback is None or self._population is None:
+                continue
+            owners = np.full(action.size, -1)
+            for other in parts:
+                owners[other.elements] = -2
+            owners[part.elements] = part.agents[:, None]
+            value = _with_fallback(value, part.fallback, owners, self._population.acting)
+        return value
+
+    def middle(self, states: Batch, generator: np.random.Generator) -> np.ndarray:
+        """For each real column, a value that needs no moving onto the allowed actions, on average."""
+        lanes = lanes_of(states)
+        middle = np.zeros(self.columns.reals)
+        if not (tied := [action for action in self._tied if self._kind(action) == "real"]):
+            return middle
+        actions = self.formulas({**states, self.choices.name: np.zeros((self.choices.size, lanes))}, generator)
+        for action in tied:
+            low, high = Formulas(self._model, self._ranges.ends[action])(states, lanes)
+            value = actions[action.name]
+            value = action.domain.positions_of(value) if isinstance(action.domain, FiniteSet) else value
+            share = np.divide(value - low, high - low, out=np.full(value.shape, 0.5), where=high > low).mean()
+            places = self.places[action]
+            middle[places[places >= 0] % self.columns.width] = 2 * share - 1
+        return middle
+
+    def masks(self, states: Batch) -> np.ndarray:
+        return np.ones((self.agent_count, lanes_of(states), 0), bool)
+
+    def is_acting(self, states: Batch) -> np.ndarray:
+        return self._population.is_acting(states) if self._population else super().is_acting(states)
+
+    def decode(
+        self, states: Batch, choices: np.ndarray, masks: np.ndarray, generator: np.random.Generator
+    ) -> tuple[Batch, np.ndarray]:
+        rows = choices.swapaxes(1, 2).astype(float, order="C").reshape(-1, lanes_of(states))
+        return self.formulas({**states, self.choices.name: rows}, generator), np.zeros(choices.shape[:2], bool)
+
+
+def _with_fallback(value: Node, fallback: Node, owners: np.ndarray, acting: Node) -> Node:
+    """`owners` has each element's agent, or -1 if it has none, or -2 if that is of another block."""
+
+    def element(*at: Node) -> Node:
+        owner = element_at(Data(owners, value.axes), *at) if at else Const(int(owners[0]))
+        is_passive = apply("not", Element(acting, apply("max", owner, 0)))
+        stands_in = Cond(apply(">=", owner, 0), is_passive, apply("==", owner, -1))
+        return build.choose(stands_in, element_at(fallback, *at), element_at(value, *at))
+
+    return array_of(value.axes, element)

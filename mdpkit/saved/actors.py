@@ -1,0 +1,63 @@
+"""Saves an actor's weights. They fit a model with the same inputs and actions, whatever the actions' ranges."""
+
+from dataclasses import asdict
+from typing import Any
+
+from mdpkit.evaluation.problem import Problem
+from mdpkit.ir.types import FiniteSet
+from mdpkit.runtime.policies import Policy
+from mdpkit.runtime.scaled_actions import ScaledActions
+from mdpkit.saved.agents import check_layout, layout_of
+from mdpkit.saved.kinds import Packed
+from mdpkit.saved.networks import described_inputs, saved_inputs, saved_q
+from mdpkit.saved.variables import Misfit, values_of
+from mdpkit.solvers.deep.actor_policy import ActorPolicy, output_count
+from mdpkit.solvers.deep.inputs import Inputs
+
+
+def _actions(problem: Problem) -> list[list[Any]]:
+    """Agents' layouts describe their own, and leave out how many agents there are."""
+    actions = () if problem.model.agents else problem.model.actions
+    return [
+        [a.name, list(map(values_of, a.axes)), values_of(a.domain) if isinstance(a.domain, FiniteSet) else None]
+        for a in actions
+    ]
+
+
+def _columns(space: ScaledActions) -> list[int]:
+    return [space.columns.reals, space.columns.angles, *space.columns.categories]
+
+
+def pack(policy: ActorPolicy, problem: Problem) -> Packed:
+    network = policy.network
+    space = policy.action_space
+    description = {
+        "shape": asdict(network.shape),
+        "one_hot": network.inputs.one_hot,
+        "blocks": layout_of(problem),
+        "inputs": [] if problem.model.agents else described_inputs(network.inputs),
+        "actions": _actions(problem),
+        "angles": space.angles,
+        "scores_all": space.scores_all,
+        "columns": _columns(space),
+    }
+    return Packed(description, {f"network/{name}": array for name, array in network.arrays.items()})
+
+
+def unpack(packed: Packed, problem: Problem) -> Policy:
+    description = packed.description
+    population = problem.population if problem.model.agents else None
+    if population or description["blocks"]:
+        check_layout(description["blocks"], problem)
+    if population:
+        inputs = Inputs(population.observations, description["one_hot"])
+    else:
+        inputs = saved_inputs(problem, description["inputs"], description["one_hot"])
+    if description["actions"] != _actions(problem):
+        names = ", ".join(f"`{name}`" for name, *_ in description["actions"])
+        raise Misfit(f"its actions are {names}, which the model must have in that order and over the same sets")
+    space = ScaledActions(problem.model, population, description["angles"], description["scores_all"])
+    if _columns(space) != description["columns"]:
+        raise Misfit("the model's requirements tie its finite actions together in another way")
+    members = (population.learner_count,) if population else ()
+    return ActorPolicy(problem, space, saved_q(packed, inputs, output_count(space.columns), members))

@@ -1,0 +1,77 @@
+"""A stack of networks that learn values, and the returns that they learn from."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mdpkit.errors import NotConverged
+from mdpkit.solvers.deep.network import Adam, Stack
+from mdpkit.solvers.deep.normalisation import ValueUnits
+from mdpkit.solvers.deep.policy import Shape
+
+
+def lambda_returns(rewards: Tensor, next_values: Tensor, discounts: Tensor, traces: Tensor) -> Tensor:
+    """The first axis runs over steps. Less the values, these are the advantages of GAE (Schulman and others, 2016).
+
+    A discount is 0 into a terminal state. A trace is λ, or 0 where the lane then starts afresh.
+    """
+    later = next_values[-1]
+    returns = []
+    for step in reversed(range(len(rewards))):
+        later = rewards[step] + discounts[step] * torch.lerp(next_values[step], later, traces[step])
+        returns.append(later)
+    return torch.stack(returns[::-1])
+
+
+def mean_over(values: Tensor, weights: Tensor) -> Tensor:
+    """Each member's weighted mean over its samples, summed into one loss."""
+    return ((values * weights).sum(-1) / weights.sum(-1).clamp_min(1)).sum()
+
+
+class Critic:
+    """It has `copies` networks for each member. Their outputs are in `units`, and only the first holds the offset."""
+
+    RESUMED = ("network", "target", "_optimiser", "units", "offset", "scale")
+
+    def __init__(
+        self, shape: Shape, copies: int, device: torch.device, generators: Sequence[np.random.Generator]
+    ) -> None:
+        self._copies = copies
+        self.network = Stack(shape, copies * len(generators), device)
+        self.network.randomise([*generators] * copies)
+        self.target = self.network.twin()
+        self._optimiser = Adam(self.network)
+        self.units = ValueUnits(len(generators), is_centred=True, is_rescaled=True)
+        self.offset = torch.zeros(len(generators), 1, device=device)
+        self.scale = torch.zeros(len(generators), 1, device=device)
+
+    def outputs(self, inputs: Tensor, is_target: bool = False) -> Tensor:
+        """As (copies, members, samples, outputs)."""
+        repeated = inputs.repeat(self._copies, 1, 1) if self._copies > 1 else inputs
+        return (self.target if is_target else self.network)(repeated).unflatten(0, (self._copies, -1))
+
+    def worth(self, outputs: Tensor) -> Tensor:
+        return torch.addcmul(self.offset, self.scale, outputs)
+
+    def values(self, inputs: Tensor) -> Tensor:
+        """Of a critic with one copy and one output, in the payoff's units."""
+        return self.worth(self.network(inputs)[..., 0])
+
+    def fit_units(self, targets: Tensor) -> None:
+        if not targets.isfinite().all():
+            raise NotConverged("the critic's values have grown without limit; lower `learning_rate` or `discount`")
+        tensor = self.network.tensor
+        factor, shift = self.units.fit(targets.double().cpu().numpy()[..., None])
+        shifts = shift * np.eye(1, self.network.shape.actions, dtype=np.float32)
+        for network in (self.network, self.target):
+            network.rescale_outputs(*(tensor(np.tile(part, (self._copies, 1, 1))) for part in (factor, shifts)))
+        self.offset = tensor(self.units.offset[:, 0].astype(np.float32))
+        self.scale = tensor(self.units.scale[:, 0].astype(np.float32))
+
+    def learn(self, estimates: Tensor, targets: Tensor, weights: Tensor, rate: float) -> None:
+        """A step on the squared error of outputs, against targets in the payoff's units."""
+        wanted = ((targets - self.offset) / self.scale).nan_to_num_(0.0, 0.0, 0.0)
+        errors = (estimates.detach() - wanted).mul_(weights / weights.sum(-1, keepdim=True).clamp_min(1))
+        self._optimiser.descend(estimates, errors, rate)

@@ -1,0 +1,118 @@
+"""`history=K`: the learner meets a model whose state also holds the last K observations and actions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mdpkit.errors import Place, Unsuited
+from mdpkit.evaluation.problem import Origin, Problem
+from mdpkit.ir import build
+from mdpkit.ir.agents import ActionComponent, AgentBlock, View
+from mdpkit.ir.arrays import array_of, element_at, mapped
+from mdpkit.ir.model import TIME, Definition, Model, State
+from mdpkit.ir.nodes import Const, Data, Element, Input, Node
+from mdpkit.ir.types import Batch, Domain, FiniteSet, ends_of, positions
+from mdpkit.runtime.encoding import observed_features
+from mdpkit.runtime.policies import Policy
+from mdpkit.runtime.population import seen_safely
+from mdpkit.runtime.simulator import Formulas, Simulator
+
+LONGEST_HISTORY = 256
+
+
+def _earlier(name: str, node: Node, domain: Domain, length: int) -> list[State]:
+    """Before an episode has had that many steps, a value is the first of its set, or the nearest to 0."""
+    is_finite = isinstance(domain, FiniteSet)
+    blank = build.member_constant(domain, 0) if is_finite else Const(domain.kind.cast(np.clip(0, *ends_of(domain))))  # type: ignore[arg-type]
+    states = []
+    for lag in range(1, length + 1):
+        variable = Input(f"({name}, {lag} back)", "state", domain, node.axes)
+        states.append(State(variable, mapped(lambda _: blank, variable), node))
+        node = variable
+    return states
+
+
+def _picked(block: AgentBlock, component: ActionComponent) -> Node:
+    """Each agent's own elements of an action."""
+    action = component.action
+    axes = tuple(map(positions, component.elements.shape))
+    places = np.unravel_index(component.elements, [len(axis) for axis in action.axes]) if action.axes else ()
+
+    def element(*at: Node) -> Node:
+        return Element(action, *(element_at(Data(place, axes), *at) for place in places)) if places else action
+
+    return array_of(axes, element)
+
+
+def with_history(model: Model, length: int) -> Model:
+    added: list[tuple[State, Place]] = []
+    blocks = []
+    for block in model.agents:
+        seen = [(view.name, seen_safely(block, view), view.domain, view.place) for view in block.views]
+        seen += [(f"last {c.name}", _picked(block, c), c.action.domain, c.place) for c in block.components]
+        own = [
+            (s, place)
+            for name, node, domain, place in seen
+            for s in _earlier(f"{block.name}: {name}", node, domain, length)
+        ]
+        views = [View(state.variable.name, state.variable, state.variable.domain, place, None) for state, place in own]
+        blocks.append(replace(block, views=(*block.views, *views)))
+        added += own
+    if not model.agents:
+        seen = [(f.name, f.node, f.domain, f.place) for f in observed_features(model) if f.name != TIME]
+        seen += [(action.name, action, action.domain, model.place_of(action)) for action in model.actions]
+        added = [(state, place) for name, node, domain, place in seen for state in _earlier(name, node, domain, length)]
+    variables = [(state.variable, place) for state, place in added]
+    definitions = [Definition(each.name, "state", each, place, domain=each.domain) for each, place in variables]
+    return replace(
+        model,
+        states=(*model.states, *(state for state, _ in added)),
+        definitions={**model.definitions, **{definition.name: definition for definition in definitions}},
+        observations=(*model.observations, *definitions) if model.observations else (),
+        agents=tuple(blocks),
+    )
+
+
+@dataclass(frozen=True)
+class _OriginWithHistory:
+    origin: Origin
+    problem: Problem
+    length: int
+
+    def with_params(self, changes: Mapping[str, Any]) -> Problem:
+        return remembering(self.origin.with_params(changes), self.length)
+
+    def saved_policy(self, folder: str, problem: Problem) -> Policy:
+        policy = self.origin.saved_policy(folder, self.problem)
+        if not isinstance(policy, HistoryPolicy) or policy.length != self.length:
+            raise Unsuited(f"the run in {folder} did not learn with `history` = {self.length}")
+        return policy.inner
+
+
+def remembering(problem: Problem, length: int) -> Problem:
+    origin = _OriginWithHistory(problem.origin, problem, length) if problem.origin else None
+    return Problem(with_history(problem.model, length), origin)
+
+
+class HistoryPolicy(Policy):
+    """`inner` is a policy of `extended`, the problem with the history. To the model itself that is a memory."""
+
+    def __init__(self, problem: Problem, extended: Problem, length: int, inner: Policy) -> None:
+        self.extended = extended
+        self.length = length
+        self.inner = inner
+        self._memory = extended.model.states[len(problem.model.states) :]
+        self._start = Formulas(extended.model, [state.start for state in self._memory])
+
+    def first_memory(self, lanes: int) -> Batch:
+        names = [state.variable.name for state in self._memory]
+        return {**dict(zip(names, self._start({}, lanes), strict=True)), **self.inner.first_memory(lanes)}
+
+    def simulator(self, simulator: Simulator) -> Simulator:
+        has_history = self._memory[0].variable.name in simulator.model.definitions
+        return simulator if has_history else Simulator(with_history(simulator.model, self.length))
+
+    def act(self, states: Batch, generator: np.random.Generator) -> Batch:
+        return self.inner.act(states, generator)

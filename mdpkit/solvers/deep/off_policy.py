@@ -1,0 +1,151 @@
+"""What the learners with a replay and Q critics share. With a central critic it is MADDPG (Lowe and others, 2017)."""
+
+from abc import abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mdpkit.evaluation.problem import Problem
+from mdpkit.ir.jumps import moves_the_state
+from mdpkit.runtime.scaled_actions import Columns
+from mdpkit.solvers.base import Run
+from mdpkit.solvers.deep.actor_critic import ActorCritic
+from mdpkit.solvers.deep.actor_settings import OffPolicyOptions, actor_settings
+from mdpkit.solvers.deep.replay import Replay, Samples
+from mdpkit.solvers.deep.settings import Settings
+
+_UPDATES = 12_000  # in a run of the default length
+_UPDATES_TO_A_FIT = 50
+_MOST_KEPT = 500_000  # samples, over all learners of a seed
+_TRIAL_SHARE = 0.1
+
+
+class Choice(NamedTuple):
+    """As a critic takes it."""
+
+    continuous: Tensor  # (members, samples, columns), squashed
+    chances: Tensor  # (members, samples, categories, values)
+
+
+def q_targets(rewards: Tensor, discounts: Tensor, next_q: Tensor, bonus: Tensor | float) -> Tensor:
+    """`next_q` has a first axis over the critics, of which the least counts. A discount is 0 into a terminal state."""
+    return rewards + discounts * (next_q.amin(0) + bonus)
+
+
+class OffPolicyLearner(ActorCritic):
+    """A critic's first output is common to all values of the categories, and each value adds an output of its own."""
+
+    RESUMED: tuple[str, ...] = (*ActorCritic.RESUMED, "replay", "_started")
+    options: OffPolicyOptions
+
+    def __init__(self, problem: Problem, options: OffPolicyOptions, run: Run, seeds: int) -> None:
+        super().__init__(problem, options, run, seeds)
+        layout = self.collector.layout
+        columns = self.heads.columns
+        self._sees_others = options.central and layout.agent_count > 1
+        others = layout.agent_count * (
+            columns.continuous + len(columns.categories) * max(columns.categories, default=0)
+        )
+        inputs = sum(each.size for each in self.all_inputs) + columns.continuous + others * self._sees_others
+        self.critic = self.new_critic(inputs, 1 + sum(columns.categories), options.critics)
+        usual = min(
+            self.budget // (2 if layout.agent_count == 1 and self.settings.discount else 8),
+            _MOST_KEPT // layout.agent_count,
+        )
+        capacity = max(min(options.replay or max(usual, 10_000), self.budget), self.settings.envs) * layout.per_lane
+        self._batch = options.batch or 256
+        sample_bytes = 8 * self.collector.observations.shape[2] + 4 * columns.width + 32
+        self.check_memory(self.members * (capacity * sample_bytes + 48 * self._batch * (inputs + 256)))
+        self.replay = Replay(capacity, self.members)
+        self._started = 0
+
+    def plan(self, problem: Problem, options: OffPolicyOptions, columns: Columns, steps: int | None) -> Settings:
+        widest = max(1, (64 if moves_the_state(problem.model) else 256) // self.space.agent_count)
+        steps = steps or _UPDATES * (options.train_every or widest)
+        self._train_every = options.train_every or int(np.clip(steps // _UPDATES, min(4, widest), widest))
+        envs = options.envs or int(np.clip(min(steps // 500, 4 * self._train_every), 1, widest))
+        return actor_settings(problem, options, steps, envs, trial_share=_TRIAL_SHARE * (options.learning_rate is None))
+
+    @abstractmethod
+    def explore(self, inputs: Tensor, allowed: Tensor) -> Tensor:
+        """The choices to act by."""
+
+    @abstractmethod
+    def next_choice(self, inputs: Tensor, allowed: Tensor) -> tuple[Choice, Tensor | float]:
+        """In the next states, with any bonus for it in the critic's units."""
+
+    @abstractmethod
+    def improve(self, inputs: Tensor, allowed: Tensor, context: Tensor, weights: Tensor) -> None:
+        """A step of the actor. `context` is what the critic takes beside the member's own choice."""
+
+    def begin(self) -> None:
+        self.warm_up(self.options.warmup, self._keep)
+        self._started = self.steps
+
+    def _keep(self, samples: Samples, has_acted: np.ndarray) -> None:
+        """The critic learns from passive steps too, so all are kept. `memory` says which they are."""
+        self.replay.add(samples._replace(memory=np.stack([has_acted, self.is_taken], 2)), np.ones_like(has_acted))
+
+    def step(self) -> None:
+        with torch.no_grad():
+            choices = self.explore(self.encode(self.collector.observations), self.tensor(self.collector.allowed))
+        self._keep(*self.take_step(choices.cpu().numpy()))
+        while (self.updates + 1) * self._train_every <= self.steps - self._started:
+            self._update(self._draw().priced(self.prices))
+            self.updates += 1
+
+    def _draw(self) -> Samples:
+        if not self._sees_others:
+            return self.replay.draw(self.generator, self._batch)
+        per_lane = self.collector.layout.per_lane
+        return self.replay.draw_together(self.generator, max(1, self._batch // per_lane), per_lane)
+
+    def _stored_choice(self, samples: Samples) -> Choice:
+        columns = self.heads.columns
+        continuous, positions = self.tensor(samples.actions).split([columns.continuous, len(columns.categories)], 2)
+        values = torch.arange(max(columns.categories, default=0), device=self.device)
+        return Choice(continuous, (positions[..., None] == values).float())
+
+    def _context(self, inputs: Tensor, choice: Choice) -> Tensor:
+        if not self._sees_others:
+            return inputs
+        layout = self.collector.layout
+        by_agent = layout.unstacked(torch.cat([choice.continuous, choice.chances.flatten(2)], 2))
+        is_other = 1 - torch.eye(layout.agent_count, device=self.device)
+        return torch.cat([inputs, layout.stacked(torch.einsum("ab,blc->albc", is_other, by_agent).flatten(2))], 2)
+
+    def q(self, context: Tensor, choice: Choice, is_target: bool = False) -> Tensor:
+        """In the critic's units, as (critics, members, samples)."""
+        outputs = self.critic.outputs(torch.cat([context, choice.continuous], 2), is_target)
+        if not self.heads.columns.categories:
+            return outputs[..., 0]
+        added = (self.heads.by_category(outputs[..., 1:]) * choice.chances).sum(4)
+        return outputs[..., 0] + (added * self.heads.is_category).sum(3)
+
+    @torch.no_grad()
+    def _targets(self, samples: Samples) -> Tensor:
+        discounts = self.settings.discount * samples.not_terminated
+        rewards = self.centred(samples.rewards, discounts, pace=0.01)
+        if self.updates % _UPDATES_TO_A_FIT == 0:
+            self.critic.units.note(rewards, samples.memory[..., 1])
+        if not self.settings.discount:
+            return self.tensor(rewards)
+        inputs = self.encode(samples.next_observations)
+        choice, bonus = self.next_choice(inputs, self.tensor(samples.next_allowed))
+        next_q = self.critic.worth(self.q(self._context(inputs, choice), choice, is_target=True))
+        return q_targets(self.tensor(rewards), self.tensor(discounts), next_q, self.critic.scale * bonus)
+
+    def _update(self, samples: Samples) -> None:
+        targets = self._targets(samples)
+        if self.updates % _UPDATES_TO_A_FIT == 0:
+            self.critic.fit_units(targets)
+        inputs = self.encode(samples.observations)
+        has_acted, is_taken = self.tensor(samples.memory).float().unbind(2)
+        choice = self._stored_choice(samples)
+        context = self._context(inputs, choice)
+        self.critic.learn(self.q(context, choice), targets, is_taken, self.critic_rate)
+        if (self.updates + 1) % self.options.policy_delay == 0:
+            self.improve(inputs, self.tensor(samples.allowed), context, has_acted)
+            self.critic.target.flat.lerp_(self.critic.network.flat, self.options.tau)

@@ -1,0 +1,216 @@
+"""Learns by the model's own gradient, through short rollouts with a critic at their end (SHAC; Xu and others, 2022).
+
+Where no gradient flows, as through a category, a step in the payoff or a draw's probability, the score function stands
+in (Schulman and others, 2015, on stochastic computation graphs).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mdpkit.errors import Unsuited
+from mdpkit.evaluation.problem import Problem
+from mdpkit.ir.jumps import has_jumps, moves_the_state
+from mdpkit.ir.model import TIME
+from mdpkit.ir.nodes import Input
+from mdpkit.ir.types import FiniteSet, Kind
+from mdpkit.runtime.policies import Policy
+from mdpkit.runtime.scaled_actions import Columns, ScaledActions
+from mdpkit.solvers.base import Run, Solution
+from mdpkit.solvers.deep.actor_settings import OnPolicyOptions, actor_settings, central_inputs, is_stationary
+from mdpkit.solvers.deep.critic import lambda_returns
+from mdpkit.solvers.deep.differentiable import DifferentiableSimulator, TensorInputs, as_batch
+from mdpkit.solvers.deep.heads import Draw
+from mdpkit.solvers.deep.inputs import Scaling
+from mdpkit.solvers.deep.on_policy import OnPolicyLearner
+from mdpkit.solvers.deep.settings import Settings
+from mdpkit.solvers.multipliers import usage_of
+
+_ROLLOUT = 8
+_UPDATES = 2000  # in a run of the default length
+_MYOPIC_UPDATES = 8000
+_FEWEST_UPDATES = 200
+_CRITIC_UPDATES = 4  # to one of the actor
+
+
+class Moment(NamedTuple):
+    """A step of a rollout. Each is (seeds, lanes, …)."""
+
+    inputs: Tensor  # the critic's, before the step
+    rewards: Tensor
+    discounts: Tensor  # 0 into a terminal state
+    is_live: Tensor  # 0 after one
+    log_probability: Tensor  # of all that takes the score function
+    entropy: Tensor
+
+
+def surrogate(rewards: Tensor, discounts: Tensor, last_value: Tensor, scores: Tensor) -> Tensor:
+    """Each lane's return, and each step's log-probability times its advantage. The first axis runs over steps."""
+    weights = torch.cat([torch.ones_like(discounts[:1]), discounts]).cumprod(0)
+    return (weights[:-1] * rewards + weights[:-1].detach() * scores).sum(0) + weights[-1] * last_value
+
+
+class PathwiseLearner(OnPolicyLearner):
+    RESUMED = (*OnPolicyLearner.RESUMED, "_central_scaling")
+    MAY_LIST = False
+    FIRST_ENTROPY = 0.03
+    FIRST_RATE = 5e-3
+    space: ScaledActions
+
+    def __init__(self, problem: Problem, options: OnPolicyOptions, run: Run, seeds: int) -> None:
+        model = problem.model
+        for block in model.agents:
+            if block.earnings is not None:
+                message = "`pathwise` follows the gradient of one payoff, but these agents each have their own `earns`"
+                raise Unsuited(message, block.place, ["use `solve('mappo')` or `solve('ppo')`, or leave `earns` out"])
+        super().__init__(problem, options, run, seeds)
+        self._seeds = seeds
+        central = self.all_inputs[1] if self.all_inputs[1:] else central_inputs(problem, options)
+        self.critic = self.new_critic(central.size, members=seeds)
+        self._simulator = DifferentiableSimulator(model, self.space, self.device)
+        self._own = TensorInputs(problem, self.inputs, bool(model.agents), self.device)
+        self._central = TensorInputs(problem, central, False, self.device) if self.all_inputs[1:] else None
+        self._central_scaling = self.scalings[-1]
+        self._horizon = None if is_stationary(model, options) else model.objective.horizon
+        self._scored = [a for a in model.actions if a.type.kind is not Kind.REAL or self._is_blind_to(a)]
+        is_scored = np.zeros(self.heads.columns.width, bool)
+        for action in self._scored:
+            places = self.space.places[action]
+            own = places[places >= 0] % len(is_scored)
+            is_scored[np.append(own, own + self.heads.columns.angles * (action.name in self.space.angles))] = True
+        self._is_scored = self.tensor(is_scored[: self.heads.columns.continuous])
+        self.check_memory(self._rollout * seeds * self.settings.envs * 400 * problem.simulator.width)
+
+    def _is_blind_to(self, action: Input) -> bool:
+        is_finite = isinstance(action.domain, FiniteSet)
+        return is_finite or action in self.space.jumping or has_jumps(self.problem.model, action)
+
+    def plan(self, problem: Problem, options: OnPolicyOptions, columns: Columns, steps: int | None) -> Settings:
+        is_myopic = not moves_the_state(problem.model)
+        self._rollout = options.rollout or (1 if is_myopic else _ROLLOUT)
+        envs = options.envs or options.batch or max(8, (512 if is_myopic else 256) // self.space.agent_count)
+        steps = steps or (_MYOPIC_UPDATES if is_myopic else _UPDATES) * envs * self._rollout
+        envs = options.envs or int(np.clip(steps // (_FEWEST_UPDATES * self._rollout), 1, envs))
+        return actor_settings(problem, options, steps, envs, self._rollout)
+
+    def begin(self) -> None:
+        super().begin()
+        self._central_scaling = Scaling(*(part[: self._seeds] for part in self.scalings[-1]))
+
+    def _by_seed(self, values: Tensor) -> Tensor:
+        return values.reshape(self._seeds, -1)
+
+    def _of_all_agents(self, values: Tensor, states: dict[str, Tensor]) -> Tensor:
+        """The sum over the agents that act."""
+        by_agent = self.collector.layout.unstacked(values)
+        if self.problem.model.agents and self.problem.population.has_fallbacks:
+            by_agent = by_agent * self.tensor(np.array(self.space.is_acting(as_batch(states))))
+        return self._by_seed(by_agent.sum(0))
+
+    def _inputs(self, states: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The actor's and the critic's."""
+        own = self._own.encode(self.collector.layout.stacked(self._own.packed(states)), self.scalings[0])
+        if self._central is None:
+            return own, own
+        whole = self._central.packed(states)
+        return own, self._central.encode(whole.reshape(self._seeds, self.settings.envs, -1), self._central_scaling)
+
+    def _move(self, states: dict[str, Tensor], is_live: Tensor) -> tuple[Moment, dict[str, Tensor], Tensor]:
+        """A lane that has ended stays in its last state, and counts no more."""
+        model = self.problem.model
+        heads = self.heads
+        world = self.collector.environment.generator
+        own, central = self._inputs(states)
+        distribution = self.distribution(own, own[..., :0])
+        draw = heads.draw(distribution, self.generator)
+        entropy = heads.continuous_entropy(distribution, draw.raw) + heads.categorical_entropy(distribution)
+        log_probability = torch.zeros(self._seeds, self.settings.envs, device=self.device)
+        if self._scored:
+            held = Draw(draw.raw.detach(), draw.positions)
+            log_probability = self._of_all_agents(heads.log_probability(distribution, held, self._is_scored), states)
+            draw = Draw(torch.where(self._is_scored, held.raw, draw.raw), draw.positions)
+        actions = self._simulator.actions(states, self.collector.layout.unstacked(heads.choices(draw)), world)
+        step = self._simulator.step(states, actions, world)
+        if step.log_likelihood is not None:
+            log_probability = log_probability + self._by_seed(step.log_likelihood).float()
+        ends = step.is_terminal | (step.states[TIME] >= self._horizon) if self._horizon else step.is_terminal
+        live = self._by_seed(is_live).float()
+        lengths = model.lengths_in(step.columns) / self.settings.usual_duration if model.is_timed else 1.0  # type: ignore[arg-type]
+        discounts = self._by_seed((is_live & ~ends) * self.settings.discount**lengths).float()
+        weights, offsets = usage_of(model)
+        rewards = self._by_seed(
+            self.tensor(model.column_signs - self.prices @ weights) @ step.columns - self.prices @ offsets
+        )
+        self.collector.earned += (
+            (self._by_seed(self.tensor(model.column_signs) @ step.columns.detach()) * live).sum(1).cpu().numpy()
+        )
+        moment = Moment(central, rewards, discounts, live, log_probability, self._of_all_agents(entropy, states))
+        is_live = is_live & ~ends
+        if not (model.terminals or self._horizon):
+            return moment, step.states, is_live
+        return (
+            moment,
+            {name: torch.where(is_live, step.states[name], values) for name, values in states.items()},
+            is_live,
+        )
+
+    def step(self) -> None:
+        environment = self.collector.environment
+        states = self._simulator.tensors(dict(environment.states))
+        is_live = torch.ones(environment.lanes, dtype=torch.bool, device=self.device)
+        moments = []
+        for _ in range(min(self._rollout, (self.budget - self.steps) // self.settings.envs)):
+            moment, states, is_live = self._move(states, is_live)
+            moments.append(moment)
+        self._learn(Moment(*map(torch.stack, zip(*moments, strict=True))), states)
+        self.steps += len(moments) * self.settings.envs
+        self.updates += 1
+        environment.states = as_batch(states)
+        environment.ages += len(moments)
+        environment.reset(~is_live.cpu().numpy() | (environment.ages >= self.settings.episode_length))
+
+    def _centred(self, rollout: Moment) -> Tensor:
+        """The rewards, less their running mean where the task has no end."""
+        flat = [part.detach().swapaxes(0, 1).flatten(1).cpu().numpy() for part in (rollout.rewards, rollout.discounts)]
+        repeats = self.members // self._seeds
+        centred = self.centred(flat[0].repeat(repeats, axis=0), flat[1].repeat(repeats, axis=0))[: self._seeds]
+        self.critic.units.note(centred, np.ones(centred.shape, bool))
+        centre = self.tensor(self.centre[: self._seeds])
+        return (rollout.rewards - centre * self.spans(rollout.discounts)).float() * rollout.is_live
+
+    def _learn(self, rollout: Moment, last: dict[str, Tensor]) -> None:
+        critic = self.critic
+        rewards = self._centred(rollout)
+        last_value = critic.values(self._inputs(last)[1]) if self.settings.discount else torch.zeros_like(rewards[0])
+        scores = torch.zeros_like(rewards)
+        needs_critic = self.settings.discount or rollout.log_probability.requires_grad
+        inputs = rollout.inputs.detach().swapaxes(0, 1).flatten(1, 2)
+        if needs_critic:
+            with torch.no_grad():
+                values = critic.values(inputs).unflatten(1, (len(rewards), -1)).swapaxes(0, 1)
+                following = torch.cat([values[1:], last_value[None]])
+                traces = torch.full_like(rewards, self.options.gae_lambda)
+                returns = lambda_returns(rewards, following, rollout.discounts, traces)
+            scores = rollout.log_probability * (returns - values) * rollout.is_live
+        spread = self.tensor(np.where(self.reward_spread > 0, self.reward_spread, 1.0)[: self._seeds]).float()
+        gains = surrogate(rewards, rollout.discounts, last_value, scores) / spread
+        size = self.heads.columns.width * self.space.agent_count
+        gains = gains + self.entropy_weight / size * (rollout.entropy * rollout.is_live).sum(0)
+        loss = -gains.mean(1).sum() / len(rewards)
+        self.actor_optimiser.descend(loss, None, self.rate, self.options.max_gradient)
+        if needs_critic:
+            self._fit_critic(inputs, *(part.swapaxes(0, 1).flatten(1) for part in (returns, rollout.is_live)))
+
+    def _fit_critic(self, inputs: Tensor, returns: Tensor, is_live: Tensor) -> None:
+        self.critic.fit_units(returns)
+        order = self.tensor(self.generator.permutation(returns.shape[1]))
+        for part in order.chunk(_CRITIC_UPDATES if self.settings.discount else 1):
+            estimates = self.critic.network(inputs[:, part])[..., 0]
+            self.critic.learn(estimates, returns[:, part], is_live[:, part], self.critic_rate)
+
+    def solution(self, seed: int, policy: Policy) -> Solution:
+        solution = super().solution(seed, policy)
+        solution.extras["training"]["by_score_function"] = [action.name for action in self._scored]
+        return solution

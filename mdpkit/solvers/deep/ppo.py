@@ -1,0 +1,129 @@
+"""Proximal policy optimisation (Schulman and others, 2017). With a central critic it is MAPPO (Yu and others, 2022)."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mdpkit.evaluation.problem import Problem
+from mdpkit.ir.jumps import moves_the_state
+from mdpkit.runtime.scaled_actions import Columns
+from mdpkit.solvers.base import Run
+from mdpkit.solvers.deep.actor_settings import PPOOptions, actor_settings
+from mdpkit.solvers.deep.critic import lambda_returns, mean_over
+from mdpkit.solvers.deep.heads import Draw
+from mdpkit.solvers.deep.on_policy import OnPolicyLearner
+from mdpkit.solvers.deep.replay import Samples
+from mdpkit.solvers.deep.settings import Settings
+
+_SAMPLES = 4096  # in a rollout of all environments
+_ROLLOUTS = 400  # in a run with one real action
+_FEWEST_ROLLOUTS = 64
+
+
+def clipped_objective(log_ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    ratios = log_ratios.clamp(max=20).exp()
+    return torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
+
+
+def standardised(advantages: Tensor, weights: Tensor) -> Tensor:
+    count = weights.sum(1, keepdim=True).clamp_min(1)
+    centred = (advantages - (advantages * weights).sum(1, keepdim=True) / count).double()
+    spread = ((centred.square() * weights).sum(1, keepdim=True) / count).sqrt()
+    return (centred / spread).nan_to_num(0.0, 0.0, 0.0).float()
+
+
+class Rollout(NamedTuple):
+    """Each is (members, samples, …)."""
+
+    inputs: Tensor
+    allowed: Tensor
+    raw: Tensor
+    positions: Tensor
+    log_probabilities: Tensor
+    advantages: Tensor
+    returns: Tensor
+    has_acted: Tensor
+    is_taken: Tensor
+
+
+class PPOLearner(OnPolicyLearner):
+    FIRST_ENTROPY = 0.02
+    options: PPOOptions
+
+    def __init__(self, problem: Problem, options: PPOOptions, run: Run, seeds: int) -> None:
+        super().__init__(problem, options, run, seeds)
+        inputs = sum(each.size for each in self.all_inputs)
+        self.critic = self.new_critic(inputs)
+        self.check_memory(24 * self._rollout * self.is_taken.size * (inputs + self.actor.shape.actions + 64))
+
+    def plan(self, problem: Problem, options: PPOOptions, columns: Columns, steps: int | None) -> Settings:
+        """Each real adds noise to the others' advantages, so more of them get more steps, used fewer times."""
+        agents = self.space.agent_count
+        size = float(np.clip(columns.width**0.5, 1, 5))
+        samples = max(_SAMPLES // agents, 64)
+        steps = steps or int(_ROLLOUTS * samples * size)
+        samples = max(1, min(samples, steps // _FEWEST_ROLLOUTS))
+        self._rollout = options.rollout or min(16 if moves_the_state(problem.model) else 2, samples)
+        self._epochs = options.epochs or (4 if size < 2 else 2)
+        return actor_settings(problem, options, steps, options.envs or max(1, samples // self._rollout), self._rollout)
+
+    def step(self) -> None:
+        rollout = self._collect()
+        count = rollout.returns.shape[1]
+        batch = self.options.batch or max(count // 4, min(count, 64))
+        for _ in range(self._epochs):
+            order = self.tensor(self.generator.permutation(count))
+            for part in zip(*(field[:, order].split(batch, 1) for field in rollout), strict=True):
+                self._update(Rollout(*part))
+
+    @torch.no_grad()
+    def _collect(self) -> Rollout:
+        steps = []
+        taken = []
+        for _ in range(min(self._rollout, (self.budget - self.steps) // self.settings.envs)):
+            inputs = self.encode(self.collector.observations)
+            allowed = self.tensor(self.collector.allowed)
+            distribution = self.distribution(inputs, allowed)
+            draw = self.heads.draw(distribution, self.generator)
+            samples, has_acted = self.take_step(self.heads.choices(draw).cpu().numpy())
+            steps.append(
+                (inputs, allowed, *draw, self.heads.log_probability(distribution, draw), self.tensor(has_acted))
+            )
+            taken.append(samples)
+        inputs, allowed, raw, positions, log_probabilities, acted = (torch.cat(f, 1) for f in zip(*steps, strict=True))
+        is_taken = np.tile(self.is_taken, len(steps))
+        samples = Samples(*(np.concatenate(field, axis=1) for field in zip(*taken, strict=True))).priced(self.prices)
+        returns = self._returns(samples, is_taken, len(steps))
+        advantages = standardised(returns - self.critic.values(inputs), acted.float())
+        self.critic.fit_units(returns)
+        weights = acted.float(), self.tensor(is_taken).float()
+        return Rollout(inputs, allowed, raw, positions, log_probabilities, advantages, returns, *weights)
+
+    def _returns(self, samples: Samples, is_taken: np.ndarray, length: int) -> Tensor:
+        discounts = self.settings.discount * samples.not_terminated
+        rewards = self.centred(samples.rewards, discounts, pace=0.5)
+        self.critic.units.note(rewards, is_taken)
+        if not self.settings.discount:
+            return self.tensor(rewards)
+        following = self.critic.values(self.encode(samples.next_observations))
+        traces = self.options.gae_lambda * samples.not_done
+        parts = self.tensor(rewards), following, self.tensor(discounts), self.tensor(traces)
+        return (
+            lambda_returns(*(part.unflatten(1, (length, -1)).swapaxes(0, 1) for part in parts))
+            .swapaxes(0, 1)
+            .flatten(1)
+        )
+
+    def _update(self, part: Rollout) -> None:
+        heads = self.heads
+        distribution = self.distribution(part.inputs, part.allowed)
+        log_ratios = heads.log_probability(distribution, Draw(part.raw, part.positions)) - part.log_probabilities
+        gains = clipped_objective(log_ratios, part.advantages, self.options.clip)
+        if weight := self.entropy_weight / heads.columns.width:
+            entropy = (distribution.log_spreads * heads.is_continuous).sum(2) + heads.categorical_entropy(distribution)
+            gains = gains + weight * entropy
+        self.actor_optimiser.descend(-mean_over(gains, part.has_acted), None, self.rate, self.options.max_gradient)
+        self.critic.learn(self.critic.network(part.inputs)[..., 0], part.returns, part.is_taken, self.critic_rate)
+        self.updates += 1

@@ -1,0 +1,66 @@
+"""TD3 (Fujimoto, van Hoof and Meger, 2018). With one critic, no delay and no target noise it is DDPG (Lillicrap and
+others, 2016).
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mdpkit.evaluation.problem import Problem
+from mdpkit.solvers.base import Run
+from mdpkit.solvers.deep.actor_settings import TD3Options
+from mdpkit.solvers.deep.critic import mean_over
+from mdpkit.solvers.deep.off_policy import Choice, OffPolicyLearner
+from mdpkit.solvers.learning import falling
+
+_NOISES = 0.4, 0.05
+_FLAT = 3.0  # an output past this is pulled back, since squashing would leave it no gradient
+_PULL = 1e-3
+
+
+class TD3Learner(OffPolicyLearner):
+    RESUMED = (*OffPolicyLearner.RESUMED, "_target_actor", "_noise")
+    HAS_CATEGORIES = False
+    options: TD3Options
+
+    def __init__(self, problem: Problem, options: TD3Options, run: Run, seeds: int) -> None:
+        super().__init__(problem, options, run, seeds)
+        self._target_actor = self.actor.twin()
+        self._noise = torch.zeros(*self.is_taken.shape, self.heads.columns.width, device=self.device)
+
+    def begin(self) -> None:
+        super().begin()
+        self._target_actor.flat.copy_(self.actor.flat)
+
+    def _means(self, outputs: Tensor) -> Tensor:
+        return outputs[..., : self.heads.columns.continuous]
+
+    def _choice(self, continuous: Tensor) -> Choice:
+        return Choice(continuous, continuous.new_zeros(*continuous.shape[:2], 0, 0))
+
+    def explore(self, inputs: Tensor, allowed: Tensor) -> Tensor:
+        options = self.options
+        size = falling(*_NOISES, self.done) if options.noise is None else options.noise
+        self._noise = (1 - options.noise_pull) * self._noise + size * self.heads.noise(self._noise, self.generator)
+        return (self.heads.squashed(self._means(self.actor_outputs(inputs))) + self._noise).clamp(-1, 1)
+
+    def next_choice(self, inputs: Tensor, allowed: Tensor) -> tuple[Choice, float]:
+        options = self.options
+        chosen = self.heads.squashed(self._means(self.actor_outputs(inputs, self._target_actor)))
+        if options.target_noise:
+            noise = options.target_noise * self.heads.noise(chosen, self.generator)
+            chosen = (chosen + noise.clamp(-options.target_noise_clip, options.target_noise_clip)).clamp(-1, 1)
+        return self._choice(chosen), 0.0
+
+    def improve(self, inputs: Tensor, allowed: Tensor, context: Tensor, weights: Tensor) -> None:
+        means = self._means(self.actor_outputs(inputs))
+        gains = self.q(context, self._choice(self.heads.squashed(means)))[0]
+        if self.extensions()["unsaturate"]:
+            gains = gains - _PULL * (means.abs() - _FLAT).relu().square().sum(2)
+        self.actor_optimiser.descend(-mean_over(gains, weights), None, self.rate)
+        self._target_actor.flat.lerp_(self.actor.flat, self.options.tau)
+
+    def extensions(self) -> dict[str, Any]:
+        given = self.options.unsaturate
+        return super().extensions() | {"unsaturate": self.options.learning_rate is None if given is None else given}

@@ -1,0 +1,142 @@
+"""Learning under a `constraint`: a Lagrange multiplier for each bound, and at the end a mixture that keeps the bounds.
+
+The multipliers follow the policy that would be returned, as the evaluator scores it, so exploring does not bias them.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from mdpkit.errors import NotConverged, Unsuited
+from mdpkit.evaluation.baselines import named_policy
+from mdpkit.evaluation.evaluator import FULL, ROUGH, evaluate
+from mdpkit.evaluation.problem import Problem
+from mdpkit.evaluation.simulation.sampler import Effort
+from mdpkit.exact.algorithms.constraints import bounds_of, limits_of
+from mdpkit.ir.model import Model
+from mdpkit.runtime.environment import rollout
+from mdpkit.runtime.mixtures import mixed
+from mdpkit.runtime.policies import Policy
+from mdpkit.solvers.base import Solution
+
+ROUNDS = 64  # updates of the multipliers in a run
+_PACES = 0.02, 0.4  # the least and the greatest step in a multiplier's logarithm
+_SETTLED = 0.5, 0.9  # the part of the run over which the price is averaged
+_LATEST = 12  # candidates that are kept, beside those of the best mixture
+_CORRECTIONS = 12
+_MARGIN = 2.0  # in errors of a simulation, by which a mixture stays inside a bound
+_SEED_OFFSET = 1 << 40  # so that the result's own score takes other draws
+
+
+def usage_of(model: Model) -> tuple[np.ndarray, np.ndarray]:
+    """What a step uses of each bound is `weights @ columns + offsets`."""
+    count = len(model.columns)
+    columns = np.eye(count + 1, count)
+    usage = limits_of(bounds_of(model), columns, np.eye(count + 1)[-1], np.zeros(count)).usage
+    return usage[:-1].T, usage[-1]
+
+
+class Candidate(NamedTuple):
+    policy: Policy
+    value: float
+    excess: np.ndarray  # over each bound
+    error: np.ndarray  # of that, where it is simulated
+
+
+class Multipliers:
+    RESUMED = ("prices", "rounds", "_paces", "_signs", "_candidates", "_settled")
+
+    def __init__(self, problem: Problem, seed: int) -> None:
+        model = problem.model
+        self._problem = problem
+        self._seed = seed + _SEED_OFFSET
+        self._bounds = bounds_of(model)
+        self._weights, self._offsets = usage_of(model)
+        count = len(model.columns)
+        self._totals = np.array([0 if b.per_step or np.isinf(b.limit) else b.sign * b.limit for b in self._bounds])
+        steps = rollout(problem.simulator, named_policy(problem, "random"), 64, 32, np.random.SeedSequence(0))
+        columns = np.hstack([np.zeros((count, 1)), *(transition.step.columns for transition in steps)])
+        spreads = (self._weights @ columns).std(axis=1)
+        self.prices = ((model.column_signs @ columns).std() or 1.0) / np.where(spreads > 0, spreads, 1.0)
+        self.rounds = 0
+        self._paces = np.full(len(self._bounds), _PACES[1] / 2)
+        self._signs = np.zeros(len(self._bounds))
+        self._candidates: list[Candidate] = []
+        self._settled: list[np.ndarray] = []
+
+    def _scored(self, policy: Policy, effort: Effort) -> Candidate | None:
+        try:
+            score = evaluate(self._problem, policy, self._seed, effort)
+        except (NotConverged, Unsuited):  # an early policy may have no value
+            return None
+        excess = self._weights @ score.columns + np.where(self._offsets, self._offsets * score.steps, 0) - self._totals
+        if not np.isfinite([score.value, *excess]).all():
+            return None
+        error = np.abs(self._weights) @ np.nan_to_num(score.column_errors, posinf=0) * (score.method == "simulation")
+        return Candidate(policy, score.value, excess, error)
+
+    def update(self, policy: Policy, done: float) -> None:
+        """Each price moves by a factor, which shrinks when it overshoots, so that no unit matters."""
+        self.rounds = max(self.rounds + 1, int(done * ROUNDS))
+        if _SETTLED[0] <= done <= _SETTLED[1]:
+            self._settled.append(self.prices)
+        if (candidate := self._scored(policy, ROUGH)) is None:
+            return
+        signs = np.where(candidate.excess > 0, 1.0, -1.0)
+        self._paces = np.clip(self._paces * np.where(signs == self._signs, 1.15, 0.5), *_PACES)
+        self._signs = signs
+        self.prices = self.prices * np.exp(signs * self._paces)
+        candidates = [*map(Candidate._make, self._candidates), candidate]
+        is_used = _best_mixture(candidates, np.zeros(len(signs))) + _best_mixture(candidates, _spread(candidates) / 10)
+        is_used[-_LATEST:] = 1
+        self._candidates = [each for each, weight in zip(candidates, is_used, strict=True) if weight]
+
+    def within_bounds(self, solution: Solution, is_hurried: bool) -> Solution:
+        """A mixture's usage is not quite that of its members, weighed. So the aim is corrected until it is met."""
+        last = self._scored(solution.policy, ROUGH)
+        candidates = [*map(Candidate._make, self._candidates), *filter(None, [last])]
+        tried: list[Candidate] = []
+        room = np.zeros(len(self._bounds))
+        for _ in range(_CORRECTIONS if candidates else 0):
+            weights = _best_mixture(candidates, room)
+            members = [each.policy for each, weight in zip(candidates, weights, strict=True) if weight]
+            if (found := self._scored(mixed(members, weights[weights > 0]), ROUGH if is_hurried else FULL)) is None:
+                break
+            tried.append(found)
+            noise = found.error / 2 + 1e-6 * _spread(candidates)
+            wanted = found.excess + _MARGIN * found.error + noise - weights @ [each.excess for each in candidates]
+            if is_hurried or (np.abs(wanted - room) <= noise).all():
+                break
+            room = wanted
+        best = max(tried, key=_merit, default=None)
+        prices = np.mean(self._settled or [self.prices], axis=0)
+        if all((each.excess < 0).all() for each in candidates[-_LATEST:]) and (self.prices < prices / 10).all():
+            prices = np.zeros_like(prices)
+        signs = [self._problem.model.objective.sign * bound.sign for bound in self._bounds]
+        training = solution.extras["training"] | {"prices": (signs * prices + 0.0).tolist()}
+        return replace(
+            solution, policy=best.policy if best else solution.policy, extras=solution.extras | {"training": training}
+        )
+
+
+def _merit(candidate: Candidate) -> tuple[float, float]:
+    return -np.maximum(candidate.excess + _MARGIN * candidate.error, 0).sum(), candidate.value
+
+
+def _spread(candidates: list[Candidate]) -> np.ndarray:
+    return np.abs([each.excess for each in candidates]).max(axis=0)
+
+
+def _best_mixture(candidates: list[Candidate], room: np.ndarray) -> np.ndarray:
+    """The weights of the best one that stays this far inside the bounds, or else of the one that comes nearest."""
+    values = np.array([each.value for each in candidates])
+    spread = np.where(_spread(candidates) > 0, _spread(candidates), 1.0)
+    excesses = ((np.array([each.excess for each in candidates]) + room) / spread).T
+    count = len(room)
+    losses = np.append((values.max() - values) / (np.ptp(values) or 1), np.full(count, 1e6))
+    sums = np.append(np.ones(len(values)), np.zeros(count))[None]
+    found = optimize.linprog(losses, np.hstack([excesses, -np.eye(count)]), np.zeros(count), sums, [1.0])
+    weights = np.where(found.x[: len(values)] > 1e-12, found.x[: len(values)], 0)
+    return weights / weights.sum()
