@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from mdpkit._support import timing
 from mdpkit._support.bundled import model_path
@@ -28,12 +28,14 @@ from mdpkit.saved.runs import SavedRun
 from mdpkit.saved.tables import unplanned_share
 from mdpkit.semantics.assemble import lower
 from mdpkit.semantics.sources import read_text
+from mdpkit.solvers import advice
 from mdpkit.solvers.base import Backups, Progress, Run, Solver, no_progress
 from mdpkit.solvers.registry import find_solver
 
 if TYPE_CHECKING:
     from mdpkit.inspection.written import Written
 
+Solved = TypeVar("Solved", Result, SeedResults)
 Actor = str | os.PathLike[str] | Policy | Result  # a policy's name, a saved run's folder, or a policy itself
 
 
@@ -167,17 +169,33 @@ class Model:
 
         return given_state(self.written, self.problem, state)
 
-    def _booked(self, result: Result) -> Result:
+    def _booked(self, result: Result, reason: str = "") -> Result:
         seconds = result.seconds | {"compile": result.seconds["compile"] + self._unbooked_seconds}
         self._unbooked_seconds = 0.0
-        return replace(result, seconds=seconds)
+        return replace(result, seconds=seconds, extras=result.extras | ({"chosen_because": reason} if reason else {}))
 
-    def _solver(self, algo: str | Solver | None, options: Mapping[str, Any]) -> tuple[str, Solver]:
+    def _with_a_solver(
+        self, algo: str | Solver | None, options: Mapping[str, Any], work: Callable[[str, Solver, str], Solved]
+    ) -> Solved:
+        """`work` takes a solver's name, the solver, and why it was chosen in place of `exact` if it was."""
+        model = self.problem.model
+        if algo or not model.actions:
+            return work(*self._solver(algo or "exact", options), "")
+        if not (reason := advice.without_tables(model)):
+            try:
+                return work(*self._solver("exact", options), "")
+            except Unsuited as refusal:
+                if options or refusal.result:  # they were meant for `exact`, or it did solve the model
+                    raise
+                reason = refusal.message
+        return work(*self._solver(advice.learner_for(self.problem), options), reason)
+
+    def _solver(self, algo: str | Solver, options: Mapping[str, Any]) -> tuple[str, Solver]:
         if isinstance(algo, type):
             raise UsageError(f"give a solver and not its class, as in `{algo.__name__}()`")
         if isinstance(algo, Solver):
             return type(algo).__name__, replace(algo, **options)
-        return find_solver(self.problem.model, algo or "exact", options)
+        return find_solver(self.problem.model, algo, options)
 
     def solve(
         self,
@@ -190,23 +208,21 @@ class Model:
         out: str | os.PathLike[str] | None = None,
         **more_options: Any,
     ) -> Result:
-        """`algo` is an algorithm, a preset of the model or a solver. The default is `exact`. `out` saves the run."""
+        """`algo` is an algorithm, a preset of the model or a solver. None picks one that suits. `out` saves the run."""
         seed = _count("seed", seed, 0)
         steps = _count("steps", steps, 1)
-        name, solver = self._solver(algo, {**(options or {}), **more_options})
 
-        def work(backups: Backups) -> Result:
-            try:
-                return self._booked(runner.solve(self.problem, name, solver, Run(seed, steps, progress, backups)))
-            except Unsuited as refusal:
-                if not algo:
-                    refusal.notes += ("no algorithm was given, and the default is `exact`",)
-                raise
+        def solved(name: str, solver: Solver, reason: str) -> Result:
+            def work(backups: Backups) -> Result:
+                result = runner.solve(self.problem, name, solver, Run(seed, steps, progress, backups))
+                return self._booked(result, reason)
 
-        if out is None:
-            return work(Backups())
-        settings = {"instance": self.instance, "seed": seed, "steps": steps, **solver_settings(name, solver)}
-        return recorded({Path(out): settings}, self.source, self.params, work)
+            if out is None:
+                return work(Backups())
+            settings = {"instance": self.instance, "seed": seed, "steps": steps, **solver_settings(name, solver)}
+            return recorded({Path(out): settings}, self.source, self.params, work)
+
+        return self._with_a_solver(algo, {**(options or {}), **more_options}, solved)
 
     def solve_seeds(
         self,
@@ -225,17 +241,21 @@ class Model:
         steps = _count("steps", steps, 1)
         if not (isinstance(seeds, int) and 1 <= seeds <= MOST_SEEDS):
             raise UsageError(f"`seeds` must be a whole number from 1 to {MOST_SEEDS}, not {seeds}")
-        name, solver = self._solver(algo, {**(options or {}), **more_options})
 
-        def work(backups: Backups) -> SeedResults:
-            results = solve_seeds(self.problem, name, solver, Run(seed, steps, progress, backups), seeds)
-            return SeedResults(tuple(map(self._booked, results)))
+        def solved(name: str, solver: Solver, reason: str) -> SeedResults:
+            def work(backups: Backups) -> SeedResults:
+                results = solve_seeds(self.problem, name, solver, Run(seed, steps, progress, backups), seeds)
+                return SeedResults(tuple(self._booked(result, reason) for result in results))
 
-        if out is None:
-            return work(Backups())
-        settings = {"instance": self.instance, "steps": steps, "seeds": [seed, seeds], **solver_settings(name, solver)}
-        folders = {Path(out, f"seed-{number}"): settings | {"seed": number} for number in range(seed, seed + seeds)}
-        return recorded(folders, self.source, self.params, work)
+            if out is None:
+                return work(Backups())
+            settings = {"instance": self.instance, "steps": steps, "seeds": [seed, seeds]} | solver_settings(
+                name, solver
+            )
+            folders = {Path(out, f"seed-{n}"): settings | {"seed": n} for n in range(seed, seed + seeds)}
+            return recorded(folders, self.source, self.params, work)
+
+        return self._with_a_solver(algo, {**(options or {}), **more_options}, solved)
 
     def simulate(
         self,

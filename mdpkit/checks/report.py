@@ -1,6 +1,7 @@
 """`check`: a model's size, and the errors that show only in states that can be reached."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 from mdpkit.checks import lint
@@ -16,6 +17,7 @@ from mdpkit.runtime.agent_policies import UniformAgents
 from mdpkit.runtime.encoding import state_features
 from mdpkit.runtime.environment import rollout
 from mdpkit.runtime.policies import FormulaPolicy
+from mdpkit.runtime.random_actions import NoActionFound
 from mdpkit.runtime.simulator import Formulas
 from mdpkit.solvers.registry import preset_solver
 
@@ -57,8 +59,7 @@ def check(problem: Problem) -> Report:
     else:
         if model.constraints or (model.objective.criterion == "total" and not model.objective.horizon):
             reference_optimum(problem)  # finds an unbounded total and an infeasible constraint
-    for name in ("random", *model.baselines):
-        _try_policy(problem, name)
+    doubts = [doubt for name in ("random", *model.baselines) for doubt in _try_policy(problem, name)]
     if model.agents:
         _try_agents(problem)
     return Report(
@@ -69,28 +70,26 @@ def check(problem: Problem) -> Report:
         estimate.form if estimate else None,
         reachable is not None or (estimate is not None and estimate.bytes <= DEFAULT_MEMORY),
         is_exhaustive,
-        (*model.warnings, *lint.value_warnings(model, tables if isinstance(tables, SparseTables) else None)),
+        (*model.warnings, *doubts, *lint.value_warnings(model, tables if isinstance(tables, SparseTables) else None)),
     )
 
 
-def _try_policy(problem: Problem, name: str) -> None:
+def _try_policy(problem: Problem, name: str) -> list[ModelWarning]:
     model = problem.model
     observed = Formulas(model, [seen.node for seen in model.observations])
     lanes = max(2, min(_LANES, 100_000 // problem.simulator.width))
     try:
         policy = named_policy(problem, name)
-    except Unsuited:
-        return
-    try:
         if isinstance(policy, FormulaPolicy) and not policy.chain.has_real_state and not has_large_joint_space(model):
-            Problem(policy.chain).tables.preferred(0, _SEARCH_MEMORY)
-    except Unsuited:
-        pass
-    try:
+            with suppress(Unsuited):
+                Problem(policy.chain).tables.preferred(0, _SEARCH_MEMORY)
         for transition in rollout(problem.simulator, policy, lanes, _STEPS, seed_for(0, "rollout")):
             observed(transition.states, lanes)
+    except NoActionFound as doubt:
+        return [ModelWarning(f"{doubt.message}; {' '.join(doubt.notes[0].split())}", doubt.place)]
     except Unsuited:
-        return
+        pass
+    return []
 
 
 def _try_agents(problem: Problem) -> None:

@@ -85,7 +85,8 @@ def _headline(result: Result) -> list[tuple[str, str | Text]]:
     method = "see the error below" if result.score.failure and math.isnan(result.value) else _METHODS[result.method]
     rows: list[tuple[str, str | Text]] = [
         ("run", ", ".join(run) + (" (interrupted: this is the policy so far)" if result.is_interrupted else "")),
-        *([("extensions", ", ".join(extensions) or "none")] if extensions is not None else []),
+        *([("chosen", f"in place of exact: {reason}")] if (reason := result.extras.get("chosen_because")) else []),
+        *([("extensions", ", ".join(extensions))] if extensions else []),
         ("objective", str(result.problem.model.objective)),
         ("value", Text.assemble((with_error(result.value, result.error), "bold"), f"  ({method})")),
     ]

@@ -40,7 +40,9 @@ def solve(
     algo: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help="An algorithm or a preset; `exact` by default.", autocompletion=completion.algorithms
+            metavar="NAME",
+            help="An algorithm or a preset; by default, one that suits the model.",
+            autocompletion=completion.algorithms,
         ),
     ] = None,
     sets: SetFlag = None,

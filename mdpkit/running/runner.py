@@ -61,7 +61,7 @@ def _as_solution(returned: Any, name: str) -> Solution:
 
 def solve(problem: Problem, name: str, solver: Solver, run: Run, effort: Effort = FULL) -> Result:
     if problem.model.constraints and not solver.honours_constraints:
-        message = f"`{name}` cannot honour a `constraint`; {advice.for_constraints(problem.model)}"
+        message = f"`{name}` cannot honour a `constraint`; {advice.for_constraints(problem)}"
         raise Unsuited(message, problem.model.constraints[0].place)
     with timing.stopwatch() as watch:
         with timing.phase("run"):

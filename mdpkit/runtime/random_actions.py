@@ -23,6 +23,10 @@ _EMPTY_ROUNDS = 2
 _PROJECTIONS = 20
 
 
+class NoActionFound(Unsuited):
+    """There may be one all the same."""
+
+
 class Candidates:
     """Formulas for the actions, which also say in which lanes they are allowed."""
 
@@ -85,7 +89,7 @@ class RejectionPolicy(Policy):
         tried = [one_lane(self._draw(self._projected, state, generator)[0], 0) for _ in range(_PROJECTIONS)]
         fault = faults.no_action(self._model, one_lane(state, 0), tried)
         advice = "if there is one, write a `policy` that picks it, or bound the actions by comparisons"
-        return Unsuited("no action that this `require` allows could be found", fault.place, [*fault.notes, advice])
+        return NoActionFound("no action that this `require` allows could be found", fault.place, [*fault.notes, advice])
 
 
 class OrRandom:

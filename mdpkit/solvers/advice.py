@@ -1,32 +1,53 @@
-"""Which other solver could take a model that one has refused."""
+"""Which solver suits a model, and which could take one that another has refused."""
 
+import importlib.util
+from contextlib import suppress
+
+from mdpkit.errors import Unsuited
+from mdpkit.evaluation.problem import Problem
+from mdpkit.ir.jumps import has_jumps
 from mdpkit.ir.model import Model
-from mdpkit.ir.types import Kind, listed
-from mdpkit.runtime.actions import MOST_ACTIONS, count_joint_actions
+from mdpkit.ir.types import Domain, FiniteSet, Kind, listed
+from mdpkit.runtime.actions import FEW_JOINT_ACTIONS
 from mdpkit.runtime.encoding import observed_features
 
 
-def learners_for(model: Model) -> list[str]:
-    """A note that names them, or none."""
-    if not model.actions:
+def _is_real(domain: Domain) -> bool:
+    return domain.kind is Kind.REAL and listed(domain) is None
+
+
+def without_tables(model: Model) -> str:
+    """What keeps the exact solvers from this model, if its types do."""
+    reals = [variable for variable in (*model.actions, *model.variables) if _is_real(variable.domain)]
+    return f"`{reals[0].name}` is real" if reals else ""
+
+
+def _has_few_actions(problem: Problem) -> bool:
+    with suppress(Unsuited):
+        return problem.choices.count <= FEW_JOINT_ACTIONS
+    return False
+
+
+def learner_for(problem: Problem) -> str:
+    """For a model with actions that cannot be solved exactly."""
+    model = problem.model
+    if _has_few_actions(problem):
+        views = [view.domain for block in model.agents for view in block.views]
+        seen = views if model.agents else [feature.domain for feature in observed_features(model)]
+        has_torch = importlib.util.find_spec("torch") is not None
+        return "ddqn" if any(map(_is_real, seen)) or (has_torch and not model.agents) else "qlearning"
+    is_smooth = not any(isinstance(action.domain, FiniteSet) or has_jumps(model, action) for action in model.actions)
+    if is_smooth and all(block.earnings is None for block in model.agents):
+        return "pathwise"
+    return "mappo" if model.agents else "ppo"
+
+
+def learners_for(problem: Problem) -> list[str]:
+    """A note that names one."""
+    if not problem.model.actions:
         return ["`simulate` finds the value of a model with no actions, and needs no tables"]
-    if model.constraints or any(listed(action.domain) is None for action in model.actions):
-        return []
-    if model.agents:
-        seen = [view.domain for block in model.agents for view in block.views]
-    elif count_joint_actions(model) > MOST_ACTIONS:
-        return []
-    else:
-        seen = [feature.domain for feature in observed_features(model)]
-    if any(domain.kind is Kind.REAL and listed(domain) is None for domain in seen):
-        return ["`solve('ddqn')` takes real states as they are"]
-    return ["a learner needs no such tables: try `solve('qlearning')`, `solve('sarsa')` or `solve('ddqn')`"]
+    return [f"a learner needs no such tables: try `solve('{learner_for(problem)}')`"]
 
 
-def for_constraints(model: Model) -> str:
-    variables = (*model.variables, *model.actions)
-    reals = [
-        variable.name for variable in variables if variable.type.kind is Kind.REAL and listed(variable.domain) is None
-    ]
-    first = f"give `{reals[0]}` ends and `bins`, and " if reals else ""
-    return f"{first}use `solve('lp')` or `solve('exact')`"
+def for_constraints(problem: Problem) -> str:
+    return f"use `solve('{learner_for(problem) if without_tables(problem.model) else 'exact'}')`"

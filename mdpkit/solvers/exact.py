@@ -42,7 +42,7 @@ class ExactSolver(Solver):
         except (TooLarge, TooManyOutcomes, TooManyEntries) as refusal:
             raise self._too_large(problem, refusal) from None
         except Unsuited as refusal:
-            advice = learners_for(problem.model) if isinstance(refusal, NeedsBins) else refusal.notes
+            advice = learners_for(problem) if isinstance(refusal, NeedsBins) else refusal.notes
             raise Unsuited(refusal.message, refusal.place or problem.model.objective.place, advice) from None
         extras = {"iterations": optimum.iterations}
         is_interrupted = optimum.is_interrupted
@@ -60,7 +60,7 @@ class ExactSolver(Solver):
         has_factors = store.can_be_factored and factored_bytes(store.product.size) <= self.memory * 1e9
         if has_factors and self.method not in ("vi", "quick") and not model.constraints:
             notes.append("`solve('exact')` and `solve('vi')` keep the tables in factors, and may fit")
-        notes += learners_for(model)
+        notes += learners_for(problem)
         if isinstance(refusal, TooLarge):
             notes.append("`memory=GB` raises the limit")
         return Unsuited(f"the model is too large to solve exactly: {refusal.message}", place, notes)

@@ -10,6 +10,7 @@ import numpy as np
 from mdpkit.errors import UsageError
 from mdpkit.evaluation.baselines import named_policy
 from mdpkit.evaluation.problem import Problem
+from mdpkit.ir.jumps import moves_the_state
 from mdpkit.runtime.environment import mean_duration
 from mdpkit.runtime.policies import Policy
 from mdpkit.solvers.base import Checkpoint, Run, Solution, option
@@ -73,12 +74,15 @@ class LearnerOptions(TrainingOptions):
         return first, last if self.epsilon_end is None else self.epsilon_end
 
     def fitted_to_agents(self, problem: Problem, may_set_epsilon: bool = True) -> Self:
-        """With `bridge` decided, and with the last ε that several agents need."""
+        """With `bridge` decided, and with the discount and the last ε that several agents need."""
         if not problem.model.agents:
             if self.carry_on or self.bridge:
                 raise UsageError("the options `carry_on` and `bridge` are for a model with an `agent` block")
             return self
-        fitted = replace(self, bridge=problem.agents.has_fallbacks and self.wants(self.bridge))
+        # The others' actions make an agent's later earnings noisy. Where no action bears on those, they only add noise.
+        is_myopic = problem.agents.agent_count > 1 and self.is_extended and not moves_the_state(problem.model)
+        fitted = replace(self, discount=0.0) if is_myopic and self.discount is None else self
+        fitted = replace(fitted, bridge=problem.agents.has_fallbacks and self.wants(self.bridge))
         if problem.agents.agent_count > 1 and may_set_epsilon and not self.sets_epsilon:
             return replace(fitted, epsilon_end=_AGENTS_LAST_EPSILON)
         return fitted

@@ -33,6 +33,15 @@ random sun[N] ~ Bernoulli(0.6)  next b[i] = min(b[i] - e[i] + sun[i], 2)  reward
 policy idle { e[i] = 0 }  agent node[i in N] { sees b[i] picks e[i] earns sent[i] when b[i] > 0 else idle }
 objective discounted 0.9
 """
+BOUNDED = """
+state age: 1..6 = 1
+action send: bool
+next age = if send then 1 else min(age + 1, 6)
+cost staleness = age
+metric power = send
+constraint power <= 0.3
+objective discounted 0.7
+"""
 
 
 class Killed(BaseException):
@@ -71,13 +80,18 @@ def frequent_checkpoints(monkeypatch):
         (QUEUE, "transfer-dqn", 3000, 1, "learning"),
         (QUEUE, "transfer-dqn", 3000, 1, "learning offline"),
         (AGENTS, "ddqn", 600, 1, "learning"),
+        (QUEUE, "ppo", 500, 2, "learning"),
+        (QUEUE, "sac", 300, 1, "learning"),
+        (AGENTS, "maddpg", 200, 1, "learning"),
+        (QUEUE, "pathwise", 300, 1, "learning"),
+        (BOUNDED, "qlearning", 200_000, 1, "learning"),
     ],
-    ids=lambda value: {QUEUE: "queue", SEARCH: "search", AGENTS: "agents"}.get(value),
+    ids=lambda value: {QUEUE: "queue", SEARCH: "search", AGENTS: "agents", BOUNDED: "bounded"}.get(value),
 )
 def test_a_killed_learner_goes_on_to_the_same_result(
     text, algo, steps, seeds, activity, tmp_path, frequent_checkpoints
 ):
-    if "dqn" in algo or algo == "drqn":
+    if algo not in ("qlearning", "de-sarsa"):
         pytest.importorskip("torch")
     model = mdpkit.loads(text)
     straight = model.solve_seeds(algo, seeds, steps=steps)

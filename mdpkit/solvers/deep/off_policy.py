@@ -16,7 +16,7 @@ from mdpkit.solvers.deep.actor_settings import OffPolicyOptions, actor_settings
 from mdpkit.solvers.deep.replay import Replay, Samples
 from mdpkit.solvers.deep.settings import Settings
 
-_UPDATES = 12_000  # in a run of the default length
+_UPDATES = 10_000  # in a run of the default length
 _UPDATES_TO_A_FIT = 50
 _MOST_KEPT = 500_000  # samples, over all learners of a seed
 _TRIAL_SHARE = 0.1

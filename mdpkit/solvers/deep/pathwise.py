@@ -29,8 +29,8 @@ from mdpkit.solvers.deep.settings import Settings
 from mdpkit.solvers.multipliers import usage_of
 
 _ROLLOUT = 8
-_UPDATES = 2000  # in a run of the default length
-_MYOPIC_UPDATES = 8000
+_UPDATES = 1200  # in a run of the default length
+_MYOPIC_UPDATES = 4000  # with one real action
 _FEWEST_UPDATES = 200
 _CRITIC_UPDATES = 4  # to one of the actor
 
@@ -91,7 +91,8 @@ class PathwiseLearner(OnPolicyLearner):
         is_myopic = not moves_the_state(problem.model)
         self._rollout = options.rollout or (1 if is_myopic else _ROLLOUT)
         envs = options.envs or options.batch or max(8, (512 if is_myopic else 256) // self.space.agent_count)
-        steps = steps or (_MYOPIC_UPDATES if is_myopic else _UPDATES) * envs * self._rollout
+        updates = _MYOPIC_UPDATES * np.clip(columns.width**0.5, 1, 3) if is_myopic else _UPDATES
+        steps = steps or int(updates) * envs * self._rollout
         envs = options.envs or int(np.clip(steps // (_FEWEST_UPDATES * self._rollout), 1, envs))
         return actor_settings(problem, options, steps, envs, self._rollout)
 

@@ -18,7 +18,7 @@ from mdpkit.solvers.deep.replay import Samples
 from mdpkit.solvers.deep.settings import Settings
 
 _SAMPLES = 4096  # in a rollout of all environments
-_ROLLOUTS = 400  # in a run with one real action
+_ROLLOUTS = 300  # in a run with one real action
 _FEWEST_ROLLOUTS = 64
 
 
@@ -61,7 +61,7 @@ class PPOLearner(OnPolicyLearner):
     def plan(self, problem: Problem, options: PPOOptions, columns: Columns, steps: int | None) -> Settings:
         """Each real adds noise to the others' advantages, so more of them get more steps, used fewer times."""
         agents = self.space.agent_count
-        size = float(np.clip(columns.width**0.5, 1, 5))
+        size = float(np.clip(columns.width**0.5, 1, 3))
         samples = max(_SAMPLES // agents, 64)
         steps = steps or int(_ROLLOUTS * samples * size)
         samples = max(1, min(samples, steps // _FEWEST_ROLLOUTS))
@@ -72,11 +72,13 @@ class PPOLearner(OnPolicyLearner):
     def step(self) -> None:
         rollout = self._collect()
         count = rollout.returns.shape[1]
-        batch = self.options.batch or max(count // 4, min(count, 64))
-        for _ in range(self._epochs):
+        batch = self.options.batch or max(count // (8 if self.settings.discount else 4), min(count, 64))
+        for epoch in range(self._epochs):
             order = self.tensor(self.generator.permutation(count))
             for part in zip(*(field[:, order].split(batch, 1) for field in rollout), strict=True):
-                self._update(Rollout(*part))
+                self._update_actor(Rollout(*part))
+                if self.settings.discount or not epoch:  # a myopic critic only cuts the noise
+                    self._update_critic(Rollout(*part))
 
     @torch.no_grad()
     def _collect(self) -> Rollout:
@@ -116,7 +118,7 @@ class PPOLearner(OnPolicyLearner):
             .flatten(1)
         )
 
-    def _update(self, part: Rollout) -> None:
+    def _update_actor(self, part: Rollout) -> None:
         heads = self.heads
         distribution = self.distribution(part.inputs, part.allowed)
         log_ratios = heads.log_probability(distribution, Draw(part.raw, part.positions)) - part.log_probabilities
@@ -125,5 +127,7 @@ class PPOLearner(OnPolicyLearner):
             entropy = (distribution.log_spreads * heads.is_continuous).sum(2) + heads.categorical_entropy(distribution)
             gains = gains + weight * entropy
         self.actor_optimiser.descend(-mean_over(gains, part.has_acted), None, self.rate, self.options.max_gradient)
-        self.critic.learn(self.critic.network(part.inputs)[..., 0], part.returns, part.is_taken, self.critic_rate)
         self.updates += 1
+
+    def _update_critic(self, part: Rollout) -> None:
+        self.critic.learn(self.critic.network(part.inputs)[..., 0], part.returns, part.is_taken, self.critic_rate)

@@ -48,7 +48,6 @@ def test_a_shared_network_gets_the_samples_of_its_agents_and_a_passive_one_gets_
     assert not guesses[2].any()
 
 
-@pytest.mark.parametrize("algo", ["drqn", "transfer-dqn"])
-def test_the_other_deep_learners_say_which_ones_fit(algo):
-    with pytest.raises(Unsuited, match="only `dqn` and `ddqn`"):
-        mdpkit.loads(CHANNELS).solve(algo)
+def test_a_transfer_says_which_learner_fits():
+    with pytest.raises(Unsuited, match=r"does not work with an `agent` block; use .*ddqn"):
+        mdpkit.loads(CHANNELS).solve("transfer-dqn")

@@ -1,0 +1,77 @@
+"""Learners under a `constraint`, beside the linear programme or a closed form."""
+
+import numpy as np
+import pytest
+
+import mdpkit
+from mdpkit.runtime.mixtures import Mixture
+
+pytestmark = pytest.mark.slow
+
+# No policy that does not draw meets this budget exactly.
+AGE = """
+param budget = 0.3
+state age: 1..6 = 1
+action send: bool
+random ok ~ Bernoulli(0.8)
+next age = if send and ok then 1 else min(age + 1, 6)
+cost staleness = age
+metric power = send
+constraint power <= budget
+objective average
+"""
+
+# Two bounds of two kinds, in a task that ends.
+ERRAND = """
+state left: 0..4 = 4
+action pace: 0..2
+random slips ~ Bernoulli(0.1 + 0.2 * pace)
+next left = max(left - (pace + 1) * (not slips), 0)
+cost delay = 1
+metric effort = pace^2
+metric calm = pace == 0
+constraint effort <= 2
+constraint calm >= 0.4 per step
+terminal left == 0
+objective minimise total
+"""
+AGENT = "agent node[i in 1..1] {\n sees age\n picks send\n}"
+
+
+@pytest.mark.parametrize(
+    ("text", "algo", "steps"),
+    [(AGE, "qlearning", 10**6), (AGE, "ddqn", 12_000), (AGE, "ppo", 100_000), (AGE + AGENT, "qlearning", 10**6)],
+)
+def test_the_bound_is_kept_by_mixing_and_its_price_is_found(text, algo, steps):
+    if algo != "qlearning":
+        pytest.importorskip("torch")
+    result = mdpkit.loads(text).solve(algo, steps=steps, checkpoints=0)
+    (constraint,) = result.constraints
+    assert isinstance(result.policy, Mixture)
+    assert constraint.holds
+    assert result.gap < 0.01
+    assert constraint.learnt_price == pytest.approx(constraint.price, rel=0.35)
+
+
+def test_two_bounds_are_kept_and_the_mixture_is_saved(tmp_path):
+    model = mdpkit.loads(ERRAND)
+    result = model.solve("qlearning", steps=10**6, out=tmp_path)
+    assert all(constraint.holds for constraint in result.constraints)
+    assert result.gap < 0.02
+    assert model.simulate(tmp_path).value == pytest.approx(result.value)
+
+
+def test_a_bound_that_does_not_bind_costs_nothing():
+    result = mdpkit.loads(AGE, budget=2).solve("qlearning", steps=10**6)
+    assert (result.gap, result.constraints[0].learnt_price) == (0, 0)
+
+
+def test_a_real_action_keeps_its_mean_within_the_bound():
+    pytest.importorskip("torch")
+    text = (
+        "action p: real[0, 5]\nreward = log(1 + p)\nmetric power = p\nconstraint power <= 1\nobjective total horizon 1"
+    )
+    result = mdpkit.loads(text).solve("pathwise", steps=100_000, envs=100)
+    assert result.constraints[0].holds is not False
+    assert result.value == pytest.approx(np.log(2), rel=0.01)
+    assert result.constraints[0].learnt_price == pytest.approx(0.5, rel=0.2)
