@@ -94,7 +94,7 @@ def _of_inner_problem(node: Node, operands: list[Node]) -> Node:
 
 def _rewrite(node: Node, operands: list[Node]) -> Node:
     match node:
-        case Apply():
+        case Apply() if node.operation in OPERATIONS:
             return OPERATIONS[node.operation].lowering(node.func(*operands))
         case nodes.Locate():
             return _locate(operands[0], node.domain, node.can_fail)

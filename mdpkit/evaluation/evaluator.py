@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from mdpkit.errors import NotConverged, Unsuited
 from mdpkit.evaluation.exact import score_exactly
 from mdpkit.evaluation.learners import by_learner, resumed, with_earnings
@@ -16,6 +18,7 @@ from mdpkit.exact.ended_starts import paid_at_start
 from mdpkit.ir.model import Model
 from mdpkit.runtime.actions import has_large_joint_space
 from mdpkit.runtime.agent_policies import AgentsPolicy, JointPolicy
+from mdpkit.runtime.mixtures import EpisodeMixture, ListedMixture, Mixture
 from mdpkit.runtime.policies import FormulaPolicy, ListedPolicy, MixedTablePolicy, Policy, TablePolicy, UniformPolicy
 
 FULL = Effort()
@@ -45,16 +48,36 @@ def _with_ended_starts(model: Model, score: Score) -> Score:
     return replace(score, value=score.value + float(model.column_signs @ paid), columns=score.columns + paid)
 
 
+def _weighed(weights: np.ndarray, scores: list[Score]) -> Score:
+    fields = ("value", "error", "columns", "column_errors", "steps")
+    sums = {name: weights @ np.array([getattr(score, name) for score in scores]) for name in fields}
+    return Score(method="exact" if all(score.method == "exact" for score in scores) else "quadrature", **sums)
+
+
+def _by_tables(problem: Problem, policy: Policy, memory: float, is_rough: bool) -> Score:
+    if isinstance(policy, FormulaPolicy):
+        chain = Problem(policy.chain)
+        return score_exactly(chain.tables, UniformPolicy(chain.actions), memory, is_rough)
+    if isinstance(policy, EpisodeMixture):
+        return _weighed(policy.weights, [_by_tables(problem, each, memory, is_rough) for each in policy.policies])
+    listed = _listed(problem, policy)
+    return score_exactly(problem.tables, listed, memory, is_rough)
+
+
+def _listed(problem: Problem, policy: Policy) -> ListedPolicy:
+    if isinstance(policy, ListedPolicy):
+        return policy
+    if isinstance(policy, AgentsPolicy) and not policy.first_memory(0):
+        return JointPolicy(policy, problem.actions)
+    if isinstance(policy, Mixture):
+        return ListedMixture([_listed(problem, each) for each in policy.policies], policy.weights)
+    raise Unsuited("this policy has no table of probabilities")
+
+
 def _score(problem: Problem, policy: Policy, seed: int, effort: Effort, memory: float | None) -> Score:
     if memory and not (policy.model if isinstance(policy, FormulaPolicy) else problem.model).has_real_state:
         try:
-            if isinstance(policy, FormulaPolicy):
-                chain = Problem(policy.chain)
-                return score_exactly(chain.tables, UniformPolicy(chain.actions), memory, effort is ROUGH)
-            if isinstance(policy, AgentsPolicy) and not policy.first_memory(0):
-                return score_exactly(problem.tables, JointPolicy(policy, problem.actions), memory, effort is ROUGH)
-            if isinstance(policy, ListedPolicy):
-                return score_exactly(problem.tables, policy, memory, effort is ROUGH)
+            return _by_tables(problem, policy, memory, effort is ROUGH)
         except Unsuited:
             pass
         except NotConverged as failure:

@@ -136,7 +136,7 @@ def with_implicit_slopes(roots: Sequence[Node]) -> list[Node]:
 
 
 def _held(node: Node) -> Node:
-    return Apply("raw_held", node)
+    return Apply("raw_held", node) if node.inputs or node.draws or node.indices else node
 
 
 def _sloped(result: Node) -> Node:

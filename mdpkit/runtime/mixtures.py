@@ -1,4 +1,4 @@
-"""A policy that draws, at each step, which of several to follow."""
+"""A policy that draws which of several to follow."""
 
 from collections.abc import Sequence
 
@@ -8,9 +8,11 @@ from mdpkit.ir.types import Batch
 from mdpkit.runtime.batches import lanes_of
 from mdpkit.runtime.policies import ListedPolicy, Policy
 
+_FOLLOWED = "(followed)"
+
 
 class Mixture(Policy):
-    """Each member keeps its own memory, whichever is followed."""
+    """It draws at each step. Each member keeps its own memory, whichever is followed."""
 
     def __init__(self, policies: Sequence[Policy], weights: np.ndarray) -> None:
         self.policies = policies
@@ -21,8 +23,13 @@ class Mixture(Policy):
         memories = enumerate(policy.first_memory(lanes) for policy in self.policies)
         return {f"{name} {number}": values for number, memory in memories for name, values in memory.items()}
 
+    def _drawn(self, states: Batch, generator: np.random.Generator) -> np.ndarray:
+        return generator.choice(len(self.policies), lanes_of(states), p=self.weights)
+
     def act(self, states: Batch, generator: np.random.Generator) -> Batch:
-        followed = generator.choice(len(self.policies), lanes_of(states), p=self.weights)
+        return self._following(self._drawn(states, generator), states, generator)
+
+    def _following(self, followed: np.ndarray, states: Batch, generator: np.random.Generator) -> Batch:
         chosen: dict[str, np.ndarray] = {}
         for number, policy in enumerate(self.policies):
             memory = {name: states[f"{name} {number}"] for name in policy.first_memory(0)}
@@ -30,6 +37,17 @@ class Mixture(Policy):
                 key = f"{name} {number}" if name in memory else name
                 chosen[key] = np.where(followed == number, values, chosen.get(key, values))
         return chosen
+
+
+class EpisodeMixture(Mixture):
+    """It draws once for each episode, so that its sums are its members', weighed."""
+
+    def first_memory(self, lanes: int) -> Batch:
+        return {**super().first_memory(lanes), _FOLLOWED: np.full(lanes, -1)}
+
+    def act(self, states: Batch, generator: np.random.Generator) -> Batch:
+        followed = np.where(states[_FOLLOWED] < 0, self._drawn(states, generator), states[_FOLLOWED])
+        return {**self._following(followed, states, generator), _FOLLOWED: followed}
 
 
 class ListedMixture(Mixture, ListedPolicy):
@@ -43,8 +61,10 @@ class ListedMixture(Mixture, ListedPolicy):
         return np.tensordot(self.weights, [policy.probabilities(states, allowed) for policy in self._listed], 1)
 
 
-def mixed(policies: Sequence[Policy], weights: np.ndarray) -> Policy:
+def mixed(policies: Sequence[Policy], weights: np.ndarray, is_by_episode: bool) -> Policy:
     if len(policies) == 1:
         return policies[0]
+    if is_by_episode:
+        return EpisodeMixture(policies, weights)
     listed = [policy for policy in policies if isinstance(policy, ListedPolicy)]
     return ListedMixture(listed, weights) if len(listed) == len(policies) else Mixture(policies, weights)

@@ -94,31 +94,45 @@ class Multipliers:
         self._candidates = [each for each, weight in zip(candidates, is_used, strict=True) if weight]
 
     def within_bounds(self, solution: Solution, is_hurried: bool) -> Solution:
-        """A mixture's usage is not quite that of its members, weighed. So the aim is corrected until it is met."""
+        """Scores have errors, and mixing at each step is not quite linear. So the aim is corrected until it is met."""
         last = self._scored(solution.policy, ROUGH)
         candidates = [*map(Candidate._make, self._candidates), *filter(None, [last])]
         tried: list[Candidate] = []
         room = np.zeros(len(self._bounds))
+        correction = np.zeros(len(self._bounds))
+        gain = 1.0
+        is_by_episode = self._problem.model.objective.criterion != "average"  # or one run would never keep the bound
         for _ in range(_CORRECTIONS if candidates else 0):
             weights = _best_mixture(candidates, room)
             members = [each.policy for each, weight in zip(candidates, weights, strict=True) if weight]
-            if (found := self._scored(mixed(members, weights[weights > 0]), ROUGH if is_hurried else FULL)) is None:
+            mixture = mixed(members, weights[weights > 0], is_by_episode)
+            if (found := self._scored(mixture, ROUGH if is_hurried else FULL)) is None:
                 break
             tried.append(found)
             noise = found.error / 2 + 1e-6 * _spread(candidates)
             wanted = found.excess + _MARGIN * found.error + noise - weights @ [each.excess for each in candidates]
             if is_hurried or (np.abs(wanted - room) <= noise).all():
                 break
-            room = wanted
+            gain /= 2 if ((wanted - room) * correction < -np.square(noise)).any() else 1
+            correction = wanted - room
+            room = room + gain * correction
         best = max(tried, key=_merit, default=None)
-        prices = np.mean(self._settled or [self.prices], axis=0)
-        if all((each.excess < 0).all() for each in candidates[-_LATEST:]) and (self.prices < prices / 10).all():
-            prices = np.zeros_like(prices)
-        signs = [self._problem.model.objective.sign * bound.sign for bound in self._bounds]
+        prices = self._last_prices(candidates)
+        signs = self._problem.model.objective.sign * np.array([bound.sign for bound in self._bounds])
         training = solution.extras["training"] | {"prices": (signs * prices + 0.0).tolist()}
         return replace(
             solution, policy=best.policy if best else solution.policy, extras=solution.extras | {"training": training}
         )
+
+    def _last_prices(self, candidates: list[Candidate]) -> np.ndarray:
+        """A learner lags its multipliers. So where scores have no noise, the slopes between its policies are better."""
+        if candidates and not any(each.error.any() for each in candidates):
+            found, units = _programme(candidates, np.zeros(len(self._bounds)))
+            if not found.x[len(candidates) :].any():
+                return -found.ineqlin.marginals * units
+        prices = np.mean(self._settled or [self.prices], axis=0)
+        is_slack = np.all([each.excess < 0 for each in candidates[-_LATEST:]], axis=0) & (self.prices < prices / 10)
+        return np.where(is_slack, 0.0, prices)
 
 
 def _merit(candidate: Candidate) -> tuple[float, float]:
@@ -129,14 +143,20 @@ def _spread(candidates: list[Candidate]) -> np.ndarray:
     return np.abs([each.excess for each in candidates]).max(axis=0)
 
 
-def _best_mixture(candidates: list[Candidate], room: np.ndarray) -> np.ndarray:
-    """The weights of the best one that stays this far inside the bounds, or else of the one that comes nearest."""
+def _programme(candidates: list[Candidate], room: np.ndarray) -> tuple[optimize.OptimizeResult, np.ndarray]:
+    """Over the weights, and then each bound's breach, which costs more than any value. With the units of its duals."""
     values = np.array([each.value for each in candidates])
     spread = np.where(_spread(candidates) > 0, _spread(candidates), 1.0)
     excesses = ((np.array([each.excess for each in candidates]) + room) / spread).T
     count = len(room)
-    losses = np.append((values.max() - values) / (np.ptp(values) or 1), np.full(count, 1e6))
+    unit = np.ptp(values) or 1.0
+    losses = np.append((values.max() - values) / unit, np.full(count, 1e6))
     sums = np.append(np.ones(len(values)), np.zeros(count))[None]
-    found = optimize.linprog(losses, np.hstack([excesses, -np.eye(count)]), np.zeros(count), sums, [1.0])
-    weights = np.where(found.x[: len(values)] > 1e-12, found.x[: len(values)], 0)
+    return optimize.linprog(losses, np.hstack([excesses, -np.eye(count)]), np.zeros(count), sums, [1.0]), unit / spread
+
+
+def _best_mixture(candidates: list[Candidate], room: np.ndarray) -> np.ndarray:
+    """The weights of the best one that stays this far inside the bounds, or else of the one that comes nearest."""
+    weights = _programme(candidates, room)[0].x[: len(candidates)]
+    weights = np.where(weights > 1e-12, weights, 0)
     return weights / weights.sum()

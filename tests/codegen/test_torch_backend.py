@@ -120,7 +120,7 @@ def test_the_gradient_of_a_mean_is_unbiased(law, slope):
     draws = TorchStream(np.random.default_rng(0), lanes, CPU)
     (value,) = TorchKernel([node], CPU).tensors({"x": x}, lanes, draws)
     (value + (0 if draws.log_likelihood is None else value.detach() * draws.log_likelihood)).sum().backward()
-    assert x.grad.mean() == pytest.approx(slope, abs=4 * x.grad.std() / lanes**0.5)
+    assert x.grad.mean().item() == pytest.approx(slope, abs=4 * x.grad.std().item() / lanes**0.5)
 
 
 def test_the_score_of_a_rician_power_is_its_log_densitys_slope():

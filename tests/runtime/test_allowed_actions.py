@@ -126,7 +126,7 @@ def test_an_angle_has_no_edge_only_if_the_formulas_are_periodic(ends, payoff, is
         ("reward = root(y^3 + y - p for y in real[-2, 2]) + max(p * y - y^2 for y in real[0, 1])", False),
         ("reward = b * p > 1", True),
         ("reward = floor(3 * p)", True),
-        ("metric outage = p < 0.2\nconstraint outage <= 0.1", True),
+        ("metric outage = p < 0.2\nconstraint outage <= 0.1 per step", True),
         ("state x: real = 0\nstate y: real = 0\nnext x = x + p\nnext y = x\nterminal y > 3", True),
     ],
 )
@@ -145,7 +145,7 @@ def test_three_of_thirty_users_are_listed():
     ("rule", "holds", "prunes"),
     [
         ("sum(n) + 2 * m == 4", lambda n, m: sum(n) + 2 * m == 4, True),
-        ("sum(i * n[i]^2 for i in 1..4) - m < 7", lambda n, m: np.arange(1, 5) @ np.square(n) - m < 7, True),
+        ("sum(i * n[i]^2 for i in 1..4) - m <= 6", lambda n, m: np.arange(1, 5) @ np.square(n) - m <= 6, True),
         ("sum(1 for i in 1..4 if n[i] > 0) <= 1", lambda n, m: np.count_nonzero(n) <= 1, True),
         ("max(n) + n[1] * m >= 2", lambda n, m: max(n) + n[0] * m >= 2, False),
         ("sum(n)^2 >= 4", lambda n, m: sum(n) >= 2, False),

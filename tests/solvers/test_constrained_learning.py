@@ -30,7 +30,7 @@ next left = max(left - (pace + 1) * (not slips), 0)
 cost delay = 1
 metric effort = pace^2
 metric calm = pace == 0
-constraint effort <= 2
+constraint effort <= 2 total
 constraint calm >= 0.4 per step
 terminal left == 0
 objective minimise total
@@ -68,9 +68,13 @@ def test_a_bound_that_does_not_bind_costs_nothing():
 
 def test_a_real_action_keeps_its_mean_within_the_bound():
     pytest.importorskip("torch")
-    text = (
-        "action p: real[0, 5]\nreward = log(1 + p)\nmetric power = p\nconstraint power <= 1\nobjective total horizon 1"
-    )
+    text = """
+    action p: real[0, 5]
+    reward = log(1 + p)
+    metric power = p
+    constraint power <= 1 total
+    objective total horizon 1
+    """
     result = mdpkit.loads(text).solve("pathwise", steps=100_000, envs=100)
     assert result.constraints[0].holds is not False
     assert result.value == pytest.approx(np.log(2), rel=0.01)

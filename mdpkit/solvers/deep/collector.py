@@ -92,7 +92,7 @@ class Collector:
             whole = central.packed(central.space.observe(environment.states), (1, environment.lanes))
             packed = np.concatenate([packed, whole.repeat(len(packed), axis=0)], axis=2)
         self.observations = self.layout.stacked(packed)
-        self.allowed = self.layout.stacked(masks if space.has_masks else masks[..., :0])
+        self.allowed = self.layout.stacked(np.array(masks if space.has_masks else masks[..., :0]))
         self._acts = self.layout.stacked(space.is_acting(environment.states)) & self._is_taken
 
     def _for_each_agent(self, flags: np.ndarray) -> np.ndarray:

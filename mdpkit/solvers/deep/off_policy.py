@@ -17,6 +17,7 @@ from mdpkit.solvers.deep.replay import Replay, Samples
 from mdpkit.solvers.deep.settings import Settings
 
 _UPDATES = 10_000  # in a run of the default length
+_CRITICS_LEAD = 300  # updates
 _UPDATES_TO_A_FIT = 50
 _MOST_KEPT = 500_000  # samples, over all learners of a seed
 _TRIAL_SHARE = 0.1
@@ -64,7 +65,7 @@ class OffPolicyLearner(ActorCritic):
     def plan(self, problem: Problem, options: OffPolicyOptions, columns: Columns, steps: int | None) -> Settings:
         widest = max(1, (64 if moves_the_state(problem.model) else 256) // self.space.agent_count)
         steps = steps or _UPDATES * (options.train_every or widest)
-        self._train_every = options.train_every or int(np.clip(steps // _UPDATES, min(4, widest), widest))
+        self._train_every = options.train_every or int(np.clip(steps // _UPDATES, min(2, widest), widest))
         envs = options.envs or int(np.clip(min(steps // 500, 4 * self._train_every), 1, widest))
         return actor_settings(problem, options, steps, envs, trial_share=_TRIAL_SHARE * (options.learning_rate is None))
 
@@ -79,6 +80,11 @@ class OffPolicyLearner(ActorCritic):
     @abstractmethod
     def improve(self, inputs: Tensor, allowed: Tensor, context: Tensor, weights: Tensor) -> None:
         """A step of the actor. `context` is what the critic takes beside the member's own choice."""
+
+    @property
+    def actor_rate(self) -> float:
+        """An actor that follows a critic too early runs to the ends of its range, where it is slow to leave."""
+        return self.options.learning_rate or self.rate * min(1.0, self.updates / _CRITICS_LEAD) ** 2
 
     def begin(self) -> None:
         self.warm_up(self.options.warmup, self._keep)

@@ -56,7 +56,7 @@ class SACLearner(OffPolicyLearner):
     def improve(self, inputs: Tensor, allowed: Tensor, context: Tensor, weights: Tensor) -> None:
         choice, entropies = self._choice(inputs, allowed)
         gains = self.q(context, choice).amin(0) + self._bonus(entropies)
-        self.actor_optimiser.descend(-mean_over(gains, weights), None, self.rate)
+        self.actor_optimiser.descend(-mean_over(gains, weights), None, self.actor_rate)
         self._tune(entropies.detach(), allowed)
 
     def _tune(self, entropies: Tensor, allowed: Tensor) -> None:

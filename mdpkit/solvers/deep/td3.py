@@ -15,8 +15,8 @@ from mdpkit.solvers.deep.off_policy import Choice, OffPolicyLearner
 from mdpkit.solvers.learning import falling
 
 _NOISES = 0.4, 0.05
-_FLAT = 3.0  # an output past this is pulled back, since squashing would leave it no gradient
-_PULL = 1e-3
+_FLAT = 2.0  # an output past this is pulled back, since squashing would leave it no gradient
+_PULL = 3e-3
 
 
 class TD3Learner(OffPolicyLearner):
@@ -58,7 +58,7 @@ class TD3Learner(OffPolicyLearner):
         gains = self.q(context, self._choice(self.heads.squashed(means)))[0]
         if self.extensions()["unsaturate"]:
             gains = gains - _PULL * (means.abs() - _FLAT).relu().square().sum(2)
-        self.actor_optimiser.descend(-mean_over(gains, weights), None, self.rate)
+        self.actor_optimiser.descend(-mean_over(gains, weights), None, self.actor_rate)
         self._target_actor.flat.lerp_(self.actor.flat, self.options.tau)
 
     def extensions(self) -> dict[str, Any]:

@@ -97,7 +97,7 @@ def test_mixed_actions_and_an_angle(algo):
 
 @pytest.mark.parametrize("algo", ["mappo", "maddpg", "sac", "pathwise"])
 def test_agents_of_two_blocks_and_unequal_learners(algo):
-    assert learnt(MATCHING, algo, 1500 if BRIEF[algo] < 5000 else 20_000)[0] > -0.03  # the middle gives -1/3
+    assert learnt(MATCHING, algo, {"sac": 2500, "maddpg": 1000}.get(algo, 20_000))[0] > -0.03  # the middle gives -1/3
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_stacked_seeds_differ_and_each_learns(algo):
     solver = find_solver(problem.model, algo, {"checkpoints": 0})[1]
     values = [
         evaluate(problem, each.policy, effort=ROUGH).value
-        for each in solver.solve_stacked(problem, Run(steps=BRIEF[algo] // 2), 3)
+        for each in solver.solve_stacked(problem, Run(steps=min(BRIEF[algo], 15_000)), 3)
     ]
     assert len(set(values)) == 3
     assert min(values) > 0.97 * 3**0.5

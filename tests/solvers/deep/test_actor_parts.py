@@ -80,8 +80,8 @@ def test_a_directions_entropy_counts_its_squashing():
     heads = heads_for(Columns(0, 1, ()))
     raw = tensor(0.7, -1.2)
     distribution = heads.distribution(torch.zeros(1, 1, 4), torch.zeros(1, 1, 0))
-    squashing = torch.autograd.functional.jacobian(heads.squashed, raw).logdet()
-    assert heads.continuous_entropy(distribution, raw[None, None]) == pytest.approx(
+    squashing = torch.autograd.functional.jacobian(heads.squashed, raw).logdet().item()
+    assert heads.continuous_entropy(distribution, raw[None, None]).item() == pytest.approx(
         np.log(2 * np.pi * np.e) + squashing
     )
 
