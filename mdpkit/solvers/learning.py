@@ -17,6 +17,7 @@ from mdpkit.solvers.base import Checkpoint, Run, Solution, option
 from mdpkit.solvers.interrupts import deferred_interrupt
 from mdpkit.solvers.multipliers import ROUNDS, Multipliers
 
+_LONGEST_SILENCE = 1.0  # seconds between two reports of progress
 _AGENTS_LAST_EPSILON = 0.02  # one agent's random actions bias the others' values, so few remain
 
 
@@ -136,6 +137,7 @@ class Trainer:
         self._curve: list[list[Checkpoint]] = []  # for each point, each seed's
         self._marks: list[int] = []  # the steps at which the next points are due
         self._seconds = 0.0
+        self._next_report = 0.0
         self._multipliers = Multipliers(problem, run.seed) if problem.model.constraints else None
 
     def train(self) -> list[Solution]:
@@ -176,7 +178,8 @@ class Trainer:
             found = zip(learner.policies(), learner.take_earnings(), strict=True)
             self._curve.append([Checkpoint(learner.steps, policy, earned, self._seconds) for policy, earned in found])
         thousandth = max(1, learner.budget // 1000)
-        if learner.steps // thousandth > before // thousandth:
+        if learner.steps // thousandth > before // thousandth or time.perf_counter() > self._next_report:
+            self._next_report = time.perf_counter() + _LONGEST_SILENCE
             self._run.progress(self._activity, learner.steps / max(1, learner.budget))
 
     def _finished(self, solution: Solution, seed: int, is_interrupted: bool) -> Solution:

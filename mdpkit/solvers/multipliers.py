@@ -25,7 +25,7 @@ ROUNDS = 64  # updates of the multipliers in a run
 _PACES = 0.02, 0.4  # the least and the greatest step in a multiplier's logarithm
 _SETTLED = 0.5, 0.9  # the part of the run over which the price is averaged
 _LATEST = 12  # candidates that are kept, beside those of the best mixture
-_CORRECTIONS = 12
+_CORRECTIONS = 16
 _MARGIN = 2.0  # in errors of a simulation, by which a mixture stays inside a bound
 _SEED_OFFSET = 1 << 40  # so that the result's own score takes other draws
 
@@ -43,6 +43,7 @@ class Candidate(NamedTuple):
     value: float
     excess: np.ndarray  # over each bound
     error: np.ndarray  # of that, where it is simulated
+    steps: float
 
 
 class Multipliers:
@@ -75,7 +76,7 @@ class Multipliers:
         if not np.isfinite([score.value, *excess]).all():
             return None
         error = np.abs(self._weights) @ np.nan_to_num(score.column_errors, posinf=0) * (score.method == "simulation")
-        return Candidate(policy, score.value, excess, error)
+        return Candidate(policy, score.value, excess, error, score.steps)
 
     def update(self, policy: Policy, done: float) -> None:
         """Each price moves by a factor, which shrinks when it overshoots, so that no unit matters."""
@@ -99,8 +100,7 @@ class Multipliers:
         candidates = [*map(Candidate._make, self._candidates), *filter(None, [last])]
         tried: list[Candidate] = []
         room = np.zeros(len(self._bounds))
-        correction = np.zeros(len(self._bounds))
-        gain = 1.0
+        moved = last_miss = np.zeros(len(self._bounds))
         is_by_episode = self._problem.model.objective.criterion != "average"  # or one run would never keep the bound
         for _ in range(_CORRECTIONS if candidates else 0):
             weights = _best_mixture(candidates, room)
@@ -113,11 +113,15 @@ class Multipliers:
             wanted = found.excess + _MARGIN * found.error + noise - weights @ [each.excess for each in candidates]
             if is_hurried or (np.abs(wanted - room) <= noise).all():
                 break
-            gain /= 2 if ((wanted - room) * correction < -np.square(noise)).any() else 1
-            correction = wanted - room
-            room = room + gain * correction
+            miss = wanted - room
+            is_new = np.abs(last_miss - miss) > noise
+            gain = np.divide(moved, last_miss - miss, out=np.ones_like(miss), where=is_new & (moved != 0))
+            moved = np.clip(gain, 0.1, 10) * miss  # the secant method
+            last_miss = miss
+            room = room + moved
         best = max(tried, key=_merit, default=None)
-        prices = self._last_prices(candidates)
+        steps = best.steps if best else 1.0
+        prices = self._last_prices(candidates) * [steps if bound.per_step else 1.0 for bound in self._bounds]
         signs = self._problem.model.objective.sign * np.array([bound.sign for bound in self._bounds])
         training = solution.extras["training"] | {"prices": (signs * prices + 0.0).tolist()}
         return replace(

@@ -1,7 +1,7 @@
 """Evaluates a model's `let`s in the interpreter, in NumPy, in numba and element by element as the exact solvers do."""
 
 import numpy as np
-from compiled import run_numba
+from compiled import run_numba_on_arrays
 from small_models import model_of
 
 from mdpkit.codegen.numpy_backend import Kernel
@@ -47,13 +47,12 @@ def everywhere(declarations, formulas, values):
         for at in range(len(formulas))
     ]
     scalars = [element for nodes in parts for node in nodes for element in _elements(node)]
-    compiled, is_valid = run_numba(scalars, batch, LANES)
     unrolled = [scalar for elements in unroll(scalars) for scalar in elements]
     tables = np.array(
         [
             [[_interpreted(node, batch, lane) for lane in range(LANES)] for node in scalars],
             _by_kernel(scalars, batch),
-            np.where(is_valid, compiled, np.nan),
+            run_numba_on_arrays([node for nodes in parts for node in nodes], batch, LANES),
             _by_kernel(unrolled, scalar_batch(batch)),
         ],
         float,

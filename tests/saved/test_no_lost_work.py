@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -39,8 +40,11 @@ action send: bool
 next age = if send then 1 else min(age + 1, 6)
 cost staleness = age
 metric power = send
-constraint power <= 0.3
+constraint power <= 0.3 per step
 objective discounted 0.7
+"""
+SPENDING = """state b: real[0, 1] = 1  action e: real[0, 1]  require e <= b  next b = b - e  reward = sqrt(e)
+objective total horizon 3
 """
 
 
@@ -82,11 +86,13 @@ def frequent_checkpoints(monkeypatch):
         (AGENTS, "ddqn", 600, 1, "learning"),
         (QUEUE, "ppo", 500, 2, "learning"),
         (QUEUE, "sac", 300, 1, "learning"),
-        (AGENTS, "maddpg", 200, 1, "learning"),
-        (QUEUE, "pathwise", 300, 1, "learning"),
+        (SPENDING, "td3", 200, 1, "learning"),
+        (SPENDING, "pathwise", 200, 1, "learning"),
         (BOUNDED, "qlearning", 200_000, 1, "learning"),
     ],
-    ids=lambda value: {QUEUE: "queue", SEARCH: "search", AGENTS: "agents", BOUNDED: "bounded"}.get(value),
+    ids=lambda value: {QUEUE: "queue", SEARCH: "search", AGENTS: "agents", BOUNDED: "bounded", SPENDING: "real"}.get(
+        value
+    ),
 )
 def test_a_killed_learner_goes_on_to_the_same_result(
     text, algo, steps, seeds, activity, tmp_path, frequent_checkpoints
@@ -94,14 +100,13 @@ def test_a_killed_learner_goes_on_to_the_same_result(
     if algo not in ("qlearning", "de-sarsa"):
         pytest.importorskip("torch")
     model = mdpkit.loads(text)
-    straight = model.solve_seeds(algo, seeds, steps=steps)
+    solve = partial(model.solve_seeds, algo, seeds, steps=steps, checkpoints=3)
+    straight = solve()
     with pytest.raises(Killed):
-        model.solve_seeds(algo, seeds, steps=steps, out=tmp_path, progress=killer(0.6, activity))
+        solve(out=tmp_path, progress=killer(0.6, activity))
     shares = []
     with pytest.warns(backups.Resumed):
-        resumed = model.solve_seeds(
-            algo, seeds, steps=steps, out=tmp_path, progress=lambda doing, done: shares.append((doing, done))
-        )
+        resumed = solve(out=tmp_path, progress=lambda doing, done: shares.append((doing, done)))
     assert next(done for doing, done in shares if doing == activity) > 0.3
     assert timeless(resumed.as_json()) == timeless(straight.as_json())
     for again, once in zip(resumed.runs, straight.runs, strict=True):

@@ -35,12 +35,19 @@ constraint calm >= 0.4 per step
 terminal left == 0
 objective minimise total
 """
+DISCOUNTED = AGE.replace("<= budget", "<= budget per step").replace("average", "discounted 0.9")
 AGENT = "agent node[i in 1..1] {\n sees age\n picks send\n}"
 
 
 @pytest.mark.parametrize(
     ("text", "algo", "steps"),
-    [(AGE, "qlearning", 10**6), (AGE, "ddqn", 12_000), (AGE, "ppo", 100_000), (AGE + AGENT, "qlearning", 10**6)],
+    [
+        (AGE, "qlearning", 10**6),
+        (AGE, "ddqn", 12_000),
+        (AGE, "ppo", 100_000),
+        (AGE + AGENT, "qlearning", 10**6),
+        (DISCOUNTED, "qlearning", 10**6),
+    ],
 )
 def test_the_bound_is_kept_by_mixing_and_its_price_is_found(text, algo, steps):
     if algo != "qlearning":

@@ -61,7 +61,7 @@ class PPOLearner(OnPolicyLearner):
     def plan(self, problem: Problem, options: PPOOptions, columns: Columns, steps: int | None) -> Settings:
         """Each real adds noise to the others' advantages, so more of them get more steps, used fewer times."""
         agents = self.space.agent_count
-        size = float(np.clip(columns.width**0.5, 1, 3))
+        size = float(np.clip((columns.width * agents) ** 0.5, 1, 3))
         samples = max(_SAMPLES // agents, 64)
         steps = steps or int(_ROLLOUTS * samples * size)
         samples = max(1, min(samples, steps // _FEWEST_ROLLOUTS))
@@ -124,7 +124,9 @@ class PPOLearner(OnPolicyLearner):
         log_ratios = heads.log_probability(distribution, Draw(part.raw, part.positions)) - part.log_probabilities
         gains = clipped_objective(log_ratios, part.advantages, self.options.clip)
         if weight := self.entropy_weight / heads.columns.width:
-            entropy = (distribution.log_spreads * heads.is_continuous).sum(2) + heads.categorical_entropy(distribution)
+            entropy = heads.continuous_entropy(distribution, distribution.means) + heads.categorical_entropy(
+                distribution
+            )
             gains = gains + weight * entropy
         self.actor_optimiser.descend(-mean_over(gains, part.has_acted), None, self.rate, self.options.max_gradient)
         self.updates += 1

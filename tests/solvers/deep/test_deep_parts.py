@@ -140,7 +140,9 @@ def test_a_run_from_the_replay_stays_in_one_lane_and_one_member():
 def collector(problem, **options):
     options = DeepOptions(**options)
     inputs, shape = network_for(problem, options)
-    return Collector(problem, inputs, hyperparameters(problem, options, shape, 1000), 1, generators(1)[0])
+    return Collector(
+        problem, [inputs], problem.choices, hyperparameters(problem, options, shape, 1000), 1, generators(1)[0]
+    )
 
 
 @pytest.mark.parametrize(("ending", "not_terminated"), [("", 1), ("terminal k == 3", 0)])
