@@ -78,8 +78,14 @@ def _commonest(rows: list[np.ndarray], label: Callable[[int], str]) -> _Choices:
     return _Choices([*(label(examples[kind]) for kind in common), "other actions"], numbers[kinds])
 
 
+def _rounded(row: np.ndarray) -> np.ndarray:
+    """To about four digits, since a network's last ones differ from lane to lane."""
+    mantissas, exponents = np.frexp(row) if row.dtype.kind == "f" else (row, None)
+    return row if exponents is None else np.ldexp(mantissas.round(4), exponents)
+
+
 def _choices(actions: Sequence[Input], taken: Batch) -> _Choices:
-    rows = [row for action in actions for row in np.atleast_2d(taken[action.name])]
+    rows = [_rounded(row) for action in actions for row in np.atleast_2d(taken[action.name])]
     return _commonest(rows, lambda step: faults.show_values(actions, one_lane(taken, step)))
 
 
@@ -113,6 +119,8 @@ def _by_agent(problem: Problem, policy: Policy, seed: int) -> Summary:
         ]
         if steps.share < 1:
             rules.append(Rule(f"{block.name}: its `when` is false", f"what `{block.fallback}` takes", 1 - steps.share))
+        if steps.share and not part.rules:
+            return part
         agreements.append(1 - steps.share * (1 - (part.agreement or 0)))
     return Summary(rules, float(np.mean(agreements)) if agreements else None)
 
@@ -223,6 +231,8 @@ class _Tree:
         return ", ".join(parts) or "always"
 
     def summary(self) -> Summary:
+        if np.mean(self._actions == len(self._labels) - 1) > 0.5:  # as with real actions: no short list would be true
+            return Summary([], None)
         leaves = [_Leaf(np.arange(self._count), ())]
         splits = [self._best_split(leaves[0])]
         while len(leaves) < _MOST_RULES and (children := max(splits, key=lambda split: split[0])[1]):

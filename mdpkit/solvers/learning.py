@@ -80,6 +80,10 @@ class LearnerOptions(TrainingOptions):
             if self.carry_on or self.bridge:
                 raise UsageError("the options `carry_on` and `bridge` are for a model with an `agent` block")
             return self
+        if self.carry_on and problem.model.constraints:
+            raise UsageError(
+                "the option `carry_on` does not work under a `constraint`, which counts from the model's start"
+            )
         # The others' actions make an agent's later earnings noisy. Where no action bears on those, they only add noise.
         is_myopic = problem.agents.agent_count > 1 and self.is_extended and not moves_the_state(problem.model)
         fitted = replace(self, discount=0.0) if is_myopic and self.discount is None else self

@@ -1,4 +1,4 @@
-"""control.py [LIBRARY]...: the seconds of learning until Pendulum scores -175, as the median of three seeds.
+"""control.py [ALGORITHM]...: the seconds of learning until Pendulum scores -175, as the median of three seeds.
 
 The peers are `stable_baselines3` and `sbx` (`pip install sbx-rl`). Our learners have their defaults, and are stopped
 at 30% of their budget.
@@ -18,6 +18,7 @@ from mdpkit.solvers.registry import find_solver
 
 GOOD = -175
 SEEDS = range(3)
+WITH_PEERS = ("ppo", "sac", "td3")
 
 
 def ours(algo, seed):
@@ -37,16 +38,13 @@ def median(script, *arguments):
     return statistics.median(run["seconds"] for run in runs), max(run["peak_mb"] for run in runs)
 
 
-def main(*libraries):
-    libraries = libraries or ("stable_baselines3", "sbx")
+def main(*algos):
+    libraries = ("stable_baselines3", "sbx")
     rows = []
-    for algo in ("ppo", "sac", "td3"):
+    for algo in algos or ("ppo", "sac", "td3", "ddpg", "pathwise"):
         seconds, peak = median("../control.py", "--ours", algo)
-        theirs = [median("pendulum_peers.py", library, algo)[0] for library in libraries]
-        rows.append([algo, seconds, peak, *theirs, min(theirs) / seconds])
-    rows += [
-        [algo, *median("../control.py", "--ours", algo), *[""] * (len(libraries) + 1)] for algo in ("ddpg", "pathwise")
-    ]
+        theirs = [median("pendulum_peers.py", library, algo)[0] for library in libraries if algo in WITH_PEERS]
+        rows.append([algo, seconds, peak, *theirs, *([min(theirs) / seconds] if theirs else [])])
     show("seconds to -175", ["", "mdpkit", "peak MB", *libraries, "times as fast"], rows)
 
 

@@ -38,14 +38,14 @@ class ActorOptions(NetworkOptions):
     hidden: tuple[int, ...] | None = option(None, "the widths of the actor's layers", least=1, most=8192)
     critic_hidden: tuple[int, ...] | None = option(None, "those of the critic; auto is `hidden`", least=1, most=8192)
     activation: Activation = option("silu", "of the hidden layers")
-    critic_learning_rate: float | None = option(None, "auto is the actor's", above=0, most=1)
+    critic_learning_rate: float | None = option(None, "auto is `learning_rate`", above=0, most=1)
     central: bool = option(False, "the critic sees the whole state, and a Q critic the other agents' actions too")
 
 
 @dataclass(frozen=True, kw_only=True)
 class OnPolicyOptions(ActorOptions):
     rollout: int | None = option(None, "steps of each environment between updates", least=1, most=1 << 16)
-    gae_lambda: float = option(0.9, "λ of the returns and the advantages", least=0, most=1)
+    gae_lambda: float = option(0.8, "λ of the returns and the advantages", least=0, most=1)
     entropy: float | None = option(None, "the weight of the entropy bonus; auto falls to 0", least=0)
     spread: float = option(0.6, "the first standard deviation of the noise, before squashing", above=0, most=2.5)
     max_gradient: float = option(1.0, "the length to which the actor's gradient is cut; 0 for none", least=0)

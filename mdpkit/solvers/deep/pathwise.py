@@ -4,6 +4,7 @@ Where no gradient flows, as through a category, a step in the payoff or a draw's
 in (Schulman and others, 2015, on stochastic computation graphs).
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +13,16 @@ from torch import Tensor
 
 from mdpkit.errors import Unsuited
 from mdpkit.evaluation.problem import Problem
+from mdpkit.ir.graph import operands_first
 from mdpkit.ir.jumps import has_jumps, moves_the_state
 from mdpkit.ir.model import TIME
-from mdpkit.ir.nodes import Input
+from mdpkit.ir.nodes import Input, Loop
+from mdpkit.ir.searches import is_search
 from mdpkit.ir.types import FiniteSet, Kind
 from mdpkit.runtime.policies import Policy
 from mdpkit.runtime.scaled_actions import Columns, ScaledActions
 from mdpkit.solvers.base import Run, Solution
-from mdpkit.solvers.deep.actor_settings import OnPolicyOptions, actor_settings, central_inputs, is_stationary
+from mdpkit.solvers.deep.actor_settings import OnPolicyOptions, actor_settings, is_stationary
 from mdpkit.solvers.deep.critic import lambda_returns
 from mdpkit.solvers.deep.differentiable import DifferentiableSimulator, TensorInputs, as_batch
 from mdpkit.solvers.deep.heads import Draw
@@ -32,6 +35,7 @@ _ROLLOUT = 8
 _UPDATES = 1200  # in a run of the default length
 _MYOPIC_UPDATES = 4000  # with one real action
 _FEWEST_UPDATES = 200
+_ELEMENTS = 200_000  # in a step of all environments, unless that leaves too few
 _CRITIC_UPDATES = 4  # to one of the actor
 
 
@@ -52,6 +56,14 @@ def surrogate(rewards: Tensor, discounts: Tensor, last_value: Tensor, scores: Te
     return (weights[:-1] * rewards + weights[:-1].detach() * scores).sum(0) + weights[-1] * last_value
 
 
+def _step_size(problem: Problem) -> int:
+    """About how many elements one step of one environment computes. The gradient needs those of every round."""
+    loops = [node for node in operands_first(problem.model.step_outputs) if isinstance(node, Loop)]
+    return problem.simulator.width * max(
+        [1, *(min(loop.rounds, 20) if is_search(loop) else loop.rounds for loop in loops)]
+    )
+
+
 class PathwiseLearner(OnPolicyLearner):
     RESUMED = (*OnPolicyLearner.RESUMED, "_central_scaling")
     MAY_LIST = False
@@ -65,9 +77,9 @@ class PathwiseLearner(OnPolicyLearner):
             if block.earnings is not None:
                 message = "`pathwise` follows the gradient of one payoff, but these agents each have their own `earns`"
                 raise Unsuited(message, block.place, ["use `solve('mappo')` or `solve('ppo')`, or leave `earns` out"])
-        super().__init__(problem, options, run, seeds)
+        super().__init__(problem, replace(options, central=True) if model.agents else options, run, seeds)
         self._seeds = seeds
-        central = self.all_inputs[1] if self.all_inputs[1:] else central_inputs(problem, options)
+        central = self.all_inputs[-1]
         self.critic = self.new_critic(central.size, members=seeds)
         self._simulator = DifferentiableSimulator(model, self.space, self.device)
         self._own = TensorInputs(problem, self.inputs, bool(model.agents), self.device)
@@ -81,7 +93,7 @@ class PathwiseLearner(OnPolicyLearner):
             own = places[places >= 0] % len(is_scored)
             is_scored[np.append(own, own + self.heads.columns.angles * (action.name in self.space.angles))] = True
         self._is_scored = self.tensor(is_scored[: self.heads.columns.continuous])
-        self.check_memory(self._rollout * seeds * self.settings.envs * 400 * problem.simulator.width)
+        self.check_memory(self._rollout * seeds * self.settings.envs * 400 * _step_size(problem))
 
     def _is_blind_to(self, action: Input) -> bool:
         is_finite = isinstance(action.domain, FiniteSet)
@@ -90,7 +102,8 @@ class PathwiseLearner(OnPolicyLearner):
     def plan(self, problem: Problem, options: OnPolicyOptions, columns: Columns, steps: int | None) -> Settings:
         is_myopic = not moves_the_state(problem.model)
         self._rollout = options.rollout or (1 if is_myopic else _ROLLOUT)
-        envs = options.envs or options.batch or max(8, (512 if is_myopic else 256) // self.space.agent_count)
+        usual = min((512 if is_myopic else 256) // self.space.agent_count, _ELEMENTS // _step_size(problem))
+        envs = options.envs or options.batch or max(16, usual)
         updates = _MYOPIC_UPDATES * np.clip(columns.width**0.5, 1, 3) if is_myopic else _UPDATES
         steps = steps or int(updates) * envs * self._rollout
         envs = options.envs or int(np.clip(steps // (_FEWEST_UPDATES * self._rollout), 1, envs))

@@ -58,7 +58,7 @@ class Shape:
 class QFunction:
     """`arrays` holds each layer's weights and bias, the inputs' scaling, and Q's `offset` and `scale`.
 
-    For agents, each has a first axis over the learners.
+    For agents, each has a first axis over the learners. An actor is kept in this form too, at the scale 1.
     """
 
     inputs: Inputs

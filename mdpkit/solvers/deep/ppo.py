@@ -20,6 +20,7 @@ from mdpkit.solvers.deep.settings import Settings
 _SAMPLES = 4096  # in a rollout of all environments
 _ROLLOUTS = 300  # in a run with one real action
 _FEWEST_ROLLOUTS = 64
+_SLOWING = 0.2
 
 
 def clipped_objective(log_ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
@@ -68,6 +69,11 @@ class PPOLearner(OnPolicyLearner):
         self._rollout = options.rollout or min(16 if moves_the_state(problem.model) else 2, samples)
         self._epochs = options.epochs or (4 if size < 2 else 2)
         return actor_settings(problem, options, steps, options.envs or max(1, samples // self._rollout), self._rollout)
+
+    @property
+    def actor_rate(self) -> float:
+        """Returns over many steps are noisy. Long steps on them would hit the clip, which then biases the policy."""
+        return self.options.learning_rate or self.rate * (_SLOWING if self.settings.discount else 1.0)
 
     def step(self) -> None:
         rollout = self._collect()
@@ -128,7 +134,9 @@ class PPOLearner(OnPolicyLearner):
                 distribution
             )
             gains = gains + weight * entropy
-        self.actor_optimiser.descend(-mean_over(gains, part.has_acted), None, self.rate, self.options.max_gradient)
+        self.actor_optimiser.descend(
+            -mean_over(gains, part.has_acted), None, self.actor_rate, self.options.max_gradient
+        )
         self.updates += 1
 
     def _update_critic(self, part: Rollout) -> None:
