@@ -68,8 +68,16 @@ def timeless(record):
 
 @pytest.fixture
 def frequent_checkpoints(monkeypatch):
-    monkeypatch.setattr(backups, "_LEAST_SECONDS", 0.0)
-    monkeypatch.setattr(backups, "_SHARE_OF_TIME", 0.5)
+    """One in each tenth of a run, whatever the clock says."""
+    keep = backups.BackupFiles.keep
+    tenths = set()
+
+    def keep_by_steps(files, name, trainer, problem, is_last=False):
+        tenth = files, name, 10 * trainer._learner.steps // trainer._learner.budget
+        keep(files, name, trainer, problem, is_last or tenth not in tenths)
+        tenths.add(tenth)
+
+    monkeypatch.setattr(backups.BackupFiles, "keep", keep_by_steps)
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,7 @@ def test_shown_digits_stop_at_the_error(cli, tmp_path):
     [
         (AGE, "exact", {"memory": 1e-6}, "qlearning"),
         (AGE, "exact", {"max_iterations": 1}, "solve('exact')"),
-        (NOISY + "constraint r <= 2 total", "exact", {}, "ddqn"),
+        (NOISY + "constraint r <= 2 total", "vi", {}, "exact"),
         (NOISY.replace("a: 0..1", "a: real[0, 1]"), "exact", {}, "ddqn"),
         (
             "state x: 0..1 = 0 action a: 0..1 next x = a reward = 1 terminal x == 1 objective total",

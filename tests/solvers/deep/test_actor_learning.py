@@ -97,7 +97,8 @@ def test_mixed_actions_and_an_angle(algo):
 
 @pytest.mark.parametrize("algo", ["mappo", "maddpg", "sac", "pathwise"])
 def test_agents_of_two_blocks_and_unequal_learners(algo):
-    assert learnt(MATCHING, algo, {"sac": 2500, "maddpg": 1000}.get(algo, 20_000))[0] > -0.03  # the middle gives -1/3
+    options = {"train_every": 32} if algo == "sac" else {}  # its critic takes the others' actions for noise
+    assert learnt(MATCHING, algo, 1000 if algo == "maddpg" else 20_000, **options)[0] > -0.03  # the middle gives -1/3
 
 
 @pytest.mark.parametrize(
