@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from mdpkit._support import timing
-from mdpkit._support.bundled import model_path
 from mdpkit.checks.unpaid_terms import refuse_unpaid_terms
 from mdpkit.errors import Source, Unsuited, UsageError
 from mdpkit.evaluation.baselines import named_policy, policy_names
@@ -27,6 +26,7 @@ from mdpkit.saved.recording import recorded, solver_settings
 from mdpkit.saved.runs import SavedRun
 from mdpkit.saved.tables import unplanned_share
 from mdpkit.semantics.assemble import lower
+from mdpkit.semantics.imported import model_file
 from mdpkit.semantics.sources import read_text
 from mdpkit.solvers import advice
 from mdpkit.solvers.base import Backups, Progress, Run, Solver, no_progress
@@ -84,7 +84,7 @@ class Model:
 
     @classmethod
     def from_file(cls, model: str | os.PathLike[str], params: Mapping[str, Any], instance: int = 0) -> Model:
-        path = model_path(model)
+        path = model_file(model)
         return cls(Source(str(path), read_text(path)), params, instance)
 
     @classmethod

@@ -30,6 +30,11 @@ class Stopwatch:
 running: ContextVar[Stopwatch | None] = ContextVar("stopwatch", default=None)
 
 
+def without_compiling() -> float:
+    """A clock in seconds that stands still while code is compiled."""
+    return time.perf_counter() - (watch.seconds["compile"] if (watch := running.get()) else 0.0)
+
+
 @contextmanager
 def stopwatch() -> Iterator[Stopwatch]:
     token = running.set(watch := Stopwatch())

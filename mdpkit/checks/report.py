@@ -8,10 +8,10 @@ from mdpkit.checks import lint
 from mdpkit.errors import ModelWarning, Unsuited
 from mdpkit.evaluation.baselines import named_policy
 from mdpkit.evaluation.problem import Problem, seed_for
+from mdpkit.evaluation.yardstick import reference_optimum
 from mdpkit.exact import size
 from mdpkit.exact.budget import DEFAULT_MEMORY
 from mdpkit.exact.sparse.tables import SparseTables
-from mdpkit.running.runner import reference_optimum
 from mdpkit.runtime.actions import count_joint_actions, has_large_joint_space
 from mdpkit.runtime.agent_policies import UniformAgents
 from mdpkit.runtime.encoding import state_features

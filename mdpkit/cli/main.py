@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from mdpkit.cli import catalogue, checking, exporting, inspecting, solving, starting, studying
+from mdpkit.cli import catalogue, checking, exporting, importing, inspecting, solving, starting, studying
 from mdpkit.cli.common import INTERRUPTED
 from mdpkit.cli.flags import with_flags
 from mdpkit.cli.streams import finish_output, guard_streams
@@ -36,6 +36,7 @@ for command in (
     catalogue.algos,
 ):
     app.command()(command)
+app.command("import")(importing.import_pomdp)
 
 
 def _show_version(is_wanted: bool) -> None:

@@ -9,6 +9,8 @@ from numpy.random import SeedSequence
 from mdpkit.errors import Unsuited, UsageError, suggestion
 from mdpkit.evaluation.maximising import declared_policy
 from mdpkit.evaluation.problem import Problem
+from mdpkit.exact.beliefs.myopic import MyopicBeliefPolicy
+from mdpkit.exact.budget import REFERENCE_MEMORY
 from mdpkit.exact.integration.summation import Summation
 from mdpkit.exact.integration.unroll import scalar_batch
 from mdpkit.exact.scalar_model import term_columns, without_finite_check
@@ -60,7 +62,7 @@ def named_policy(problem: Problem, name: str) -> Policy:
         unobserved = _hidden_from_greedy(model)
         if not all(listed(action.domain) for action in model.actions) and not model.is_timed and not unobserved:
             return declared_policy(model, name, Baseline({}, model.objective.place, goal=_unchecked_payoff(model)))
-        return _greedy_on_observations(problem, unobserved) if unobserved else GreedyPolicy(problem)
+        return _greedy_on_hidden_state(problem, unobserved) if unobserved else GreedyPolicy(problem)
     if name not in model.baselines:
         names = policy_names(problem)
         raise UsageError(f"there is no policy `{name}`{suggestion(name, names) or '; there are ' + ', '.join(names)}")
@@ -94,6 +96,14 @@ def _met_states(problem: Problem, policy: Policy, seed: int) -> list[Batch]:
         transition.states
         for transition in rollout(problem.simulator, policy, lanes, _SAMPLED_STEPS, SeedSequence(seed))
     ]
+
+
+def _greedy_on_hidden_state(problem: Problem, unobserved: set[Input]) -> Policy:
+    try:
+        tables = problem.tables.beliefs(0, REFERENCE_MEMORY)
+    except Unsuited:
+        return _greedy_on_observations(problem, unobserved)
+    return MyopicBeliefPolicy(tables) if tables.hides_state else GreedyPolicy(problem)
 
 
 def _greedy_on_observations(problem: Problem, unobserved: set[Input]) -> Policy:

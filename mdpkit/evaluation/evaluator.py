@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from mdpkit.errors import NotConverged, Unsuited
-from mdpkit.evaluation.exact import score_exactly
+from mdpkit.evaluation.exact import score_controller, score_exactly
 from mdpkit.evaluation.learners import by_learner, resumed, with_earnings
 from mdpkit.evaluation.problem import Problem, seed_for
 from mdpkit.evaluation.score import Score
@@ -14,12 +14,22 @@ from mdpkit.evaluation.simulation.long_run import LongRun
 from mdpkit.evaluation.simulation.sampler import Effort
 from mdpkit.evaluation.simulation.system import System
 from mdpkit.exact.budget import REFERENCE_MEMORY
+from mdpkit.exact.coupling.policy import IndexPolicy
 from mdpkit.exact.ended_starts import paid_at_start
 from mdpkit.ir.model import Model
 from mdpkit.runtime.actions import has_large_joint_space
 from mdpkit.runtime.agent_policies import AgentsPolicy, JointPolicy
+from mdpkit.runtime.controllers import ControllerPolicy
 from mdpkit.runtime.mixtures import EpisodeMixture, ListedMixture, Mixture
-from mdpkit.runtime.policies import FormulaPolicy, ListedPolicy, MixedTablePolicy, Policy, TablePolicy, UniformPolicy
+from mdpkit.runtime.policies import (
+    FormulaPolicy,
+    ListedPolicy,
+    MixedTablePolicy,
+    NumberedPolicy,
+    Policy,
+    TablePolicy,
+    UniformPolicy,
+)
 
 FULL = Effort()
 # For the points of a learning curve.
@@ -60,17 +70,21 @@ def _by_tables(problem: Problem, policy: Policy, memory: float, is_rough: bool) 
         return score_exactly(chain.tables, UniformPolicy(chain.actions), memory, is_rough)
     if isinstance(policy, EpisodeMixture):
         return _weighed(policy.weights, [_by_tables(problem, each, memory, is_rough) for each in policy.policies])
-    listed = _listed(problem, policy)
+    if isinstance(policy, ControllerPolicy):
+        return score_controller(problem.tables, policy, memory)
+    listed = as_listed(problem, policy)
     return score_exactly(problem.tables, listed, memory, is_rough)
 
 
-def _listed(problem: Problem, policy: Policy) -> ListedPolicy:
+def as_listed(problem: Problem, policy: Policy) -> ListedPolicy:
     if isinstance(policy, ListedPolicy):
         return policy
     if isinstance(policy, AgentsPolicy) and not policy.first_memory(0):
         return JointPolicy(policy, problem.actions)
+    if isinstance(policy, IndexPolicy):
+        return NumberedPolicy(policy, problem.actions)
     if isinstance(policy, Mixture):
-        return ListedMixture([_listed(problem, each) for each in policy.policies], policy.weights)
+        return ListedMixture([as_listed(problem, each) for each in policy.policies], policy.weights)
     raise Unsuited("this policy has no table of probabilities")
 
 

@@ -8,9 +8,11 @@ import numpy as np
 
 from mdpkit.evaluation.score import Score
 from mdpkit.exact.algorithms.iteration import iterate
-from mdpkit.exact.algorithms.occupancy import occupancy, occupancy_over_horizon
+from mdpkit.exact.algorithms.occupancy import Occupancy, occupancy, occupancy_over_horizon
 from mdpkit.exact.algorithms.plan import EPSILON, Control, Plan, largest
-from mdpkit.exact.budget import TooLarge
+from mdpkit.exact.beliefs.controller import unfolded
+from mdpkit.exact.beliefs.optimum import controller_occupancy
+from mdpkit.exact.budget import Budget, TooLarge
 from mdpkit.exact.factored.backup import FactoredBackup
 from mdpkit.exact.factored.tables import Rewards
 from mdpkit.exact.refinement import Computed, refined
@@ -18,6 +20,7 @@ from mdpkit.exact.sparse.tables import SparseTables
 from mdpkit.exact.store import TableStore
 from mdpkit.ir.model import TIME, Objective
 from mdpkit.runtime.batches import chunks
+from mdpkit.runtime.controllers import ControllerPolicy
 from mdpkit.runtime.policies import DeterministicPolicy, ListedPolicy, UniformPolicy
 
 _TOLERANCE = 1e-9
@@ -49,7 +52,22 @@ def score_exactly(store: TableStore, policy: ListedPolicy, memory: float, value_
                 return found
             raise
 
-    found = refined(at_level, store.model)
+    return _as_score(refined(at_level, store.model))
+
+
+def score_controller(store: TableStore, policy: ControllerPolicy, memory: float) -> Score:
+    """Raises `Unsuited` if the chain of its nodes and the states does not fit."""
+
+    def at_level(level: int) -> _Evaluated:
+        tables = store.beliefs(level, memory)
+        controller = unfolded(tables, policy, Budget(memory))
+        pairs = tables.origins[controller.pairs]
+        return _summed(controller_occupancy(controller), tables.tables, pairs)
+
+    return _as_score(refined(at_level, store.model))
+
+
+def _as_score(found: _Evaluated) -> Score:
     return Score(found.value, found.error, found.method, found.columns, found.column_errors, found.steps)
 
 
@@ -80,20 +98,25 @@ def _on_graph(tables: SparseTables, policy: ListedPolicy) -> _Evaluated:
         fixed = cache(chances_at)
         at_time = chances_at if policy.reads_time else lambda _: fixed(0)
         found = occupancy_over_horizon(process, at_time, objective.discount, objective.horizon)
-    steps = float(found.totals(tables.steps[:, None])[0])
-    payoff_size = largest(process.rewards[found.pairs > 0])
+    return _summed(found, tables, slice(None))
+
+
+def _summed(found: Occupancy, tables: SparseTables, pairs: np.ndarray | slice) -> _Evaluated:
+    """`pairs` are the tables' pairs that the occupancy weighs."""
+    rewards = tables.process.rewards[pairs]
+    columns = tables.columns[pairs]
     # The sum over the visits keeps the digits of a very small value, and agrees with the terms.
-    summed = float(found.pairs @ process.rewards)
+    summed = float(found.pairs @ rewards)
     is_small = abs(summed - found.value) <= found.error and found.error > _TOLERANCE * abs(found.value)
     return _Evaluated(
         value=summed if is_small else found.value,
         error=found.error + is_small * abs(summed - found.value) if math.isfinite(found.value) else found.error,
         summation=tables.summation,
-        payoff_size=payoff_size,
-        largest_value=largest(process.rewards) * max(1.0, float(found.pairs.sum())),
-        columns=found.totals(tables.columns),
-        column_errors=found.pair_errors @ np.abs(tables.columns),
-        steps=steps,
+        payoff_size=largest(rewards[found.pairs > 0]),
+        largest_value=largest(rewards) * max(1.0, float(found.pairs.sum())),
+        columns=found.totals(columns),
+        column_errors=found.pair_errors @ np.abs(columns),
+        steps=float(found.totals(tables.steps[pairs, None])[0]),
     )
 
 

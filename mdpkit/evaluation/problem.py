@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from mdpkit.exact.coupling.relaxation import Relaxation
 from mdpkit.exact.store import TableStore
 from mdpkit.ir.interpreter import Interpreter
 from mdpkit.ir.model import Model
@@ -82,6 +83,11 @@ class Problem:
     @cached_property
     def simulator(self) -> Simulator:
         return Simulator(self.model)
+
+    @cached_property
+    def relaxation(self) -> Relaxation:
+        """Raises `Unsuited` if the model is not weakly coupled."""
+        return Relaxation(self.model)
 
     @cached_property
     def tables(self) -> TableStore:

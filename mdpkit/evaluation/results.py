@@ -17,6 +17,7 @@ from mdpkit.evaluation.summary import summarise
 from mdpkit.exact.algorithms.constraints import bounds_of
 from mdpkit.runtime.policies import Policy
 
+READS_HIDDEN_STATE = "reads hidden state"
 _ALLOWED_EXCESS = {"exact": 1e-7, "quadrature": 1e-3, "simulation": 1e-9}  # relative to a bound
 
 
@@ -69,6 +70,9 @@ class Result:
     details: dict[str, Any] = field(default_factory=dict)
     extras: dict[str, Any] = field(default_factory=dict)  # more keys for the JSON
     trace_curve: Callable[[], list[CurvePoint]] = field(default=list)
+    loosened: str = ""  # how `optimum` came to be only a bound, if it is one
+    bounds: tuple[float, float] | None = None  # around the optimum
+    reads_hidden_state: bool = False
 
     @property
     def sign(self) -> int:
@@ -89,8 +93,17 @@ class Result:
         return self.score.method
 
     @property
+    def is_past_the_yardstick(self) -> bool:
+        """Whether the policy knows more than the optimum that it stands beside."""
+        return self.reads_hidden_state and self.loosened in ("", "beliefs")
+
+    @property
+    def label(self) -> str:
+        return self.algo + f" ({READS_HIDDEN_STATE})" * self.reads_hidden_state
+
+    @property
     def gap(self) -> float | None:
-        if any(constraint.holds is False for constraint in self.constraints):
+        if any(constraint.holds is False for constraint in self.constraints) or self.is_past_the_yardstick:
             return None
         return gap_between(
             self.value, 0 if self.method == "simulation" else self.error, self.optimum, self.optimum_error, self.sign
@@ -98,10 +111,10 @@ class Result:
 
     @property
     def optimum_kind(self) -> str | None:
-        """`true`; `grid` if real variables were binned; `fully observed` if learners see less than the state."""
+        """`true`; `grid` if real variables were binned; `bound` if no policy does better, but none may do as well."""
         model = self.problem.model
         is_binned = any(getattr(variable.domain, "bins", None) for variable in (*model.variables, *model.actions))
-        tests = ("grid", is_binned), ("fully observed", model.observations), ("centralised", model.agents)
+        tests = ("grid", is_binned), ("bound", self.loosened), ("centralised", model.agents)
         kinds = [kind for kind, holds in tests if holds]
         return None if self.optimum is None else ", ".join(kinds) or "true"
 
@@ -184,7 +197,7 @@ class Result:
 
     def __repr__(self) -> str:
         found = f"value {with_error(self.value, self.error)} ({self.method}), gap {percent(self.gap)}"
-        return f"<mdpkit result of {self.algo} on {self.problem.model.name}: {found}>"
+        return f"<mdpkit result of {self.label} on {self.problem.model.name}: {found}>"
 
     def _repr_html_(self) -> str:
         model = self.problem.model
@@ -213,7 +226,7 @@ class Result:
             html_table(("constraint", "value", ""), constraints),
             html_table(("when", "the policy takes"), rules),
         ]
-        return f"<div><b>{plain(model.name)}</b>, {plain(self.algo)}{''.join(tables)}</div>"
+        return f"<div><b>{plain(model.name)}</b>, {plain(self.label)}{''.join(tables)}</div>"
 
     def as_json(self) -> dict[str, Any]:
         named = (
@@ -222,6 +235,8 @@ class Result:
             "method",
             "optimum",
             "optimum_kind",
+            "bounds",
+            "reads_hidden_state",
             "gap",
             "terms",
             "term_errors",

@@ -1,6 +1,7 @@
 """The optimum of a model: picks the tables and the algorithm, and turns the plan into a policy."""
 
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
@@ -19,19 +20,24 @@ from mdpkit.exact.sparse.kernels import advantages
 from mdpkit.exact.sparse.tables import SparseTables
 from mdpkit.exact.store import Tables, TableStore
 from mdpkit.ir.types import Interval
-from mdpkit.runtime.policies import ListedPolicy, MixedTablePolicy, TablePolicy
+from mdpkit.runtime.policies import MixedTablePolicy, Policy, TablePolicy
 
 _FOR_A_TIGHTER_BOUND = 3e8  # bytes, where the bound is already small beside the payoffs
 
 
 @dataclass(frozen=True, kw_only=True)
 class Optimum(Computed):
-    """The optimum, and the value of `policy` on the same tables, both lie within `error` of `value`."""
+    """The optimum, and the value of `policy` on the same tables, both lie within `error` of `value`.
 
-    policy: ListedPolicy
+    With a `loosened`, `value` is only an upper bound, and the policy may fall short of it.
+    """
+
+    policy: Policy | None
     states: int
     iterations: int
     prices: list[float] = field(default_factory=list)  # of each bound: the value gained for each unit that it rises
+    bounds: tuple[float, float] | None = None  # around the optimum, where a search has narrowed them
+    loosened: Literal["", "beliefs", "fully observed", "relaxation"] = ""
 
 
 def find_optimum(store: TableStore, method: str, control: Control, memory: float) -> Optimum:

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from mdpkit.errors import Unsuited
-from mdpkit.exact.budget import Budget, TooLarge, factored_bytes
+from mdpkit.exact.beliefs.tables import BeliefTables, refuse_without_beliefs
+from mdpkit.exact.budget import DEFAULT_MEMORY, Budget, TooLarge, factored_bytes, sparse_bytes
+from mdpkit.exact.census import fewest_bytes
 from mdpkit.exact.factored.backup import FactoredBackup
 from mdpkit.exact.factored.tables import FactoredTables
 from mdpkit.exact.integration.outcomes import TooManyOutcomes
@@ -48,8 +50,24 @@ class TableStore:
     def sparse(self, level: int, memory: float, with_time: bool = False) -> SparseTables:
         """The time is part of the state if it is asked for, or if a formula reads it."""
         with_time = self.model.time is not None and (with_time or self.model.reads_time or self.model.is_timed)
-        scalars = self.scalars(with_time)
-        return self._once(("sparse", level, with_time), memory, lambda: build_sparse(scalars, level, Budget(memory)))
+
+        def build() -> SparseTables:
+            self._refuse_if_hopeless(memory)
+            return build_sparse(self.scalars(with_time), level, Budget(memory))
+
+        return self._once(("sparse", level, with_time), memory, build)
+
+    def _refuse_if_hopeless(self, memory: float) -> None:
+        """Where the product does not fit, a sample may show that what can be reached does not either."""
+        may_not_fit = self.product.size * sparse_bytes(1, self.actions.count, self.actions.count) > DEFAULT_MEMORY
+        if may_not_fit and self._once(("census",), math.inf, lambda: fewest_bytes(self.model, self.actions)) > memory:
+            raise TooLarge(f"its sparse tables need more than {memory / 1e9:.2g} GB")
+
+    def beliefs(self, level: int, memory: float) -> BeliefTables:
+        """Of a model with observations."""
+        refuse_without_beliefs(self.model)
+        tables = self.sparse(level, memory, with_time=True)
+        return self._once(("beliefs", level), memory, lambda: BeliefTables(tables, Budget(memory)))
 
     @property
     def can_be_factored(self) -> bool:
@@ -75,7 +93,8 @@ class TableStore:
         def is_wasteful() -> bool:
             return self.product.size > _LARGE and few_reachable(self.scalars(False))
 
-        if self.can_be_factored and not self._once(("wasteful",), math.inf, is_wasteful):
+        fits = factored_bytes(self.product.size) <= memory or ("factored", level) in self._built
+        if self.can_be_factored and fits and not self._once(("wasteful",), math.inf, is_wasteful):
             try:
                 return self.factored(level, memory)
             except (TooLarge, TooManyOutcomes):

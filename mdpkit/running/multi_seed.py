@@ -71,7 +71,16 @@ class SeedResults:
             {
                 **{
                     key: runs[0][key]
-                    for key in ("model", "algo", "seed", "method", "optimum", "optimum_kind", "states")
+                    for key in (
+                        "model",
+                        "algo",
+                        "seed",
+                        "method",
+                        "optimum",
+                        "optimum_kind",
+                        "reads_hidden_state",
+                        "states",
+                    )
                 },
                 **{key: getattr(self, key) for key in ("value", "error", "gap", "terms", "term_errors", "seconds")},
                 "steps": sum(run.steps for run in self.runs),

@@ -5,21 +5,21 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from mdpkit._support import timing
-from mdpkit.errors import MdpkitError, NotConverged, Unsuited, UsageError
+from mdpkit.errors import MdpkitError, Unsuited, UsageError
 from mdpkit.evaluation.evaluator import FULL, ROUGH, evaluate
+from mdpkit.evaluation.hidden_state import hides_state, reads_hidden_state
 from mdpkit.evaluation.learners import resumed
 from mdpkit.evaluation.problem import Problem, seed_for
 from mdpkit.evaluation.results import CurvePoint, Result, gap_between
 from mdpkit.evaluation.score import Score
 from mdpkit.evaluation.simulation.sampler import Effort
-from mdpkit.exact.algorithms.plan import Control
+from mdpkit.evaluation.yardstick import KNOWN_OPTIMA, reference_optimum
 from mdpkit.exact.budget import REFERENCE_MEMORY
-from mdpkit.exact.optimum import Optimum, find_optimum
+from mdpkit.exact.optimum import Optimum
 from mdpkit.runtime.actions import has_large_joint_space
 from mdpkit.runtime.environment import Transition, rollout
 from mdpkit.runtime.policies import Policy
@@ -27,28 +27,9 @@ from mdpkit.solvers import advice
 from mdpkit.solvers.base import Checkpoint, Progress, Run, Solution, Solver
 from mdpkit.solvers.interrupts import deferred_interrupt
 
-_REFERENCE_OPTIMA: WeakKeyDictionary[Problem, Optimum | None] = WeakKeyDictionary()
 _HURRIED = Effort(steps=1e6, precision=1e-2, least_length=512, is_rough=True)
 _HURRIED_MEMORY = 3e7
 _AGENT_ELEMENTS = 8192  # in a batch of `simulate`, where a model with agents may be very wide
-_REFERENCE_ITERATIONS = 100_000
-
-
-def reference_optimum(problem: Problem) -> Optimum | None:
-    """The optimum, where the model is within the fixed size limit. An error in the model is raised."""
-    if has_large_joint_space(problem.model):
-        return None
-    if problem not in _REFERENCE_OPTIMA:
-        try:
-            optimum = find_optimum(
-                problem.tables, "quick", Control(max_iterations=_REFERENCE_ITERATIONS), REFERENCE_MEMORY
-            )
-        except (Unsuited, NotConverged):
-            optimum = None
-        if optimum and optimum.is_interrupted:
-            raise KeyboardInterrupt
-        _REFERENCE_OPTIMA[problem] = optimum
-    return _REFERENCE_OPTIMA[problem]
 
 
 def _as_solution(returned: Any, name: str) -> Solution:
@@ -104,6 +85,9 @@ def scored(
             if optimum is None:
                 run.progress("finding the optimum", None)
                 optimum = reference_optimum(problem)
+            elif optimum.bounds is None and not optimum.loosened and hides_state(problem):  # its solver saw it all
+                run.progress("finding the optimum", None)
+                optimum = reference_optimum(problem, optimum)
             run.progress("evaluating", None)
             score = evaluate(problem, solution.policy, run.seed, effort, memory or REFERENCE_MEMORY)
         except KeyboardInterrupt:
@@ -118,6 +102,7 @@ def scored(
 
 def _result(problem: Problem, name: str, solution: Solution, run: Run, score: Score, optimum: Optimum | None) -> Result:
     sign = problem.model.objective.sign
+    reads_hidden = reads_hidden_state(problem, solution.policy)
     return Result(
         problem,
         name,
@@ -134,23 +119,41 @@ def _result(problem: Problem, name: str, solution: Solution, run: Run, score: Sc
         solution.details,
         solution.extras,
         list if solution.is_interrupted else partial(_curve, problem, solution.checkpoints, run.seed, optimum),
+        loosened=optimum.loosened if optimum else "",
+        bounds=_bounds(sign, score, optimum, reads_hidden),
+        reads_hidden_state=reads_hidden,
     )
 
 
+def _bounds(sign: int, score: Score, optimum: Optimum | None, reads_hidden: bool) -> tuple[float, float] | None:
+    """Under a relaxation, the policy itself gives the other end."""
+    bounds = optimum.bounds if optimum else None
+    if optimum and optimum.loosened == "relaxation" and not reads_hidden:
+        bounds = (
+            min(np.nan_to_num(score.value - score.error, nan=-math.inf, neginf=-math.inf), optimum.value),
+            optimum.value,
+        )
+    return None if bounds is None else (float(sign * bounds[::sign][0]), float(sign * bounds[::sign][1]))
+
+
 def _hurried(problem: Problem, policy: Policy, seed: int, optimum: Optimum | None) -> tuple[Score, Optimum | None]:
-    optimum = None if optimum and optimum.is_interrupted else optimum
+    optimum = None if optimum and optimum.is_interrupted and not optimum.bounds else optimum
+    if optimum and not optimum.bounds and not optimum.loosened and hides_state(problem):
+        optimum = replace(optimum, loosened="fully observed")
     try:
         is_small = (
             not has_large_joint_space(problem.model) and problem.tables.product.size * problem.actions.count <= 20_000
         )
     except Unsuited:
         is_small = False
-    optimum = optimum or (reference_optimum(problem) if is_small else None)
+    optimum = optimum or (reference_optimum(problem) if is_small and not problem.model.observations else None)
     return evaluate(problem, policy, seed, _HURRIED, _HURRIED_MEMORY if is_small else None), optimum
 
 
 def _spanning(score: Score, optimum: Optimum) -> Score:
     """An exact solver's error covers the optimum as well as its policy's value."""
+    if optimum.loosened:
+        return score
     if score.method == "simulation":  # the solver's own bound holds for its policy, and is far tighter
         return replace(score, value=optimum.value, error=optimum.error, method=optimum.method)
     error = abs(score.value - optimum.value) + optimum.error
@@ -217,5 +220,5 @@ def simulate(
         )
         with timing.phase("evaluate"):
             result = scored(problem, name, solution, Run(seed, progress=progress), effort)
-    states = optimum.states if (optimum := _REFERENCE_OPTIMA.get(problem)) else None
+    states = optimum.states if (optimum := KNOWN_OPTIMA.get(problem)) else None
     return replace(result, seconds=dict(watch.seconds), states=states)

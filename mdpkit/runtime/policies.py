@@ -8,7 +8,7 @@ import numpy as np
 from mdpkit.ir.model import TIME, Baseline, Model
 from mdpkit.ir.types import Batch
 from mdpkit.runtime.actions import JointActions
-from mdpkit.runtime.batches import lanes_of
+from mdpkit.runtime.batches import distinct_rows, lanes_of
 from mdpkit.runtime.encoding import Encoding
 from mdpkit.runtime.simulator import Formulas, Simulator
 from mdpkit.runtime.spaces import ActionSpace, ObservationSpace
@@ -90,6 +90,24 @@ class ReactivePolicy(DeterministicPolicy, ObservingPolicy):
 
     def best(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
         return self.decide(self.observation_space.observe(states), allowed.T[None], {})[0][0]
+
+
+class NumberedPolicy(DeterministicPolicy):
+    """A policy that has no memory and draws nothing, with its actions found among the numbered ones."""
+
+    reads_time = True
+
+    def __init__(self, policy: Policy, actions: JointActions) -> None:
+        self.actions = actions
+        self._policy = policy
+
+    def best(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
+        chosen = self._policy.act(states, np.random.default_rng(0))
+        rows = np.vstack([np.hstack([column, chosen[name]]) for name, column in self.actions.columns.items()])
+        examples, kinds = distinct_rows(list(rows), rows.shape[1])
+        numbers = np.zeros(len(examples), np.int64)
+        numbers[kinds[: self.actions.count]] = np.arange(self.actions.count)
+        return numbers[kinds[self.actions.count :]]
 
 
 def best_allowed(preferences: np.ndarray, allowed: np.ndarray, axis: int = 0) -> np.ndarray:

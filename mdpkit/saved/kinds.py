@@ -29,7 +29,7 @@ class PolicyKind(NamedTuple):
 KINDS = {
     "table": PolicyKind(("TablePolicy", "MixedTablePolicy"), "mdpkit.saved.tables"),
     "named": PolicyKind(
-        ("UniformPolicy", "UniformAgents", "RejectionPolicy", "GreedyPolicy", "FormulaPolicy", "MaximisingPolicy"),
+        ("UniformPolicy", "UniformAgents", "RejectionPolicy", "GreedyPolicy", "MyopicBeliefPolicy", "DeclaredPolicy"),
         "mdpkit.saved.named",
     ),
     "agent networks": PolicyKind(("AgentNetworks", "RecurrentAgents"), "mdpkit.saved.agent_networks"),
@@ -38,6 +38,8 @@ KINDS = {
     "actor": PolicyKind(("ActorPolicy",), "mdpkit.saved.actors"),
     "mixture": PolicyKind(("Mixture",), "mdpkit.saved.mixtures"),
     "history": PolicyKind(("HistoryPolicy",), "mdpkit.saved.histories"),
+    "controller": PolicyKind(("ControllerPolicy",), "mdpkit.saved.controllers"),
+    "indices": PolicyKind(("IndexPolicy",), "mdpkit.saved.indices"),
 }
 _CODE = "code"  # the kind of every other policy, of which nothing is stored
 

@@ -2,6 +2,7 @@
 
 from mdpkit.evaluation.baselines import GreedyPolicy, named_policy, policy_names
 from mdpkit.evaluation.problem import Problem
+from mdpkit.exact.beliefs.myopic import MyopicBeliefPolicy
 from mdpkit.runtime.policies import DeclaredPolicy, Policy
 from mdpkit.saved.kinds import Packed
 from mdpkit.saved.variables import Misfit
@@ -10,7 +11,7 @@ from mdpkit.saved.variables import Misfit
 def pack(policy: Policy, problem: Problem) -> Packed:
     if isinstance(policy, DeclaredPolicy):
         return Packed({"name": policy.name})
-    return Packed({"name": "greedy" if isinstance(policy, GreedyPolicy) else "random"})
+    return Packed({"name": "greedy" if isinstance(policy, GreedyPolicy | MyopicBeliefPolicy) else "random"})
 
 
 def unpack(packed: Packed, problem: Problem) -> Policy:

@@ -42,7 +42,7 @@ def pack(policy: Policy, problem: Problem) -> Packed:
         "variables": [variables.describe(feature) for feature in encoding.features],
         "actions": actions,
     }
-    return Packed(description, {"table": table, **arrays, **_state_columns(encoding, keys)})
+    return Packed(description, {"table": table, **arrays, **state_columns(encoding, keys)})
 
 
 def _blank_forbidden(problem: Problem, encoding: Encoding, keys: np.ndarray, table: np.ndarray) -> None:
@@ -53,7 +53,7 @@ def _blank_forbidden(problem: Problem, encoding: Encoding, keys: np.ndarray, tab
         table[:, part] = np.where(allowed[table[:, part], lanes], table[:, part], _NO_CHOICE)
 
 
-def _state_columns(encoding: Encoding, keys: np.ndarray) -> dict[str, np.ndarray]:
+def state_columns(encoding: Encoding, keys: np.ndarray) -> dict[str, np.ndarray]:
     """For each variable, (rows, elements) of positions in its list of values. An `int` gives the values themselves."""
     words = np.ascontiguousarray(keys).view(np.int64).reshape(len(keys), encoding.word_count)
     columns: dict[str, list[np.ndarray]] = {}
@@ -78,7 +78,7 @@ def unpack(packed: Packed, problem: Problem) -> Policy:
         message = f"it plans for a horizon of {len(table)}, but the objective is `{model.objective}`"
         raise Misfit(message, model.objective.place)
     encoding = Encoding(model, features)
-    keys = _keys(encoding, matches, packed, table.shape[1])
+    keys = keys_of(encoding, matches, packed.arrays, table.shape[1])
     order = np.argsort(keys)
     is_whole = encoding.is_one_word and len(keys) == encoding.size
     rows = Rows(encoding, None if is_whole else keys[order])
@@ -90,11 +90,12 @@ def unpack(packed: Packed, problem: Problem) -> Policy:
     return policy
 
 
-def _keys(encoding: Encoding, matches: list[Match], packed: Packed, count: int) -> np.ndarray:
+def keys_of(encoding: Encoding, matches: list[Match], arrays: Batch, count: int) -> np.ndarray:
+    """From `state_columns`."""
     words = np.zeros((count, encoding.word_count), np.int64)
     digits = {(digit.feature.name, digit.element): digit for digit in encoding.digits}
     for found in matches:
-        for element, column in zip(found.elements, packed.arrays[f"states/{found.feature.name}"].T, strict=True):
+        for element, column in zip(found.elements, arrays[f"states/{found.feature.name}"].T, strict=True):
             digit = digits[found.feature.name, element]
             words[:, digit.word] += (column if found.positions is None else found.positions[column]) * digit.stride
     return encoding.keys_of(words)

@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from mdpkit.errors import ModelWarning, Source
-from mdpkit.ir.graph import operands_first
 from mdpkit.ir.model import Model
-from mdpkit.ir.nodes import Array, Element, Fit, Locate, Node
-from mdpkit.ir.simplify import simplify
+from mdpkit.ir.observed import hidden_from
 from mdpkit.semantics.references import References
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Declaration
@@ -43,25 +41,9 @@ def greedy_else(declarations: Sequence[Declaration]) -> Iterator[ModelWarning]:
                     yield ModelWarning(f"{message}; to apply it to both, write (if … else 0) {sign} …", first.place)
 
 
-def _given_away(observation: Node) -> Iterator[Node]:
-    """The observation, and the value or the whole array that it merely copies."""
-    yield observation
-    element = observation.args[0] if isinstance(observation, Array) else observation
-    element = element.args[0] if isinstance(element, Fit) else element
-    yield element
-    if isinstance(element, Element) and all(isinstance(position, Locate) for position in element.args[1:]):
-        indices = {position.args[0] for position in element.args[1:]} & set(observation.bound)
-        if len(indices) == len(element.args[0].axes) and observation.size == element.args[0].size:
-            yield element.args[0]
-
-
 def peeking_policies(model: Model) -> Iterator[ModelWarning]:
-    if not model.observations or not model.baselines:
-        return
-    seen = {node for root in simplify([entry.node for entry in model.observations]) for node in _given_away(root)}
     for name, baseline in model.baselines.items():
-        read = operands_first(simplify([*baseline.choices.values(), *filter(None, [baseline.goal])]), seen.__contains__)
-        hidden = [f"`{node.name}`" for node in read if node in model.variables and node not in seen]
-        if hidden:
-            message = f"policy `{name}` reads {', '.join(hidden)}, which `observe` hides from the learners"
-            yield ModelWarning(message, baseline.place)
+        if hidden := ", ".join(f"`{variable}`" for variable in hidden_from(model, baseline)):
+            yield ModelWarning(
+                f"policy `{name}` reads {hidden}, which `observe` hides from the learners", baseline.place
+            )

@@ -5,6 +5,8 @@ from contextlib import suppress
 
 from mdpkit.errors import Unsuited
 from mdpkit.evaluation.problem import Problem
+from mdpkit.exact.budget import REFERENCE_MEMORY
+from mdpkit.exact.coupling.policy import IndexPolicy
 from mdpkit.ir.jumps import has_jumps
 from mdpkit.ir.model import Model
 from mdpkit.ir.types import Domain, FiniteSet, Kind, listed
@@ -28,9 +30,19 @@ def _has_few_actions(problem: Problem) -> bool:
     return False
 
 
+def _has_indices(problem: Problem) -> bool:
+    if not (problem.model.agents or problem.model.observations):
+        with suppress(Unsuited):
+            IndexPolicy(problem.relaxation, 0, REFERENCE_MEMORY).parts_to_index()
+            return True
+    return False
+
+
 def learner_for(problem: Problem) -> str:
     """For a model with actions that cannot be solved exactly."""
     model = problem.model
+    if _has_indices(problem):
+        return "whittle"
     if _has_few_actions(problem):
         views = [view.domain for block in model.agents for view in block.views]
         seen = views if model.agents else [feature.domain for feature in observed_features(model)]
@@ -46,7 +58,7 @@ def learners_for(problem: Problem) -> list[str]:
     """A note that names one."""
     if not problem.model.actions:
         return ["`simulate` finds the value of a model with no actions, and needs no tables"]
-    return [f"a learner needs no such tables: try `solve('{learner_for(problem)}')`"]
+    return [f"try `solve('{learner_for(problem)}')`, which needs no such tables"]
 
 
 def for_constraints(problem: Problem) -> str:

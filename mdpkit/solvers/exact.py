@@ -1,15 +1,20 @@
 """The exact solvers."""
 
-from dataclasses import dataclass
+import math
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from mdpkit.errors import Unsuited
+from mdpkit.evaluation.hidden_state import hides_state
 from mdpkit.evaluation.problem import Problem
 from mdpkit.exact import size
 from mdpkit.exact.algorithms.plan import Control
+from mdpkit.exact.beliefs.optimum import find_belief_optimum
+from mdpkit.exact.beliefs.search import Allowance
 from mdpkit.exact.budget import DEFAULT_MEMORY, TooLarge, TooManyEntries, factored_bytes
 from mdpkit.exact.integration.outcomes import TooManyOutcomes
-from mdpkit.exact.optimum import find_optimum
+from mdpkit.exact.optimum import Optimum, find_optimum
 from mdpkit.runtime.encoding import NeedsBins
 from mdpkit.solvers.advice import learners_for
 from mdpkit.solvers.base import Run, Solution, Solver, option
@@ -38,15 +43,19 @@ class ExactSolver(Solver):
     def solve(self, problem: Problem, run: Run) -> Solution:
         run.progress("building tables", None)
         try:
-            optimum = find_optimum(problem.tables, self.method, self._control(run), self.memory * 1e9)
+            optimum = self._optimum(problem, run)
         except (TooLarge, TooManyOutcomes, TooManyEntries) as refusal:
             raise self._too_large(problem, refusal) from None
         except Unsuited as refusal:
             advice = learners_for(problem) if isinstance(refusal, NeedsBins) else refusal.notes
             raise Unsuited(refusal.message, refusal.place or problem.model.objective.place, advice) from None
+        assert optimum.policy
         extras = {"iterations": optimum.iterations}
         is_interrupted = optimum.is_interrupted
         return Solution(optimum.policy, 0, optimum.states, optimum, is_interrupted=is_interrupted, extras=extras)
+
+    def _optimum(self, problem: Problem, run: Run) -> Optimum:
+        return find_optimum(problem.tables, self.method, self._control(run), self.memory * 1e9)
 
     def _too_large(self, problem: Problem, refusal: Unsuited) -> Unsuited:
         store = problem.tables
@@ -67,11 +76,33 @@ class ExactSolver(Solver):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Exact(ExactSolver):
-    """The fastest exact method that fits the model."""
+class Belief(ExactSolver):
+    """For hidden state: a point-based search between a lower and an upper bound."""
 
     method = "quick"
+    seconds: float | None = option(None, "of search on beliefs; auto is a fixed work of about 5 s", above=0)
+
+    def _optimum(self, problem: Problem, run: Run) -> Optimum:
+        if not (problem.model.actions and hides_state(problem)):
+            found = super()._optimum(problem, run)
+            return replace(found, bounds=(found.value - found.error, found.value + found.error))
+        allowance = Allowance(self.tolerance, memory=self.memory * 1e9)
+        if self.seconds:
+            allowance = replace(allowance, work=math.inf, seconds=self.seconds)
+        return find_belief_optimum(problem.tables, allowance, self._control(run).report)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exact(Belief):
+    """The fastest exact method that fits the model; `belief` where state is hidden."""
+
     honours_constraints = True
+
+    def _optimum(self, problem: Problem, run: Run) -> Optimum:
+        if problem.model.actions and hides_state(problem):
+            with suppress(Unsuited):
+                return super()._optimum(problem, run)
+        return ExactSolver._optimum(self, problem, run)
 
 
 @dataclass(frozen=True, kw_only=True)

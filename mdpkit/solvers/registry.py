@@ -17,6 +17,8 @@ SOLVERS = {
     "pi": "exact:PolicyIteration",
     "mpi": "exact:ModifiedPolicyIteration",
     "lp": "exact:LinearProgramme",
+    "belief": "exact:Belief",
+    "whittle": "whittle:Whittle",
     "qlearning": "tabular.learners:QLearning",
     "double-q": "tabular.learners:DoubleQ",
     "sarsa": "tabular.learners:Sarsa",

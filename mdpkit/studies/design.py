@@ -25,6 +25,7 @@ from mdpkit.solvers import plugins, registry
 from mdpkit.solvers.base import Solver, Stacking
 from mdpkit.solvers.deep.dqn_settings import TransferOptions
 from mdpkit.solvers.exact import ExactSolver
+from mdpkit.solvers.whittle import Whittle
 from mdpkit.studies.tasks import Payload, Role, Task
 from mdpkit.studies.values import Axis, Value, axis_of, option_text
 
@@ -163,7 +164,7 @@ class Design:
                 f"; `mdpkit algos` lists the algorithms, and the model adds {', '.join([*model.presets, *policies])}"
             )
             raise UsageError(f"there is no algorithm, preset or policy `{name}`{hint or known}") from None
-        role: Role = "exact" if isinstance(solver, ExactSolver) else "learner"
+        role: Role = "exact" if isinstance(solver, ExactSolver | Whittle) else "learner"
         names = frozenset(option.name for option in fields(solver))
         return _Entrant(
             contender, role, shown, names, isinstance(solver, Stacking), isinstance(solver, TransferOptions)

@@ -10,9 +10,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from mdpkit._support.bundled import model_path
 from mdpkit.api import Model
 from mdpkit.errors import MdpkitError, Source, UsageError, suggestion
+from mdpkit.semantics.imported import model_file
 from mdpkit.semantics.sources import read_text
 from mdpkit.studies import claims
 from mdpkit.studies.claims import Claim
@@ -164,6 +164,6 @@ class StudyFile:
 
     def _model(self, experiment: _Experiment) -> Model:
         beside = self.path.parent / experiment.model
-        path = model_path(beside if beside.is_file() or Path(f"{beside}.mdp").is_file() else experiment.model)
+        path = model_file(beside if beside.is_file() or Path(f"{beside}.mdp").is_file() else experiment.model)
         text = read_text(path) + (f"\n{experiment.declare}" if experiment.declare else "")
         return Model(Source(str(path), text), experiment.set, experiment.instance)

@@ -6,6 +6,7 @@ bound on the optimum. So HiGHS never sees a small probability, which it would ro
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy  # which imports `optimize`, a slow one, on first use
@@ -180,10 +181,15 @@ class _Programme:
         )
 
 
-def solve_constrained(
-    process: Process, limits: Limits, criterion: str, discount: float, control: Control
-) -> ConstrainedPlan:
-    programme = _Programme(process, limits, criterion, discount, control)
+class _Optimal(NamedTuple):
+    low: float
+    high: float
+    weights: np.ndarray  # of the columns
+    prices: np.ndarray
+    scale: float  # of the values
+
+
+def _generate_columns(programme: _Programme, control: Control) -> _Optimal:
     programme.make_feasible()
     rewards = programme.process.rewards
     high = np.inf
@@ -198,21 +204,37 @@ def solve_constrained(
             raise NotConverged(f"HiGHS could not solve the linear programme: {best.message}")
         low = -best.fun * scale
         prices = np.maximum(-best.ineqlin.marginals, 0) * scale
-        high = min(
-            high, programme.add_best(rewards - programme.usage @ prices) + prices @ (programme.bounds + programme.room)
-        )
+        priced = programme.add_best(rewards - programme.usage @ prices)
+        high = min(high, priced + prices @ (programme.bounds + programme.room))
         control.report(iteration, high - low)
         if high - low <= control.tolerance * abs(low) / 4 or last == (low, *prices):
             break
         last = (low, *prices)
+    return _Optimal(low, max(low, high), best.x, prices, scale)
+
+
+def dual_bound(
+    process: Process, limits: Limits, criterion: str, discount: float, control: Control
+) -> tuple[float, float]:
+    """An interval around the optimum, without a policy."""
+    if not len(limits.bounds):
+        plan = solve_process(process, criterion, discount, "quick", control)
+        return plan.value - plan.error, plan.value + plan.error
+    return _generate_columns(_Programme(process, limits, criterion, discount, control), control)[:2]
+
+
+def solve_constrained(
+    process: Process, limits: Limits, criterion: str, discount: float, control: Control
+) -> ConstrainedPlan:
+    programme = _Programme(process, limits, criterion, discount, control)
+    low, high, best, prices, scale = _generate_columns(programme, control)
+    rewards = programme.process.rewards
     weights = programme.connected_mixture(rewards / scale, low / scale) if criterion == "average" else None
-    weights = best.x if weights is None else weights
+    weights = best if weights is None else weights
     if discount == 1 and np.count_nonzero(weights > 0) > 1:
         # A mixture may need a coin that is remembered. Where the optimum is a tie, one policy alone may reach it.
         programme.add_best(rewards - programme.usage @ (prices + 1e-7 * scale))
         alone = programme.lone_column(rewards, low - control.tolerance * abs(low) / 4)
         weights = weights if alone is None else alone
     probabilities = programme.original_chances(weights, process)
-    return ConstrainedPlan(
-        probabilities, low, max(low, high), prices / limits.sizes, largest(process.rewards[probabilities > 0])
-    )
+    return ConstrainedPlan(probabilities, low, high, prices / limits.sizes, largest(process.rewards[probabilities > 0]))

@@ -38,14 +38,10 @@ class Occupancy:
 
 def _chain(process: Process, probabilities: np.ndarray) -> Process:
     """Only as far as the policy goes."""
-    live = np.flatnonzero(process.is_live)
-    mixing = process.mixing(probabilities)[live]
-    rewards = mixing @ process.rewards
-    sizes = mixing @ np.abs(process.rewards)
-    chain = Process(
-        live, mixing @ process.transitions, np.where(np.abs(rewards) < 8 * EPSILON * sizes, 0, rewards), process.start
-    )
-    return chain.with_pairs(np.flatnonzero(reached(chain)[live]))
+    chain = process.under(probabilities)
+    sizes = np.bincount(process.owners, probabilities * np.abs(process.rewards), process.size)[chain.owners]
+    chain = replace(chain, rewards=np.where(np.abs(chain.rewards) < 8 * EPSILON * sizes, 0, chain.rewards))
+    return chain.with_pairs(np.flatnonzero(reached(chain)[chain.owners]))
 
 
 def _bounded(

@@ -57,6 +57,12 @@ class Process:
         used = np.flatnonzero(probabilities)
         return sparse.csr_array((probabilities[used], (self.owners[used], used)), shape=(self.size, len(self.owners)))
 
+    def under(self, probabilities: np.ndarray) -> Process:
+        """The Markov chain that a randomised policy leaves."""
+        live = np.flatnonzero(self.is_live)
+        mixing = self.mixing(probabilities)[live]
+        return Process(live, mixing @ self.transitions, mixing @ self.rewards, self.start)
+
     def normalised(self, weights: np.ndarray) -> np.ndarray:
         """So that those of each state's pairs add up to 1."""
         return weights / np.maximum(np.bincount(self.owners, weights, self.size), 1e-300)[self.owners]

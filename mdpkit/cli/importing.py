@@ -1,0 +1,28 @@
+"""`import`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mdpkit.cli.common import JsonFlag, print_json
+from mdpkit.cli.destinations import ForceFlag, destination, file_name
+
+
+def import_pomdp(
+    file: Annotated[Path, typer.Argument(metavar="FILE.pomdp", help="A file in Cassandra's format.")],
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="A folder, or a file that ends in .mdp.")] = None,
+    force: ForceFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a .pomdp file as a .mdp model, with its tables beside it."""
+    from mdpkit.semantics.imported import imported, write_files
+
+    path = destination(out, file.stem, [".mdp"], force)
+    *tables, (_, text) = imported(file, file_name(path.stem)).items()
+    paths = [destination(path.parent / name, "", [".csv"], force) for name, _ in tables]
+    write_files(path.parent, dict(tables) | {path.name: text})
+    if as_json:
+        print_json({"path": str(path), "tables": list(map(str, paths))})
+    else:
+        print(f"Wrote {path}, with its tables in {', '.join(table.name for table in paths)}")

@@ -1,0 +1,1 @@
+"""Finite models with hidden state: their beliefs, and bounds on their optimum."""

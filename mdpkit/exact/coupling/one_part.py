@@ -1,0 +1,87 @@
+"""Rewrites formulas of arrays as those of one member, such as one user, where they read no other member."""
+
+from collections.abc import Sequence
+
+from mdpkit._support import limits
+from mdpkit.ir import build
+from mdpkit.ir.arrays import array_of
+from mdpkit.ir.graph import operands_first, substitute
+from mdpkit.ir.nodes import TRUE, Array, Const, Draw, Element, Index, Input, Locate, Node, Reduce
+from mdpkit.ir.simplify import simplified, simplify
+from mdpkit.ir.types import FiniteSet
+
+PART = "(part)"
+
+
+class ReadsOthers(Exception):
+    """A formula reads this variable, or this array of draws, for another member too."""
+
+
+class OnePart:
+    """The variables all have `axis` as their first. `part` is a variable that says which member is meant."""
+
+    def __init__(self, axis: FiniteSet, variables: Sequence[Input]) -> None:
+        self.part = Input(PART, "state", axis)
+        self.variables = {whole: Input(whole.name, whole.role, whole.domain, whole.axes[1:]) for whole in variables}
+        self._axis = axis
+        self._position = Locate(self.part, axis)
+        self._member = simplify([build.member_at(axis, self._position)])[0]
+        self._done: dict[Node, Node] = {}
+        self._is_own_draw: dict[str, bool] = {}
+
+    def of_array(self, array: Node) -> Node:
+        """The part's own element, or row."""
+        return array_of(
+            array.axes[1:], lambda *at: self._rewritten(Element(array, self._position, *map(build.position_of, at)))
+        )
+
+    def share(self, node: Node, indices: Sequence[Index], operation: str) -> Node:
+        """The part's share of a `sum` or an `all` over the indexes."""
+        neutral = Const(0.0) if operation == "sum" else TRUE
+        reads = [read.args[1] for read in operands_first([node]) if isinstance(read, Element) and self._is_whole(read)]
+        first = reads[0] if reads else self._position
+        own = next((index for index in indices if index.domain == self._axis and index in first.indices), None)
+        others = {index: index.fresh() for index in indices if index is not own}
+        (body,) = substitute([node], others | ({} if own is None else {own: self.part}))
+        if own is None and isinstance(first, Const):  # as in `2 * age[1]`
+            given = {
+                read: read.func(read.args[0], self._position, *read.args[2:])
+                for read in operands_first([body])
+                if isinstance(read, Element) and read.args[1] is first and read.args[0].axes[0] == self._axis
+            }
+            body = build.choose(build.apply("==", self._position, first), simplify([body], given)[0], neutral)
+        body = self._rewritten(body)
+        return Reduce(operation, body, TRUE, *others.values()) if others else body
+
+    def _is_whole(self, read: Node) -> bool:
+        return read.args[0].axes[0] == self._axis and not read.args[0].inputs.isdisjoint(self.variables)
+
+    def _rewritten(self, node: Node) -> Node:
+        if node not in self._done:
+            with limits.deep_recursion():
+                found = self._rewrite(node)
+            self._done[node] = self.part if found is self._member else found
+        return self._done[node]
+
+    def _rewrite(self, node: Node) -> Node:
+        if node in self.variables:
+            raise ReadsOthers(node.name)
+        if isinstance(node, Element):
+            return self._element(node.args[0], [self._rewritten(position) for position in node.args[1:]])
+        operands = [self._rewritten(operand) for operand in node.args]
+        if isinstance(node, Draw):
+            kept = [at for at in operands[len(node.parameters) :] if at is not self.part]
+            if self._is_own_draw.setdefault(node.label, len(kept) < node.rank) != (len(kept) < node.rank):
+                raise ReadsOthers(node.label)
+            return node.func(*operands[: len(node.parameters)], *kept, rank=len(kept))
+        return simplified(node.func(*operands))
+
+    def _element(self, array: Node, at: list[Node]) -> Node:
+        if array in self.variables and at[0] is self._position:
+            return Element(self.variables[array], *at[1:]) if at[1:] else self.variables[array]
+        if not (isinstance(array, Array) and self._position in at):
+            return Element(self._rewritten(array), *at)
+        rest = {index: place for index, place in zip(array.bound, at, strict=True) if place is not self._position}
+        members = {index: index.fresh() if index in rest else self.part for index in array.bound}
+        body = self._rewritten(substitute(array.args[:1], members)[0])
+        return Element(Array(body, *(members[index] for index in rest)), *rest.values()) if rest else body
