@@ -1,6 +1,7 @@
 """A result, for a person to read."""
 
 import math
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -8,10 +9,14 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from mdpkit._support.formatting import number, percent, with_error
+from mdpkit._support import units
+from mdpkit._support.formatting import joined, number, percent, with_error
 from mdpkit.cli.common import console
+from mdpkit.evaluation.hidden_state import READS_HIDDEN_STATE
+from mdpkit.evaluation.index_tables import evenly_chosen, index_tables
 from mdpkit.evaluation.results import Result
-from mdpkit.evaluation.summary import summarise
+from mdpkit.evaluation.summary import Summary
+from mdpkit.exact.coupling.policy import IndexPolicy
 from mdpkit.ir.types import show_number
 
 _METHODS = {
@@ -21,11 +26,15 @@ _METHODS = {
 }
 _OPTIMA = {
     "grid": "of the grid that `bins` gives",
-    "fully observed": "with the whole state seen",
+    "beliefs": "a bound, from the search on beliefs",
+    "fully observed": "a bound: the optimum with the whole state seen",
+    "relaxation": "a bound: the `require` is kept only on average",
     "centralised": "centralised: one chooser for all agents",
 }
 _SHOWN_ELEMENTS = 12
 _SHOWN_LEARNERS = 16
+_SHOWN_FAMILIES = 3
+_SHOWN_PARTS = 4
 
 
 def table(*headings: str, right: tuple[int, ...] = ()) -> Table:
@@ -67,19 +76,72 @@ def show_result(result: Result, with_curve: bool) -> None:
         section(out, best_state(result))
     if with_curve and result.curve:
         section(out, curve_table(result))
-    summary = summarise(result.problem, result.policy, result.seed)
+    if isinstance(result.policy, IndexPolicy):
+        _show_indices(out, result)
+    else:
+        _show_summary(out, result.summary)
+    if "sensitivity" in result.extras:
+        section(out, _sensitivities(result.extras["sensitivity"]))
+
+
+def _show_summary(out: Console, summary: Summary) -> None:
+    if summary.shape or summary.rules:
+        out.print()
+    for line in summary.shape:
+        out.print(f"  {line}")
     if summary.rules:
         rules = table("when", "the policy takes", *([] if summary.agreement is None else ["of steps"]), right=(2,))
         for rule in summary.rules:
             rules.add_row(rule.when, rule.action, *([] if rule.share is None else [f"{rule.share:.1%}"]))
-        section(out, rules)
+        out.print(Padding(rules, (0, 0, 0, 2), expand=False))
     if summary.agreement is not None:
-        note = f"  These rules sum up a sample of steps. Their first actions match {summary.agreement:.1%} of them."
-        out.print(note, style="dim")
+        out.print(f"  These rules match {summary.agreement:.1%} of a sample of steps.", style="dim")
+
+
+def _show_indices(out: Console, result: Result) -> None:
+    assert isinstance(result.policy, IndexPolicy)
+    for family in index_tables(result.policy)[:_SHOWN_FAMILIES]:
+        parts = evenly_chosen(len(family.parts), _SHOWN_PARTS)
+        count = family.indices.shape[1]
+        shown = table("Whittle index", *(family.parts[part] for part in parts), right=tuple(range(1, len(parts) + 1)))
+        for state in sorted({*range(min(count, 4)), *evenly_chosen(count, 5)}):
+            cells = (number(index, 5).replace("none", "") for index in family.indices[parts, state].tolist())
+            shown.add_row(family.state_label(state), *cells)
+        section(out, shown)
+    verdict = "Every part is indexable." if result.extras.get("indexable", True) else "The model is not indexable."
+    out.print(f"  {verdict} `result.indices()` lists all the indices.", style="dim")
+
+
+def _sensitivities(rows: list[dict[str, Any]]) -> Table:
+    """Each derivative is for one of the param's own units."""
+    shown = table("param", "is", "the value's derivative", "for 1% more", right=(1, 2, 3))
+    for row in rows:
+        unit = row["unit"]
+        value = units.show(row["value"], unit, 6)
+        if math.isnan(row["derivative"]):
+            shown.add_row(row["param"], value, f"none: {row['note']}")
+            continue
+        is_level = units.is_level(unit)
+        size = row["value"] * math.log(10) / 10 if is_level else 1 / units.from_si(1.0, unit) if unit else 1.0
+        derivative = size * row["derivative"]
+        error = abs(size) * row["error"]
+        text = (
+            with_error(derivative, error)
+            if error > 0.02 * abs(derivative) > 0 or row["note"]
+            else number(derivative, 4)
+        )
+        per = " per dB" if is_level else f" per {unit}" * bool(unit)
+        shown.add_row(
+            row["param"],
+            value,
+            joined(text + per, row["note"]),
+            "" if math.isnan(row["elasticity"]) else f"{row['elasticity']:+.3g}%",
+        )
+    return shown
 
 
 def _headline(result: Result) -> list[tuple[str, str | Text]]:
-    run = [result.algo, *([f"seed {result.seed}", f"{result.steps:,} steps"] if result.steps else [])]
+    run = [result.label, *([f"seed {result.seed}", f"{result.steps:,} steps"] if result.steps else [])]
     run += [f"{result.states:,} states"] if result.states else []
     extensions = result.extras.get("training", {}).get("extensions")
     method = "see the error below" if result.score.failure and math.isnan(result.value) else _METHODS[result.method]
@@ -98,15 +160,22 @@ def _headline(result: Result) -> list[tuple[str, str | Text]]:
             )
         )
     else:
-        kinds = [_OPTIMA[kind] for kind in (result.optimum_kind or "").split(", ") if kind in _OPTIMA]
+        kinds = [
+            _OPTIMA[kind] for kind in (*(result.optimum_kind or "").split(", "), result.loosened) if kind in _OPTIMA
+        ]
+        kinds += ["for a policy that sees only the observations"] * result.is_past_the_yardstick
         digits = 10 if result.method == "exact" else 6
         rows.append(("optimum", number(result.optimum, digits) + (f"  ({', '.join(kinds)})" if kinds else "")))
+        if result.bounds and result.loosened == "beliefs":
+            rows.append(("bounds", " to ".join(number(end) for end in result.bounds)))
         rows.append(("gap", _gap(result)))
     rows.append(("seconds", ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in result.seconds.items())))
     return rows
 
 
 def _gap(result: Result) -> Text:
+    if result.is_past_the_yardstick:
+        return Text(f"none: the policy {READS_HIDDEN_STATE}")
     if result.gap is None or not result.optimum:
         is_broken = any(constraint.holds is False for constraint in result.constraints)
         return Text(
@@ -118,7 +187,11 @@ def _gap(result: Result) -> Text:
         )
     margin = f" ± {100 * result.error / abs(result.optimum):.2g}%" if result.method == "simulation" else ""
     is_undecided = any(constraint.holds is None for constraint in result.constraints)
-    return Text.assemble((percent(result.gap) + margin, "bold"), "  (if the constraints hold)" * is_undecided)
+    return Text.assemble(
+        "at most " * bool(result.loosened),
+        (percent(result.gap) + margin, "bold"),
+        "  (if the constraints hold)" * is_undecided,
+    )
 
 
 def _terms(result: Result) -> Table:

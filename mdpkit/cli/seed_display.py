@@ -17,7 +17,7 @@ def show_seeds(results: SeedResults, with_curve: bool) -> None:
     heading(out, model.name, model.description)
     value = Text.assemble((with_error(results.value, results.error), "bold"), "  (mean of the seeds, 95% interval)")
     rows: list[tuple[str, str | Text]] = [
-        ("run", f"{first.algo}, seeds {first.seed} to {runs[-1].seed}{note}"),
+        ("run", f"{first.label}, seeds {first.seed} to {runs[-1].seed}{note}"),
         ("objective", str(model.objective)),
         ("value", value),
     ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -28,11 +29,14 @@ from mdpkit.cli.common import (
     progress_display,
     showing_finished,
 )
-from mdpkit.errors import NotConverged
+from mdpkit.errors import NotConverged, UsageError, keeping
 
 if TYPE_CHECKING:
     from mdpkit.evaluation.results import Result
     from mdpkit.running.multi_seed import SeedResults
+    from mdpkit.solvers.base import Progress
+
+SensitivityFlag = Annotated[bool, typer.Option("--sensitivity", help="Show the value's derivative in each real param.")]
 
 
 def solve(
@@ -55,10 +59,13 @@ def solve(
     instance: InstanceFlag = 0,
     steps: StepsFlag = None,
     curve: Annotated[bool, typer.Option("--curve", help="Show the learning curve too.")] = False,
+    sensitivity: SensitivityFlag = False,
     out: OutFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Solve or learn a model; show the value, the gap to the optimum, the terms and the policy."""
+    if sensitivity and seeds:
+        raise UsageError("--sensitivity is of one policy, so it takes no --seeds")
     options = assignments("--opt", opts) | ({"device": device} if device else {})
     show = partial(_show, as_json=as_json, with_curve=curve)
     with showing_finished(show), progress_display() as progress:
@@ -68,6 +75,7 @@ def solve(
             result = loaded.solve_seeds(algo, seeds, seed, steps, progress, options, out)
         else:
             result = loaded.solve(algo, seed=seed, steps=steps, progress=progress, options=options, out=out)
+            result = _with_sensitivity(result, progress) if sensitivity else result
     show(result)
     for run in reversed(getattr(result, "runs", [result])):
         _exit_if_unfinished(run)
@@ -89,6 +97,7 @@ def simulate(
     sets: SetFlag = None,
     seed: SeedFlag = 0,
     instance: InstanceFlag = 0,
+    sensitivity: SensitivityFlag = False,
     out: OutFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -97,11 +106,23 @@ def simulate(
     with showing_finished(show), progress_display() as progress:
         loaded = load_model(model, sets, instance)
         result = loaded.simulate(policy, seed=seed, envs=envs, steps=steps, trace=trace, progress=progress, out=out)
+        result = _with_sensitivity(result, progress) if sensitivity else result
     if share := result.extras.get("unplanned_share"):
         warning = f"{100 * share:.2g}% of steps are in states that the saved policy lacks"
         print(f"warning: {warning}; there it takes the first allowed action", file=sys.stderr)
     show(result)
     _exit_if_unfinished(result)
+
+
+def _with_sensitivity(result: Result, progress: Progress) -> Result:
+    if result.is_interrupted or not math.isfinite(result.value):
+        return result
+    try:
+        with keeping(result):
+            rows = list(map(asdict, result.sensitivities(progress)))
+    except KeyboardInterrupt:
+        return replace(result, is_interrupted=True)
+    return replace(result, extras=result.extras | {"sensitivity": rows})
 
 
 def _show(result: Result | SeedResults, as_json: bool, with_curve: bool) -> None:

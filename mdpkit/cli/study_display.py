@@ -33,13 +33,21 @@ def _value(study: StudyResult, point: int, row: Row) -> str:
 def _comparison(study: StudyResult) -> Table:
     sign = -1 if study.about["objective"].startswith("minimise") else 1
     ranked = [row for row in study.rows if math.isfinite(row.value)]
-    best = max(ranked, key=lambda row: (not row.breaks_constraint, sign * row.value)).algo if ranked[1:] else None
+    best = (
+        max(ranked, key=lambda row: (not (row.breaks_constraint or row.reads_hidden_state), sign * row.value)).algo
+        if ranked[1:]
+        else None
+    )
     shown = table("", "value", "gap", *([f"minus {best}"] if best else []), "seconds", right=(1, 2, 3, 4))
     for row in study.rows:
         change = study.difference(0, row.algo, best or row.algo)
         paired = ["" if row.algo == best else with_interval(change.value, change.error)] if best else []
         shown.add_row(
-            row.algo, _value(study, 0, row), percent(row.gap), *paired, number(study.mean(0, row.algo, "seconds")[0], 2)
+            study.marked(row.algo),
+            _value(study, 0, row),
+            percent(row.gap),
+            *paired,
+            number(study.mean(0, row.algo, "seconds")[0], 2),
         )
     return shown
 
@@ -61,7 +69,7 @@ def _sweep(study: StudyResult, width: int) -> Table:
     names = [axis.name for axis in study.axes]
     count = len(study.algos)
     last = [optimum_label(study.optimum_kind)] if study.optimum_kind else []
-    lines = [[*names, *study.algos, *last]]
+    lines = [[*names, *map(study.marked, study.algos), *last]]
     for point in range(len(study.points)):
         optimum = [number(optimum_at(study, [point], study.algos))] if last else []
         values = [_value(study, point, row) for row in study.rows[point * count :][:count]]
@@ -70,7 +78,7 @@ def _sweep(study: StudyResult, width: int) -> Table:
         lines = [[*names, "", "value", "gap"]]
         for at, row in enumerate(study.rows):
             place = [text if row.algo == study.algos[0] else "" for text in row.labels.values()]
-            lines.append([*place, row.algo, _value(study, at // count, row), percent(row.gap)])
+            lines.append([*place, study.marked(row.algo), _value(study, at // count, row), percent(row.gap)])
     shown = table(*lines[0], right=tuple(at for at in range(len(names), len(lines[0])) if lines[0][at]))
     for line in lines[1:]:
         shown.add_row(*line)

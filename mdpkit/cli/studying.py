@@ -134,11 +134,11 @@ compare.__signature__ = inspect.Signature(_COMPARE_FLAGS)  # type: ignore[attr-d
 def plot(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A folder that `--out` or `reproduce` made.")],
     kind: Annotated[
-        str | None, _text("NAME", "sweep, compare, curves, policy, distribution, trajectory or path.")
+        str | None, _text("NAME", "sweep, compare, curves, policy, value, indices, distribution, trajectory or path.")
     ] = None,
     of: Annotated[str, _text("NAME,…", "What to draw: a measure, an action, or quantities of the model.")] = "",
     x: Annotated[str | None, _text("NAME", "What runs across.", "--x")] = None,
-    y: Annotated[str | None, _text("NAME", "What runs up, in a policy map or a path.", "--y")] = None,
+    y: Annotated[str | None, _text("NAME", "What runs up, in a map or a path.", "--y")] = None,
     algos: Annotated[str, _text("A,B,…", "Only these of a study's algorithms.", "--algo")] = "",
     at: Annotated[
         list[str] | None, _text("NAME=VALUES", "Pick a study's points, or hold a map's other states.")

@@ -41,7 +41,7 @@ def evaluate(
 ) -> Score:
     """Exact if the states are finite and their tables fit in `memory` bytes; simulated otherwise."""
     if not problem.model.agents:
-        return _with_ended_starts(problem.model, _score(problem, policy, seed, effort, memory))
+        return with_ended_starts(problem.model, _score(problem, policy, seed, effort, memory))
     problem = resumed(problem, policy)
     extended = with_earnings(problem)
     if has_large_joint_space(problem.model) and not isinstance(
@@ -50,10 +50,10 @@ def evaluate(
         memory = None
     if isinstance(policy, FormulaPolicy) and extended is not problem:
         policy = FormulaPolicy(extended.model, policy.name, policy.baseline)
-    return by_learner(problem, _with_ended_starts(extended.model, _score(extended, policy, seed, effort, memory)))
+    return by_learner(problem, with_ended_starts(extended.model, _score(extended, policy, seed, effort, memory)))
 
 
-def _with_ended_starts(model: Model, score: Score) -> Score:
+def with_ended_starts(model: Model, score: Score) -> Score:
     paid = paid_at_start(model)
     return replace(score, value=score.value + float(model.column_signs @ paid), columns=score.columns + paid)
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -33,8 +33,10 @@ class _Evaluated(Computed):
     is_resolved: bool = True  # every term is well above its error
 
 
-def score_exactly(store: TableStore, policy: ListedPolicy, memory: float, value_only: bool) -> Score:
-    """Raises `Unsuited` if the tables do not fit."""
+def score_exactly(
+    store: TableStore, policy: ListedPolicy, memory: float, value_only: bool, refines: bool = True
+) -> Score:
+    """Raises `Unsuited` if the tables do not fit. Unless it `refines`, its error leaves out that of quadrature."""
     # An observation may fail in a state that is never reached, and the factored tables hold those too.
     suits_factors = isinstance(policy, DeterministicPolicy | UniformPolicy) and not store.model.observations
 
@@ -52,7 +54,7 @@ def score_exactly(store: TableStore, policy: ListedPolicy, memory: float, value_
                 return found
             raise
 
-    return _as_score(refined(at_level, store.model))
+    return _as_score(refined(at_level, store.model) if refines else at_level(0))
 
 
 def score_controller(store: TableStore, policy: ControllerPolicy, memory: float) -> Score:
@@ -71,28 +73,31 @@ def _as_score(found: _Evaluated) -> Score:
     return Score(found.value, found.error, found.method, found.columns, found.column_errors, found.steps)
 
 
+def pair_probabilities(tables: SparseTables, policy: ListedPolicy, time: int = 0) -> np.ndarray:
+    """`time` is for tables that do not hold it."""
+    process = tables.process
+    scalars = tables.scalars
+    live = np.flatnonzero(process.is_live)
+    probabilities = np.zeros(len(process.owners))
+    for part in chunks(len(live), scalars.actions.count):
+        states = scalars.encoding.decode(tables.keys[live[part]])
+        states[TIME] = states[TIME] + time
+        pairs = slice(process.first[live[part.start]], process.first[live[part.stop - 1] + 1])
+        at = tables.actions[pairs], np.searchsorted(live[part], process.owners[pairs])
+        allowed = np.zeros((scalars.actions.count, part.stop - part.start), bool)
+        allowed[at] = True
+        probabilities[pairs] = policy.probabilities(states, allowed)[at]
+    return probabilities
+
+
 def _on_graph(tables: SparseTables, policy: ListedPolicy) -> _Evaluated:
     process = tables.process
     scalars = tables.scalars
     objective = tables.scalars.model.objective
-    live = np.flatnonzero(process.is_live)
-
-    def chances_at(time: int | None) -> np.ndarray:
-        probabilities = np.zeros(len(process.owners))
-        for part in chunks(len(live), scalars.actions.count):
-            states = scalars.encoding.decode(tables.keys[live[part]])
-            if time is not None:
-                states[TIME] = states[TIME] + time
-            pairs = slice(process.first[live[part.start]], process.first[live[part.stop - 1] + 1])
-            at = tables.actions[pairs], np.searchsorted(live[part], process.owners[pairs])
-            allowed = np.zeros((scalars.actions.count, part.stop - part.start), bool)
-            allowed[at] = True
-            probabilities[pairs] = policy.probabilities(states, allowed)[at]
-        return probabilities
-
+    chances_at = partial(pair_probabilities, tables, policy)
     if objective.horizon is None or scalars.with_time:
         found = occupancy(
-            process, tables.for_process(chances_at(None)), objective.criterion, tables.discount, tables.columns
+            process, tables.for_process(chances_at(0)), objective.criterion, tables.discount, tables.columns
         )
     else:
         fixed = cache(chances_at)

@@ -21,6 +21,7 @@ from mdpkit.runtime.policies import (
     TablePolicy,
 )
 
+READS_HIDDEN_STATE = "reads hidden state"
 _LANES = 64
 _STEPS = 64
 

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mdpkit._support.formatting import number, percent, to_error, with_error
 from mdpkit._support.markup import html_table, plain
+from mdpkit.evaluation.hidden_state import READS_HIDDEN_STATE
 from mdpkit.evaluation.problem import Problem
 from mdpkit.evaluation.reports import report_errors, report_values
 from mdpkit.evaluation.score import LearnerScore, Score
-from mdpkit.evaluation.summary import summarise
+from mdpkit.evaluation.sensitivity import Differentiator, Sensitivity
+from mdpkit.evaluation.summary import Summary, summarise
 from mdpkit.exact.algorithms.constraints import bounds_of
 from mdpkit.runtime.policies import Policy
 
-READS_HIDDEN_STATE = "reads hidden state"
+if TYPE_CHECKING:
+    import pandas as pd
+
 _ALLOWED_EXCESS = {"exact": 1e-7, "quadrature": 1e-3, "simulation": 1e-9}  # relative to a bound
 
 
@@ -180,6 +184,49 @@ class Result:
         """A learner's greedy policy at each checkpoint. It is evaluated when first read."""
         return self.trace_curve()
 
+    def values(self) -> pd.DataFrame:
+        """V in each state: a learner's own, or else the policy's. `attrs["source"]` says which."""
+        from mdpkit.evaluation.frames import value_frame
+
+        return value_frame(self.problem, self.policy, self.seed)
+
+    def q_values(self) -> pd.DataFrame:
+        """Q of each state and allowed action."""
+        from mdpkit.evaluation.frames import q_frame
+
+        return q_frame(self.problem, self.policy, self.seed)
+
+    def indices(self) -> pd.DataFrame:
+        """Whittle's index of each part in each of its states."""
+        from mdpkit.evaluation.frames import index_frame
+
+        return index_frame(self.problem, self.policy)
+
+    def sensitivity(self) -> pd.DataFrame:
+        """The value's derivative in each real param, with the largest effects first."""
+        import pandas as pd
+
+        columns = [entry.name for entry in fields(Sensitivity)]
+        return pd.DataFrame(list(map(asdict, self.sensitivities())), columns=columns).set_index("param")
+
+    def sensitivities(self, progress: Callable[[str, float | None], None] = lambda *_: None) -> list[Sensitivity]:
+        is_learnt = [constraint.learnt_price is not None for constraint in self.constraints]
+        prices = [
+            (c.learnt_price if learnt else c.price) or 0.0
+            for c, learnt in zip(self.constraints, is_learnt, strict=True)
+        ]
+        is_priced = any(is_learnt) or self.is_from_an_exact_solver
+        paid = [self.sign * price for price in prices] if is_priced else []
+        return Differentiator(self.problem, self.policy, self.score, self.seed, paid).table(progress)
+
+    @property
+    def is_from_an_exact_solver(self) -> bool:
+        return "iterations" in self.extras
+
+    @cached_property
+    def summary(self) -> Summary:
+        return summarise(self.problem, self.policy, self.seed, self.is_from_an_exact_solver)
+
     def shown(self, value: float, error: float) -> str:
         """One of its numbers, with no more digits than are known."""
         return to_error(value, error if value or self.method == "simulation" else 0.0)
@@ -219,11 +266,12 @@ class Result:
             (constraint.constraint, self.shown(constraint.value, constraint.error), constraint.verdict)
             for constraint in self.constraints
         ]
-        rules = [(rule.when, rule.action) for rule in summarise(self.problem, self.policy, self.seed).rules]
+        rules = [(rule.when, rule.action) for rule in self.summary.rules]
         tables = [
             html_table(("", ""), facts),
             html_table(("term", "", model.objective.criterion, "per step"), terms),
             html_table(("constraint", "value", ""), constraints),
+            *(f"<p>{plain(line)}</p>" for line in self.summary.shape),
             html_table(("when", "the policy takes"), rules),
         ]
         return f"<div><b>{plain(model.name)}</b>, {plain(self.label)}{''.join(tables)}</div>"

@@ -1,28 +1,39 @@
-"""Describes any policy in a few rules, in the model's own names, from the steps that it takes."""
+"""Describes a policy in a dozen lines of 80 columns, in the model's own names, or not at all."""
 
+import itertools
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from mdpkit.errors import Unsuited
+from mdpkit.evaluation import structure
 from mdpkit.evaluation.agent_steps import agent_steps
+from mdpkit.evaluation.decision_tree import Tree
+from mdpkit.evaluation.hidden_state import reads_hidden_state
 from mdpkit.evaluation.problem import Problem, seed_for
-from mdpkit.evaluation.trace import names_of
+from mdpkit.evaluation.structure import Column, columns_of
 from mdpkit.ir.model import TIME
 from mdpkit.ir.nodes import Input
-from mdpkit.ir.types import Batch, Domain, FiniteSet, Kind
+from mdpkit.ir.types import Batch, Kind
 from mdpkit.runtime import faults
 from mdpkit.runtime.batches import concatenated, distinct_rows, one_lane
+from mdpkit.runtime.encoding import as_variable
 from mdpkit.runtime.environment import rollout
-from mdpkit.runtime.policies import ListedPolicy, MixedTablePolicy, Policy
+from mdpkit.runtime.policies import ListedPolicy, MixedTablePolicy, Policy, TablePolicy
 
+_LINES = 10  # beside the two of the table's heading
+_COLUMNS = 78  # beside the indent
+_SHARE_COLUMNS = 11
+_FAITHFUL = 0.9  # the share of the steps that sampled rules must match
+_LEAST_GAIN = 0.002
 _LISTED_STATES = 32
-_MOST_RULES = 14
-_MOST_FEATURES = 64
+_MOST_EXPLAINED = 100_000  # states
 _MOST_CHOICES = 31
+_MOST_ELEMENTS = 64  # of the actions
 _LANES = 64
 _STEPS = 300
 
@@ -31,37 +42,132 @@ _STEPS = 300
 class Rule:
     when: str
     action: str  # with its probabilities, if there are several
-    share: float | None  # of the steps
+    share: float | None = None  # of the steps
 
 
 @dataclass(frozen=True)
 class Summary:
-    rules: list[Rule]
-    agreement: float | None  # the share of steps on which a rule's first action is taken; None for a full listing
+    rules: Sequence[Rule] = ()
+    agreement: float | None = None  # the share of steps on which the rules hold; None if they hold in every state
+    shape: Sequence[str] = ()  # lines that say how the policy is monotone
+
+    def fits(self, lines: int = _LINES) -> bool:
+        is_sampled = self.agreement is not None
+        cells = [("when", "the policy takes"), *((rule.when, rule.action) for rule in self.rules)]
+        width = sum(max(map(len, column)) for column in zip(*cells, strict=True)) + 3 + _SHARE_COLUMNS * is_sampled
+        return width <= _COLUMNS and 0 < len(self.rules) <= lines - is_sampled
 
 
-def summarise(problem: Problem, policy: Policy, seed: int) -> Summary:
+def summarise(problem: Problem, policy: Policy, seed: int, is_exact: bool = False) -> Summary:
     if not problem.model.actions:
-        return Summary([], None)
+        return Summary()
     if problem.model.agents and not isinstance(policy, ListedPolicy):
         return _by_agent(problem, policy, seed)
-    return _listing(problem, policy) or _sampled(problem, policy, seed)
+    listing = structure.listing_of(problem, policy) if is_exact and isinstance(policy, TablePolicy) else None
+    shape, thresholds = _shape(listing) if listing else ([], Summary())
+    lines = _LINES - len(shape)
+    ways: list[Callable[[], Summary]] = [
+        lambda: thresholds,
+        lambda: _state_by_state(problem, policy),
+        lambda: _in_every_state(problem, listing, lines) if listing else Summary(),
+        lambda: _sampled(problem, policy, seed, lines),
+    ]
+    return replace(next((found for way in ways if (found := way()).fits(lines)), Summary()), shape=shape)
 
 
-def _sampled(problem: Problem, policy: Policy, seed: int) -> Summary:
+def _shape(listing: structure.Listing) -> tuple[list[str], Summary]:
+    """At most two lines, and the thresholds as rules if they say all."""
+    trends = list(structure.trends(listing))
+    if not trends:
+        return [], Summary()
+    trend = max(trends, key=lambda trend: len(np.unique(trend.variable.values)))
+    if len(listing.actions) == 1 and (found := structure.thresholds_of(listing, trend)):
+        rules = _threshold_rules(trend, found)
+        ends = [trend.variable.domain.show(f(found.levels[np.isfinite(found.levels)])) for f in (np.min, np.max)]
+        level = ends[0] if ends[0] == ends[1] else f"a level from {ends[0]} to {ends[1]}"
+        others = ", ".join(column.name for column in found.others)
+        sentence = f"A threshold policy: {rules.rules[0].action} once {trend.variable.name} reaches {level}"
+        sentence += f", depending on {others}." if np.unique(found.levels).size > 1 else "."
+        return textwrap.wrap(sentence, _COLUMNS, max_lines=2, placeholder=" …"), rules
+    clauses = []
+    for action in listing.actions:
+        own = [trend for trend in trends if trend.action is action]
+        if action.domain.kind in (Kind.INT, Kind.REAL):
+            names = [", ".join(each.variable.name for each in own if each.rises == rises) for rises in (True, False)]
+            ways = [f"{verb} with {name}" for verb, name in zip(("rises", "falls"), names, strict=True) if name]
+            clauses += [f"{action.name} {' and '.join(ways)}"] * bool(own)
+        elif own:
+            ways = [f"{'high' if trend.rises else 'low'} {trend.variable.name}" for trend in own]
+            clauses.append(f"{action.name} = {action.show(action.values.max())} at {' and '.join(ways)}")
+    return textwrap.wrap(
+        f"A monotone policy: {'; '.join(clauses)}.", _COLUMNS, max_lines=2, placeholder=" …"
+    ), Summary()
+
+
+def _threshold_rules(trend: structure.Trend, found: structure.Thresholds) -> Summary:
+    """Neighbouring values of one other variable that share a threshold share a rule."""
+    variable = trend.variable
+    high, low = (f"{trend.action.name} = {trend.action.show(value)}" for value in (found.high, found.low))
+    is_one_number = len(found.others) == 1 and found.others[0].domain.kind in (Kind.INT, Kind.REAL)
+    levels = np.where(found.is_always & bool(found.others), -np.inf, found.levels)
+    rules = []
+    for _, run in itertools.groupby(range(len(levels)), lambda line: levels[line] if is_one_number else line):
+        lines = list(run)
+        first, last = ([column.show(column.values[line]) for column in found.others] for line in (lines[0], lines[-1]))
+        tests = [
+            f"{column.name} = {low}" if low == high else f"{low} ≤ {column.name} ≤ {high}"
+            for column, low, high in zip(found.others, first, last, strict=True)
+        ]
+        level = levels[lines[0]]
+        tests += [f"{variable.name} ≥ {variable.domain.show(level)}"] if np.isfinite(level) else []
+        rules += [Rule(", ".join(tests), high)] * bool(level < np.inf)
+        if len(rules) > _LINES:
+            break
+    return Summary([*rules, Rule("otherwise", low)])
+
+
+def _in_every_state(problem: Problem, listing: structure.Listing, lines: int) -> Summary:
+    joint, taken = np.unique(listing.numbers, return_inverse=True)
+    if len(joint) <= lines and len(taken) <= _MOST_EXPLAINED:
+        *_, leaves = Tree(listing.states, taken, 0.0).growing(lines)
+        if all(np.ptp(choices) == 0 for _, choices in leaves):
+            return Summary([Rule(when, problem.actions.label(joint[choices[0]])) for when, choices in leaves])
+    return Summary()
+
+
+def _sampled(problem: Problem, policy: Policy, seed: int, lines: int) -> Summary:
+    """In what the policy can see."""
     model = problem.model
+    if sum(action.size for action in model.actions) > _MOST_ELEMENTS:
+        return Summary()
     transitions = list(rollout(problem.simulator, policy, _LANES, _STEPS, seed_for(seed, "display")))
     if not transitions:
-        return Summary([], None)
-    variables = [*model.variables, *([] if model.time is None else [model.time])]
+        return Summary()
     joined = concatenated([{**transition.states, **transition.actions} for transition in transitions])
-    names = ["time" if name == TIME else name for name in names_of(variables)]
-    domains: list[Domain] = [variable.domain for variable in variables for _ in range(variable.size)]
-    features = [row for variable in variables for row in np.atleast_2d(joined[variable.name])]
-    choices = (
-        _mixed_choices(policy, joined) if isinstance(policy, MixedTablePolicy) else _choices(model.actions, joined)
-    )
-    return _Tree(names, domains, features, choices).summary()
+    columns = columns_of([*model.variables, *([] if model.time is None else [model.time])], joined)
+    if model.observations and not reads_hidden_state(problem, policy):
+        seen = [as_variable(feature).node for feature in problem.observations.features]
+        columns = columns_of(seen, problem.observations.observe(joined))
+    is_mixed = isinstance(policy, MixedTablePolicy)
+    choices = _mixed_choices(policy, joined) if is_mixed else _choices(model.actions, joined)  # type: ignore[arg-type]
+    return _best_tree(columns, choices, lines)
+
+
+def _best_tree(columns: list[Column], choices: "_Choices", lines: int, prefix: str = "") -> Summary:
+    """The smallest of those that fit and match the most steps, if that is most of them."""
+    best = Summary()
+    count = len(choices.taken)
+    is_listed = choices.taken < len(choices.labels) - 1
+    for leaves in Tree(columns, choices.taken, _LEAST_GAIN).growing(lines - 1) if is_listed.mean() >= _FAITHFUL else ():
+        tallies = [np.bincount(taken, minlength=len(choices.labels))[:-1] for _, taken in leaves]
+        rules = [
+            Rule(prefix + when, choices.labels[tally.argmax()], len(taken) / count)
+            for (when, taken), tally in zip(leaves, tallies, strict=True)
+        ]
+        summary = Summary(rules, sum(int(tally.max()) for tally in tallies) / count)
+        if summary.fits(lines) and (summary.agreement or 0) > (best.agreement or _FAITHFUL):
+            best = summary
+    return best
 
 
 class _Choices(NamedTuple):
@@ -111,28 +217,23 @@ def _by_agent(problem: Problem, policy: Policy, seed: int) -> Summary:
     agreements = []
     for steps in agent_steps(problem, policy, seed):
         block = steps.block
-        part = Summary([], None)
+        part = Summary()
         if steps.share:
-            part = _Tree(steps.names, steps.domains, steps.features, _choices(steps.components, steps.picked)).summary()
-        rules += [
-            Rule(f"{block.name}: {rule.when}", rule.action, steps.share * (rule.share or 0)) for rule in part.rules
-        ]
+            columns = list(map(Column, steps.names, steps.domains, steps.features))
+            lines = (_LINES - 1) // len(problem.model.agents) + 1 - (steps.share < 1)
+            if not (
+                part := _best_tree(columns, _choices(steps.components, steps.picked), lines, f"{block.name}: ")
+            ).rules:
+                return part
+        rules += [replace(rule, share=steps.share * (rule.share or 0)) for rule in part.rules]
         if steps.share < 1:
             rules.append(Rule(f"{block.name}: its `when` is false", f"what `{block.fallback}` takes", 1 - steps.share))
-        if steps.share and not part.rules:
-            return part
         agreements.append(1 - steps.share * (1 - (part.agreement or 0)))
-    return Summary(rules, float(np.mean(agreements)) if agreements else None)
+    summary = Summary(rules, float(np.mean(agreements or 0)))
+    return summary if summary.fits() else Summary()
 
 
-def _mixture(shares: list[tuple[str, float]]) -> str:
-    shown = [(label, share) for label, share in shares[:3] if share >= 0.05] or shares[:1]
-    if len(shown) == 1 and shown[0][1] > 0.995:
-        return shown[0][0]
-    return "; ".join(f"{label} (about {100 * share:.0f}%)" for label, share in shown)
-
-
-def _listing(problem: Problem, policy: Policy) -> Summary | None:
+def _state_by_state(problem: Problem, policy: Policy) -> Summary:
     """Every state, if there are few."""
     model = problem.model
     try:
@@ -140,110 +241,18 @@ def _listing(problem: Problem, policy: Policy) -> Summary | None:
         if (
             not isinstance(policy, ListedPolicy)
             or model.has_real_state
+            or model.observations
             or problem.tables.product.size * times > _LISTED_STATES
         ):
-            return None
+            return Summary()
         tables = problem.tables.sparse(0, 1e8, with_time=policy.reads_time)
     except Unsuited:
-        return None
+        return Summary()
     states = tables.scalars.encoding.decode(tables.keys[tables.process.is_live])
     probabilities = policy.probabilities(states, problem.actions.allowed(states))
     rules = []
     for lane, shares in enumerate(probabilities.T):
         state = one_lane(states, lane)
         when = [f"time = {state[TIME]}"] * tables.scalars.with_time + [faults.show_values(model.variables, state)]
-        rules.append(Rule(", ".join(filter(None, when)) or "always", _with_chances(policy, shares), None))
-    return Summary(rules, None)
-
-
-@dataclass(frozen=True)
-class _Leaf:
-    rows: np.ndarray
-    tests: tuple[tuple[int, str, float], ...]  # a feature, a comparison and a value
-
-
-def _passes(values: np.ndarray, sign: str, bound: float) -> np.ndarray:
-    return values <= bound if sign == "≤" else values >= bound
-
-
-class _Tree:
-    """A decision tree, grown where a split removes the most disagreement (by Gini impurity)."""
-
-    def __init__(self, names: list[str], domains: list[Domain], features: list[np.ndarray], choices: _Choices) -> None:
-        self._names = names
-        self._domains = domains
-        self._features = features[:_MOST_FEATURES]
-        self._labels, self._actions = choices
-        self._count = len(choices.taken)
-
-    def _best_split(self, leaf: _Leaf) -> tuple[float, list[_Leaf]]:
-        best: tuple[float, list[_Leaf]] = (0.002 * self._count, [])
-        actions = self._actions[leaf.rows]
-        kinds = len(self._labels)
-        for feature, column in enumerate(self._features):
-            levels, places = np.unique(column[leaf.rows], return_inverse=True)
-            if len(levels) < 2:
-                continue
-            counts = np.bincount(places * kinds + actions, minlength=len(levels) * kinds).reshape(-1, kinds)
-            is_symbol = self._domains[feature].kind is Kind.SYMBOL
-            whole = counts.sum(axis=0)
-            left = counts if is_symbol else counts.cumsum(axis=0)[:-1]
-            gains = (
-                sum((side**2).sum(axis=1) / side.sum(axis=1) for side in (left, whole - left))
-                - (whole**2).sum() / whole.sum()
-            )
-            if gains.max() > best[0]:
-                at = int(gains.argmax())
-                is_left = places == at if is_symbol else places <= at
-                tests = (
-                    [("=", levels[at]), ("≠", levels[at])] if is_symbol else [("≤", levels[at]), ("≥", levels[at + 1])]
-                )
-                parts = zip((is_left, ~is_left), tests, strict=True)
-                best = (
-                    gains.max(),
-                    [
-                        _Leaf(leaf.rows[tested], (*leaf.tests, (feature, sign, value.item())))
-                        for tested, (sign, value) in parts
-                    ],
-                )
-        return best
-
-    def _condition(self, leaf: _Leaf) -> str:
-        parts = []
-        for feature in dict.fromkeys(test[0] for test in leaf.tests):
-            name = self._names[feature]
-            domain = self._domains[feature]
-            tests = [(sign, value) for tested, sign, value in leaf.tests if tested == feature]
-            show = domain.show if isinstance(domain, FiniteSet) else "{:.3g}".format
-            ends = {sign: show(value) for sign, value in tests}  # a later test is the tighter one
-            if domain.kind is Kind.BOOL:
-                parts.append(name if "≥" in ends else f"not {name}")
-            elif domain.kind is Kind.SYMBOL:
-                parts += [f"{name} = {ends['=']}"] if "=" in ends else [f"{name} ≠ {show(value)}" for _, value in tests]
-            elif len(ends) == 2:
-                parts.append(
-                    f"{name} = {ends['≤']}" if ends["≤"] == ends["≥"] else f"{ends['≥']} ≤ {name} ≤ {ends['≤']}"
-                )
-            elif isinstance(domain, FiniteSet) and np.count_nonzero(_passes(domain.values, *tests[-1])) == 1:
-                parts.append(f"{name} = {show(tests[-1][1])}")
-            else:
-                parts += [f"{name} {sign} {value}" for sign, value in ends.items()]
-        return ", ".join(parts) or "always"
-
-    def summary(self) -> Summary:
-        if np.mean(self._actions == len(self._labels) - 1) > 0.5:  # as with real actions: no short list would be true
-            return Summary([], None)
-        leaves = [_Leaf(np.arange(self._count), ())]
-        splits = [self._best_split(leaves[0])]
-        while len(leaves) < _MOST_RULES and (children := max(splits, key=lambda split: split[0])[1]):
-            at = next(number for number, split in enumerate(splits) if split[1] is children)
-            leaves[at : at + 1] = children
-            splits[at : at + 1] = map(self._best_split, children)
-        rules = []
-        agreed = 0
-        for leaf in leaves:
-            ranked = Counter(self._actions[leaf.rows].tolist()).most_common()
-            action = _mixture([(self._labels[kind], count / len(leaf.rows)) for kind, count in ranked])
-            rules.append(Rule(self._condition(leaf), action, len(leaf.rows) / self._count))
-            agreed += ranked[0][1]
-        return Summary(rules, agreed / self._count)
+        rules.append(Rule(", ".join(filter(None, when)) or "always", _with_chances(policy, shares)))
+    return Summary(rules)

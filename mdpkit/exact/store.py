@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from mdpkit.errors import Unsuited
@@ -56,6 +57,14 @@ class TableStore:
             return build_sparse(self.scalars(with_time), level, Budget(memory))
 
         return self._once(("sparse", level, with_time), memory, build)
+
+    def fine(self, memory: float, with_time: bool) -> SparseTables:
+        """For a use that cannot refine them itself."""
+        tables = self.sparse(0, memory, with_time)
+        if tables.summation.is_integrated:
+            with suppress(Unsuited):  # the coarser rule will do where the finer one does not fit
+                return self.sparse(1, memory, with_time)
+        return tables
 
     def _refuse_if_hopeless(self, memory: float) -> None:
         """Where the product does not fit, a sample may show that what can be reached does not either."""

@@ -1,15 +1,17 @@
 """Charts of what policies do when they run: distributions, trajectories and paths. All meet the same draws."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from mdpkit.errors import Unsuited, UsageError
+from mdpkit.evaluation.hidden_state import READS_HIDDEN_STATE, reads_hidden_state
 from mdpkit.evaluation.learners import resumed
 from mdpkit.evaluation.problem import Problem, seed_for
 from mdpkit.figures.charts import Lines, Panels, Paths, Series
-from mdpkit.figures.quantities import Quantity
+from mdpkit.figures.quantities import Quantity, label_of
 from mdpkit.ir.interpreter import element_names
 from mdpkit.runtime.environment import Transition, rollout
 from mdpkit.runtime.policies import Policy
@@ -28,6 +30,14 @@ class Subject(NamedTuple):
     label: str
     problem: Problem
     policy: Policy
+
+    @property
+    def note(self) -> str:
+        return READS_HIDDEN_STATE * reads_hidden_state(self.problem, self.policy)
+
+    @property
+    def marked_label(self) -> str:
+        return f"{self.label} ({note})" if (note := self.note) else self.label
 
     def transitions(self, lanes: int, steps: int, seed: int) -> Iterator[Transition]:
         is_empty = True
@@ -67,7 +77,7 @@ def distribution(subjects: Sequence[Subject], name: str | None, steps: int | Non
         if len(x) > _CURVE_POINTS:
             x = np.unique(np.quantile(values, np.linspace(0, 1, _CURVE_POINTS), method="inverted_cdf"))
         shares = np.searchsorted(values, x, side="right") / len(values)
-        series.append(Series(subject.label, [x[0].item(), *x.tolist()], [0.0, *shares.tolist()]))
+        series.append(Series(subject.marked_label, [x[0].item(), *x.tolist()], [0.0, *shares.tolist()]))
     y_label = "share of steps at or below"
     return Lines(series=series, style="steps", ticks=quantity.ticks, x_label=quantity.label, y_label=y_label)
 
@@ -87,14 +97,14 @@ def trajectory(
     panels: dict[str, list[Series]] = {}
     for subject in subjects:
         transitions = subject.episode(steps or _TRACED_STEPS, seed)
+        own = subject.marked_label
         for quantity in map(subject.quantity, names or _usual_names(subjects[0])):
-            labels = (
-                element_names(quantity.name, quantity.definition.node.axes) if quantity.is_array else [quantity.label]
-            )
+            elements = element_names(quantity.name, quantity.definition.node.axes)
+            labels = [label_of(name, "", quantity.unit) for name in elements] if quantity.is_array else [quantity.label]
             for label, values in zip(
                 labels, np.hstack([quantity.read(transition) for transition in transitions]), strict=True
             ):
-                name = subject.label if not together else label if len(subjects) == 1 else f"{subject.label}, {label}"
+                name = own if not together else label if len(subjects) == 1 else f"{own}, {label}"
                 series = Series(name, range(len(values)), values.tolist(), ticks=quantity.ticks)
                 panels.setdefault("" if together else label, []).append(series)
     if not 0 < len(panels) <= _MOST_PANELS:
@@ -111,16 +121,16 @@ def paths(
     series = []
     for subject in subjects:
         transitions = subject.episode(steps or _PATH_STEPS, seed)
-        across = subject.quantity(x)
-        up = subject.quantity(y)
+        across = replace(subject.quantity(x), keeps_unit=not circles)
+        up = replace(subject.quantity(y), keeps_unit=not circles)
         shown = transitions[-1:] if across.is_array else transitions
         xs, ys = (
             np.hstack([quantity.read(transition) for transition in shown]).ravel().tolist() for quantity in (across, up)
         )
         if len(xs) != len(ys):
             raise UsageError(f"`{x}` and `{y}` must have the same size")
-        series.append(Series(subject.label, xs, ys))
-    parts = [subject.quantity(name).read(transitions[-1]).ravel() for name in circles]
+        series.append(Series(subject.marked_label, xs, ys))
+    parts = [replace(subject.quantity(name), keeps_unit=False).read(transitions[-1]).ravel() for name in circles]
     if parts and (len(parts) != 3 or len({len(part) for part in parts} - {1}) > 1):
         raise UsageError("`circles=` takes three quantities of one size: the centres' x and y, and the radii")
     rings = list(zip(*(part.tolist() for part in np.broadcast_arrays(*parts)), strict=True))

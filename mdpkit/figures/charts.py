@@ -120,3 +120,17 @@ class ActionMap(Chart):
             for (y, x), cell in np.ndenumerate(self.cells)
         ]
         return Table([self.x_label, self.y_label, self.action_label], rows)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValueMap(Chart):
+    """`cells` is (y, x), with NaN where there is no value."""
+
+    x_values: Sequence[float | str]
+    y_values: Sequence[float | str]
+    cells: np.ndarray
+    value_label: str
+
+    def table(self) -> Table:
+        rows = [(self.x_values[x], self.y_values[y], float(cell)) for (y, x), cell in np.ndenumerate(self.cells)]
+        return Table([self.x_label, self.y_label, self.value_label], rows)

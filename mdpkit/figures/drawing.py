@@ -14,7 +14,7 @@ from matplotlib.patches import Circle, Patch, PathPatch
 from matplotlib.path import Path
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogFormatter, MaxNLocator, NullLocator
 
-from mdpkit.figures.charts import ActionMap, Chart, Dots, Lines, Panels, Paths, Series
+from mdpkit.figures.charts import ActionMap, Chart, Dots, Lines, Panels, Paths, Series, ValueMap
 
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#AA4499", "#B8860B", "#333333", "#56B4E9")
 _MARKERS = "os^DvPX<"
@@ -239,3 +239,15 @@ def _action_map(chart: ActionMap, figure: Figure) -> None:
     axes.set(xlim=(-0.5, width - 0.5), ylim=(-0.5, height - 0.5))
     axes.grid(False)
     _finish(figure, axes, chart, handles, chart.actions if handles else ())
+
+
+@draw.register
+def _value_map(chart: ValueMap, figure: Figure) -> None:
+    axes = figure.subplots()
+    cells = np.ma.masked_invalid(chart.cells)
+    image = axes.imshow(cells, "viridis", origin="lower", aspect="auto", interpolation="nearest")
+    figure.colorbar(image, label=chart.value_label)
+    _cell_ticks(axes.xaxis, chart.x_values)
+    _cell_ticks(axes.yaxis, chart.y_values)
+    axes.grid(False)
+    _finish(figure, axes, chart, [], ())

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from mdpkit._support import units
 from mdpkit.errors import UsageError, suggestion
 from mdpkit.ir.interpreter import element_names
 from mdpkit.ir.model import Definition, Model
@@ -17,8 +18,9 @@ _KEYWORDS = ("state", "action", "let", "observe", "param", "reward", "cost", "me
 _LONGEST_DESCRIPTION = 40
 
 
-def label_of(name: str, description: str) -> str:
-    return f"{name}: {description}" if 0 < len(description) <= _LONGEST_DESCRIPTION else name
+def label_of(name: str, description: str, unit: str = "") -> str:
+    label = f"{name}: {description}" if 0 < len(description) <= _LONGEST_DESCRIPTION else name
+    return f"{label} ({unit})" if unit else label
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Quantity:
     definition: Definition
     name: str
     element: int | None  # None for a scalar, or a whole array
+    keeps_unit: bool = True  # or else it is in SI units
 
     @classmethod
     def named(cls, model: Model, written: str) -> "Quantity":
@@ -52,7 +55,12 @@ class Quantity:
 
     @property
     def label(self) -> str:
-        return label_of(self.name, self.definition.description)
+        return label_of(self.name, self.definition.description, self.unit)
+
+    @property
+    def unit(self) -> str:
+        """That its type was written in."""
+        return self.definition.domain.unit if self.definition.domain and self.keeps_unit else ""
 
     @cached_property
     def ticks(self) -> Sequence[str]:
@@ -76,5 +84,5 @@ class Quantity:
             (values,) = self._formula({**transition.states, **transition.actions}, len(transition.terminated))
         if self.definition.node.type.kind is Kind.SYMBOL:
             values = np.searchsorted([self.model.symbols.index(symbol) for symbol in self.ticks], values)
-        values = np.atleast_2d(values).astype(float)
+        values = units.all_from_si(np.atleast_2d(values).astype(float), self.unit)
         return values if self.element is None else values[[self.element]]

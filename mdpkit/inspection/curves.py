@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mdpkit._support import units
 from mdpkit.errors import MdpkitError, ModelError, NotConverged, Source, UsageError
 from mdpkit.inspection.numeric import NeedsMore
 from mdpkit.inspection.query import Query, Question
@@ -17,7 +18,7 @@ from mdpkit.inspection.written import Written
 from mdpkit.ir.graph import names_read, unnamed
 from mdpkit.ir.interpreter import element_names
 from mdpkit.ir.types import Domain, FiniteSet, Kind
-from mdpkit.semantics import sets, units
+from mdpkit.semantics import sets
 from mdpkit.syntax import tree
 from mdpkit.syntax.parser import parse_expression
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 import sympy
 
+from mdpkit._support import units
 from mdpkit.errors import MdpkitError, Unsuited
 from mdpkit.inspection.numeric import Estimate, NeedsMore, mean_of
 from mdpkit.inspection.symbolic import WrittenConverter
@@ -19,7 +20,6 @@ from mdpkit.ir.symbolic.notation import Formula
 from mdpkit.ir.symbolic.operations import Operations
 from mdpkit.ir.symbolic.work_limit import WorkLimitExceeded, limited
 from mdpkit.ir.types import FiniteSet, Kind, ends_of
-from mdpkit.semantics import units
 
 POSITIVE = ({"positive": True}, {"nonnegative": True})
 _TRIALS = 3

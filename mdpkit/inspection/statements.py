@@ -9,6 +9,7 @@ from dataclasses import replace
 import sympy
 from sympy.core.function import AppliedUndef
 
+from mdpkit._support import units
 from mdpkit.inspection.symbolic import WrittenConverter
 from mdpkit.inspection.written import PAYOFF, Written, pinned
 from mdpkit.ir import nodes
@@ -29,7 +30,7 @@ from mdpkit.ir.symbolic.notation import (
 )
 from mdpkit.ir.symbolic.work_limit import WorkLimitExceeded, limited
 from mdpkit.ir.types import FiniteSet
-from mdpkit.semantics import arrays, calls, policies, sets, units
+from mdpkit.semantics import arrays, calls, policies, sets
 from mdpkit.semantics.expressions import branches
 from mdpkit.semantics.references import index_names
 from mdpkit.semantics.scope import ArrayView, Scope, node_of

@@ -4,13 +4,13 @@ from contextlib import suppress
 
 import sympy
 
+from mdpkit._support import units
 from mdpkit.errors import ModelError
 from mdpkit.inspection.written import Written
 from mdpkit.ir import nodes
 from mdpkit.ir.symbolic.converter import Converter, Style
 from mdpkit.ir.symbolic.notation import Formula, Quantity, Shown
 from mdpkit.ir.types import Domain
-from mdpkit.semantics import units
 from mdpkit.syntax import tree
 
 

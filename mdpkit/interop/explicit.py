@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,17 +18,6 @@ from mdpkit.exact.sparse.tables import SparseTables
 from mdpkit.ir.model import TIME
 from mdpkit.ir.nodes import Input
 from mdpkit.ir.types import Batch, Kind
-
-
-def tables_of(problem: Problem, with_time: bool) -> SparseTables:
-    try:
-        tables = problem.tables.sparse(0, DEFAULT_MEMORY, with_time)
-    except TooLarge as refusal:
-        raise TooLarge(f"this model is too large to export: {refusal.message}") from None
-    if tables.summation.is_integrated:
-        with suppress(Unsuited):  # the coarser rule will do where the finer one does not fit
-            return problem.tables.sparse(1, DEFAULT_MEMORY, with_time)
-    return tables
 
 
 @dataclass(frozen=True)
@@ -80,7 +68,10 @@ class Explicit:
             raise Unsuited(
                 "these formats cannot pay a final term at a terminal start", problem.model.terminals[0].place
             )
-        tables = tables_of(problem, with_time)
+        try:
+            tables = problem.tables.fine(DEFAULT_MEMORY, with_time)
+        except TooLarge as refusal:
+            raise TooLarge(f"this model is too large to export: {refusal.message}") from None
         self.model = problem.model
         process = tables.process
         self.start = process.start

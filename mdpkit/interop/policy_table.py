@@ -1,6 +1,8 @@
-"""A policy as a CSV file: a row for each state that can be reached and each action that it takes there."""
+"""A policy as a CSV file: a row for each state that can be reached and each action that it takes, with V and Q."""
 
 import csv
+import math
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from mdpkit._support.files import replacing
 from mdpkit.errors import Unsuited
 from mdpkit.evaluation.problem import Problem
+from mdpkit.evaluation.values import values_of
 from mdpkit.exact.budget import DEFAULT_MEMORY
 from mdpkit.exact.integration import cuts
 from mdpkit.exact.integration.summation import Summation
@@ -18,6 +21,7 @@ from mdpkit.ir.types import Batch
 from mdpkit.runtime.batches import chunks, lanes_of, take
 from mdpkit.runtime.policies import FormulaPolicy, ListedPolicy, Policy
 
+_MOST_Q_COLUMNS = 256
 Rows = tuple[np.ndarray, Batch, np.ndarray]  # each row's lane, action and probability
 
 
@@ -53,17 +57,25 @@ def write_policy(problem: Problem, policy: Policy, path: Path) -> None:
         raise Unsuited("this policy has no table: it remembers the past, or its actions cannot be listed")
     states = states_of(problem, tables, np.flatnonzero(tables.process.is_live))
     names = [*states.names, *Listing(problem, model.actions, {}, 0).names]
+    values = values_of(problem, policy)
+    q_names = []
+    with suppress(Unsuited):
+        if problem.actions.count <= _MOST_Q_COLUMNS and model.actions and states.lanes:
+            values.q(take(states.batch, [0]))
+            q_names = [f"Q({label})" for label in Listing(problem, model.actions, problem.actions.columns, 0).labels]
+    has_values = values.source != "simulated" and (tables.scalars.with_time or model.time is None)
+    ours = ["probability", *["value", *q_names] * has_values]
     with replacing(path) as file:
         writer = csv.writer(file)
-        writer.writerow([*names, "probability" + "_" * ("probability" in names)])
+        writer.writerow([*names, *(name + "_" * (name in names) for name in ours)])
         for part in chunks(states.lanes, 4 * policy.actions.count if isinstance(policy, ListedPolicy) else 64):
             batch = take(states.batch, part)
-            lanes, actions, probabilities = (
-                _listed_rows(policy, batch)
-                if isinstance(policy, ListedPolicy)
-                else _formula_rows(problem, policy, batch)
-            )
-            cells = Listing(
-                problem, (*states.variables, *model.actions), take(batch, lanes) | dict(actions), len(lanes)
-            ).cells
-            writer.writerows(zip(*cells, probabilities.tolist(), strict=True))
+            if isinstance(policy, ListedPolicy):
+                lanes, actions, probabilities = _listed_rows(policy, batch)
+            else:
+                lanes, actions, probabilities = _formula_rows(problem, policy, batch)
+            taken = take(batch, lanes) | dict(actions)
+            cells = Listing(problem, (*states.variables, *model.actions), taken, len(lanes)).cells
+            numbers = [values.v(batch), *(values.q(batch) if q_names else [])] if has_values else []
+            columns = [["" if math.isnan(cell) else cell for cell in row[lanes].tolist()] for row in numbers]
+            writer.writerows(zip(*cells, probabilities.tolist(), *columns, strict=True))

@@ -5,8 +5,9 @@ from functools import partial
 from typing import NamedTuple
 
 from mdpkit.ir import build
-from mdpkit.ir.nodes import Apply, Check, Cond, Index, Input, Node, Reduce
-from mdpkit.ir.types import Kind
+from mdpkit.ir.graph import substitute
+from mdpkit.ir.nodes import Apply, Array, Check, Cond, Element, Index, Input, Locate, Node, Reduce
+from mdpkit.ir.types import FiniteSet, Kind
 
 
 class Summand(NamedTuple):
@@ -14,6 +15,10 @@ class Summand(NamedTuple):
 
     node: Node
     indices: tuple[Index, ...] = ()
+
+
+def _is_at_an_index(position: Node, axis: FiniteSet) -> bool:
+    return isinstance(position, Locate) and isinstance(position.args[0], Index) and position.args[0].domain == axis
 
 
 def summands(root: Node, variables: Collection[Input]) -> Iterator[Summand]:
@@ -43,5 +48,8 @@ def summands(root: Node, variables: Collection[Input]) -> Iterator[Summand]:
             yield from each(otherwise, lambda part: build.choose(test, 0.0, part))
         case Reduce(operation="sum", args=(body, keep, *_)):
             yield from each(body, lambda part: build.choose(keep, part, 0.0), root.bound)
+        case Element(args=(Array() as array, *at)) if all(map(_is_at_an_index, at, array.axes)):
+            members = {index: place.args[0] for index, place in zip(array.bound, at, strict=True)}
+            yield from summands(substitute(array.args[:1], members)[0], variables)
         case _:
             yield Summand(build.as_kind(root, Kind.REAL))

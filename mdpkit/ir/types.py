@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mdpkit._support import limits
+from mdpkit._support import limits, units
 
 Scalar = bool | int | float
 Batch = Mapping[str, np.ndarray]  # each variable's values by name, with the lanes on the last axis
@@ -148,6 +148,12 @@ class FiniteSet:
             return True
         return bool(np.allclose(np.sort(self.values), np.sort(other.values), rtol=TOLERANCE, atol=0))
 
+    @property
+    def unit(self) -> str:
+        """That its largest member was written in."""
+        is_quantity = self.labels and self.kind is not Kind.SYMBOL
+        return self.labels[int(np.abs(self.values).argmax())].partition(" ")[2] if is_quantity else ""
+
     def show(self, value: Scalar) -> str:
         position = self.position(value) if self.labels else None
         return show_number(self.kind.cast(value)) if position is None else self.labels[position]
@@ -177,6 +183,7 @@ class Interval:
     low: float = -math.inf
     high: float = math.inf
     bins: int | None = None
+    unit: str = ""  # that its ends were written in
 
     @property
     def type(self) -> Type:
@@ -194,7 +201,7 @@ class Interval:
         return FiniteSet(Kind.REAL, tuple(np.linspace(self.low, self.high, self.bins).tolist()))
 
     def show(self, value: Scalar) -> str:
-        return show_number(self.kind.cast(value), 6)
+        return units.show(value, self.unit, 6) if self.unit else show_number(self.kind.cast(value), 6)
 
     def __str__(self) -> str:
         if math.isinf(self.low) and math.isinf(self.high):

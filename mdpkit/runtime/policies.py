@@ -1,6 +1,7 @@
 """Policies over a batch of states."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,11 @@ class Policy(ABC):
         `act` finds its memory among the states, and returns the next one among the actions. So it stays with its lane.
         """
         return {}
+
+    @property
+    def learnt_q(self) -> Callable[[Batch], np.ndarray] | None:
+        """A learner's own Q, as (actions, lanes), if the policy holds it."""
+        return None
 
     def simulator(self, simulator: Simulator) -> Simulator:
         """The one to run it on. A memory that reads a step's draws needs one that steps the memory too."""
@@ -140,6 +146,8 @@ class TablePolicy(DeterministicPolicy):
 
     There is one layer, or one for each step of a horizon. A state with no row takes its first allowed action.
     """
+
+    q: np.ndarray | None = None  # a learner's own values, as (rows, actions), with NaN for a pair that it never tried
 
     def __init__(self, actions: JointActions, rows: Rows, table: np.ndarray) -> None:
         self.actions = actions

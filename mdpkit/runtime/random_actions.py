@@ -3,15 +3,18 @@
 from functools import cached_property
 
 import numpy as np
+from scipy.special import gammaln, softmax
 
+from mdpkit.codegen.numpy_backend import Kernel
 from mdpkit.errors import Unsuited
 from mdpkit.ir import build
+from mdpkit.ir.action_limits import limits_on
 from mdpkit.ir.arrays import mapped
 from mdpkit.ir.graph import substitute
 from mdpkit.ir.model import Model
-from mdpkit.ir.nodes import Input, Node
+from mdpkit.ir.nodes import TRUE, Input, Node
 from mdpkit.ir.projection import member_near, nearest_allowed, values_at
-from mdpkit.ir.types import Batch, Interval, listed
+from mdpkit.ir.types import BOOLEANS, Batch, Interval, listed
 from mdpkit.runtime import faults
 from mdpkit.runtime.action_ranges import ActionRanges
 from mdpkit.runtime.batches import lanes_of, one_lane, put, take
@@ -21,6 +24,7 @@ from mdpkit.runtime.simulator import Formulas
 _MOST_DRAWS = 4096  # in a round
 _EMPTY_ROUNDS = 2
 _PROJECTIONS = 20
+_MOST_COUNTED = 10_000
 
 
 class NoActionFound(Unsuited):
@@ -40,6 +44,25 @@ class Candidates:
         return {action.name: value for action, value in zip(self._model.actions, values, strict=True)}, is_allowed
 
 
+def _count_chances(model: Model, action: Input) -> np.ndarray | None:
+    """For an array of bools whose count is bounded, the share of its allowed values that have each count."""
+    if not action.axes or action.domain != BOOLEANS or action.size > _MOST_COUNTED:
+        return None
+    counts = np.arange(action.size + 1)
+    is_allowed = np.ones(len(counts), bool)
+    for limit in limits_on([action], [requirement.test for requirement in model.requirements]):
+        if limit.excess.inputs != {action} or limit.indices or limit.guard is not TRUE or not limit.is_additive:
+            continue
+        (excesses,) = Kernel([limit.excess])({action.name: np.eye(action.size, len(counts), 1, bool)}, len(counts))
+        if np.ptp(excesses[1:]) == 0:
+            excess = excesses[0] + counts * (excesses[1] - excesses[0])
+            noise = 1e-9 * abs(excesses[1] - excesses[0])
+            is_allowed &= {"<": excess < -noise, "<=": excess <= noise, "==": np.abs(excess) <= noise}[limit.sign]
+    if is_allowed.all() or not is_allowed.any():
+        return None
+    return softmax(np.where(is_allowed, -gammaln(counts + 1) - gammaln(counts[::-1] + 1), -np.inf))
+
+
 class RejectionPolicy(Policy):
     """It draws until an action is allowed. Where next to none is, it moves a draw onto the allowed ones."""
 
@@ -49,6 +72,7 @@ class RejectionPolicy(Policy):
         self._shares = {a: Input(f"(share of {a.name})", "internal", Interval(), a.axes) for a in model.actions}
         self._point = {action: self._point_of(action) for action in model.actions}
         self._drawn = Candidates(model, values_at(self._point))
+        self._count_chances = {a: chances for a in model.actions if (chances := _count_chances(model, a)) is not None}
 
     def _point_of(self, action: Input) -> Node:
         grid = listed(action.domain)
@@ -63,7 +87,13 @@ class RejectionPolicy(Policy):
 
     def _draw(self, kind: Candidates, states: Batch, generator: np.random.Generator) -> tuple[Batch, np.ndarray]:
         lanes = lanes_of(states)
-        shares = {s.name: generator.random((s.size, lanes) if s.axes else lanes) for s in self._shares.values()}
+        shares = {}
+        for action, share in self._shares.items():
+            if (chances := self._count_chances.get(action)) is None:
+                shares[share.name] = generator.random((share.size, lanes) if share.axes else lanes)
+                continue
+            is_on = np.arange(share.size) < generator.choice(share.size + 1, (lanes, 1), p=chances)
+            shares[share.name] = 0.25 + 0.5 * generator.permuted(is_on, axis=1).T
         return kind({**states, **shares}, generator)
 
     def act(self, states: Batch, generator: np.random.Generator) -> Batch:

@@ -36,6 +36,8 @@ def pack(policy: Policy, problem: Problem) -> Packed:
         if sees == "state":
             _blank_forbidden(problem, encoding, keys, table)
     actions, arrays = variables.pack_actions(problem)
+    if isinstance(policy, TablePolicy) and policy.q is not None:
+        arrays["q"] = policy.q
     description = {
         "entries": entries,
         "sees": sees,
@@ -84,6 +86,9 @@ def unpack(packed: Packed, problem: Problem) -> Policy:
     rows = Rows(encoding, None if is_whole else keys[order])
     table = table[:, order]
     policy = _renumbered(problem, description["entries"], rows, table, numbers)
+    if isinstance(policy, TablePolicy) and "q" in packed.arrays:
+        policy.q = np.full((len(keys), problem.actions.count), np.nan)
+        policy.q[:, numbers[numbers >= 0]] = packed.arrays["q"][order][:, numbers >= 0]
     if description["entries"] != "preferences" and sees_state and model.requirements:
         for transition in rollout(problem.simulator, policy, _TRIAL_LANES, _TRIAL_STEPS, seed_for(0, "rollout")):
             _refuse_forbidden(problem, rows, table, numbers, transition.states)

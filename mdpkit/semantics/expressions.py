@@ -13,8 +13,9 @@ from mdpkit.ir.graph import is_param, operands_first, unnamed
 from mdpkit.ir.nodes import TRUE, Array, Cond, Const, Element, Fit, Index, Locate, Node
 from mdpkit.ir.operation import COMPLEX_OPERATIONS
 from mdpkit.ir.types import FiniteSet, Interval, Kind
-from mdpkit.semantics import calls, matrices, reductions, sets, units
+from mdpkit.semantics import calls, matrices, reductions, sets
 from mdpkit.semantics.elementwise import Elementwise
+from mdpkit.semantics.literals import literal
 from mdpkit.semantics.scope import ArrayView, Scope, Value, as_value, quoted
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Syntax
@@ -34,9 +35,9 @@ class ExpressionScope(Scope):
     def value(self, syntax: Syntax) -> Value:
         match syntax:
             case tree.Number():
-                return units.literal(syntax)
+                return literal(syntax)
             case tree.Imaginary():
-                return Const(complex(0, units.literal(syntax.size).value))
+                return Const(complex(0, literal(syntax.size).value))
             case tree.Truth():
                 return Const(syntax.value)
             case tree.Name():

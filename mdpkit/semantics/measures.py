@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from mdpkit.semantics import units
+from mdpkit._support import units
 
 Dimension = tuple[int, int, int]  # the powers of W, s and m
 PURE = (0, 0, 0)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from mdpkit._support import units
 from mdpkit.errors import ModelError, Source, UsageError, suggestion
-from mdpkit.semantics import units
 from mdpkit.syntax import tree
 from mdpkit.syntax.parser import parse_expression
 from mdpkit.syntax.tree import Declaration, Syntax

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from itertools import pairwise
 
-from mdpkit._support import limits
+from mdpkit._support import limits, units
 from mdpkit.ir import build
 from mdpkit.ir.arithmetic import near
 from mdpkit.ir.bounds import bounds
-from mdpkit.ir.graph import unnamed
+from mdpkit.ir.graph import unnamed, with_dependencies
 from mdpkit.ir.nodes import (
     CALLS,
     FALSE,
@@ -28,7 +29,6 @@ from mdpkit.ir.nodes import (
     Node,
 )
 from mdpkit.ir.types import BOOLEANS, Domain, FiniteSet, Interval, Kind, Scalar, positions, show_number
-from mdpkit.semantics import units
 from mdpkit.semantics.scope import Scope, quoted
 from mdpkit.syntax import tree
 from mdpkit.syntax.tree import Syntax
@@ -55,7 +55,7 @@ def domain_of(scope: Scope, syntax: Syntax) -> Domain:
             if not isinstance(interval, Interval) or not 0 < interval.high - interval.low < math.inf:
                 raise scope.error("`bins` needs a real range with two ends, as in `real[0, 1] bins 11`", syntax)
             bins = scope.whole_number(syntax.bins, "the number of bins", 2, limits.LISTED_SET_SIZE)
-            return Interval(Kind.REAL, interval.low, interval.high, bins)
+            return replace(interval, bins=bins)
     return nonempty_set(scope, syntax)
 
 
@@ -69,7 +69,21 @@ def _interval(scope: Scope, syntax: Syntax, ends: Sequence[Syntax]) -> Interval:
     low, high = (float(scope.constant(scope.number(end), end, "the end of a range")) for end in ends)
     if low > high:
         raise scope.error(f"this range is empty: {show_number(low)} is above {show_number(high)}", syntax)
-    return Interval(Kind.REAL, low, high)
+    written = [_unit_shown(scope.number(end)) for end in ends]
+    return Interval(Kind.REAL, low, high, unit=next(filter(None, written[:: 1 if -low > high else -1]), ""))
+
+
+def _unit_shown(node: Node) -> str:
+    """As `unit_of`, but also of a multiple, such as `2 * b_max`."""
+    node = unnamed(node)
+    operation = getattr(node, "operation", "")
+    if operation == "as_real":
+        return _unit_shown(node.args[0])
+    if operation not in ("*", "/"):
+        return unit_of(node)
+    left, right = node.args
+    has_unit = [any(getattr(part, "unit", "") for part in with_dependencies([side])) for side in node.args]
+    return _unit_shown(left) if not has_unit[1] else _unit_shown(right) if operation == "*" and not has_unit[0] else ""
 
 
 def nonempty_set(scope: Scope, syntax: Syntax) -> FiniteSet:

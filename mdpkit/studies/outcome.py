@@ -17,6 +17,7 @@ import numpy as np
 
 from mdpkit.api import Model
 from mdpkit.errors import MdpkitError, UsageError, suggestion
+from mdpkit.evaluation.hidden_state import READS_HIDDEN_STATE
 from mdpkit.evaluation.results import strict
 from mdpkit.runtime.policies import Policy
 from mdpkit.saved import kinds, storage
@@ -50,6 +51,7 @@ class Row:
     failed: int
     values: list[float]  # of each run
     breaks_constraint: bool
+    reads_hidden_state: bool
 
 
 @dataclass(frozen=True)
@@ -170,6 +172,15 @@ class StudyResult:
         """Empty if every run keeps the model's constraints."""
         return measures.constraint_note(self.records(point, algo))
 
+    def reads_hidden_state(self, algo: str) -> bool:
+        return any(
+            record.get("reads_hidden_state") for at in range(len(self.points)) for record in self.records(at, algo)
+        )
+
+    def marked(self, algo: str) -> str:
+        """Its name, as tables and figures show it."""
+        return algo + f" ({READS_HIDDEN_STATE})" * self.reads_hidden_state(algo)
+
     @cached_property
     def rows(self) -> list[Row]:
         return [self._row(point, algo) for point in range(len(self.points)) for algo in self.algos]
@@ -194,6 +205,7 @@ class StudyResult:
             failed=math.prod(self._shape) - len(records),
             values=[measures.read(record, "value") for record in records],
             breaks_constraint=self.constraint_note(point, algo) == measures.BREAKS,
+            reads_hidden_state=any(record.get("reads_hidden_state") for record in records),
         )
 
     def difference(self, point: int, algo: str, against: str) -> Difference:
@@ -217,7 +229,9 @@ class StudyResult:
 
     @cached_property
     def optimum_kind(self) -> str | None:
-        return next((kind for cell in self.cells if (kind := (self.record(cell) or {}).get("optimum_kind"))), None)
+        """If the optimum is only a bound at some point, that is its kind."""
+        kinds = [kind for cell in self.cells if (kind := (self.record(cell) or {}).get("optimum_kind"))]
+        return max(kinds, key=lambda kind: "bound" in kind, default=None)
 
     def as_json(self) -> dict[str, Any]:
         """It holds no times, so the same study always gives the same."""

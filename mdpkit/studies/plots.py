@@ -14,13 +14,15 @@ from mdpkit.errors import MdpkitError, Unsuited, UsageError, suggestion
 from mdpkit.figures import behaviour, output
 from mdpkit.figures.behaviour import Subject
 from mdpkit.figures.policy_map import policy_map
+from mdpkit.figures.value_maps import index_lines, value_map
 from mdpkit.saved.runs import SavedRun
 from mdpkit.studies import study_charts
 from mdpkit.studies.outcome import StudyResult
 from mdpkit.studies.study_charts import Charts
 from mdpkit.studies.values import values_of
 
-KINDS = ("sweep", "compare", "curves", "policy", "distribution", "trajectory", "path")
+KINDS = ("sweep", "compare", "curves", "policy", "value", "indices", "distribution", "trajectory", "path")
+_MAPS = ("policy", "value")
 NEEDS_POLICIES = KINDS[3:]
 _MOST_FIGURES = 24
 _MOST_OVERLAID = 3  # trajectories; more get a figure each
@@ -66,7 +68,7 @@ def draw(source: SavedRun | StudyResult, request: FigureRequest, folder: Path) -
     elif request.x or request.y or request.at or request.of:
         kinds = ["policy" if request.x or request.y or request.at else "distribution"]
     else:
-        kinds = ["curves", "policy", "distribution", "trajectory"]
+        kinds = ["curves", "indices", "policy", "distribution", "trajectory"]
     paths = []
     for kind in kinds:
         single = replace(
@@ -106,7 +108,7 @@ def _charts(source: SavedRun | StudyResult, request: FigureRequest) -> Charts:
         return _of_policies([Subject(source.result["algo"], problem, source.policy_for(problem))], request, request.at)
     axes = [axis.name for axis in source.axes]
     algos = request.algo_names or source.algos
-    held = {name: value for name, value in request.at.items() if name not in axes and request.kind == "policy"}
+    held = {name: value for name, value in request.at.items() if name not in axes and request.kind in _MAPS}
     if not (points := source.points_where({name: at for name, at in request.at.items() if name not in held})):
         raise UsageError(f"the study has no point at {', '.join(f'{name}={at}' for name, at in request.at.items())}")
     for algo in algos:
@@ -155,8 +157,8 @@ def _each_that_suits(labels: Iterable[str], make: Callable[[str], T]) -> dict[st
 
 
 def _of_policies(subjects: Sequence[Subject], request: FigureRequest, at: Mapping[str, Any]) -> Charts:
-    if at and request.kind != "policy":
-        raise UsageError("`at=` holds a state only in a policy map")
+    if at and request.kind not in _MAPS:
+        raise UsageError("`at=` holds a state only in a map of a policy or of its values")
     x = request.x
     y = request.y
     names = split_list(request.of)
@@ -173,12 +175,17 @@ def _of_policies(subjects: Sequence[Subject], request: FigureRequest, at: Mappin
         "policy": lambda: _each_that_suits(
             alone, lambda label: policy_map(alone[label], x, y, request.of or None, held, seed)
         ),
+        "value": lambda: _each_that_suits(alone, lambda label: value_map(alone[label], x, y, held, seed)),
+        "indices": lambda: _each_that_suits(alone, lambda label: index_lines(alone[label])),
         "distribution": lambda: {
             name if names[1:] else "": behaviour.distribution(subjects, name or None, steps, seed)
             for name in names or [""]
         },
         "trajectory": lambda: {
-            label: replace(behaviour.trajectory(group, names, steps, seed, request.together), title=label)
+            label: replace(
+                behaviour.trajectory(group, names, steps, seed, request.together),
+                title=joined(label, group[0].note * (not group[1:])),
+            )
             for label, group in groups.items()
         },
         "path": lambda: {"": behaviour.paths(subjects, x, y, split_list(request.circles), steps, seed)},

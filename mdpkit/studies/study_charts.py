@@ -83,9 +83,9 @@ def sweep_lines(study: StudyResult, points: Sequence[int], algos: Sequence[str],
                 look = (algos.index(algo), number) if algos[1:] and len(shown) > 1 else None
                 notes = [study.constraint_note(point, algo) for point in line]
                 if look and _is_unmoved(study, algo, list(shown.values())):
-                    series += [Series(algo, xs, means, errors, look=look, notes=notes)] * (number == 0)
+                    series += [Series(study.marked(algo), xs, means, errors, look=look, notes=notes)] * (number == 0)
                 else:
-                    name = joined(algo if algos[1:] or not label else "", label)
+                    name = joined(study.marked(algo) if algos[1:] or not label else "", label)
                     series.append(Series(name, xs, means, errors, look=look, notes=notes))
             optima = [optimum_at(study, [point], algos) for point in line]
             if measure == "value" and np.isfinite(optima).any():
@@ -109,7 +109,7 @@ def comparison(study: StudyResult, points: Sequence[int], algos: Sequence[str], 
         optimum = optimum_at(study, [point], algos)
         title = describe_point(study, point, points)
         charts[title] = Dots(
-            entries=[(algo, *study.mean(point, algo, measure)) for algo in algos],
+            entries=[(study.marked(algo), *study.mean(point, algo, measure)) for algo in algos],
             notes=[study.constraint_note(point, algo) for algo in algos],
             reference=(optimum_label(study.optimum_kind), optimum)
             if measure == "value" and optimum == optimum
@@ -173,7 +173,9 @@ def learning_curves(study: StudyResult, points: Sequence[int], algos: Sequence[s
     def chart(shown: Sequence[int], title: str) -> Lines:
         series = [
             curve_series(
-                joined(algo if learners[1:] or not shown[1:] else "", describe_point(study, point, shown)),
+                joined(
+                    study.marked(algo) if learners[1:] or not shown[1:] else "", describe_point(study, point, shown)
+                ),
                 runs,
                 measure,
             )

@@ -47,6 +47,7 @@ def _constraint_cell(note: str) -> bool | str:
 
 def _means(study: StudyResult) -> Table:
     headings = ["algo", "value", "error", "gap", "optimum", "runs", "failed"]
+    headings += ["reads_hidden_state"] * any(map(study.reads_hidden_state, study.algos))
     quantities = _quantities(study)
     last = _constraint_heading(study)
     rows = [
@@ -92,7 +93,7 @@ def _for_a_paper(study: StudyResult) -> Table:
         terms = list(dict.fromkeys(name for row in study.rows for name in row.terms))
         rows = [
             [
-                row.algo,
+                study.marked(row.algo),
                 Uncertain(row.value, row.error, study.constraint_note(0, row.algo)),
                 round(100 * row.gap, 2),
                 *(Uncertain(*study.mean(0, row.algo, f"terms.{name}")) for name in terms),
@@ -110,4 +111,4 @@ def _for_a_paper(study: StudyResult) -> Table:
         for point in range(len(study.points))
     ]
     headings = [axis.heading for axis in study.axes]
-    return Table([*headings, *study.algos, *[optimum_label(study.optimum_kind)] * has_optimum], rows)
+    return Table([*headings, *map(study.marked, study.algos), *[optimum_label(study.optimum_kind)] * has_optimum], rows)

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from mdpkit._support import units
 from mdpkit._support.formatting import split_list
 from mdpkit.errors import ModelError, Source, UsageError
 from mdpkit.ir.graph import unnamed
 from mdpkit.ir.model import Definition
 from mdpkit.ir.nodes import Const
 from mdpkit.ir.types import FiniteSet, Kind
-from mdpkit.semantics import units
 from mdpkit.semantics.assemble import build_model
+from mdpkit.semantics.literals import literal
 from mdpkit.semantics.overrides import as_text
 from mdpkit.semantics.sets import unit_of
 from mdpkit.syntax import tree
@@ -115,7 +116,7 @@ def _range(name: str, text: str) -> list[Value]:
 def _single(text: str) -> Value:
     try:
         syntax = parse_expression(Source("over", text))
-        node = units.literal(syntax) if isinstance(syntax, tree.Number) else _declared(f"param x = {text}").node
+        node = literal(syntax) if isinstance(syntax, tree.Number) else _declared(f"param x = {text}").node
     except ModelError:  # a symbol, a word for an option, or a formula of the model's own params
         return Value(text, text)
     node = unnamed(node)

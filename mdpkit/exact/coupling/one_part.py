@@ -39,11 +39,11 @@ class OnePart:
         """The part's share of a `sum` or an `all` over the indexes."""
         neutral = Const(0.0) if operation == "sum" else TRUE
         reads = [read.args[1] for read in operands_first([node]) if isinstance(read, Element) and self._is_whole(read)]
-        first = reads[0] if reads else self._position
-        own = next((index for index in indices if index.domain == self._axis and index in first.indices), None)
+        first = next((read for read in reads if isinstance(read, Const)), None)
+        own = next((index for index in indices if Locate(index, self._axis) in reads), None)
         others = {index: index.fresh() for index in indices if index is not own}
         (body,) = substitute([node], others | ({} if own is None else {own: self.part}))
-        if own is None and isinstance(first, Const):  # as in `2 * age[1]`
+        if own is None and first is not None:  # as in `2 * age[1]`
             given = {
                 read: read.func(read.args[0], self._position, *read.args[2:])
                 for read in operands_first([body])
@@ -59,8 +59,7 @@ class OnePart:
     def _rewritten(self, node: Node) -> Node:
         if node not in self._done:
             with limits.deep_recursion():
-                found = self._rewrite(node)
-            self._done[node] = self.part if found is self._member else found
+                self._done[node] = self._rewrite(node)
         return self._done[node]
 
     def _rewrite(self, node: Node) -> Node:
@@ -69,8 +68,10 @@ class OnePart:
         if isinstance(node, Element):
             return self._element(node.args[0], [self._rewritten(position) for position in node.args[1:]])
         operands = [self._rewritten(operand) for operand in node.args]
+        if isinstance(node, Locate) and node.domain == self._axis and operands[0] is self._member:
+            return self._position
         if isinstance(node, Draw):
-            kept = [at for at in operands[len(node.parameters) :] if at is not self.part]
+            kept = [at for at in operands[len(node.parameters) :] if at not in (self.part, self._member)]
             if self._is_own_draw.setdefault(node.label, len(kept) < node.rank) != (len(kept) < node.rank):
                 raise ReadsOthers(node.label)
             return node.func(*operands[: len(node.parameters)], *kept, rank=len(kept))

@@ -151,6 +151,19 @@ class IndexPolicy(Policy):
         firsts = pointers(np.array([arms.tables.size for arms in self.arms]))
         return firsts, indices, ranks, resting, acting - resting
 
+    def _taken(self, weights: np.ndarray, is_wanted: np.ndarray, used: np.ndarray) -> np.ndarray:
+        """Of (lanes, parts in the order of their indices). `used` is the sum beyond its bound when all rest."""
+        is_taken = is_wanted & (weights == 0)
+        if self._direction < 0:
+            is_needed = (weights > 0) & (used + np.cumsum(weights, axis=1) - weights < -self._noise)
+            return is_needed | (is_taken if self._is_equality else is_wanted)
+        is_wanted = (is_wanted | self._is_equality) & (weights > 0)
+        while (is_left := is_wanted & ~is_taken & (used + weights <= self._noise)).any():  # a later one may still fit
+            is_left &= used + np.cumsum(weights * is_left, axis=1) <= self._noise
+            used = used + (weights * is_left).sum(axis=1, keepdims=True)
+            is_taken |= is_left
+        return is_taken
+
     def act(self, states: Batch, generator: np.random.Generator) -> Batch:
         firsts, indices, ranks, resting, weights = self._columns
         parts = [arms.rows(states) for arms in self.arms]
@@ -158,13 +171,9 @@ class IndexPolicy(Policy):
         count = rows.shape[1]
         order = np.sort(ranks[rows] * count + np.arange(count), axis=1) % count
         ranked = np.take_along_axis(rows, order, axis=1)
-        used = resting[rows].sum(axis=1, keepdims=True) + np.cumsum(weights[ranked], axis=1)
-        is_taken = used <= self._noise if self._direction > 0 else used - weights[ranked] < -self._noise
-        if not self._is_equality:
-            is_wanted = indices[ranked] > 0
-            is_taken = is_taken & is_wanted if self._direction > 0 else is_taken | is_wanted
+        is_taken = self._taken(weights[ranked], indices[ranked] > 0, resting[rows].sum(axis=1, keepdims=True))
         is_active = np.empty_like(is_taken)
-        np.put_along_axis(is_active, order, np.where(weights[ranked] == 0, indices[ranked] > 0, is_taken), axis=1)
+        np.put_along_axis(is_active, order, is_taken, axis=1)
         actions: dict[str, np.ndarray] = {}
         for arms, part, flags in zip(
             self.arms, parts, np.split(is_active.T, np.cumsum(list(map(len, parts)))), strict=False

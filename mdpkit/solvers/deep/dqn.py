@@ -218,6 +218,7 @@ class DQNLearner(DeepLearner):
         arrays = self.network.arrays(member) | {name: part[member] for name, part in self.scaling._asdict().items()}
         arrays["offset"] = np.array(units.offset[member].item() + level)
         arrays["scale"] = np.array(units.scale[member].item())
+        arrays["gap_gain"] = np.array(self.settings.gap_gain)
         return QFunction(self.inputs, self.network.shape, arrays)
 
     def policies(self) -> list[Policy]:

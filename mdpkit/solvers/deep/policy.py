@@ -125,6 +125,17 @@ class _Greedy(ObservingPolicy):
 class NetworkPolicy(_Greedy, ReactivePolicy):
     samples: Samples | None = None  # the last that it learnt from, which a transfer starts its replay with
 
+    @property
+    def learnt_q(self) -> Callable[[Batch], np.ndarray] | None:
+        """An actor's outputs are no values, and it has no `gap_gain`."""
+        return self._with_true_gaps if "gap_gain" in self.q.arrays else None
+
+    def _with_true_gaps(self, states: Batch) -> np.ndarray:
+        """Advantage learning widens each action's gap to the best."""
+        q = self.q(states)
+        best = np.where(self.actions.allowed(states), q, -np.inf).max(axis=0)
+        return best - (1 - float(self.q.arrays["gap_gain"])) * (best - q)
+
 
 class AgentNetworks(_Greedy, AgentsPolicy):
     def __init__(self, problem: Problem, q: QFunction) -> None:

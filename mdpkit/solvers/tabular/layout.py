@@ -89,6 +89,17 @@ class Layout:
             preferences = preferences.argmax(axis=1).astype(np.min_scalar_type(self._actions.count))
         return TablePolicy(self._actions, Rows(self.seen, keys), preferences[None])
 
+    def by_row(self, rows: Rows, words: np.ndarray | None, values: np.ndarray) -> np.ndarray:
+        """A table's values in a policy's rows. A split bin has those of its grid point's side."""
+        if not len(values):
+            return np.full((1, self.action_count), np.nan)
+        own = np.arange(len(values)) if words is None else self.encoding.keys_of(words)
+        wanted = np.arange(len(values)) if rows.keys is None else rows.keys
+        wanted = self.encoding.keys(self.seen.decode(wanted)) if self.sides > 1 else wanted
+        order = np.argsort(own)
+        found = order[np.minimum(np.searchsorted(own, wanted, sorter=order), len(own) - 1)]
+        return np.where((own[found] == wanted)[:, None], values[found], np.nan)
+
     def _joined(self, keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One ranking for each bin. Where its sides disagree on actions that both allow, the narrower side wins."""
         cells, owners = np.unique(keys // self.sides, return_inverse=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from mdpkit.errors import NotConverged, Unsuited, UsageError
 from mdpkit.evaluation.problem import Problem, seed_for
-from mdpkit.runtime.policies import Policy
+from mdpkit.runtime.policies import Policy, TablePolicy
 from mdpkit.solvers.base import Run, Solution
 from mdpkit.solvers.learning import Learner, usual_duration
 from mdpkit.solvers.tabular import budget, diagnostics
@@ -312,4 +312,10 @@ class TabularLearner(Learner):
             details |= {"good": table.successes[self._rows], "bad": table.failures[self._rows]}
         states = int(self._machine.cursor[at.ROWS])
         extras = {"training": {"bytes": self._storage.bytes_held()}}
-        return [Solution(self._policy(values), self.steps, states, details=details, extras=extras)]
+        policy = self._policy(values)
+        if isinstance(policy, TablePolicy):
+            tried = np.where(table.visits[self._rows] > 0, values / self._settings.payoff_scale, np.nan)
+            policy.q = self._layout.by_row(
+                policy.rows, table.keys[self._rows] if self._design.is_hashed else None, tried
+            )
+        return [Solution(policy, self.steps, states, details=details, extras=extras)]

@@ -2,17 +2,12 @@
 
 import math
 import re
-from decimal import Decimal
 from fractions import Fraction
 
-from mdpkit._support import limits
-from mdpkit.errors import ModelError
-from mdpkit.ir.nodes import Const
-from mdpkit.syntax import tree
+import numpy as np
 
 _PREFIXES = {"p": -12, "n": -9, "u": -6, "µ": -6, "μ": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9}
 _UNIT = re.compile(r"(?:(?P<special>dBm|dBW|dB|deg)|(?P<prefix>.??)(?P<base>W|J|Hz|bps|bit|s|m))(?:/(?P<per>.+))?")
-_LARGEST_EXPONENT = 290
 
 
 def is_level(unit: str) -> bool:
@@ -55,21 +50,12 @@ def from_si(value: float, unit: str) -> float:
     return math.degrees(value) if unit.startswith("deg") else value
 
 
-def show(value: float, unit: str) -> str:
-    return f"{from_si(value, unit) + 0.0:.10g} {unit}" if unit else f"{value:.12g}"
+def all_from_si(values: np.ndarray, unit: str) -> np.ndarray:
+    if is_level(unit):
+        with np.errstate(divide="ignore"):
+            return 10 * np.log10(values / float(_scale(unit)))
+    return values * from_si(1.0, unit) if unit else values
 
 
-def literal(number: tree.Number) -> Const:
-    too_large = ModelError("this number is outside the range that a real can hold", number.place)
-    if len(number.digits) > 400 or len(number.digits.lower().partition("e")[2]) > 6:
-        raise too_large
-    written = Decimal(number.digits)
-    if written and abs(written.adjusted()) > (_LARGEST_EXPONENT if number.unit else 308):
-        raise too_large
-    if is_level(number.unit) and abs(written) > 10 * _LARGEST_EXPONENT:
-        raise too_large
-    if not math.isfinite(float(written)):
-        raise too_large
-    if number.digits.isdecimal() and number.unit in ("", "bit") and written < limits.INTEGER:
-        return Const(int(written), number.unit)
-    return Const(to_si(Fraction(written), number.unit) if number.unit else float(written), number.unit)
+def show(value: float, unit: str, digits: int | None = None) -> str:
+    return f"{from_si(value, unit) + 0.0:.{digits or 10}g} {unit}" if unit else f"{value + 0.0:.{digits or 12}g}"

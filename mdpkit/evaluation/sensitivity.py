@@ -1,0 +1,236 @@
+"""The derivative of a result's value in each real param.
+
+The policy is held fixed while a param moves a little. For an optimal policy that gives the optimum's own derivative
+(the envelope theorem), so nothing is solved again.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mdpkit._support import units
+from mdpkit.errors import MdpkitError, ModelError, Unsuited, UsageError
+from mdpkit.evaluation.baselines import GreedyPolicy, named_policy
+from mdpkit.evaluation.evaluator import as_listed, evaluate, with_ended_starts
+from mdpkit.evaluation.exact import score_exactly
+from mdpkit.evaluation.problem import Problem
+from mdpkit.evaluation.score import Score
+from mdpkit.evaluation.simulation.sampler import Effort, half_width
+from mdpkit.exact.algorithms.constraints import bounds_of
+from mdpkit.exact.beliefs.myopic import MyopicBeliefPolicy
+from mdpkit.exact.budget import DEFAULT_MEMORY
+from mdpkit.exact.sparse.tables import SparseTables
+from mdpkit.ir.graph import names_read, unnamed
+from mdpkit.ir.interpreter import element_names
+from mdpkit.ir.model import Model
+from mdpkit.ir.types import Kind, listed
+from mdpkit.runtime.agent_policies import UniformAgents
+from mdpkit.runtime.controllers import ControllerPolicy
+from mdpkit.runtime.encoding import Encoding, observed_features, state_features
+from mdpkit.runtime.policies import DeclaredPolicy, MixedTablePolicy, Policy, Rows, TablePolicy, UniformPolicy
+from mdpkit.runtime.random_actions import RejectionPolicy
+
+_STEPS = {"exact": (1e-4, 1e-6), "quadrature": (1e-3, 1e-5), "simulation": (2e-2, 2e-3)}  # beside the param
+_SMOOTH = 0.01  # how far the slopes on the two sides may differ
+_SEEDS = 4
+_EFFORT = Effort(steps=2e5, precision=0, least_length=256, is_rough=True)
+_MOST_ELEMENTS = 32  # a larger array is scaled as a whole
+_MOST_SCALED = 10_000
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """In SI units. NaN stands where there is none, and `note` then says why. At a corner, the two slopes are
+    `derivative` ± `error`.
+    """
+
+    param: str
+    value: float
+    derivative: float
+    error: float
+    elasticity: float  # the per cent of its size by which the value rises, for one per cent more of the param
+    unit: str  # that the param was written in
+    note: str = ""
+
+
+class _Knob(NamedTuple):
+    label: str
+    name: str
+    value: float
+    unit: str
+    is_whole: bool
+    setting: Callable[[float], dict[str, Any]]
+
+
+def _text(values: Any) -> str:
+    """A call, since a bare number is refused for a param that has a unit."""
+    return f"[{', '.join(map(_text, values))}]" if isinstance(values, list) else f"linear({values!r})"
+
+
+def _knobs(problem: Problem) -> Iterator[_Knob]:
+    for name, given in problem.params.items():
+        node = problem.model.definitions[name].node
+        if node.type.kind not in (Kind.INT, Kind.REAL) or not np.isfinite(given).all():
+            continue
+        unit = getattr(unnamed(node), "unit", "")
+        is_whole = node.type.kind is Kind.INT
+        if node.size <= _MOST_ELEMENTS:
+            for label, value in zip(element_names(name, node.axes), np.ravel(given).tolist(), strict=True):
+                yield _Knob(label, name, float(value), unit, is_whole, lambda x, key=label: {key: _text(x)})  # type: ignore[misc]
+        elif node.size <= _MOST_SCALED:
+            scaled = lambda x, key=name, array=given: {key: _text((x * array).tolist())}  # noqa: E731
+            yield _Knob(f"{name} (a factor on all)", name, 1.0, "", is_whole, scaled)
+
+
+class _Jumps(Unsuited):
+    """The model changes its shape as the param moves."""
+
+
+def _shape(model: Model) -> list[tuple[str, int, int]]:
+    return [(each.name, each.size, len(listed(each.domain) or ())) for each in (*model.variables, *model.actions)]
+
+
+class Differentiator:
+    """`prices` are those of the constraints, in the payoff's sign."""
+
+    def __init__(self, problem: Problem, policy: Policy, score: Score, seed: int, prices: Sequence[float]) -> None:
+        if problem.origin is None:
+            raise Unsuited("this result's model has no text, so its params cannot be moved")
+        self._problem = problem
+        self._origin = problem.origin
+        self._policy = policy
+        self._seed = seed
+        self._prices = prices
+        self._value = score.value
+        # A table on a grid of `bins` has the grid's own value, which is smooth where a simulation is not.
+        is_table = isinstance(policy, TablePolicy | MixedTablePolicy) and not problem.model.observations
+        self._is_on_tables = is_table and self._table_sizes(problem) is not None
+        self._method = self._scores(problem, policy)[0].method if self._is_on_tables else score.method
+
+    def _table_sizes(self, problem: Problem) -> tuple[int, int] | None:
+        try:
+            tables = problem.tables.preferred(0, DEFAULT_MEMORY)
+        except Unsuited:
+            return None
+        return tables.size, len(tables.actions) if isinstance(tables, SparseTables) else 0
+
+    def _scores(self, problem: Problem, policy: Policy) -> list[Score]:
+        if self._is_on_tables:  # one rule of quadrature for all, so that its error cancels
+            score = score_exactly(problem.tables, as_listed(problem, policy), DEFAULT_MEMORY, not self._prices, False)
+            return [with_ended_starts(problem.model, score)]
+        if self._method != "simulation":
+            return [evaluate(problem, policy, memory=DEFAULT_MEMORY)]
+        return [evaluate(problem, policy, self._seed + more, _EFFORT, None) for more in range(_SEEDS)]
+
+    def _lagrangians(self, problem: Problem, policy: Policy) -> np.ndarray:
+        """The value, less the price of what each bound is passed by; one for each seed."""
+        found = []
+        for score in self._scores(problem, policy):
+            used = [
+                score.columns[b.column] / (score.steps if b.per_step else 1) - b.limit for b in bounds_of(problem.model)
+            ]
+            found.append(
+                score.value - sum(price * excess for price, excess in zip(self._prices, used, strict=False) if price)
+            )
+        return np.array(found)
+
+    @cached_property
+    def _middle(self) -> np.ndarray:
+        return self._lagrangians(self._problem, self._policy)
+
+    def _moved(self, knob: _Knob, value: float) -> np.ndarray | None:
+        """None where the model refuses the value."""
+        try:
+            problem = self._origin.with_params(knob.setting(value))
+            if _shape(problem.model) != _shape(self._problem.model):
+                raise _Jumps("a set changes its size here")
+            if self._is_on_tables and self._table_sizes(problem) != self._table_sizes(self._problem):
+                raise _Jumps("other states or actions come within reach here")
+            return self._lagrangians(problem, self._carried_to(problem, knob.name))
+        except (ModelError, UsageError):
+            return None
+
+    def _carried_to(self, problem: Problem, param: str) -> Policy:
+        policy = self._policy
+        model = problem.model
+        if isinstance(policy, DeclaredPolicy):
+            return named_policy(problem, policy.name)
+        if isinstance(policy, GreedyPolicy | MyopicBeliefPolicy):
+            return named_policy(problem, "greedy")
+        if isinstance(policy, UniformPolicy | UniformAgents | RejectionPolicy):
+            return named_policy(problem, "random")
+        if isinstance(policy, TablePolicy | MixedTablePolicy):
+            if problem.actions.count != policy.actions.count:
+                raise _Jumps("other actions are allowed here")
+            known = {feature.name: feature for feature in (*state_features(model, True), *observed_features(model))}
+            encoding = Encoding(model, [known[feature.name] for feature in policy.rows.encoding.features])
+            return type(policy)(problem.actions, Rows(encoding, policy.rows.keys), policy.table)
+        before = self._problem.model
+        if isinstance(policy, ControllerPolicy):
+            was, now = (each.tables.beliefs(0, DEFAULT_MEMORY).seen.keys for each in (self._problem, problem))
+            if not np.array_equal(was, now):
+                raise _Jumps("what can be observed changes here")
+            return ControllerPolicy(
+                problem.observations, problem.actions, policy.seen, policy.node_actions, policy.edges
+            )
+        views = [view.node for block in before.agents for view in block.views]
+        built_in = [before.allowed, *views, *(entry.node for entry in before.observations)]
+        if before.actions != model.actions or any(param in names_read(node) for node in built_in):
+            raise _Jumps("the policy was made for the actions and observations as they are")
+        return policy
+
+    def _slopes(self, knob: _Knob, step: float, may_lean: bool) -> list[np.ndarray]:
+        """Above and below. At an end of the param's range it `may_lean` on two steps to one side."""
+        found = {side: self._moved(knob, knob.value + side * step) for side in (1, -1)}
+        sides = [side for side, values in found.items() if values is not None]
+        if may_lean and len(sides) == 1:
+            found[2 * sides[0]] = self._moved(knob, knob.value + 2 * sides[0] * step)
+        return [(values - self._middle) / (side * step) for side, values in found.items() if values is not None]
+
+    def _slope(self, knob: _Knob) -> tuple[float, float, str]:
+        """With its error and a note. Raises an error that says why there is none."""
+        scale = abs(knob.value) or (units.to_si(Fraction(1), knob.unit) if knob.unit else 1.0)
+        spreads = []
+        for step in scale * np.array(_STEPS[self._method]):
+            slopes = self._slopes(knob, float(step), not knob.is_whole and step < scale * _STEPS[self._method][0])
+            if len(slopes) < 2:
+                continue
+            means = (slopes[0] + slopes[1]) / 2
+            if self._method == "simulation":
+                return float(means.mean()), float(half_width(means)), ""
+            spreads.append(float(abs(slopes[0][0] - slopes[1][0])) / 2)
+            noise = (1e-9 if self._method == "quadrature" else 1e-13) * abs(self._value) / step
+            slope = float(means[0]) * bool(abs(means[0]) > noise / 10)
+            if spreads[-1] <= _SMOOTH * abs(slope) + noise:
+                return slope, spreads[-1], ""
+        if len(spreads) == 2 and spreads[1] < 2 * spreads[0] and not knob.is_whole:
+            return slope, spreads[1], "a corner"
+        raise Unsuited("the value jumps here" if spreads else "it cannot be changed alone")
+
+    def table(self, report: Callable[[str, float | None], None]) -> list[Sensitivity]:
+        """The largest elasticities come first. A whole number that cannot be moved is a count, and is left out."""
+        sign = self._problem.model.objective.sign
+        knobs = list(_knobs(self._problem))
+        rows = []
+        for number, knob in enumerate(knobs):
+            report("moving each param", number / len(knobs))
+            try:
+                slope, error, note = self._slope(knob)
+            except MdpkitError as reason:
+                if not knob.is_whole:
+                    rows.append(
+                        Sensitivity(knob.label, knob.value, math.nan, math.nan, math.nan, knob.unit, reason.message)
+                    )
+                continue
+            elasticity = sign * slope * abs(knob.value / self._value) if self._value else math.nan
+            rows.append(
+                Sensitivity(knob.label, knob.value, sign * slope + 0.0, error, elasticity + 0.0, knob.unit, note)
+            )
+        return sorted(
+            rows, key=lambda row: math.inf if math.isnan(row.derivative) else -abs(row.derivative * row.value)
+        )

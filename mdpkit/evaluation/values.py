@@ -1,0 +1,227 @@
+"""V and Q behind a policy: a learner's own, or else the policy's true ones, from the tables or by simulation."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from mdpkit.codegen.randomness import two_generators
+from mdpkit.errors import ModelError, Unsuited
+from mdpkit.evaluation.evaluator import as_listed
+from mdpkit.evaluation.exact import pair_probabilities
+from mdpkit.evaluation.problem import Problem, seed_for
+from mdpkit.exact.algorithms.chains import LongRun, Transient
+from mdpkit.exact.budget import DEFAULT_MEMORY
+from mdpkit.exact.sparse.components import distances_to
+from mdpkit.exact.sparse.kernels import advantages
+from mdpkit.exact.sparse.process import Process
+from mdpkit.ir.model import Objective
+from mdpkit.ir.types import Batch
+from mdpkit.runtime.actions import has_large_joint_space
+from mdpkit.runtime.batches import concatenated, distinct_rows, lanes_of, ranges, take
+from mdpkit.runtime.encoding import Feature, state_features
+from mdpkit.runtime.environment import rollout
+from mdpkit.runtime.policies import FormulaPolicy, ListedPolicy, NumberedPolicy, Policy, TablePolicy, UniformPolicy
+
+_SAMPLED_STATES = 256
+_RUNS = 128  # from each state
+_MIXING_STEPS = 100  # under `average`, after which the start is taken to be forgotten
+_MOST_STEPS = 5000
+_FORGOTTEN = 1e-3  # what is left of the discount where a run is cut off
+
+
+class Values(ABC):
+    """In the objective's sign. NaN stands where there is none."""
+
+    source = ""  # learnt or simulated, where they are not the policy's true values
+
+    def __init__(self, problem: Problem, policy: Policy, seed: int) -> None:
+        self.problem = problem
+        self.features: list[Feature] = state_features(problem.model, with_time=True)
+        self._policy = policy
+        self._seed = seed
+        self._sign = problem.model.objective.sign
+
+    @abstractmethod
+    def v(self, states: Batch) -> np.ndarray: ...
+
+    def q(self, states: Batch) -> np.ndarray:
+        """As (actions, lanes)."""
+        raise Unsuited("this policy has no Q: that needs a learner that keeps one, or the tables of a finite model")
+
+    def rows(self) -> tuple[Batch, np.ndarray, Callable[[], np.ndarray]]:
+        """The features' values in each row of a table, its V, and what gives its Q."""
+        states = self._listed_states()
+        return states, self.v(states), lambda: self.q(states)
+
+    def _listed_states(self) -> Batch:
+        """A sample of those that the policy meets."""
+        steps = rollout(self.problem.simulator, self._policy, 32, 256, seed_for(self._seed, "display"))
+        if not (met := [transition.states for transition in steps]):
+            raise Unsuited("every start is terminal, so no state has a value")
+        states = concatenated(met)
+        columns = [row for feature in self.features for row in np.atleast_2d(states[feature.name])]
+        kept = distinct_rows(columns, lanes_of(states))[0]
+        return take(states, kept[np.sort(np.random.default_rng(self._seed).permutation(len(kept))[:_SAMPLED_STATES])])
+
+
+def values_of(problem: Problem, policy: Policy, seed: int = 0) -> Values:
+    if isinstance(policy, TablePolicy) and policy.q is not None:
+        return _LearntTable(problem, policy, seed)
+    if policy.learnt_q:
+        return _Network(problem, policy, seed)
+    return true_values(problem, policy, seed)
+
+
+def true_values(problem: Problem, policy: Policy, seed: int = 0) -> Values:
+    if not has_large_joint_space(problem.model):
+        with suppress(Unsuited):
+            return _on_tables(problem, policy, seed)
+    return _Simulated(problem, policy, seed)
+
+
+def _on_tables(problem: Problem, policy: Policy, seed: int) -> Values:
+    if not isinstance(policy, FormulaPolicy):
+        return _Exact(problem, as_listed(problem, policy), seed)
+    if not (policy.baseline.memory or any(choice.draws for choice in policy.baseline.choices.values())):
+        with suppress(ModelError, Unsuited):  # it need not be right in a state that it never reaches
+            return _Exact(problem, NumberedPolicy(policy, problem.actions), seed)
+    chain = Problem(policy.chain)
+    return _OfAChain(chain, UniformPolicy(chain.actions), seed)
+
+
+def _best(q: np.ndarray, sign: int) -> np.ndarray:
+    return sign * np.fmax.reduce(sign * q, axis=0)
+
+
+class _LearntTable(Values):
+    source = "learnt"
+
+    def __init__(self, problem: Problem, policy: TablePolicy, seed: int) -> None:
+        super().__init__(problem, policy, seed)
+        assert policy.q is not None
+        self.features = list(policy.rows.encoding.features)
+        self._rows = policy.rows
+        self._q = self._sign * policy.q.T
+
+    def q(self, states: Batch) -> np.ndarray:
+        rows, is_known = self._rows.find(states)
+        return np.where(is_known, self._q[:, rows], np.nan)
+
+    def v(self, states: Batch) -> np.ndarray:
+        return _best(self.q(states), self._sign)
+
+    def rows(self) -> tuple[Batch, np.ndarray, Callable[[], np.ndarray]]:
+        tried = np.flatnonzero(~np.isnan(self._q).all(axis=0))
+        keys = tried if self._rows.keys is None else self._rows.keys[tried]
+        return self._rows.encoding.decode(keys), _best(self._q[:, tried], self._sign), lambda: self._q[:, tried]
+
+
+class _Network(Values):
+    source = "learnt"
+
+    def q(self, states: Batch) -> np.ndarray:
+        assert self._policy.learnt_q
+        return np.where(self.problem.actions.allowed(states), self._sign * self._policy.learnt_q(states), np.nan)
+
+    def v(self, states: Batch) -> np.ndarray:
+        return _best(self.q(states), self._sign)
+
+    def _listed_states(self) -> Batch:
+        with suppress(Unsuited):
+            tables = self.problem.tables.sparse(0, DEFAULT_MEMORY / 20, with_time=True)
+            return tables.scalars.encoding.decode(tables.keys[tables.process.is_live])
+        return super()._listed_states()
+
+
+def chain_values(chain: Process, objective: Objective, discount: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each state's value and gain. Under `average` the value is the bias, with a mean of 0 at the start."""
+    if discount < 1:
+        return Transient(chain, discount).values(), np.zeros(chain.size)
+    long_run = LongRun(chain)
+    if objective.criterion == "average":
+        gains, bias = long_run.gains_and_bias()
+        return bias - chain.start @ bias, gains
+    paying = chain.owners[(long_run.labels[chain.owners] >= 0) & (chain.rewards != 0)]
+    is_endless = np.isfinite(distances_to(chain, np.isin(np.arange(chain.size), paying), np.arange(len(chain.owners))))
+    return np.where(is_endless, np.nan, long_run.transient.values()), np.zeros(chain.size)
+
+
+class _Exact(Values):
+    def __init__(self, problem: Problem, policy: ListedPolicy, seed: int) -> None:
+        super().__init__(problem, policy, seed)
+        model = problem.model
+        self._tables = tables = problem.tables.fine(DEFAULT_MEMORY, with_time=True)
+        process = tables.process
+        chain = process.under(tables.for_process(pair_probabilities(tables, policy)))
+        values, gains = chain_values(chain, model.objective, tables.discount)
+        margins = (advantages(process, values, tables.discount)[0] - gains[process.owners]) / tables.steps
+        if model.is_timed and model.objective.criterion == "average":  # the even steps have the shortest length
+            values = values / tables.steps.max()
+        self._v = self._sign * values + 0.0
+        self._q = self._sign * (values[process.owners] + margins)
+
+    def v(self, states: Batch) -> np.ndarray:
+        rows, is_known = self._tables.rows.find(states)
+        return np.where(is_known, self._v[rows], np.nan)
+
+    def q(self, states: Batch) -> np.ndarray:
+        rows, is_known = self._tables.rows.find(states)
+        first = self._tables.process.first
+        counts = np.diff(first)[rows] * is_known
+        pairs = ranges(first[rows], counts)
+        q = np.full((self.problem.actions.count, len(rows)), np.nan)
+        q[self._tables.actions[pairs], np.repeat(np.arange(len(rows)), counts)] = self._q[pairs]
+        return q
+
+    def _listed_states(self) -> Batch:
+        return self._tables.scalars.encoding.decode(self._tables.keys[self._tables.process.is_live])
+
+
+class _OfAChain(_Exact):
+    """Of a declared policy, on the states that it reaches."""
+
+    def q(self, states: Batch) -> np.ndarray:
+        raise Unsuited("this policy has no Q, since it draws, remembers, or does not act in every state")
+
+
+class _Simulated(Values):
+    """The mean return of some runs from each state, with the policy's memory as at a start."""
+
+    source = "simulated"
+
+    def v(self, states: Batch) -> np.ndarray:
+        count = lanes_of(states)
+        objective = self.problem.model.objective
+        if objective.criterion != "average":
+            return self._sign * self._returns(states)[0]
+        starts = self.problem.simulator.start(count, np.random.default_rng(seed_for(self._seed, "display")))
+        payoffs, lengths = self._returns(concatenated([starts, states]))
+        bias = payoffs - lengths * payoffs.sum() / lengths.sum()
+        return self._sign * (bias[count:] - bias[:count].mean())
+
+    def _returns(self, starts: Batch) -> np.ndarray:
+        """The sums of the payoffs and of the durations."""
+        model = self.problem.model
+        objective = model.objective
+        simulator = self._policy.simulator(self.problem.simulator)
+        count = lanes_of(starts)
+        world, choices = two_generators(seed_for(self._seed, "evaluation"))
+        states = {**take(starts, np.tile(np.arange(count), _RUNS)), **self._policy.first_memory(count * _RUNS)}
+        sums = np.zeros((2, count * _RUNS))
+        weights = np.ones(count * _RUNS)
+        running = np.arange(count * _RUNS)
+        for _ in range(_MIXING_STEPS if objective.criterion == "average" else objective.horizon or _MOST_STEPS):
+            step = simulator.step(states, self._policy.act(states, choices), world)
+            lengths = model.lengths_in(step.columns) if model.is_timed else np.ones(len(running))
+            sums[:, running] += weights[running] * [model.column_signs @ step.columns, lengths]
+            weights[running] *= objective.discount**lengths
+            is_going = ~simulator.has_ended(step.states) & (weights[running] > _FORGOTTEN)
+            states = take(step.states, is_going)
+            if not len(running := running[is_going]):
+                break
+        if objective.criterion != "average":
+            sums[:, running] = math.nan
+        return sums.reshape(2, _RUNS, count).mean(axis=1)

@@ -1,0 +1,186 @@
+"""The states that a map shows: a grid over one or two variables, with the others held fixed."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mdpkit._support import units
+from mdpkit.errors import ModelError, Unsuited, UsageError, suggestion
+from mdpkit.evaluation.problem import Problem
+from mdpkit.evaluation.trace import names_of
+from mdpkit.figures.behaviour import Subject
+from mdpkit.figures.quantities import label_of
+from mdpkit.ir.model import TIME, Model
+from mdpkit.ir.nodes import Input
+from mdpkit.ir.types import Batch, Domain, FiniteSet, Kind, Scalar, listed, positions
+from mdpkit.runtime.actions import has_large_joint_space
+from mdpkit.runtime.batches import lanes_of, take
+
+_LANES = 64
+_STEPS = 300
+_MOST_POINTS = 200  # along one axis
+_REAL_POINTS = 60
+_SEARCH_BYTES = 2e8
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    name: str
+    key: str  # in a batch
+    element: int | None
+    domain: Domain
+    description: str = ""
+
+    def of(self, batch: Batch) -> np.ndarray:
+        return batch[self.key] if self.element is None else batch[self.key][self.element]
+
+    @property
+    def label(self) -> str:
+        return label_of(self.name, self.description, self.domain.unit)
+
+
+@dataclass(frozen=True)
+class StateGrid:
+    axes: list[Coordinate]
+    points: list[np.ndarray]
+    states: Batch  # row by row
+    is_live: np.ndarray  # where a step can be taken
+    title: str
+
+    @property
+    def is_a_line(self) -> bool:
+        return not self.axes[1:] and self.axes[0].domain.kind in (Kind.INT, Kind.REAL)
+
+    @property
+    def line_points(self) -> list[float]:
+        return units.all_from_si(self.points[0], self.axes[0].domain.unit).tolist()
+
+    def as_chart_axes(self) -> dict[str, Any]:
+        across, *up = map(_shown, self.axes, self.points)
+        labels = [axis.label for axis in self.axes] + [""]
+        return {"x_values": across, "y_values": up[0] if up else [""], "x_label": labels[0], "y_label": labels[1]}
+
+
+def coordinates(model: Model, variables: tuple[Input, ...]) -> dict[str, Coordinate]:
+    return {
+        name: Coordinate(
+            name,
+            variable.name,
+            at if variable.axes else None,
+            variable.domain,
+            model.definitions[variable.name].description,
+        )
+        for variable in variables
+        for at, name in enumerate(names_of([variable]))
+    }
+
+
+def coordinate_named(name: str, known: Mapping[str, Coordinate], what: str) -> Coordinate:
+    plain = {"".join(spelling.split()): coordinate for spelling, coordinate in known.items()}
+    if "".join(name.split()) not in plain:
+        raise UsageError(
+            f"`{name}` is not {what}{suggestion(name, known) or '; there are ' + ', '.join(list(known)[:8])}"
+        )
+    return plain["".join(name.split())]
+
+
+def _points(coordinate: Coordinate, visited: np.ndarray, real_points: int) -> np.ndarray:
+    if (grid := listed(coordinate.domain)) is not None:
+        points = grid.members_at(np.arange(0, len(grid), -(-len(grid) // _MOST_POINTS)))
+        return points if grid.kind is Kind.SYMBOL else np.sort(points)
+    low, high = (getattr(coordinate.domain, end) for end in ("low", "high"))
+    low = low if np.isfinite(low) else visited.min()
+    high = high if np.isfinite(high) else visited.max()
+    return np.unique(np.linspace(low, high, real_points).astype(visited.dtype))
+
+
+def _shown(coordinate: Coordinate, points: np.ndarray) -> list[float | str]:
+    domain = coordinate.domain
+    if domain.kind in (Kind.SYMBOL, Kind.BOOL):
+        return [domain.show(point) for point in points.tolist()]
+    return (
+        [float(f"{point:.12g}") for point in units.all_from_si(points, domain.unit)] if domain.unit else points.tolist()
+    )
+
+
+def _held_value(coordinate: Coordinate, given: Scalar | str, model: Model) -> Scalar:
+    domain = coordinate.domain
+    is_symbol = coordinate.domain.kind is Kind.SYMBOL
+    value = model.symbols.index(given) if isinstance(given, str) and given in model.symbols else given
+    if not isinstance(value, str) and is_symbol == isinstance(given, str):
+        if isinstance(domain, FiniteSet) and (position := domain.position(value)) is not None:
+            return domain.member(position)
+        if (
+            not isinstance(domain, FiniteSet)
+            and domain.low <= value <= domain.high
+            and domain.kind.cast(value) == value
+        ):
+            return value
+    raise UsageError(f"`{coordinate.name}` takes {domain}, not {given}")
+
+
+def _typical(coordinate: Coordinate, visited: np.ndarray) -> Scalar:
+    if coordinate.key == TIME:
+        return 0
+    if coordinate.domain.kind is Kind.REAL and not isinstance(coordinate.domain, FiniteSet):
+        return np.quantile(visited, 0.5, method="inverted_cdf").item()
+    values, counts = np.unique(visited, return_counts=True)
+    return values[counts.argmax()].item()
+
+
+def _dullness(coordinate: Coordinate, visited: np.ndarray) -> tuple[bool, bool, int]:
+    """The best axes come first. A flag that only a terminal state sets never varies where there is a decision."""
+    count = len(listed(coordinate.domain) or range(99))
+    return count <= 2 and visited.min() == visited.max(), coordinate.key == TIME, -min(count, 8)
+
+
+def _can_be_reached(problem: Problem, states: Batch) -> np.ndarray:
+    """Elsewhere a solver has made no choice. Where the search is too large, every state counts."""
+    with suppress(Unsuited, ModelError):
+        if not (problem.model.has_real_state or has_large_joint_space(problem.model)):
+            return problem.tables.sparse(0, _SEARCH_BYTES, with_time=True).rows.find(states)[1]
+    return np.ones(lanes_of(states), bool)
+
+
+def state_grid(
+    subject: Subject,
+    x: str | None,
+    y: str | None,
+    at: Mapping[str, Scalar | str],
+    seed: int,
+    real_points: int = _REAL_POINTS,
+) -> StateGrid:
+    """A state variable that `at` does not hold is held where the policy is most often found."""
+    model = subject.problem.model
+    known = coordinates(model, model.variables)
+    if model.time is not None:
+        known.setdefault("time", Coordinate("time", TIME, None, positions(model.objective.horizon or 1)))
+    held = {
+        (coordinate := coordinate_named(name, known, "a state variable")): _held_value(coordinate, at[name], model)
+        for name in at
+    }
+    transitions = list(subject.transitions(_LANES, _STEPS, seed))
+    visited = {key: np.hstack([transition.states[key] for transition in transitions]) for key in transitions[0].states}
+    given = [coordinate_named(name, known, "a state variable") for name in (x, y) if name]
+    free = sorted(known.values(), key=lambda coordinate: _dullness(coordinate, coordinate.of(visited)))
+    axes = list(dict.fromkeys([*given, *(coordinate for coordinate in free if coordinate not in held)]))[:2]
+    if not axes:
+        raise UsageError("`at=` holds every state variable, so none is left for the map")
+    axes = axes[::-1] if y and not x else axes
+    held = {
+        coordinate: held.get(coordinate, _typical(coordinate, coordinate.of(visited)))
+        for coordinate in known.values()
+        if coordinate not in axes
+    }
+    points = [_points(axis, axis.of(visited), real_points) for axis in axes]
+    mesh = np.meshgrid(*points)
+    states = take(visited, np.zeros(mesh[0].size, np.int64))
+    for coordinate, values in [*held.items(), *zip(axes, (grid.ravel() for grid in mesh), strict=True)]:
+        coordinate.of(states)[:] = values
+    fixed = [f"{coordinate.name} = {coordinate.domain.show(value)}" for coordinate, value in held.items()]
+    title = "at " + ", ".join(fixed[:6] + ["…"] * (len(fixed) > 6)) if fixed else ""
+    is_live = ~subject.problem.simulator.has_ended(states) & _can_be_reached(subject.problem, states)
+    return StateGrid(axes, points, states, is_live, title)
