@@ -34,7 +34,10 @@ def _comparison(study: StudyResult) -> Table:
     sign = -1 if study.about["objective"].startswith("minimise") else 1
     ranked = [row for row in study.rows if math.isfinite(row.value)]
     best = (
-        max(ranked, key=lambda row: (not (row.breaks_constraint or row.reads_hidden_state), sign * row.value)).algo
+        max(
+            ranked,
+            key=lambda row: (not (row.breaks_constraint or study.reads_hidden_state(row.algo)), sign * row.value),
+        ).algo
         if ranked[1:]
         else None
     )

@@ -13,6 +13,7 @@ from mdpkit.evaluation.simulation.episodes import Episodes
 from mdpkit.evaluation.simulation.long_run import LongRun
 from mdpkit.evaluation.simulation.sampler import Effort
 from mdpkit.evaluation.simulation.system import System
+from mdpkit.exact.beliefs.myopic import MyopicBeliefPolicy
 from mdpkit.exact.budget import REFERENCE_MEMORY
 from mdpkit.exact.coupling.policy import IndexPolicy
 from mdpkit.exact.ended_starts import paid_at_start
@@ -70,6 +71,8 @@ def _by_tables(problem: Problem, policy: Policy, memory: float, is_rough: bool) 
         return score_exactly(chain.tables, UniformPolicy(chain.actions), memory, is_rough)
     if isinstance(policy, EpisodeMixture):
         return _weighed(policy.weights, [_by_tables(problem, each, memory, is_rough) for each in policy.policies])
+    if isinstance(policy, MyopicBeliefPolicy):
+        policy = policy.as_controller()
     if isinstance(policy, ControllerPolicy):
         return score_controller(problem.tables, policy, memory)
     listed = as_listed(problem, policy)

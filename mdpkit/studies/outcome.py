@@ -51,7 +51,6 @@ class Row:
     failed: int
     values: list[float]  # of each run
     breaks_constraint: bool
-    reads_hidden_state: bool
 
 
 @dataclass(frozen=True)
@@ -205,7 +204,6 @@ class StudyResult:
             failed=math.prod(self._shape) - len(records),
             values=[measures.read(record, "value") for record in records],
             breaks_constraint=self.constraint_note(point, algo) == measures.BREAKS,
-            reads_hidden_state=any(record.get("reads_hidden_state") for record in records),
         )
 
     def difference(self, point: int, algo: str, against: str) -> Difference:
@@ -241,6 +239,7 @@ class StudyResult:
                 "set": self.request["params"],
                 **{name: self.request[name] for name in ("train", "seeds", "instances")},
                 "optimum_kind": self.optimum_kind,
+                "reads_hidden_state": list(filter(self.reads_hidden_state, self.algos)),
                 **{name: list(map(asdict, getattr(self, name))) for name in ("rows", "differences", "failures")},
             }
         )

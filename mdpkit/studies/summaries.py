@@ -36,25 +36,30 @@ def _quantities(study: StudyResult) -> dict[str, str]:
     }
 
 
-def _constraint_heading(study: StudyResult) -> list[str]:
+def _mark_headings(study: StudyResult) -> list[str]:
     has_constraints = any((study.record(cell) or {}).get("constraints") for cell in study.cells)
-    return ["breaks_constraint"] * has_constraints
+    hidden = ["reads_hidden_state"] * any(map(study.reads_hidden_state, study.algos))
+    return ["breaks_constraint"] * has_constraints + hidden
 
 
-def _constraint_cell(note: str) -> bool | str:
-    return "undecided" if note == measures.MAY_BREAK else bool(note)
+def _marks(headings: list[str], records: list[measures.Record]) -> list[bool | str]:
+    note = measures.constraint_note(records)
+    marks: dict[str, bool | str] = {
+        "breaks_constraint": "undecided" if note == measures.MAY_BREAK else bool(note),
+        "reads_hidden_state": any(record.get("reads_hidden_state") for record in records),
+    }
+    return [marks[heading] for heading in headings]
 
 
 def _means(study: StudyResult) -> Table:
     headings = ["algo", "value", "error", "gap", "optimum", "runs", "failed"]
-    headings += ["reads_hidden_state"] * any(map(study.reads_hidden_state, study.algos))
     quantities = _quantities(study)
-    last = _constraint_heading(study)
+    last = _mark_headings(study)
     rows = [
         [
             *_place(study, point := number // len(study.algos)),
             *(getattr(row, name) for name in headings),
-            *(_constraint_cell(study.constraint_note(point, row.algo)) for _ in last),
+            *_marks(last, study.records(point, row.algo)),
             *(cell for measure in quantities.values() for cell in study.mean(point, row.algo, measure)),
         ]
         for number, row in enumerate(study.rows)
@@ -66,13 +71,13 @@ def _means(study: StudyResult) -> Table:
 def _runs(study: StudyResult) -> Table:
     headings = ["value", "error", "gap", "optimum", "steps"]
     quantities = _quantities(study)
-    last = _constraint_heading(study)
+    last = _mark_headings(study)
     rows = [
         [
             *_place(study, cell.point),
             *(cell.algo, cell.instance, cell.seed),
             *(measures.read(record, name) for name in headings),
-            *(_constraint_cell(measures.constraint_note([record])) for _ in last),
+            *_marks(last, [record]),
             *(measures.read(record, name) for name in quantities.values()),
         ]
         for cell in study.cells

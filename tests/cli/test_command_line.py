@@ -37,8 +37,7 @@ def test_a_large_policy_is_summed_up_in_rules(cli, tmp_path):
         "reward = (go == leave) * (x - 59.5) objective average"
     )
     shown = " ".join(cli("solve", tmp_path / "m.mdp").out.split())
-    assert "x ≤ 59 go = stay" in shown
-    assert "x ≥ 60 go = leave" in shown
+    assert "x ≥ 60 go = leave otherwise go = stay" in shown
 
 
 @pytest.mark.parametrize("name", ["value-iteration", "VI", "Value_Iteration"])
@@ -160,4 +159,4 @@ def test_ctrl_c_reports_the_policy_so_far():
             process.kill()
     assert process.returncode == 130
     assert "Traceback" not in said
-    assert all(word in shown for word in ("interrupted", "gap", "the policy takes"))
+    assert all(word in shown for word in ("interrupted", "gap", "delivered"))

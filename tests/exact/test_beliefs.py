@@ -117,7 +117,7 @@ def test_a_memory_that_follows_the_observations_reads_nothing_hidden():
 
 def test_a_study_marks_it_wherever_it_is_shown(tmp_path):
     study = mdpkit.compare(mdpkit.loads(TIGER), "exact,peek", out=tmp_path, workers=1)
-    assert [row.reads_hidden_state for row in study.rows] == [False, True]
+    assert study.as_json()["reads_hidden_state"] == ["peek"]
     for name in ("results.tex", "figures/compare.csv"):
         assert "peek (reads hidden state)" in (tmp_path / name).read_text("utf-8")
 
@@ -125,8 +125,9 @@ def test_a_study_marks_it_wherever_it_is_shown(tmp_path):
 def test_greedy_is_myopic_on_the_belief_which_is_optimal_for_two_alike_channels():
     model = mdpkit.loads(CHANNELS)
     assert model.solve().bounds == pytest.approx((0.65, 0.65))
-    greedy = model.simulate("greedy", envs=256, steps=1000)
-    assert greedy.value == pytest.approx(0.65, abs=greedy.error * 1.5) and greedy.error < 0.005
+    greedy = model.simulate("greedy", steps=1000)
+    assert (greedy.value, greedy.method) == (pytest.approx(0.65), "exact")
+    assert greedy.extras["sample"]["terms_per_step"]["sent"] == pytest.approx(0.65, abs=0.005)
 
 
 def test_what_is_observed_takes_no_room_in_a_belief():
@@ -193,7 +194,8 @@ def test_a_controllers_values_are_its_alpha_vectors():
 def test_the_bundled_channels_rank_their_baselines():
     model = mdpkit.load("multichannel_access", N=2)
     best = model.solve()
-    blind, genie = (model.simulate(name, steps=5) for name in ("best_on_average", "genie"))
+    blind = model.simulate("best_on_average", steps=5)
+    genie = model.solve("vi")
     steady = model.problem.params["steady"]
     assert (blind.value, genie.value) == pytest.approx((steady.max(), 1 - np.prod(1 - steady)))
     assert all(a < b for a, b in itertools.pairwise([blind.value, best.value, genie.value]))

@@ -193,8 +193,8 @@ def test_past_the_tables_every_policy_has_a_gap_and_the_indices_are_saved_and_dr
     result = model.solve(out=tmp_path)
     assert (result.algo, result.optimum_kind) == ("whittle", "bound") and 0 < result.gap < 0.04
     assert result.bounds == pytest.approx((result.optimum, result.value + result.error))
-    again, formula, turns = (model.simulate(name, steps=300) for name in (tmp_path, "whittle_formula", "round_robin"))
-    assert again.value == pytest.approx(formula.value, abs=again.error + formula.error) and turns.gap > 0.2
+    again, turns = (model.simulate(name, steps=300) for name in (tmp_path, "round_robin"))
+    assert again.indices().equals(result.indices()) and turns.gap > 0.2
     drawn = next(path for path in mdpkit.plot(tmp_path, "indices") if path.suffix == ".csv")
     assert drawn.read_text("utf-8-sig").splitlines()[0] == "series,age,Whittle index"
 

@@ -85,7 +85,7 @@ def rows(path):
 
 def test_a_policy_is_a_table_in_the_models_names(cli, tmp_path):
     assert cli("export", "forest", "--to", "csv", "--set", "fire=0.8", "--out", tmp_path).code == 0
-    assert rows(tmp_path / "forest_policy.csv") == [
+    assert [row[:3] for row in rows(tmp_path / "forest_policy.csv")] == [
         ["age", "a", "probability"],
         ["0", "wait", "1.0"],
         ["1", "cut", "1.0"],
@@ -96,17 +96,19 @@ def test_a_policy_is_a_table_in_the_models_names(cli, tmp_path):
 def test_a_policy_over_a_horizon_lists_the_time(tmp_path):
     mdpkit.load("inventory").export("csv", tmp_path / "p.csv")
     table = rows(tmp_path / "p.csv")
-    assert table[:2] == [["time", "stock", "order", "probability"], ["0", "0", "3", "1.0"]]
+    assert [row[:4] for row in table[:2]] == [["time", "stock", "order", "probability"], ["0", "0", "3", "1.0"]]
     assert {row[2] for row in table if row[0] == "2"} == {"0"}
 
 
 def test_a_random_policy_has_a_row_for_each_action(tmp_path):
     model = mdpkit.load("power_budget")
     model.export("csv", tmp_path / "p.csv")
-    assert sum(0.5 * float(p) * float(chance) for _, p, chance in rows(tmp_path / "p.csv")[1:]) == pytest.approx(0.75)
+    assert sum(0.5 * float(p) * float(chance) for _, p, chance, *_ in rows(tmp_path / "p.csv")[1:]) == pytest.approx(
+        0.75
+    )
     model = mdpkit.loads(TIMED + "policy coin { 送 ~ Bernoulli(q / 4) }")
     model.export("csv", tmp_path / "p.csv", "coin")
-    assert {tuple(row) for row in rows(tmp_path / "p.csv")} >= {
+    assert {tuple(row[:3]) for row in rows(tmp_path / "p.csv")} >= {
         ("q", "送", "probability"),
         ("0", "0", "1.0"),
         ("1", "1", "0.25"),

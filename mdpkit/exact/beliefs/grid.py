@@ -35,15 +35,11 @@ class Grid:
         self.pairs = self.branches = np.zeros(0, np.int64)  # of the successors
         self.rewards = self.probabilities = self._weights = np.zeros(0)
         self._members = np.zeros(0, np.int32)
-        self._probe = np.random.default_rng(0).random(slots)
         uniform = sparse.csr_array((1 / tables.sizes[tables.slot_blocks], np.arange(slots), tables.first_slot))
         self.uniform_points = slots + np.arange(len(tables.sizes))
         self.first_points = slots + len(tables.sizes) + np.arange(len(tables.first_beliefs.branches))
         self.add(sparse.vstack([sparse.eye_array(slots), uniform, tables.first_beliefs.beliefs], "csr"))
         self.uniform_successors = self.successors_of(np.flatnonzero(np.isin(self.owners, self.uniform_points)))
-
-    def fingerprints(self, beliefs: sparse.csr_array) -> np.ndarray:
-        return (beliefs @ self._probe).round(12)
 
     def add(self, points: sparse.csr_array) -> None:
         """Their successors start as mixtures of the corners."""
@@ -98,8 +94,8 @@ class Grid:
 
     def exact_where_possible(self, successors: np.ndarray) -> sparse.csr_array:
         """Their mixtures, but a successor that is a point itself is just that point."""
-        known, points = np.unique(self.fingerprints(self.points), return_index=True)
-        wanted = self.fingerprints(self.beliefs[successors])
+        known, points = np.unique(self.tables.fingerprints(self.points), return_index=True)
+        wanted = self.tables.fingerprints(self.beliefs[successors])
         places = np.minimum(np.searchsorted(known, wanted), len(known) - 1)
         rows = np.where(known[places] == wanted, points[places], self.size + successors)
         return sparse.vstack([sparse.eye_array(self.size, format="csr"), self.mixtures], "csr")[rows]

@@ -4,20 +4,26 @@ import numpy as np
 
 from mdpkit.exact.beliefs import kernels
 from mdpkit.exact.beliefs.grid import arrays_of
-from mdpkit.exact.beliefs.tables import BeliefTables
+from mdpkit.exact.beliefs.tables import BeliefTables, Successors
+from mdpkit.exact.budget import TooLarge
 from mdpkit.ir.types import TOLERANCE, Batch
+from mdpkit.runtime.actions import JointActions
 from mdpkit.runtime.batches import lanes_of
-from mdpkit.runtime.controllers import Seen
+from mdpkit.runtime.controllers import ControllerPolicy, Seen
 from mdpkit.runtime.policies import ObservingPolicy
 from mdpkit.runtime.spaces import or_first_allowed
 
 _BELIEF = "(belief)"
 _CHOICE = "(choice)"
 _ENTRIES_FOR_A_FORMULA = 50
+_MOST_ENTRIES = 5e6
+_FOR_A_LAYER = 5000
 
 
 class MyopicBeliefPolicy(ObservingPolicy):
     """Ties go to the first. An observation that cannot follow makes it start again from a uniform belief."""
+
+    action_space: JointActions
 
     def __init__(self, tables: BeliefTables) -> None:
         self.observation_space = tables.space
@@ -46,8 +52,48 @@ class MyopicBeliefPolicy(ObservingPolicy):
         blocks[is_lost] = self._row_blocks[rows[is_lost]]
         beliefs[is_lost] = self._places < tables.sizes[blocks[is_lost], None]
         beliefs /= beliefs.sum(axis=1, keepdims=True)
-        payoffs = kernels.expected_rewards(beliefs, tables.first_slot[blocks], tables.slot_rewards)
-        payoffs[np.arange(payoffs.shape[1]) >= tables.choice_counts[blocks, None]] = -np.inf
-        top = payoffs.max(axis=1, keepdims=True)
-        choices = tables.first_choice[blocks] + (payoffs >= top - TOLERANCE * np.abs(top)).argmax(axis=1)
+        choices = self._best_choices(
+            kernels.expected_rewards(beliefs, tables.first_slot[blocks], tables.slot_rewards), blocks
+        )
         return or_first_allowed(tables.choice_actions[choices][None], masks), {_BELIEF: beliefs.T, _CHOICE: choices}
+
+    def _best_choices(self, payoffs: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+        """-1 in the terminal block."""
+        counts = self._tables.choice_counts[blocks]
+        payoffs = np.where(np.arange(payoffs.shape[1]) < np.maximum(counts, 1)[:, None], payoffs, -np.inf)
+        top = payoffs.max(axis=1, keepdims=True)
+        ranks = (payoffs >= top - TOLERANCE * np.abs(top)).argmax(axis=1)
+        return np.where(counts > 0, self._tables.first_choice[blocks] + ranks, -1)
+
+    def as_controller(self) -> ControllerPolicy:
+        """With a node for each belief that it can hold, to 12 digits. Raises `TooLarge` if they are too many."""
+        tables = self._tables
+        numbers: dict[float, int] = {}
+        node_actions: list[np.ndarray] = []
+        edges = []
+        found = tables.first_beliefs
+        owners = np.full(len(found.owners), -1)
+        entries = 0
+        while True:
+            is_live = tables.branch_rows[found.branches] >= 0
+            beliefs = found.beliefs[np.flatnonzero(is_live)]
+            known = len(numbers)
+            nodes = np.array(
+                [numbers.setdefault(mark, len(numbers)) for mark in tables.fingerprints(beliefs).tolist()], int
+            )
+            edges.append(np.column_stack([owners[is_live], tables.branch_rows[found.branches][is_live], nodes]))
+            if len(numbers) == known:
+                return ControllerPolicy(
+                    tables.space, self.action_space, tables.seen, np.concatenate(node_actions), np.vstack(edges)
+                )
+            entries += _FOR_A_LAYER + (len(numbers) - known) * tables.moves.nnz // len(tables.sizes)
+            if entries > _MOST_ENTRIES:
+                raise TooLarge("it can hold too many beliefs")
+            distinct, firsts = np.unique(nodes, return_index=True)
+            beliefs = beliefs[firsts[distinct >= known]]
+            choices = self._best_choices(beliefs @ tables.slot_rewards, tables.blocks_of(beliefs))
+            node_actions.append(tables.choice_actions[choices])
+            following = tables.successors(beliefs)
+            taken = np.flatnonzero(tables.branch_choices[following.branches] == choices[following.owners])
+            found = Successors(*(part[taken] for part in following))
+            owners = known + found.owners

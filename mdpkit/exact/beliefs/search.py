@@ -149,7 +149,7 @@ class Search:
         alphas = self.lower.alphas
         beliefs = grid.beliefs[successors]
         at_points = alphas.best(grid.points)[1]
-        _, examples, kinds = np.unique(grid.fingerprints(beliefs), return_index=True, return_inverse=True)
+        _, examples, kinds = np.unique(grid.tables.fingerprints(beliefs), return_index=True, return_inverse=True)
         added = mixtures @ at_points - alphas.best(beliefs)[1]
         parts = np.bincount(kinds, shares * added * (added > 1e-11 * largest(at_points)))
         ranked = np.argsort(-parts, kind="stable")[: int(_FEWEST_ADDED + _GROWTH * grid.size)]

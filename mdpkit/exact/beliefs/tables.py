@@ -128,6 +128,14 @@ class BeliefTables:
         owners = sparse.csr_array((np.ones(count), (self.pair_slots, np.arange(count))), (self.slot_count, count + 1))
         return owners @ self.moves
 
+    @cached_property
+    def _probe(self) -> np.ndarray:
+        return np.random.default_rng(0).random(self.slot_count)
+
+    def fingerprints(self, beliefs: sparse.csr_array) -> np.ndarray:
+        """Equal for beliefs that agree to about 12 digits."""
+        return (beliefs @ self._probe).round(12)
+
     def blocks_of(self, beliefs: sparse.csr_array) -> np.ndarray:
         return self.slot_blocks[beliefs.indices[beliefs.indptr[:-1]]]
 

@@ -1,5 +1,6 @@
 """What an `agent` block means, apart from any learner. Its errors are in tests/bad_models."""
 
+import csv
 import itertools
 
 import numpy as np
@@ -127,10 +128,10 @@ def test_a_crowd_is_checked_and_simulated_without_listing_its_joint_actions(user
     (path := tmp_path / "crowd.mdp").write_text(CHANNELS + "require all(c[i] <= 2 for i in User)")
     path.write_text(path.read_text().replace("% 4", "% 2"))
     assert cli("check", path, "--set", f"N={users}", "--json").json["actions"] == 4.0**users
-    shown = cli("simulate", path, "--set", f"N={users}", "--steps", 50)
+    shown = cli("simulate", path, "--set", f"N={users}", "--steps", 50, "--trace", tmp_path / "trace.csv")
     assert shown.code == 0
-    assert "user: always" in shown.out
-    assert "c[i] = 3" not in shown.out
+    steps = csv.DictReader((tmp_path / "trace.csv").read_text().splitlines())
+    assert {row["c[1]"] for row in steps} == {"1", "2"}
     assert "too many" in cli("simulate", path, "--set", f"N={users}", "--policy", "greedy").err
 
 

@@ -39,7 +39,7 @@ def test_a_mask_that_the_row_does_not_decide_is_honoured_in_targets_and_in_plann
     # allows it: Q(wait) = Q(grab) / 2. If the mask were ignored, Q(grab) would be 6.
     result = mdpkit.loads(HIDDEN_MASK).solve(algo, steps=20_000, learning_rate=0.1, epsilon=0, untried_first=True)
     assert result.details["q"][0] == pytest.approx([2, 4], abs=0.01)
-    assert (result.value, result.optimum_kind, result.states) == (pytest.approx(2), "fully observed", 1)
+    assert (result.value, result.optimum_kind, result.states) == (pytest.approx(2), "true", 1)
 
 
 @pytest.mark.parametrize("options", [{}, {"learning_rate": 0.1}])
