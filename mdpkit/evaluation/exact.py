@@ -21,7 +21,7 @@ from mdpkit.exact.store import TableStore
 from mdpkit.ir.model import TIME, Objective
 from mdpkit.runtime.batches import chunks
 from mdpkit.runtime.controllers import ControllerPolicy
-from mdpkit.runtime.policies import DeterministicPolicy, ListedPolicy, UniformPolicy
+from mdpkit.runtime.policies import DeterministicPolicy, ListedPolicy, TablePolicy, UniformPolicy
 
 _TOLERANCE = 1e-9
 _FOR_A_RARE_TERM = 3e8  # bytes
@@ -77,6 +77,10 @@ def pair_probabilities(tables: SparseTables, policy: ListedPolicy, time: int = 0
     """`time` is for tables that do not hold it."""
     process = tables.process
     scalars = tables.scalars
+    if isinstance(policy, TablePolicy) and policy.rows.keys is tables.keys and policy.table.ndim == 2:
+        is_taken = policy.table[time if len(policy.table) > 1 else 0][process.owners] == tables.actions
+        if np.count_nonzero(is_taken) == np.count_nonzero(process.is_live):  # an exact solver's, on its own tables
+            return is_taken.astype(float)
     live = np.flatnonzero(process.is_live)
     probabilities = np.zeros(len(process.owners))
     for part in chunks(len(live), scalars.actions.count):

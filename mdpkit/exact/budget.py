@@ -51,7 +51,7 @@ class Budget:
     def has_room(self, **sizes: float) -> bool:
         return self.spent + sparse_bytes(**sizes) <= self.limit
 
-    def spend(self, **sizes: float) -> None:
-        if not self.has_room(**sizes):
+    def spend(self, states: float = 0, pairs: float = 0, entries: float = 0) -> None:
+        if not self.has_room(states=states, pairs=pairs, entries=entries):
             raise TooLarge(f"its sparse tables need more than {self.limit / 1e9:.2g} GB")
-        self.spent += sparse_bytes(**sizes)
+        self.spent += sparse_bytes(states, pairs, entries)

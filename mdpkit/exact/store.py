@@ -88,7 +88,7 @@ class TableStore:
         if self.model.is_timed:
             return False
         # Each action is simplified on its own, which pays only if there are many states for each.
-        return self.product.is_one_word and size * actions >= _SMALL and actions <= min(1024, max(64, size // 500))
+        return self.product.is_one_word and size * actions >= _SMALL and actions <= min(1024, max(64, size // 50))
 
     def factored(self, level: int, memory: float) -> FactoredBackup:
         def build() -> FactoredBackup:

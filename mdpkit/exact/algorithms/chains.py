@@ -45,7 +45,7 @@ class Transient:
         self._chain = chain
         self._discount = discount
         moves, exits = _moves(chain, discount)
-        self._system = LinearSystem(_leaving(moves, exits), lambda: Elimination(moves, exits).solve)
+        self._system = LinearSystem(_leaving(moves, exits), lambda: Elimination(moves, exits).solve, is_transient=True)
 
     def values(self, rewards: np.ndarray | None = None, guess: np.ndarray | None = None) -> np.ndarray:
         """The states without a pair keep their value in `guess`, which is 0 by default."""

@@ -14,6 +14,7 @@ from mdpkit.exact.algorithms.backups import SparseBackup
 from mdpkit.exact.algorithms.improvement import GAINING_LOOP, proven
 from mdpkit.exact.algorithms.iteration import iterate
 from mdpkit.exact.algorithms.plan import Control, Plan, Unbounded, largest
+from mdpkit.exact.algorithms.topological import plan_in_order
 from mdpkit.exact.algorithms.warm_start import optimal_plan
 from mdpkit.exact.sparse.components import end_components, sure_to_end, towards
 from mdpkit.exact.sparse.process import Process
@@ -115,6 +116,8 @@ def solve_process(process: Process, criterion: str, discount: float, method: str
     """A horizon must already be part of the process, as its time."""
     if criterion == "average":
         return solve_average(process, method, control)
+    if method == "quick" and (plan := plan_in_order(process, discount, control.tolerance)):
+        return plan
     if discount == 1:
         return solve_total(process, method, control)
     return solve_discounted(process, discount, method, control)

@@ -9,9 +9,12 @@ from mdpkit.exact.algorithms.average_reward import gain_bounds
 from mdpkit.exact.algorithms.chains import LongRun, Transient
 from mdpkit.exact.algorithms.improvement import proven
 from mdpkit.exact.algorithms.plan import EPSILON, Plan
+from mdpkit.exact.algorithms.topological import plan_in_order
 from mdpkit.exact.sparse.components import reached
 from mdpkit.exact.sparse.linear import Visits
 from mdpkit.exact.sparse.process import Process
+
+_TIGHT = 1e-9
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,8 @@ def occupancy(
     def of_pairs(visits: Visits) -> tuple[np.ndarray, np.ndarray]:
         return probabilities * visits.counts[process.owners], probabilities * visits.errors[process.owners]
 
+    if criterion != "average" and (plan := plan_in_order(chain, discount, _TIGHT)):
+        return Occupancy(*of_pairs(Transient(chain, discount).visits(chain.start, terms)), plan.value, plan.error)
     if discount < 1:
         transient = Transient(chain, discount)
         visits = transient.visits(chain.start, terms)

@@ -22,6 +22,7 @@ from mdpkit.runtime.batches import distinct_rows
 FORBIDDEN = -1e300  # finite, so that a weight of 0 still gives 0
 _WIDE_ENOUGH = 48
 _LAYOUTS_GUESSED = 4
+_BUILDING = 10  # an entry of a table, beside using it on every sweep
 _WORTH_COMPARING = 20_000  # states
 Weighted = list[tuple[float, Local]]
 
@@ -79,7 +80,9 @@ class FactoredTables:
     def _guessed_work(self, inner: list[int]) -> float:
         """For one state. The groups that touch the inner variables multiply, and the others add."""
         work = 0.0
+        to_build = {}  # actions that move the inner variables alike share one table
         for action in self._actions:
+            touched: list[Node] = []
             joint = 1.0
             apart = 3.0
             for group in cuts.groups(action.nexts):
@@ -87,7 +90,10 @@ class FactoredTables:
                 outcomes = len(law.weights) / law.case_count
                 is_inner = touching(self._variables, action.nexts, group, inner)
                 joint, apart = (joint * outcomes, apart) if is_inner else (joint, apart + outcomes * (outcomes > 1))
+                touched += [action.nexts[number] for number in group] * is_inner
             work += joint + apart
+            to_build[tuple(touched)] = joint * self._variables.count({*inner, *self._variables.read_by(touched)})
+        work += _BUILDING * sum(to_build.values()) / self.size
         width = self._variables.count(inner)
         return work * (width + -width % LANES + 2 * LANES) / width
 

@@ -31,6 +31,8 @@ def without_noise(sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 
 def payoffs(columns: np.ndarray, signs: np.ndarray) -> np.ndarray:
+    if np.count_nonzero(signs) == 1:  # nothing can cancel
+        return signs[signs != 0] * columns[:, signs != 0][:, 0]
     return without_noise(columns @ signs, np.abs(columns) @ np.abs(signs))
 
 

@@ -14,6 +14,7 @@ from mdpkit.exact.algorithms.plan import EPSILON
 from mdpkit.exact.budget import as_int32
 from mdpkit.exact.sparse import kernels
 from mdpkit.exact.sparse.elimination import TooDense
+from mdpkit.exact.sparse.ordered import Ordered
 
 _ALWAYS_FACTORISED = 2500
 _KRYLOV_STEPS = 250
@@ -38,8 +39,11 @@ class LinearSystem:
     Where subtraction costs them the digits that are wanted, `eliminated` makes a slower solver that has none.
     """
 
-    def __init__(self, matrix: sparse.csr_array, eliminated: Callable[[], Solve]) -> None:
+    def __init__(self, matrix: sparse.csr_array, eliminated: Callable[[], Solve], is_transient: bool = False) -> None:
+        """A transient chain's matrix is positive on its diagonal alone, so its components can be solved in order."""
         self._matrix = matrix
+        self._is_transient = is_transient
+        self._ordered: dict[bool, Ordered] = {}
         self._eliminated = eliminated
         self._is_direct = matrix.shape[0] <= _ALWAYS_FACTORISED
 
@@ -62,12 +66,20 @@ class LinearSystem:
             return self._without_subtraction
         return lambda right, transposed: factors.solve(right, "T" if transposed else "N")
 
+    def _in_order(self, transposed: bool) -> Ordered:
+        if transposed not in self._ordered:
+            moves = -(self._matrix.T.tocsr() if transposed else self._matrix)
+            self._ordered[transposed] = Ordered(np.arange(moves.shape[0] + 1), moves, diagonal=self._matrix.diagonal())
+        return self._ordered[transposed]
+
     def solve(self, right: np.ndarray, transposed: bool = False, tolerance: float = 1e-10) -> np.ndarray:
         if not right.any():
             return np.zeros(len(right))
         if not self._is_direct:
             scale = np.abs(right).max()
-            solution = _iterated(self._matrix.T.tocsr() if transposed else self._matrix, right / scale, tolerance)
+            solution = self._in_order(transposed).solve(right / scale, tolerance / 100) if self._is_transient else None
+            if solution is None:
+                solution = _iterated(self._matrix.T.tocsr() if transposed else self._matrix, right / scale, tolerance)
             if solution is not None:
                 return solution * scale
             self._is_direct = True

@@ -17,6 +17,7 @@ from mdpkit.exact.integration.outcomes import Outcomes, TooManyOutcomes, payoffs
 from mdpkit.exact.integration.summation import Summation
 from mdpkit.exact.integration.unroll import scalar_batch
 from mdpkit.exact.scalar_model import ScalarModel
+from mdpkit.exact.sparse.compiled_search import CompiledSearch, outcome_count
 from mdpkit.exact.sparse.process import Process
 from mdpkit.ir.model import TIME
 from mdpkit.ir.nodes import Fails, Node
@@ -26,6 +27,9 @@ from mdpkit.runtime.batches import lanes_of, one_lane, pointers, ranges, take
 from mdpkit.runtime.policies import Rows
 
 _ALL_AT_ONCE = 100_000  # pairs; a product this small is cheaper to build whole than layer by layer
+_FEW_OUTCOMES_AT_ONCE = 2e6  # of all pairs, where a step has few
+_LAYERS_BEFORE_COMPILING = 150
+_BYTES_BEFORE_COMPILING = 3e7
 _MOST_LAYERS = 300
 _MOST_ENDLESS_LAYERS = 2000
 _SHORT_SEARCH_LAYERS = 40
@@ -228,20 +232,67 @@ def build_sparse(scalars: ScalarModel, level: int, budget: Budget) -> SparseTabl
     if not fits_whole:
         budget = Budget(budget.limit * _BLIND_SEARCH_BYTES / DEFAULT_MEMORY)
     summation = Summation(level, budget.work)
+    outcomes = outcome_count(scalars)
+    if outcomes and size * scalars.actions.count * outcomes > _FEW_OUTCOMES_AT_ONCE:
+        try:  # compiling takes seconds, so a short search comes first
+            tables = _by_numpy(
+                scalars, summation, Budget(min(budget.limit, _BYTES_BEFORE_COMPILING)), _LAYERS_BEFORE_COMPILING
+            )
+        except TooLarge:
+            tables = _by_compiled_search(scalars, summation, budget, outcomes)
+    else:
+        is_whole = size * scalars.actions.count <= _ALL_AT_ONCE or (bool(outcomes) and fits_whole)
+        layers = 0 if is_whole else _MOST_LAYERS if fits_whole else _layers_within(scalars, horizon)
+        tables = _by_numpy(scalars, summation, budget, layers, may_list_all=is_whole or fits_whole)
+    return _with_even_steps(tables) if scalars.model.is_timed and len(tables.actions) else tables
+
+
+def _layers_within(scalars: ScalarModel, horizon: int) -> int:
+    """A search of finite variables ends by itself."""
+    is_finite = all(feature.grid is not None for feature in scalars.encoding.features)
+    return scalars.encoding.size if is_finite else max(_MOST_ENDLESS_LAYERS, horizon + 1)
+
+
+def _by_numpy(
+    scalars: ScalarModel, summation: Summation, budget: Budget, most_layers: int, may_list_all: bool = False
+) -> SparseTables:
+    """A layer at a time, and past that many layers the whole product at once if it may."""
     expander = Expander(scalars, summation, budget)
     start, probabilities = expander.start()
     search = _Search(expander, scalars)
-    keys = None
-    if size * scalars.actions.count > _ALL_AT_ONCE:
-        keys = search.by_layers(start, _MOST_LAYERS if fits_whole else max(_MOST_ENDLESS_LAYERS, horizon + 1), budget)
-        if keys is None and not fits_whole:
-            raise TooLarge(f"new states are still being reached after {_MOST_ENDLESS_LAYERS:,} steps")
+    keys = search.by_layers(start, most_layers, budget)
+    if keys is None and not may_list_all:
+        raise TooLarge(f"new states are still being reached after {most_layers:,} steps")
     if keys is None:
-        keys = np.arange(size)
+        keys = np.arange(scalars.encoding.size)
         search.expand(np.setdiff1d(keys, np.concatenate([keys[:0], *search.keys]), assume_unique=True))
     tables, in_error = _assembled(scalars, summation, search, keys, start, probabilities)
-    tables = _reachable_part(tables, in_error, expander)
-    return _with_even_steps(tables) if scalars.model.is_timed and len(tables.actions) else tables
+    return _reachable_part(tables, in_error, expander)
+
+
+def _by_compiled_search(scalars: ScalarModel, summation: Summation, budget: Budget, outcomes: int) -> SparseTables:
+    expander = Expander(scalars, summation, budget)
+    start, probabilities = expander.start()
+    start, starts = np.unique(start, return_inverse=True)
+    found, failed = CompiledSearch(scalars, outcomes).run(start, budget)
+    size, pair_count, entry_count = found.counts[:3].tolist()
+    keys = scalars.encoding.keys_of(found.keys[:size])
+    if failed is not None:
+        raise expander.error_in(keys[[failed]])
+    order = np.argsort(keys)
+    numbers = np.empty(size, np.int32)
+    numbers[order] = np.arange(size)
+    counts = np.diff(found.first[: size + 1])[order]
+    pairs = ranges(found.first[order], counts)
+    parts = found.weights[:entry_count], numbers[found.targets[:entry_count]], found.pointers[: pair_count + 1]
+    transitions = sparse.csr_array(parts, (pair_count, size))[pairs]
+    columns = found.columns[pairs]
+    begin = np.bincount(numbers[starts], probabilities, size)
+    process = Process(
+        np.repeat(np.arange(size), counts), transitions, payoffs(columns, scalars.model.column_signs), begin
+    )
+    discount = scalars.model.objective.discount
+    return SparseTables(scalars, summation, keys[order], process, found.actions[pairs], columns, discount)
 
 
 def _with_even_steps(tables: SparseTables) -> SparseTables:
