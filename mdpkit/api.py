@@ -1,4 +1,7 @@
-"""The Python interface, which the command line uses too."""
+"""The Python interface, which the command line uses too.
+
+Each method imports the part that it calls, so that reading a model needs neither scipy nor numba.
+"""
 
 from __future__ import annotations
 
@@ -16,27 +19,20 @@ from mdpkit.checks.unpaid_terms import refuse_unpaid_terms
 from mdpkit.errors import Source, Unsuited, UsageError
 from mdpkit.evaluation.baselines import named_policy, policy_names
 from mdpkit.evaluation.problem import Problem
-from mdpkit.evaluation.results import Result
 from mdpkit.evaluation.trace import trace_writer
 from mdpkit.ir.types import Batch
-from mdpkit.running import runner
-from mdpkit.running.multi_seed import MOST_SEEDS, SeedResults, solve_seeds
 from mdpkit.runtime.policies import Policy
-from mdpkit.saved.recording import recorded, solver_settings
-from mdpkit.saved.runs import SavedRun
-from mdpkit.saved.tables import unplanned_share
 from mdpkit.semantics.assemble import lower
-from mdpkit.semantics.imported import model_file
-from mdpkit.semantics.sources import read_text
-from mdpkit.solvers import advice
+from mdpkit.semantics.sources import model_file, read_text
 from mdpkit.solvers.base import Backups, Progress, Run, Solver, no_progress
-from mdpkit.solvers.registry import find_solver
 
 if TYPE_CHECKING:
+    from mdpkit.evaluation.results import Result
     from mdpkit.inspection.written import Written
+    from mdpkit.running.multi_seed import SeedResults
 
-Solved = TypeVar("Solved", Result, SeedResults)
-Actor = str | os.PathLike[str] | Policy | Result  # a policy's name, a saved run's folder, or a policy itself
+    Solved = TypeVar("Solved", Result, SeedResults)
+    Actor = str | os.PathLike[str] | Policy | Result  # a policy's name, a saved run's folder, or a policy itself
 
 
 def load(model: str | os.PathLike[str], /, instance: int = 0, **params: Any) -> Model:
@@ -66,6 +62,8 @@ class _Origin(NamedTuple):
         return Model(self.source, {**self.params, **changes}, self.instance).problem
 
     def saved_policy(self, folder: str, problem: Problem) -> Policy:
+        from mdpkit.saved.runs import SavedRun
+
         return SavedRun.open(folder).policy_for(problem)
 
 
@@ -90,6 +88,8 @@ class Model:
     @classmethod
     def from_run(cls, folder: str | os.PathLike[str]) -> Model:
         """The model of a saved run, with the params and the instance that it had."""
+        from mdpkit.saved.runs import SavedRun
+
         return cls(*SavedRun.open(folder).model_parts())
 
     @property
@@ -178,6 +178,8 @@ class Model:
         self, algo: str | Solver | None, options: Mapping[str, Any], work: Callable[[str, Solver, str], Solved]
     ) -> Solved:
         """`work` takes a solver's name, the solver, and why it was chosen in place of `exact` if it was."""
+        from mdpkit.solvers import advice
+
         model = self.problem.model
         if algo or not model.actions:
             return work(*self._solver(algo or "exact", options), "")
@@ -191,6 +193,8 @@ class Model:
         return work(*self._solver(advice.learner_for(self.problem), options), reason)
 
     def _solver(self, algo: str | Solver, options: Mapping[str, Any]) -> tuple[str, Solver]:
+        from mdpkit.solvers.registry import find_solver
+
         if isinstance(algo, type):
             raise UsageError(f"give a solver and not its class, as in `{algo.__name__}()`")
         if isinstance(algo, Solver):
@@ -209,6 +213,9 @@ class Model:
         **more_options: Any,
     ) -> Result:
         """`algo` is an algorithm, a preset of the model or a solver. None picks one that suits. `out` saves the run."""
+        from mdpkit.running import runner
+        from mdpkit.saved.recording import recorded, solver_settings
+
         seed = _count("seed", seed, 0)
         steps = _count("steps", steps, 1)
 
@@ -237,6 +244,9 @@ class Model:
         **more_options: Any,
     ) -> SeedResults:
         """As `solve`, for `seeds` seeds from `seed` up, each with the whole budget. `out` gets a folder for each."""
+        from mdpkit.running.multi_seed import MOST_SEEDS, SeedResults, solve_seeds
+        from mdpkit.saved.recording import recorded, solver_settings
+
         seed = _count("seed", seed, 0)
         steps = _count("steps", steps, 1)
         if not (isinstance(seeds, int) and 1 <= seeds <= MOST_SEEDS):
@@ -272,6 +282,10 @@ class Model:
 
         `trace` is a CSV file for every step, and `out` a folder to save the run in.
         """
+        from mdpkit.evaluation.results import Result
+        from mdpkit.running import runner
+        from mdpkit.saved.recording import recorded
+
         seed = _count("seed", seed, 0)
         envs = _count("envs", envs, 1)
         steps = _count("steps", steps, 1)
@@ -297,6 +311,10 @@ class Model:
         return action_in(self.written, self.problem, self._policy(policy)[0], state, _count("seed", seed, 0))
 
     def _policy(self, policy: Actor) -> tuple[Policy, dict[str, Any]]:
+        from mdpkit.evaluation.results import Result
+        from mdpkit.saved.runs import SavedRun
+        from mdpkit.saved.tables import unplanned_share
+
         if isinstance(policy, Policy | Result):
             return policy.policy if isinstance(policy, Result) else policy, {}
         if policy in policy_names(self.problem) or not (os.path.exists(policy) or os.path.dirname(policy)):

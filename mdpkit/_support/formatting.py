@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import Any
 
 _PIECES = re.compile(r'"[^"]*"|.', re.DOTALL)
 
@@ -45,3 +46,12 @@ def split_list(text: str) -> list[str]:
         else:
             items[-1] += piece
     return [item.strip() for item in items if item.strip()]
+
+
+def strict(value: Any) -> Any:
+    """JSON has no NaN and no infinity; they become null."""
+    if isinstance(value, dict):
+        return {key: strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -32,3 +32,6 @@ def deep_recursion() -> Iterator[None]:
         yield
     finally:
         sys.setrecursionlimit(usual)
+
+
+POMDP_BYTES = 200_000_000

@@ -7,9 +7,7 @@ import numpy as np
 
 from mdpkit.codegen.numpy_backend import Kernel
 from mdpkit.errors import ModelWarning, Unsuited
-from mdpkit.exact.budget import Budget
-from mdpkit.exact.scalar_model import ScalarModel
-from mdpkit.exact.sparse.tables import SparseTables, build_sparse
+from mdpkit.exact.store import TableStore
 from mdpkit.ir import build
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.nodes import Fails, Input, Node
@@ -22,11 +20,11 @@ _TABLE_BYTES = 2e8
 _SHOWN_VALUES = 5
 
 
-def value_warnings(model: Model, tables: SparseTables | None = None) -> list[ModelWarning]:
+def value_warnings(model: Model, reached: Batch | None = None) -> list[ModelWarning]:
     """An action that is never allowed.
 
-    A small finite model is judged on the states that it can reach, and an error in one of them is raised; pass its
-    `tables` if they are built already. Any other is judged on every value of the variables read, if those are few.
+    A small finite model is judged on the states that it can reach, and an error in one of them is raised; pass those
+    if they are known. Any other is judged on every value of the variables read, if those are few.
     """
     if not model.requirements or has_large_joint_space(model):
         return []
@@ -34,7 +32,7 @@ def value_warnings(model: Model, tables: SparseTables | None = None) -> list[Mod
         actions = JointActions(model)
     except Unsuited:
         return []
-    return list(_never_allowed(model, actions, _reachable(model, actions, tables)))
+    return list(_never_allowed(model, actions, _reachable(model, actions, reached)))
 
 
 def _count(variables: Sequence[Input]) -> float:
@@ -44,16 +42,15 @@ def _count(variables: Sequence[Input]) -> float:
     return 2 ** min(bits, 100)
 
 
-def _reachable(model: Model, actions: JointActions, tables: SparseTables | None) -> Batch | None:
+def _reachable(model: Model, actions: JointActions, reached: Batch | None) -> Batch | None:
     with_time = model.reads_time and model.time is not None
     variables = [*model.variables, *([model.time] if model.time is not None and with_time else [])]
-    if model.has_real_state or (tables.size if tables else _count(variables)) * actions.count > _MOST_PAIRS:
+    if model.has_real_state or (lanes_of(reached) if reached else _count(variables)) * actions.count > _MOST_PAIRS:
         return None
     try:
-        tables = tables or build_sparse(ScalarModel(model, actions, with_time), 0, Budget(_TABLE_BYTES))
+        return reached or TableStore(model, actions).reachable_states(_TABLE_BYTES)
     except Unsuited:
         return None
-    return tables.scalars.encoding.decode(tables.keys)
 
 
 def _pairs(test: Node, actions: JointActions, states: Batch | None) -> Batch | None:

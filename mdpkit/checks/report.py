@@ -8,18 +8,16 @@ from mdpkit.checks import lint
 from mdpkit.errors import ModelWarning, Unsuited
 from mdpkit.evaluation.baselines import named_policy
 from mdpkit.evaluation.problem import Problem, seed_for
-from mdpkit.evaluation.yardstick import reference_optimum
 from mdpkit.exact import size
 from mdpkit.exact.budget import DEFAULT_MEMORY
-from mdpkit.exact.sparse.tables import SparseTables
 from mdpkit.runtime.actions import count_joint_actions, has_large_joint_space
 from mdpkit.runtime.agent_policies import UniformAgents
+from mdpkit.runtime.batches import lanes_of
 from mdpkit.runtime.encoding import state_features
 from mdpkit.runtime.environment import rollout
 from mdpkit.runtime.policies import FormulaPolicy
 from mdpkit.runtime.random_actions import NoActionFound
 from mdpkit.runtime.simulator import Formulas
-from mdpkit.solvers.registry import preset_solver
 
 _SEARCH_MEMORY = 3e8
 _LANES = 128
@@ -42,35 +40,37 @@ def check(problem: Problem) -> Report:
     """Raises the first error that it meets."""
     model = problem.model
     for name in model.presets:
+        from mdpkit.solvers.registry import preset_solver
+
         preset_solver(model, name)
     estimate = None
-    tables = None
-    reachable = None
+    reached = None
     is_exhaustive = False
     try:
         if has_large_joint_space(model):
             raise Unsuited("the agents' joint actions are not listed")
         estimate = size.estimate(problem.tables)
-        tables = problem.tables.preferred(0, _SEARCH_MEMORY)
-        reachable = tables.size if isinstance(tables, SparseTables) else None
+        reached = problem.tables.reachable_states(_SEARCH_MEMORY)
         is_exhaustive = not model.has_real_state
     except Unsuited:
         pass
     else:
         if model.constraints or (model.objective.criterion == "total" and not model.objective.horizon):
+            from mdpkit.evaluation.yardstick import reference_optimum
+
             reference_optimum(problem)  # finds an unbounded total and an infeasible constraint
     doubts = [doubt for name in ("random", *model.baselines) for doubt in _try_policy(problem, name)]
     if model.agents:
         _try_agents(problem)
     return Report(
         size.count_of(state_features(model, model.reads_time)),
-        reachable,
+        None if reached is None else lanes_of(reached),
         count_joint_actions(model),
         estimate.bytes if estimate and math.isfinite(estimate.bytes) else None,
         estimate.form if estimate else None,
-        reachable is not None or (estimate is not None and estimate.bytes <= DEFAULT_MEMORY),
+        reached is not None or (estimate is not None and estimate.bytes <= DEFAULT_MEMORY),
         is_exhaustive,
-        (*model.warnings, *doubts, *lint.value_warnings(model, tables if isinstance(tables, SparseTables) else None)),
+        (*model.warnings, *doubts, *lint.value_warnings(model, reached)),
     )
 
 
@@ -82,7 +82,7 @@ def _try_policy(problem: Problem, name: str) -> list[ModelWarning]:
         policy = named_policy(problem, name)
         if isinstance(policy, FormulaPolicy) and not policy.chain.has_real_state and not has_large_joint_space(model):
             with suppress(Unsuited):
-                Problem(policy.chain).tables.preferred(0, _SEARCH_MEMORY)
+                Problem(policy.chain).tables.reachable_states(_SEARCH_MEMORY)
         for transition in rollout(problem.simulator, policy, lanes, _STEPS, seed_for(0, "rollout")):
             observed(transition.states, lanes)
     except NoActionFound as doubt:

@@ -13,7 +13,7 @@ from mdpkit.errors import Source, UsageError, suggestion
 
 def models(as_json: JsonFlag = False) -> None:
     """List the bundled models."""
-    from mdpkit.cli.display import table
+    from mdpkit.cli.layout import table
     from mdpkit.syntax.parser import parse_model
 
     listed = []

@@ -14,9 +14,9 @@ def _as_json(found: ModelError | ModelWarning) -> dict[str, object]:
 
 def check(model: ModelArgument, sets: SetFlag = None, instance: InstanceFlag = 0, as_json: JsonFlag = False) -> None:
     """Report a model's errors and warnings, and its size."""
+    from mdpkit._support.formatting import strict
     from mdpkit.checks.report import check as check_problem
-    from mdpkit.cli import display
-    from mdpkit.evaluation.results import strict
+    from mdpkit.cli import layout
     from mdpkit.exact.size import show_count
     from mdpkit.runtime.actions import has_large_joint_space
 
@@ -54,8 +54,8 @@ def check(model: ModelArgument, sets: SetFlag = None, instance: InstanceFlag = 0
         ("errors", f"none in the text, or in {checked}"),
         ("warnings", str(len(report.warnings) or "none")),
     ]
-    display.heading(out := console(), problem.model.name, problem.model.description)
-    display.section(out, display.facts(list(rows)))
+    layout.heading(out := console(), problem.model.name, problem.model.description)
+    layout.section(out, layout.facts(list(rows)))
 
 
 def _bytes(count: float) -> str:

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-from rich import box
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
@@ -12,6 +11,7 @@ from rich.text import Text
 from mdpkit._support import units
 from mdpkit._support.formatting import joined, number, percent, with_error
 from mdpkit.cli.common import console
+from mdpkit.cli.layout import facts, heading, section, table
 from mdpkit.evaluation.hidden_state import READS_HIDDEN_STATE
 from mdpkit.evaluation.index_tables import evenly_chosen, index_tables
 from mdpkit.evaluation.results import Result
@@ -37,30 +37,6 @@ _SHOWN_FAMILIES = 3
 _SHOWN_PARTS = 4
 
 
-def table(*headings: str, right: tuple[int, ...] = ()) -> Table:
-    shown = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="bold")
-    for column, heading in enumerate(headings):
-        shown.add_column(heading, justify="right" if column in right else "left", overflow="fold")
-    return shown
-
-
-def facts(rows: list[tuple[str, str | Text]]) -> Table:
-    shown = Table.grid(padding=(0, 2))
-    shown.add_column(style="dim")
-    shown.add_column(overflow="fold")
-    for row in rows:
-        shown.add_row(*row)
-    return shown
-
-
-def section(out: Console, content: Table) -> None:
-    out.print(Padding(content, (1, 0, 0, 2), expand=False))
-
-
-def heading(out: Console, name: str, description: str) -> None:
-    out.print(Text.assemble((name, "bold"), f"  {description}" if description else ""))
-
-
 def show_result(result: Result, with_curve: bool) -> None:
     out = console()
     model = result.problem.model
@@ -80,8 +56,10 @@ def show_result(result: Result, with_curve: bool) -> None:
         _show_indices(out, result)
     else:
         _show_summary(out, result.summary)
-    if "sensitivity" in result.extras:
-        section(out, _sensitivities(result.extras["sensitivity"]))
+    if rows := result.extras.get("sensitivity"):
+        section(out, _sensitivities(rows))
+    elif rows is not None:
+        out.print("\n  The model has no real param to take a derivative in.")
 
 
 def _show_summary(out: Console, summary: Summary) -> None:
@@ -165,6 +143,8 @@ def _headline(result: Result) -> list[tuple[str, str | Text]]:
         ]
         kinds += ["for a policy that sees only the observations"] * result.is_past_the_yardstick
         digits = 10 if result.method == "exact" else 6
+        if result.bounds and 0 < result.optimum_error < abs(result.optimum):
+            digits = min(digits, math.ceil(math.log10(abs(result.optimum) / result.optimum_error)))
         rows.append(("optimum", number(result.optimum, digits) + (f"  ({', '.join(kinds)})" if kinds else "")))
         if result.bounds and result.loosened == "beliefs":
             rows.append(("bounds", " to ".join(number(end) for end in result.bounds)))
@@ -186,10 +166,12 @@ def _gap(result: Result) -> Text:
             else "none"
         )
     margin = f" ± {100 * result.error / abs(result.optimum):.2g}%" if result.method == "simulation" else ""
+    is_bound = bool(result.loosened) and not (result.problem.model.has_bins or result.reads_hidden_state)
     is_undecided = any(constraint.holds is None for constraint in result.constraints)
     return Text.assemble(
-        "at most " * bool(result.loosened),
+        "at most " * is_bound,
         (percent(result.gap) + margin, "bold"),
+        "  (with the whole state seen)" * result.reads_hidden_state,
         "  (if the constraints hold)" * is_undecided,
     )
 

@@ -9,11 +9,10 @@ from rich.table import Table
 from rich.text import Text as Styled
 from rich.tree import Tree
 
-from mdpkit._support.formatting import with_error
+from mdpkit._support.formatting import strict, with_error
 from mdpkit.cli import display
 from mdpkit.cli.common import console, print_json
 from mdpkit.cli.flags import with_flags
-from mdpkit.evaluation.results import strict
 from mdpkit.inspection.curves import Curves
 from mdpkit.inspection.latex import Latex
 from mdpkit.inspection.numeric import Estimate

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from mdpkit._support import limits
 from mdpkit.cli.common import JsonFlag, print_json
 from mdpkit.cli.destinations import ForceFlag, destination, file_name
 
@@ -17,9 +18,10 @@ def import_pomdp(
 ) -> None:
     """Write a .pomdp file as a .mdp model, with its tables beside it."""
     from mdpkit.semantics.imported import imported, write_files
+    from mdpkit.semantics.sources import read_text
 
     path = destination(out, file.stem, [".mdp"], force)
-    *tables, (_, text) = imported(file, file_name(path.stem)).items()
+    *tables, (_, text) = imported(file, read_text(file, None, limits.POMDP_BYTES), file_name(path.stem)).items()
     paths = [destination(path.parent / name, "", [".csv"], force) for name, _ in tables]
     write_files(path.parent, dict(tables) | {path.name: text})
     if as_json:

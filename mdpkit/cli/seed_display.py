@@ -4,7 +4,8 @@ from rich.text import Text
 
 from mdpkit._support.formatting import number, percent, to_error, with_error
 from mdpkit.cli.common import console
-from mdpkit.cli.display import best_state, curve_table, facts, heading, section, table
+from mdpkit.cli.display import best_state, curve_table
+from mdpkit.cli.layout import facts, heading, section, table
 from mdpkit.running.multi_seed import SeedResults
 
 

@@ -11,8 +11,8 @@ from rich.text import Text
 
 from mdpkit._support.formatting import number, percent
 from mdpkit.cli.common import console
-from mdpkit.cli.display import facts, heading, section, table
 from mdpkit.cli.flags import with_flags
+from mdpkit.cli.layout import facts, heading, section, table
 from mdpkit.figures.tables import with_interval
 from mdpkit.studies.outcome import Failure, Row, StudyResult
 from mdpkit.studies.reproduction import Reproduction

@@ -12,9 +12,8 @@ from textwrap import indent
 from typing import Any, Protocol
 
 import numpy as np
-from scipy import special
 
-from mdpkit._support import timing
+from mdpkit._support import special, timing
 from mdpkit.codegen import array_ops
 from mdpkit.codegen.primitives import to_primitives
 from mdpkit.codegen.printer import GraphPrinter, Printed, start_of

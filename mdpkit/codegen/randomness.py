@@ -85,3 +85,16 @@ class Instance(ByInversion):
             keys = np.array([_key(axis.show(member)) for member in axis.members], np.uint64)
             state = _mixed(state[..., None, :] + keys[:, None])
         return ((_mixed(state) >> np.uint64(12)) + 0.5) * 2.0**-52
+
+
+class CommonDraws(ByInversion):
+    """Lanes that belong to the same run meet the same draws. `runs` has the run of each lane."""
+
+    def __init__(self, generator: np.random.Generator, runs: np.ndarray, count: int) -> None:
+        super().__init__()
+        self._generator = generator
+        self._runs = runs
+        self._count = count
+
+    def _uniform(self, label: str, shape: tuple[int, ...]) -> np.ndarray:
+        return self._generator.random((*shape, self._count))[..., self._runs]

@@ -9,7 +9,6 @@ from numpy.random import SeedSequence
 from mdpkit.errors import Unsuited, UsageError, suggestion
 from mdpkit.evaluation.maximising import declared_policy
 from mdpkit.evaluation.problem import Problem
-from mdpkit.exact.beliefs.myopic import MyopicBeliefPolicy
 from mdpkit.exact.budget import REFERENCE_MEMORY
 from mdpkit.exact.integration.summation import Summation
 from mdpkit.exact.integration.unroll import scalar_batch
@@ -38,6 +37,8 @@ _REMEMBERED_PAIRS = 200_000
 _SAMPLED_PAIRS = 1_000_000
 _SAMPLED_STEPS = 256
 _ROUNDS = 8
+_MANY_ACTIONS = 64
+_REMEMBERED_STATES = 200_000
 _UNPLANNED_SHARE = 1e-3  # of the steps, in which the first allowed action is taken
 
 
@@ -99,6 +100,8 @@ def _met_states(problem: Problem, policy: Policy, seed: int) -> list[Batch]:
 
 
 def _greedy_on_hidden_state(problem: Problem, unobserved: set[Input]) -> Policy:
+    from mdpkit.exact.beliefs.myopic import MyopicBeliefPolicy
+
     try:
         tables = problem.tables.beliefs(0, REFERENCE_MEMORY)
     except Unsuited:
@@ -170,6 +173,29 @@ class GreedyPolicy(DeterministicPolicy):
         self._read = [feature for feature in state_features(model, True) if feature.node in read]
         self._model = model
         self.reads_time = model.time in read
+        deciding = [leaf for leaf in read | model.allowed.inputs if leaf.role != "action"]
+        is_finite = all(isinstance(leaf.domain, FiniteSet) for leaf in deciding)
+        self._deciding = (
+            sorted(leaf.name for leaf in deciding) if is_finite and self.actions.count > _MANY_ACTIONS else None
+        )
+        self._chosen: dict[bytes, int] = {}
+
+    @property
+    def tries(self) -> int:
+        return 1 if self._remembered else self.actions.count
+
+    def choose(self, states: Batch, generator: np.random.Generator) -> np.ndarray:
+        """Among many actions, a state that comes again keeps its choice."""
+        if self._deciding is None:
+            return super().choose(states, generator)
+        if len(self._chosen) > _REMEMBERED_STATES:
+            self._chosen.clear()
+        rows = np.vstack([0 * states[TIME], *(states[name] for name in self._deciding)])
+        keys = [row.tobytes() for row in rows.T]
+        if new := {key: lane for lane, key in enumerate(keys) if key not in self._chosen}:
+            found = super().choose(take(states, list(new.values())), generator)
+            self._chosen.update(zip(new, found.tolist(), strict=True))
+        return np.array([self._chosen[key] for key in keys], np.int64)
 
     def payoffs(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
         """An action that may fail is never preferred; if it is taken all the same, the step reports it."""

@@ -23,6 +23,7 @@ from mdpkit.runtime.batches import chunks
 from mdpkit.runtime.controllers import ControllerPolicy
 from mdpkit.runtime.policies import DeterministicPolicy, ListedPolicy, TablePolicy, UniformPolicy
 
+_AT_THE_START = np.zeros(1, np.int64)
 _TOLERANCE = 1e-9
 _FOR_A_RARE_TERM = 3e8  # bytes
 
@@ -73,40 +74,39 @@ def _as_score(found: _Evaluated) -> Score:
     return Score(found.value, found.error, found.method, found.columns, found.column_errors, found.steps)
 
 
-def pair_probabilities(tables: SparseTables, policy: ListedPolicy, time: int = 0) -> np.ndarray:
-    """`time` is for tables that do not hold it."""
+def pair_probabilities(tables: SparseTables, policy: ListedPolicy, times: np.ndarray = _AT_THE_START) -> np.ndarray:
+    """As (times, pairs). The times are for tables that do not hold the time themselves."""
     process = tables.process
     scalars = tables.scalars
-    if isinstance(policy, TablePolicy) and policy.rows.keys is tables.keys and policy.table.ndim == 2:
-        is_taken = policy.table[time if len(policy.table) > 1 else 0][process.owners] == tables.actions
-        if np.count_nonzero(is_taken) == np.count_nonzero(process.is_live):  # an exact solver's, on its own tables
-            return is_taken.astype(float)
     live = np.flatnonzero(process.is_live)
-    probabilities = np.zeros(len(process.owners))
-    for part in chunks(len(live), scalars.actions.count):
-        states = scalars.encoding.decode(tables.keys[live[part]])
-        states[TIME] = states[TIME] + time
+    if isinstance(policy, TablePolicy) and policy.rows.keys is tables.keys and policy.table.ndim == 2:
+        is_taken = policy.table[times * (len(policy.table) > 1)][:, process.owners] == tables.actions
+        if np.count_nonzero(is_taken) == len(live) * len(times):  # an exact solver's, on its own tables
+            return np.ascontiguousarray(is_taken, float)
+    probabilities = np.zeros((len(times), len(process.owners)))
+    for part in chunks(len(live), scalars.actions.count * len(times)):
+        count = part.stop - part.start
+        states = scalars.encoding.decode(np.tile(tables.keys[live[part]], len(times)))
+        states[TIME] = states[TIME] + np.repeat(times, count)
         pairs = slice(process.first[live[part.start]], process.first[live[part.stop - 1] + 1])
-        at = tables.actions[pairs], np.searchsorted(live[part], process.owners[pairs])
-        allowed = np.zeros((scalars.actions.count, part.stop - part.start), bool)
-        allowed[at] = True
-        probabilities[pairs] = policy.probabilities(states, allowed)[at]
+        lanes = count * np.arange(len(times))[:, None] + np.searchsorted(live[part], process.owners[pairs])
+        allowed = np.zeros((scalars.actions.count, count * len(times)), bool)
+        allowed[tables.actions[pairs], lanes] = True
+        probabilities[:, pairs] = policy.probabilities(states, allowed)[tables.actions[pairs], lanes]
     return probabilities
 
 
 def _on_graph(tables: SparseTables, policy: ListedPolicy) -> _Evaluated:
     process = tables.process
-    scalars = tables.scalars
     objective = tables.scalars.model.objective
     chances_at = partial(pair_probabilities, tables, policy)
-    if objective.horizon is None or scalars.with_time:
-        found = occupancy(
-            process, tables.for_process(chances_at(0)), objective.criterion, tables.discount, tables.columns
-        )
+    if objective.horizon is None or tables.scalars.with_time:
+        probabilities = tables.for_process(chances_at()[0])
+        found = occupancy(process, probabilities, objective.criterion, tables.discount, tables.columns)
     else:
         fixed = cache(chances_at)
-        at_time = chances_at if policy.reads_time else lambda _: fixed(0)
-        found = occupancy_over_horizon(process, at_time, objective.discount, objective.horizon)
+        at_times = chances_at if policy.reads_time else lambda _: fixed()
+        found = occupancy_over_horizon(process, at_times, objective.discount, objective.horizon)
     return _summed(found, tables, slice(None))
 
 

@@ -48,6 +48,8 @@ def value_frame(problem: Problem, policy: Policy, seed: int) -> pd.DataFrame:
 
 
 def q_frame(problem: Problem, policy: Policy, seed: int) -> pd.DataFrame:
+    if isinstance(policy, ControllerPolicy):
+        raise Unsuited("a controller on beliefs has no Q; `values()` gives the value of each of its nodes")
     values = values_of(problem, policy, seed)
     if values.source == "simulated":
         values.q({})

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from mdpkit.exact.coupling.relaxation import Relaxation
 from mdpkit.exact.store import TableStore
 from mdpkit.ir.interpreter import Interpreter
 from mdpkit.ir.model import Model
@@ -18,6 +17,9 @@ from mdpkit.runtime.policies import Policy
 from mdpkit.runtime.population import Population
 from mdpkit.runtime.simulator import Simulator
 from mdpkit.runtime.spaces import ObservationSpace
+
+if TYPE_CHECKING:
+    from mdpkit.exact.coupling.relaxation import Relaxation
 
 _PURPOSES = ("learning", "evaluation", "rollout", "display")
 
@@ -85,8 +87,10 @@ class Problem:
         return Simulator(self.model)
 
     @cached_property
-    def relaxation(self) -> Relaxation:
+    def relaxation(self) -> "Relaxation":
         """Raises `Unsuited` if the model is not weakly coupled."""
+        from mdpkit.exact.coupling.relaxation import Relaxation
+
         return Relaxation(self.model)
 
     @cached_property

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from mdpkit._support.formatting import number, percent, to_error, with_error
+from mdpkit._support.formatting import number, percent, strict, to_error, with_error
 from mdpkit._support.markup import html_table, plain
 from mdpkit.evaluation.hidden_state import READS_HIDDEN_STATE
 from mdpkit.evaluation.problem import Problem
@@ -117,8 +117,7 @@ class Result:
     def optimum_kind(self) -> str | None:
         """`true`; `grid` if real variables were binned; `bound` if no policy does better, but none may do as well."""
         model = self.problem.model
-        is_binned = any(getattr(variable.domain, "bins", None) for variable in (*model.variables, *model.actions))
-        tests = ("grid", is_binned), ("bound", self.loosened), ("centralised", model.agents)
+        tests = ("grid", model.has_bins), ("bound", self.loosened), ("centralised", model.agents)
         kinds = [kind for kind, holds in tests if holds]
         return None if self.optimum is None else ", ".join(kinds) or "true"
 
@@ -217,7 +216,9 @@ class Result:
         ]
         is_priced = any(is_learnt) or self.is_from_an_exact_solver
         paid = [self.sign * price for price in prices] if is_priced else []
-        return Differentiator(self.problem, self.policy, self.score, self.seed, paid).table(progress)
+        return Differentiator(
+            self.problem, self.policy, self.score, self.seed, paid, self.is_from_an_exact_solver
+        ).table(progress)
 
     @property
     def is_from_an_exact_solver(self) -> bool:
@@ -310,12 +311,3 @@ class Result:
                 **self.extras,
             }
         )
-
-
-def strict(value: Any) -> Any:
-    """JSON has no NaN and no infinity; they become null."""
-    if isinstance(value, dict):
-        return {key: strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [strict(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -21,9 +21,12 @@ from mdpkit.evaluation.exact import score_exactly
 from mdpkit.evaluation.problem import Problem
 from mdpkit.evaluation.score import Score
 from mdpkit.evaluation.simulation.sampler import Effort, half_width
+from mdpkit.evaluation.values import true_values
 from mdpkit.exact.algorithms.constraints import bounds_of
+from mdpkit.exact.algorithms.plan import Control
 from mdpkit.exact.beliefs.myopic import MyopicBeliefPolicy
 from mdpkit.exact.budget import DEFAULT_MEMORY
+from mdpkit.exact.optimum import find_optimum
 from mdpkit.exact.sparse.tables import SparseTables
 from mdpkit.ir.graph import names_read, unnamed
 from mdpkit.ir.interpreter import element_names
@@ -38,6 +41,7 @@ from mdpkit.runtime.random_actions import RejectionPolicy
 _STEPS = {"exact": (1e-4, 1e-6), "quadrature": (1e-3, 1e-5), "simulation": (2e-2, 2e-3)}  # beside the param
 _SMOOTH = 0.01  # how far the slopes on the two sides may differ
 _SEEDS = 4
+_FEW_PAIRS = 200_000
 _EFFORT = Effort(steps=2e5, precision=0, least_length=256, is_rough=True)
 _MOST_ELEMENTS = 32  # a larger array is scaled as a whole
 _MOST_SCALED = 10_000
@@ -98,7 +102,9 @@ def _shape(model: Model) -> list[tuple[str, int, int]]:
 class Differentiator:
     """`prices` are those of the constraints, in the payoff's sign."""
 
-    def __init__(self, problem: Problem, policy: Policy, score: Score, seed: int, prices: Sequence[float]) -> None:
+    def __init__(
+        self, problem: Problem, policy: Policy, score: Score, seed: int, prices: Sequence[float], is_optimal: bool
+    ) -> None:
         if problem.origin is None:
             raise Unsuited("this result's model has no text, so its params cannot be moved")
         self._problem = problem
@@ -111,6 +117,17 @@ class Differentiator:
         is_table = isinstance(policy, TablePolicy | MixedTablePolicy) and not problem.model.observations
         self._is_on_tables = is_table and self._table_sizes(problem) is not None
         self._method = self._scores(problem, policy)[0].method if self._is_on_tables else score.method
+
+        self._solves_again = is_optimal and self._is_on_tables and self._method == "exact" and self._has_ties()
+
+    def _has_ties(self) -> bool:
+        """Then the optimum may have a corner that the one policy does not show."""
+        size, pairs = self._table_sizes(self._problem) or (0, 0)
+        if self._problem.model.constraints or max(pairs, size * self._problem.actions.count * (not pairs)) > _FEW_PAIRS:
+            return False
+        _, v, find_q = true_values(self._problem, self._policy).rows()
+        q = find_q()
+        return bool((np.count_nonzero(np.abs(q - v) <= 1e-9 * np.nanmax(np.abs(q), initial=0), axis=0) > 1).any())
 
     def _table_sizes(self, problem: Problem) -> tuple[int, int] | None:
         try:
@@ -129,6 +146,8 @@ class Differentiator:
 
     def _lagrangians(self, problem: Problem, policy: Policy) -> np.ndarray:
         """The value, less the price of what each bound is passed by; one for each seed."""
+        if self._solves_again:
+            return np.array([find_optimum(problem.tables, "quick", Control(), DEFAULT_MEMORY).value])
         found = []
         for score in self._scores(problem, policy):
             used = [

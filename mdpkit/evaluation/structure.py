@@ -18,6 +18,7 @@ from mdpkit.runtime.policies import TablePolicy
 
 _SEARCH_BYTES = 1e8
 _MOST_PAIRS = 1e7
+_MOST_STEPS_AND_STATES = 100_000
 _MOST_COLUMNS = 12
 
 
@@ -51,6 +52,8 @@ def listing_of(problem: Problem, policy: TablePolicy) -> Listing | None:
     model = problem.model
     encoding = policy.rows.encoding
     states = None
+    if policy.table.shape[0] > 1 and policy.table.shape[0] * policy.table.shape[1] > _MOST_STEPS_AND_STATES:
+        return None
     with suppress(Unsuited):
         tables = problem.tables.sparse(0, _SEARCH_BYTES, policy.reads_time)
         states = tables.scalars.encoding.decode(tables.keys[tables.process.is_live])

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from mdpkit.codegen.randomness import two_generators
+from mdpkit.codegen.randomness import CommonDraws, two_generators
 from mdpkit.errors import ModelError, Unsuited
 from mdpkit.evaluation.evaluator import as_listed
 from mdpkit.evaluation.exact import pair_probabilities
@@ -26,7 +26,8 @@ from mdpkit.runtime.environment import rollout
 from mdpkit.runtime.policies import FormulaPolicy, ListedPolicy, NumberedPolicy, Policy, TablePolicy, UniformPolicy
 
 _SAMPLED_STATES = 256
-_RUNS = 128  # from each state
+_RUNS = 64  # from each state
+_STARTS = 256
 _MIXING_STEPS = 100  # under `average`, after which the start is taken to be forgotten
 _MOST_STEPS = 5000
 _FORGOTTEN = 1e-3  # what is left of the discount where a run is cut off
@@ -155,7 +156,7 @@ class _Exact(Values):
         model = problem.model
         self._tables = tables = problem.tables.fine(DEFAULT_MEMORY, with_time=True)
         process = tables.process
-        chain = process.under(tables.for_process(pair_probabilities(tables, policy)))
+        chain = process.under(tables.for_process(pair_probabilities(tables, policy)[0]))
         values, gains = chain_values(chain, model.objective, tables.discount)
         margins = (advantages(process, values, tables.discount)[0] - gains[process.owners]) / tables.steps
         if model.is_timed and model.objective.criterion == "average":  # the even steps have the shortest length
@@ -193,14 +194,13 @@ class _Simulated(Values):
     source = "simulated"
 
     def v(self, states: Batch) -> np.ndarray:
-        count = lanes_of(states)
         objective = self.problem.model.objective
         if objective.criterion != "average":
             return self._sign * self._returns(states)[0]
-        starts = self.problem.simulator.start(count, np.random.default_rng(seed_for(self._seed, "display")))
+        starts = self.problem.simulator.start(_STARTS, np.random.default_rng(seed_for(self._seed, "display")))
         payoffs, lengths = self._returns(concatenated([starts, states]))
         bias = payoffs - lengths * payoffs.sum() / lengths.sum()
-        return self._sign * (bias[count:] - bias[:count].mean())
+        return self._sign * (bias[_STARTS:] - bias[:_STARTS].mean())
 
     def _returns(self, starts: Batch) -> np.ndarray:
         """The sums of the payoffs and of the durations."""
@@ -214,13 +214,18 @@ class _Simulated(Values):
         weights = np.ones(count * _RUNS)
         running = np.arange(count * _RUNS)
         for _ in range(_MIXING_STEPS if objective.criterion == "average" else objective.horizon or _MOST_STEPS):
-            step = simulator.step(states, self._policy.act(states, choices), world)
+            step = simulator.step(
+                states, self._policy.act(states, choices), CommonDraws(world, running // count, _RUNS)
+            )
             lengths = model.lengths_in(step.columns) if model.is_timed else np.ones(len(running))
             sums[:, running] += weights[running] * [model.column_signs @ step.columns, lengths]
             weights[running] *= objective.discount**lengths
             is_going = ~simulator.has_ended(step.states) & (weights[running] > _FORGOTTEN)
             states = take(step.states, is_going)
-            if not len(running := running[is_going]):
+            has_met = objective.criterion == "average" and all(
+                not np.ptp(values.reshape(-1, count).astype(float), axis=1).any() for values in states.values()
+            )
+            if has_met or not len(running := running[is_going]):
                 break
         if objective.criterion != "average":
             sums[:, running] = math.nan

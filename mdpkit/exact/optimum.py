@@ -18,10 +18,12 @@ from mdpkit.exact.factored.backup import FactoredBackup
 from mdpkit.exact.refinement import Computed, refined
 from mdpkit.exact.sparse.kernels import advantages
 from mdpkit.exact.sparse.tables import SparseTables
-from mdpkit.exact.store import Tables, TableStore
+from mdpkit.exact.store import TableStore
 from mdpkit.ir.types import Interval
 from mdpkit.runtime.policies import MixedTablePolicy, Policy, TablePolicy
 
+Tables = SparseTables | FactoredBackup
+_CHOICES_AT_ONCE = 1 << 19
 _FOR_A_TIGHTER_BOUND = 3e8  # bytes, where the bound is already small beside the payoffs
 
 
@@ -106,13 +108,17 @@ class _Search:
         backup: Backup = SparseBackup(tables.process) if isinstance(tables, SparseTables) else tables
         backup.vectors[0][:] = 0
 
-        def record(time: int, policy: np.ndarray) -> None:
-            if isinstance(tables, SparseTables):
-                table[time] = self._table(tables, policy, backup.vectors[0])
-            else:
-                table[time] = tables.tables.in_key_order(policy)
+        later = backup.vectors[0].copy()  # the values after the step, by which actions are ranked
 
-        return backward(backup, self._objective.discount, horizon, self._control, record), table
+        def record(times: np.ndarray, policies: np.ndarray) -> None:
+            if isinstance(tables, SparseTables):
+                table[times] = self._table(tables, policies[0] if self._ranks else policies, later)
+                later[:] = backup.vectors[0]
+            else:
+                table[times] = [tables.tables.in_key_order(policy) for policy in policies]
+
+        at_once = 1 if self._ranks else max(1, _CHOICES_AT_ONCE // tables.size)
+        return backward(backup, self._objective.discount, horizon, self._control, record, at_once), table
 
     def _on_graph(self, tables: SparseTables) -> tuple[Plan, np.ndarray]:
         objective = self._objective

@@ -8,7 +8,7 @@ import numpy as np
 from mdpkit.errors import Unsuited
 from mdpkit.exact.budget import Budget, factored_bytes, sparse_bytes
 from mdpkit.exact.integration.summation import Summation
-from mdpkit.exact.sparse.tables import Expander
+from mdpkit.exact.sparse.expansion import Expander
 from mdpkit.exact.store import TableStore
 from mdpkit.ir.model import TIME
 from mdpkit.runtime.encoding import Feature

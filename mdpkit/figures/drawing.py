@@ -202,14 +202,21 @@ def _paths(chart: Paths, figure: Figure) -> None:
     _finish(figure, axes, chart, handles, [series.label for series in chart.series])
 
 
+def _is_enough(values: Sequence[Any], digits: int) -> bool:
+    """Whether rounding moves no tick by a noticeable part of a cell."""
+    rounded = [float(f"{value:.{digits}g}") for value in values]
+    return bool(np.abs(np.subtract(rounded, values)).max() <= np.ptp(values) / len(values) / 10)
+
+
 def _cell_ticks(axis: Axis, values: Sequence[float | str]) -> None:
     is_text = any(isinstance(value, str) for value in values)
     most = 12 if is_text else 7
     step = next(n for n in (1, 2, 4, 5, 10, 20, 25, 50, math.ceil(len(values) / 5)) if len(values) <= n * most)
     at = range(values.index(0) % step if 0 in values else 0, len(values), step)
     size = 1 if is_text else max(abs(float(value)) for value in values)
+    digits = next((n for n in (2, 3) if is_text or _is_enough(values, n)), 4)
     shown = EngFormatter(sep="") if not 1e-2 <= size < 1e4 else "{:g}".format
-    axis.set_ticks(at, [str(values[n]) if is_text else shown(float(f"{values[n]:.4g}")) for n in at])
+    axis.set_ticks(at, [str(values[n]) if is_text else shown(float(f"{values[n]:.{digits}g}")) for n in at])
 
 
 def _cells(is_own: np.ndarray) -> Path:

@@ -34,8 +34,8 @@ def policy_map(
     subject: Subject, x: str | None, y: str | None, action: str | None, at: Mapping[str, Scalar | str], seed: int
 ) -> Chart:
     model = subject.problem.model
-    if subject.policy.first_memory(0) or not model.actions or not model.variables:
-        raise Unsuited("a map needs states, actions, and a policy that has no memory")
+    if not model.actions:
+        raise Unsuited("a map of a policy needs actions")
     if isinstance(subject.policy, UniformPolicy | UniformAgents | RejectionPolicy):
         raise Unsuited("`random` favours no action, so it has no map")
     grid = state_grid(subject, x, y, at, seed)

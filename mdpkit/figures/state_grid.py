@@ -1,5 +1,6 @@
 """The states that a map shows: a grid over one or two variables, with the others held fixed."""
 
+import textwrap
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ _STEPS = 300
 _MOST_POINTS = 200  # along one axis
 _REAL_POINTS = 60
 _SEARCH_BYTES = 2e8
+_LONGEST_TITLE = 90
 
 
 @dataclass(frozen=True)
@@ -155,6 +157,10 @@ def state_grid(
 ) -> StateGrid:
     """A state variable that `at` does not hold is held where the policy is most often found."""
     model = subject.problem.model
+    if not model.variables:
+        raise Unsuited("a map needs states")
+    if subject.policy.first_memory(0):
+        raise Unsuited("a map needs a policy that has no memory, and this one acts on its past, as one on beliefs does")
     known = coordinates(model, model.variables)
     if model.time is not None:
         known.setdefault("time", Coordinate("time", TIME, None, positions(model.objective.horizon or 1)))
@@ -181,6 +187,6 @@ def state_grid(
     for coordinate, values in [*held.items(), *zip(axes, (grid.ravel() for grid in mesh), strict=True)]:
         coordinate.of(states)[:] = values
     fixed = [f"{coordinate.name} = {coordinate.domain.show(value)}" for coordinate, value in held.items()]
-    title = "at " + ", ".join(fixed[:6] + ["…"] * (len(fixed) > 6)) if fixed else ""
+    title = textwrap.shorten("at " + ", ".join(fixed), _LONGEST_TITLE, placeholder=" …") if fixed else ""
     is_live = ~subject.problem.simulator.has_ended(states) & _can_be_reached(subject.problem, states)
     return StateGrid(axes, points, states, is_live, title)

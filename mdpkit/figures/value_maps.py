@@ -22,8 +22,6 @@ _SHOWN_PARTS = 6
 
 
 def value_map(subject: Subject, x: str | None, y: str | None, at: Mapping[str, Scalar | str], seed: int) -> Chart:
-    if subject.policy.first_memory(0) or not subject.problem.model.variables:
-        raise Unsuited("a map needs states, and a policy that has no memory")
     function = values_of(subject.problem, subject.policy, seed)
     grid = state_grid(subject, x, y, at, seed, _REAL_POINTS)
     if not grid.is_live.any():

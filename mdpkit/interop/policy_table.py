@@ -54,7 +54,10 @@ def write_policy(problem: Problem, policy: Policy, path: Path) -> None:
     elif isinstance(policy, ListedPolicy):
         tables = problem.tables.sparse(0, DEFAULT_MEMORY, policy.reads_time)
     else:
-        raise Unsuited("this policy has no table: it remembers the past, or its actions cannot be listed")
+        cause = (
+            "it acts on its past, as one on beliefs does" if policy.first_memory(0) else "its actions cannot be listed"
+        )
+        raise Unsuited(f"this policy has no table: {cause}")
     states = states_of(problem, tables, np.flatnonzero(tables.process.is_live))
     names = [*states.names, *Listing(problem, model.actions, {}, 0).names]
     values = values_of(problem, policy)

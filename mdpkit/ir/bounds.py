@@ -6,8 +6,8 @@ from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
+from mdpkit._support.special import expit
 from mdpkit.ir import nodes
 from mdpkit.ir.distributions import STANDARD, Discrete
 from mdpkit.ir.graph import operands_first, unnamed

@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 import numpy as np
 import sympy
-from scipy import special
 
+from mdpkit._support import special
 from mdpkit.ir.types import Kind
 
 

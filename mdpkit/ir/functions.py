@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 import numpy as np
 import sympy
-from scipy import special
 
+from mdpkit._support import special
 from mdpkit.ir import intervals, lowering
 from mdpkit.ir.arithmetic import near
 from mdpkit.ir.build import Operand, apply, choose, node_of, total

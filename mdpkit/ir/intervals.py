@@ -10,8 +10,8 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
+from mdpkit._support import special
 from mdpkit.ir.types import TOLERANCE
 
 

@@ -176,6 +176,10 @@ class Model:
     def has_real_state(self) -> bool:
         return any(isinstance(state.domain, Interval) and state.type.kind is Kind.REAL for state in self.variables)
 
+    @property
+    def has_bins(self) -> bool:
+        return any(getattr(variable.domain, "bins", None) for variable in (*self.variables, *self.actions))
+
     def place_of(self, variable: Input) -> Place:
         return self.definitions[variable.name].place
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from mdpkit._support import timing
+from mdpkit._support.formatting import strict
 from mdpkit.errors import MdpkitError
 from mdpkit.evaluation.evaluator import FULL
 from mdpkit.evaluation.problem import Problem
-from mdpkit.evaluation.results import Result, gap_between, strict
+from mdpkit.evaluation.results import Result, gap_between
 from mdpkit.evaluation.simulation.sampler import Effort, half_width
 from mdpkit.running import runner
 from mdpkit.solvers.base import Run, Solver, Stacking

@@ -10,6 +10,7 @@ import numpy as np
 
 from mdpkit._support import timing
 from mdpkit.errors import MdpkitError, Unsuited, UsageError
+from mdpkit.evaluation.baselines import GreedyPolicy
 from mdpkit.evaluation.evaluator import FULL, ROUGH, evaluate
 from mdpkit.evaluation.hidden_state import hides_state, reads_hidden_state
 from mdpkit.evaluation.learners import resumed
@@ -29,6 +30,7 @@ from mdpkit.solvers.interrupts import deferred_interrupt
 
 _HURRIED = Effort(steps=1e6, precision=1e-2, least_length=512, is_rough=True)
 _HURRIED_MEMORY = 3e7
+_ELEMENTS = 1 << 16  # that a step of `simulate` works out
 _AGENT_ELEMENTS = 8192  # in a batch of `simulate`, where a model with agents may be very wide
 
 
@@ -120,19 +122,24 @@ def _result(problem: Problem, name: str, solution: Solution, run: Run, score: Sc
         solution.extras,
         list if solution.is_interrupted else partial(_curve, problem, solution.checkpoints, run.seed, optimum),
         loosened=optimum.loosened if optimum else "",
-        bounds=_bounds(sign, score, optimum, reads_hidden),
+        bounds=_bounds(problem, solution, score, optimum, reads_hidden),
         reads_hidden_state=reads_hidden,
     )
 
 
-def _bounds(sign: int, score: Score, optimum: Optimum | None, reads_hidden: bool) -> tuple[float, float] | None:
+def _bounds(
+    problem: Problem, solution: Solution, score: Score, optimum: Optimum | None, reads_hidden: bool
+) -> tuple[float, float] | None:
     """Under a relaxation, the policy itself gives the other end."""
-    bounds = optimum.bounds if optimum else None
-    if optimum and optimum.loosened == "relaxation" and not reads_hidden:
-        bounds = (
-            min(np.nan_to_num(score.value - score.error, nan=-math.inf, neginf=-math.inf), optimum.value),
-            optimum.value,
-        )
+    if optimum is None or problem.model.has_bins:
+        return None
+    bounds = optimum.bounds
+    if optimum.loosened == "relaxation" and not reads_hidden:
+        reached = score.value - score.error if math.isfinite(score.value) else -math.inf
+        bounds = min(reached, optimum.value), optimum.value
+    elif "indexable" in solution.extras and not (bounds or optimum.loosened):
+        bounds = optimum.value - optimum.error, optimum.value + optimum.error
+    sign = problem.model.objective.sign
     return None if bounds is None else (float(sign * bounds[::sign][0]), float(sign * bounds[::sign][1]))
 
 
@@ -188,7 +195,10 @@ def simulate(
 ) -> Result:
     """Steps `envs` environments `steps` times each. The value comes from the evaluator, as for any policy."""
     problem = resumed(problem, policy)
-    usual = min(256, max(4, _AGENT_ELEMENTS // problem.simulator.width)) if problem.model.agents else 256
+    work = problem.simulator.width * (policy.tries if isinstance(policy, GreedyPolicy) else policy.work)
+    usual = int(np.clip(_ELEMENTS // work, 16, 256))
+    if problem.model.agents:
+        usual = min(256, max(4, _AGENT_ELEMENTS // problem.simulator.width))
     lanes = envs or usual
     length = steps or 1000
     taken = 0

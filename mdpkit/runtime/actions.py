@@ -19,6 +19,7 @@ from mdpkit.runtime.spaces import ActionSpace, or_first_allowed
 
 MOST_ACTIONS = 1 << 20
 FEW_JOINT_ACTIONS = 4096
+_WORTH_PRUNING = 1 << 16
 _FEW_PAIRS = 1 << 20
 _FEW_REAL_DRAWS = 2  # interference ties them together, and each then multiplies the work of integrating
 _MASK_TABLE_ENTRIES = 1 << 18
@@ -68,8 +69,11 @@ class JointActions(ActionSpace):
             if listed(action.domain) is None:
                 message = f"the action `{action.name}` has no list of values; give it a range, or `bins`"
                 raise Unsuited(message, model.place_of(action))
-        is_few = count_joint_actions(model) <= MOST_ACTIONS
-        combinations = all_combinations(list(model.actions)) if is_few else allowed_combinations(model, MOST_ACTIONS)
+        count = count_joint_actions(model)
+        is_pruned = count > MOST_ACTIONS or (count > _WORTH_PRUNING and model.requirements)
+        combinations = allowed_combinations(model, MOST_ACTIONS) if is_pruned else None
+        if combinations is None and count <= MOST_ACTIONS:
+            combinations = all_combinations(list(model.actions))
         if combinations is None:
             largest = max(model.actions, key=lambda action: action.size * math.log(len(listed(action.domain) or "")))
             message = f"there are more than {MOST_ACTIONS:,} joint actions, too many to list"

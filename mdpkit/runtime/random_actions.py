@@ -3,8 +3,8 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.special import gammaln, softmax
 
+from mdpkit._support.special import gammaln, softmax
 from mdpkit.codegen.numpy_backend import Kernel
 from mdpkit.errors import Unsuited
 from mdpkit.ir import build

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mdpkit.codegen.numpy_backend import Kernel
-from mdpkit.codegen.randomness import Stream
+from mdpkit.codegen.randomness import ByInversion, Stream
 from mdpkit.codegen.tabulate import tabulated
 from mdpkit.ir import build
 from mdpkit.ir.model import TIME, Model
@@ -15,6 +15,8 @@ from mdpkit.ir.nodes import Fails, Node
 from mdpkit.ir.types import Batch
 from mdpkit.runtime import faults
 from mdpkit.runtime.batches import lanes_of, one_lane
+
+Draws = np.random.Generator | ByInversion
 
 
 class Formulas:
@@ -26,8 +28,8 @@ class Formulas:
         self._kernel = Kernel(tabulated([*nodes, build.either(*map(Fails, nodes))]))
         self.width = self._kernel.width
 
-    def __call__(self, inputs: Batch, lanes: int, generator: np.random.Generator | None = None) -> list[np.ndarray]:
-        stream = Stream(generator, lanes) if generator else None
+    def __call__(self, inputs: Batch, lanes: int, generator: Draws | None = None) -> list[np.ndarray]:
+        stream = Stream(generator, lanes) if isinstance(generator, np.random.Generator) else generator
         *values, failed = self._kernel(inputs, lanes, stream)
         if np.count_nonzero(failed):
             lane = int(failed.argmax())
@@ -75,7 +77,7 @@ class Simulator:
         states = dict(zip(self._names, self._start({}, lanes, generator), strict=True))
         return states | {TIME: np.zeros(lanes, np.int64)}
 
-    def step(self, states: Batch, actions: Batch, generator: np.random.Generator) -> Step:
+    def step(self, states: Batch, actions: Batch, generator: Draws) -> Step:
         """The states must not be terminal, and the actions must be allowed."""
         values = self._step({**states, **actions}, lanes_of(states), generator)[len(self.model.guards) :]
         earnings = values.pop() if self._earnings else None

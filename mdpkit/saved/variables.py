@@ -12,11 +12,13 @@ import numpy as np
 
 from mdpkit.errors import MdpkitError
 from mdpkit.evaluation.problem import Problem
+from mdpkit.exact.coupling.one_part import PART
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.types import Domain, FiniteSet, Interval, Kind, listed, show_number
 from mdpkit.runtime.encoding import Feature
 
 Described = Mapping[str, Any]
+_OURS = {TIME: "the time", PART: "the set of parts"}
 
 
 class Misfit(MdpkitError):
@@ -69,7 +71,7 @@ def match_all(saved: Sequence[Described], features: Sequence[Feature], what: str
 
 
 def _names(names: Sequence[str]) -> str:
-    return ", ".join("the time" if name == TIME else f"`{name}`" for name in names) or "none"
+    return ", ".join(_OURS.get(name, f"`{name}`") for name in names) or "none"
 
 
 def match(saved: Described, feature: Feature) -> Match:

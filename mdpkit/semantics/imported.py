@@ -1,32 +1,24 @@
 """A .pomdp file as a model of ours: a text, and its tables."""
 
 import hashlib
-import os
 import re
 from pathlib import Path
 
 import numpy as np
 from scipy import sparse
 
-from mdpkit._support.bundled import model_path
 from mdpkit._support.cache_folder import cache_folder
 from mdpkit._support.files import replacing
 from mdpkit.errors import Source
-from mdpkit.semantics.sources import read_text
 from mdpkit.syntax.cassandra import Pomdp, read_pomdp
 
-_FILE_BYTES = 200_000_000
 _WIDEST_TABLE = 100  # past this, a table lists only the outcomes that can occur
 _TAKEN = """if then else and or not implies in for match true false State Action Observation Seen
     s a o t k observation payoff R start gamma nothing_yet T O T_outcome O_outcome T_member O_member"""
 
 
-def model_file(model: str | os.PathLike[str]) -> Path:
-    """The .mdp file of a path or a bundled name. A .pomdp file is imported into the cache."""
-    path = model_path(model)
-    if path.suffix.lower() != ".pomdp":
-        return path
-    files = imported(path, re.sub(r"\W+", "_", path.stem))
+def imported_into_cache(path: Path, text: str) -> Path:
+    files = imported(path, text, re.sub(r"\W+", "_", path.stem))
     folder = cache_folder() / "imported" / hashlib.sha256(repr(files).encode()).hexdigest()[:24]
     write_files(folder, files)
     return folder / next(reversed(files))
@@ -38,9 +30,9 @@ def write_files(folder: Path, files: dict[str, str]) -> None:
             file.write(text)
 
 
-def imported(path: Path, stem: str) -> dict[str, str]:
+def imported(path: Path, text: str, stem: str) -> dict[str, str]:
     """Each file's name and text. The model comes last."""
-    return _Writer(read_pomdp(Source(str(path), read_text(path, None, _FILE_BYTES))), stem).files(path.stem)
+    return _Writer(read_pomdp(Source(str(path), text)), stem).files(path.stem)
 
 
 def _symbols(names: list[str], count: int, letter: str) -> list[str]:

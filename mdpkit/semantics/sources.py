@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from mdpkit._support import limits
+from mdpkit._support.bundled import model_path
 from mdpkit.errors import ModelError, ModelErrors, Place, Source
 from mdpkit.syntax.parser import Parsed, parse_leniently
 from mdpkit.syntax.tree import Declaration
@@ -23,6 +24,16 @@ def read_text(path: Path, wanted_at: Place | None = None, largest: int = limits.
     if "\0" in text:
         raise ModelError(f"{path} is not UTF-8 text; save it again with the UTF-8 encoding", wanted_at)
     return text
+
+
+def model_file(model: str | os.PathLike[str]) -> Path:
+    """The .mdp file of a path or a bundled name. A .pomdp file is imported into the cache."""
+    path = model_path(model)
+    if path.suffix.lower() != ".pomdp":
+        return path
+    from mdpkit.semantics.imported import imported_into_cache
+
+    return imported_into_cache(path, read_text(path, None, limits.POMDP_BYTES))
 
 
 def beside(place: Place, relative: str) -> Path:

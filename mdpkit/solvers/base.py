@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
 
 from mdpkit.evaluation.problem import Problem
-from mdpkit.exact.optimum import Optimum
 from mdpkit.runtime.policies import Policy
+
+if TYPE_CHECKING:
+    from mdpkit.exact.optimum import Optimum
 
 # Takes what is going on, and how much of it is done, from 0 to 1, if that is known.
 Progress = Callable[[str, float | None], None]
@@ -54,7 +56,7 @@ class Solution:
     policy: Policy
     steps: int = 0
     states: int | None = None  # in the solver's table
-    optimum: Optimum | None = None  # from an exact solver
+    optimum: "Optimum | None" = None  # from an exact solver
     checkpoints: tuple[Checkpoint, ...] = ()
     is_interrupted: bool = False
     details: dict[str, Any] = field(default_factory=dict)  # for Python callers, such as `q`

@@ -80,6 +80,7 @@ class Belief(ExactSolver):
     """For hidden state: a point-based search between a lower and an upper bound."""
 
     method = "quick"
+    honours_constraints = True
     seconds: float | None = option(None, "of search on beliefs; auto is a fixed work of about 5 s", above=0)
 
     def _optimum(self, problem: Problem, run: Run) -> Optimum:
@@ -95,8 +96,6 @@ class Belief(ExactSolver):
 @dataclass(frozen=True, kw_only=True)
 class Exact(Belief):
     """The fastest exact method that fits the model; `belief` where state is hidden."""
-
-    honours_constraints = True
 
     def _optimum(self, problem: Problem, run: Run) -> Optimum:
         if problem.model.actions and hides_state(problem):

@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from mdpkit._support.formatting import strict
 from mdpkit.api import Model
 from mdpkit.errors import MdpkitError, UsageError, suggestion
 from mdpkit.evaluation.hidden_state import READS_HIDDEN_STATE
-from mdpkit.evaluation.results import strict
 from mdpkit.runtime.policies import Policy
 from mdpkit.saved import kinds, storage
 from mdpkit.saved.bundle import Bundle

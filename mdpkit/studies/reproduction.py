@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from mdpkit._support.files import replacing
+from mdpkit._support.formatting import strict
 from mdpkit.errors import MdpkitError
-from mdpkit.evaluation.results import strict
 from mdpkit.figures.tables import Table, write_csv
 from mdpkit.saved import storage
 from mdpkit.saved.runs import MODEL

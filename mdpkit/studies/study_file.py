@@ -12,8 +12,7 @@ from typing import Any
 
 from mdpkit.api import Model
 from mdpkit.errors import MdpkitError, Source, UsageError, suggestion
-from mdpkit.semantics.imported import model_file
-from mdpkit.semantics.sources import read_text
+from mdpkit.semantics.sources import model_file, read_text
 from mdpkit.studies import claims
 from mdpkit.studies.claims import Claim
 from mdpkit.studies.design import Contender, Design, Settings

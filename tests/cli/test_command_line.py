@@ -160,3 +160,10 @@ def test_ctrl_c_reports_the_policy_so_far():
     assert process.returncode == 130
     assert "Traceback" not in said
     assert all(word in shown for word in ("interrupted", "gap", "delivered"))
+
+
+@pytest.mark.parametrize("command", ["check", "inspect"])
+def test_reading_a_small_model_needs_neither_scipy_nor_numba(command):
+    run = subprocess.run([sys.executable, "-X", "importtime", "-m", "mdpkit", command, "forest"], capture_output=True)
+    imported = {line.rpartition(b"|")[2].strip() for line in run.stderr.splitlines()}
+    assert run.returncode == 0 and b"sympy" in imported and imported.isdisjoint([b"scipy", b"numba"])

@@ -71,3 +71,13 @@ def test_a_simulated_policy_meets_the_same_draws_on_both_sides():
         next x = keep * x + w  cost = x^2  objective average  policy idle { u = 0 }"""
     row = mdpkit.loads(text).simulate("idle", steps=5).sensitivity().loc["keep"]
     assert row.derivative == pytest.approx(-2 * 0.5 / 0.75**2, rel=0.03) and 0 < row.error < 0.06
+
+
+def test_actions_that_tie_make_a_corner():
+    text = "param c = 1.0  action a: bool  reward = if a then c else 1  objective average"
+    row = mdpkit.loads(text).solve().sensitivity().loc["c"]
+    assert (row.derivative, row.error, row.note) == (
+        pytest.approx(0.5, rel=1e-4),
+        pytest.approx(0.5, rel=1e-4),
+        "a corner",
+    )

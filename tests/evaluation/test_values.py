@@ -109,3 +109,9 @@ def test_the_export_and_the_figure_have_them(tmp_path):
     drawn = next(path for path in mdpkit.plot(tmp_path / "run", "value") if path.suffix == ".csv")
     heading, *points = csv.reader(drawn.read_text("utf-8-sig").splitlines())
     assert heading[1] == "x (km)" and list(map(float, points[-1][1:])) == pytest.approx([2, 2 / 0.6])
+
+
+def test_simulated_values_meet_the_same_draws_and_so_are_smooth():
+    text = "state h: real ~ Normal(0, std=1)  action u: real[0, 1]  next h ~ Normal(0, std=1)  reward = h"
+    values = mdpkit.loads(text + " objective average").simulate("random", steps=5).values()
+    assert np.ptp(values.value - values.h) < 1e-9

@@ -120,7 +120,7 @@ def test_several_levels_and_several_sums_have_a_bound_and_no_index():
         require all(sum(x[:, c]) <= 1 for c in 1..2) and all(sum(x[i]) <= q[i] for i in 1..3)
         next q[i] = min(q[i] - sum(x[i]) + new[i], 2)  cost = sum(q^2)  objective discounted 0.9"""
     assert bound(matching) == pytest.approx(-3 * 0.7 * 9)  # on average there is room to serve each packet at once
-    for text, reason in ((levels, "two choices"), (matching, "one `require`")):
+    for text, reason in ((levels, "two choices"), (matching, "just one `require`")):
         assert mdpkit.loads(text).solve().value <= bound(text)
         with pytest.raises(Unsuited, match=reason):
             mdpkit.loads(text).solve("whittle")
@@ -206,3 +206,23 @@ def test_random_is_uniform_over_a_few_of_a_thousand():
     short = 100 / 901  # of the sets with 99 members, beside those with 100
     assert polls.sum(axis=0).max() == 100 and np.mean(polls.sum(axis=0) == 100) == pytest.approx(1 - short, abs=0.02)
     assert polls[:500].mean() == pytest.approx(0.1, abs=0.002)
+
+
+def test_a_sum_that_can_never_bind_still_has_indices():
+    result = mdpkit.loads(AGES.replace("<= 1", "<= 3")).solve("whittle")
+    assert result.gap == 0 and result.bounds == pytest.approx([result.value] * 2)
+
+
+def test_a_total_without_a_horizon_has_a_bound_and_no_index():
+    text = """state g[1..3]: 0..2 = 2  action s[1..3]: bool  require sum(s) <= 1  random k[1..3] ~ Bernoulli(0.5)
+        next g[i] = max(g[i] - (s[i] and k[i]), 0)  cost = sum(g)  objective total"""
+    assert bound(text) == pytest.approx(-3 * 2 * (2 + 1))
+    with pytest.raises(Unsuited, match="needs a discount"):
+        mdpkit.loads(text).solve("whittle")
+
+
+def test_the_relaxation_of_a_grid_is_not_given_as_bounds():
+    text = """state e[1..30]: real[0, 1] bins 3 = 0  action s[1..30]: bool  require sum(s) <= 15
+        next e[i] = if s[i] then 0 else min(e[i] + 0.3, 1)  reward = sum(s * sqrt(e))  objective average"""
+    result = mdpkit.loads(text).simulate("random", steps=5)
+    assert (result.optimum_kind, result.bounds) == ("grid, bound", None)

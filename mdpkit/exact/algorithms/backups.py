@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 
+from mdpkit.exact.algorithms.plan import largest
 from mdpkit.exact.sparse import kernels
 from mdpkit.exact.sparse.process import Process
 
@@ -50,6 +51,16 @@ class Backup(ABC):
     def greedy(self, source: int, target: int, discount: float) -> np.ndarray:
         """target = T V; returns a policy that attains it."""
 
+    def backward_steps(self, count: int, discount: float) -> tuple[np.ndarray, np.ndarray]:
+        """Steps of backward induction on the first vector: each one's policy, and the largest size of its values."""
+        policies = []
+        sizes = []
+        for _ in range(count):
+            policies.append(self.greedy(0, 1, discount))
+            self.vectors[0][:] = self.vectors[1]
+            sizes.append(largest(self.vectors[0]))
+        return np.array(policies), np.array(sizes)
+
     def following(self, policy: np.ndarray) -> "Backup":
         """A backup over the same vectors that is cheaper because it keeps to one policy, if there is one."""
         return self
@@ -83,6 +94,12 @@ class SparseBackup(Backup):
     def greedy(self, source: int, target: int, discount: float) -> np.ndarray:
         self.sweep(source, target, discount)
         return self._policy.copy()
+
+    def backward_steps(self, count: int, discount: float) -> tuple[np.ndarray, np.ndarray]:
+        if len(self._borders) > 2:
+            return super().backward_steps(count, discount)
+        policies = np.empty((count, self._process.size), np.int64)
+        return policies, kernels.backward_steps(*self._arrays, *self.vectors, policies, float(discount))
 
     def following(self, policy: np.ndarray) -> Backup:
         return SparseBackup(self._process.following(policy), self.vectors)

@@ -181,17 +181,22 @@ def _recentre(backup: Backup, labels: np.ndarray | None) -> None:
 
 
 def backward(
-    backup: Backup, discount: float, horizon: int, control: Control, record: Callable[[int, np.ndarray], None]
+    backup: Backup,
+    discount: float,
+    horizon: int,
+    control: Control,
+    record: Callable[[np.ndarray, np.ndarray], None],
+    at_once: int,
 ) -> Plan:
-    """Backward induction. `record(time, policy)` is called for each step, while vector 0 holds the values after it."""
+    """Backward induction. `record(times, policies)` is called for every `at_once` steps, the last first."""
     error = payoff_size = 0.0
-    for time in reversed(range(horizon)):
-        policy = backup.greedy(0, 1, discount)
-        record(time, policy)
-        backup.vectors[0][:] = backup.vectors[1]
-        size = largest(backup.vectors[0])
-        error = discount * error + 2 * EPSILON * (backup.operations + 8) * size
-        payoff_size = max(payoff_size, size / (horizon - time))
-        if time % 64 == 0:
-            control.report(horizon - time, math.inf)
-    return Plan(policy, float(backup.start @ backup.vectors[0]), error, backup.vectors[0], payoff_size, horizon)
+    for done in range(0, horizon, at_once):
+        left = np.arange(done, min(done + at_once, horizon)) + 1
+        policies, sizes = backup.backward_steps(len(left), discount)
+        record(horizon - left, policies)
+        roundings = 2 * EPSILON * (backup.operations + 8) * sizes
+        error = discount ** len(left) * error + float(discount ** (left[-1] - left) @ roundings)
+        payoff_size = max(payoff_size, float((sizes / left).max()))
+        control.report(int(left[-1]), math.inf)
+    value = float(backup.start @ backup.vectors[0])
+    return Plan(policies[-1], value, error, backup.vectors[0], payoff_size, horizon)

@@ -10,9 +10,11 @@ from mdpkit.exact.algorithms.chains import LongRun, Transient
 from mdpkit.exact.algorithms.improvement import proven
 from mdpkit.exact.algorithms.plan import EPSILON, Plan
 from mdpkit.exact.algorithms.topological import plan_in_order
+from mdpkit.exact.sparse import kernels
 from mdpkit.exact.sparse.components import reached
 from mdpkit.exact.sparse.linear import Visits
 from mdpkit.exact.sparse.process import Process
+from mdpkit.runtime.batches import chunks
 
 _TIGHT = 1e-9
 
@@ -116,16 +118,16 @@ def _average(chain: Process, long_run: LongRun, terms: np.ndarray | None) -> tup
 
 
 def occupancy_over_horizon(
-    process: Process, chances_at: Callable[[int], np.ndarray], discount: float, horizon: int
+    process: Process, chances_at: Callable[[np.ndarray], np.ndarray], discount: float, horizon: int
 ) -> Occupancy:
+    """`chances_at` gives a row for each of some times, or one for them all."""
     here = process.start
     pairs = np.zeros(len(process.owners))
-    forward = process.transitions.T.tocsr()
-    for probabilities in map(chances_at, range(horizon)):
-        used = probabilities * here[process.owners]
-        pairs += used
-        here = discount * (forward @ used)
+    rows = kernels.arrays_of(process)[:4]
+    for part in chunks(horizon, 1 + len(pairs)):
+        times = np.arange(part.start, part.stop)
+        here = kernels.forward_steps(*rows, chances_at(times), len(times), float(discount), here, pairs)
     # Only positive numbers are added, so each step loses a few digits relative to the sum itself.
-    operations = horizon * (int(np.diff(forward.indptr).max(initial=0)) + 8) + np.log2(2 + len(pairs))
+    operations = horizon * (int(np.bincount(process.transitions.indices).max(initial=0)) + 8) + np.log2(2 + len(pairs))
     errors = EPSILON * operations * pairs
     return Occupancy(pairs, errors, float(pairs @ process.rewards), float(errors @ np.abs(process.rewards)))

@@ -44,7 +44,9 @@ class Arms:
         pairs = np.minimum([process.first[:-1], process.first[:-1] + (counts == 2)], len(process.owners) - 1)
         self.has_choice = counts == 2
         self.pairs = pairs
-        self.excesses = self.tables.columns[pairs, 1] * process.is_live
+        self.excesses = np.array([[-1.0], [0.0]]) * self.has_choice  # where no sum is bounded, all may act
+        if self.tables.columns.shape[1] > 1:
+            self.excesses = self.tables.columns[pairs, 1] * process.is_live
         self.indices = np.full(process.size, np.nan)
         self.is_irregular = np.zeros(process.size, bool)
         self._rows_of_keys = None
@@ -104,10 +106,12 @@ class IndexPolicy(Policy):
     def __init__(self, relaxation: Relaxation, level: int, memory: float) -> None:
         """It has no indices yet."""
         model = relaxation.model
-        if len(relaxation.couplings) != 1:
-            place = relaxation.couplings[1].place if relaxation.couplings else model.objective.place
-            raise Unsuited("a Whittle index needs one `require` on a sum of actions, such as `sum(poll) <= 3`", place)
-        self._is_equality, place = relaxation.couplings[0]
+        if relaxation.couplings[1:]:
+            message = "a Whittle index needs just one `require` on a sum of actions, and this is a second"
+            raise Unsuited(message, relaxation.couplings[1].place)
+        if model.objective.criterion == "total" and not model.objective.horizon:
+            raise Unsuited("a Whittle index needs a discount, a horizon or the average", model.objective.place)
+        self._is_equality, place = relaxation.couplings[0] if relaxation.couplings else (False, model.objective.place)
         self.arms = list(map(Arms, relaxation.families, relaxation.tables(level, memory)))
         weights = np.concatenate([np.diff(arms.excesses, axis=0)[0] for arms in self.arms])
         if weights.min() < 0 < weights.max() or not weights.any():

@@ -195,7 +195,10 @@ class _Splitter:
             actions=tuple(one.variables[action] if one else action for action in model.actions if action in group),
             requirements=tuple(requirements),
             terms=tuple(terms),
-            definitions={**model.definitions, **({PART: Definition(PART, "state", one.part, place)} if one else {})},
+            definitions={
+                **model.definitions,
+                **({PART: Definition(PART, "state", one.part, model.place_of(group[0]))} if one else {}),
+            },
             reports=(),
             observations=(),
             baselines={},

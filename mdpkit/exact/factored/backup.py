@@ -11,7 +11,7 @@ from mdpkit.exact.factored.row_kernels import BEST, BEST_AND_WHICH, GIVEN, UNIFO
 from mdpkit.exact.factored.row_order import assign_slots, order_mixtures
 from mdpkit.exact.factored.row_program import aligned_zeros
 from mdpkit.exact.factored.tables import FORBIDDEN, FactoredTables, Rewards
-from mdpkit.exact.sparse.tables import Expander
+from mdpkit.exact.sparse.expansion import Expander
 from mdpkit.runtime.batches import pointers, ranges
 from mdpkit.runtime.policies import Rows
 

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
+from mdpkit._support.special import expit
 from mdpkit.exact.integration import cuts
 from mdpkit.exact.integration.cuts import Nodes
 from mdpkit.exact.integration.outcomes import Outcomes

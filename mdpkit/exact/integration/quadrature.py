@@ -6,8 +6,8 @@ mass, so a step costs no accuracy. Each level halves all the panels and reaches 
 """
 
 import numpy as np
-from scipy.special import expit
 
+from mdpkit._support.special import expit
 from mdpkit.exact.integration import mesh
 from mdpkit.exact.integration.cuts import Nodes
 from mdpkit.exact.integration.integrand import Cells, Integrand, mass_between

@@ -161,3 +161,50 @@ def combine(rows: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
             source = rows[row, begin : begin + 2048]
             for k in range(len(part)):
                 part[k] += weights[row] * source[k]
+
+
+@cached
+def backward_steps(
+    first: np.ndarray,
+    pointers: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    rewards: np.ndarray,
+    values: np.ndarray,
+    out: np.ndarray,
+    policies: np.ndarray,
+    discount: float,
+) -> np.ndarray:
+    """A step of backward induction for each row of `policies`. Returns the largest size of a value after each."""
+    sizes = np.zeros(len(policies))
+    for step in range(len(policies)):
+        sweep(first, pointers, targets, weights, rewards, values, out, policies[step], discount, 1.0, 0, len(out), 1)
+        for state in range(len(out)):
+            values[state] = out[state]
+            sizes[step] = max(sizes[step], abs(out[state]))
+    return sizes
+
+
+@cached
+def forward_steps(
+    first: np.ndarray,
+    pointers: np.ndarray,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    probabilities: np.ndarray,
+    steps: int,
+    discount: float,
+    here: np.ndarray,
+    uses: np.ndarray,
+) -> np.ndarray:
+    """The states' discounted shares some steps on. It adds the pairs' to `uses`. Rows of `probabilities` repeat."""
+    for step in range(steps):
+        later = np.zeros(len(here))
+        for state in range(len(here)):
+            for pair in range(first[state], first[state + 1] if here[state] else 0):
+                share = here[state] * probabilities[step % len(probabilities), pair]
+                uses[pair] += share
+                for entry in range(pointers[pair], pointers[pair + 1] if share else 0):
+                    later[targets[entry]] += discount * share * weights[entry]
+        here = later
+    return here
