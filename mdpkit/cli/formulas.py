@@ -9,8 +9,8 @@ from rich.table import Table
 from rich.text import Text as Styled
 from rich.tree import Tree
 
-from mdpkit._support.formatting import strict, with_error
-from mdpkit.cli import display
+from mdpkit._support.formatting import number, strict, with_error
+from mdpkit.cli import layout
 from mdpkit.cli.common import console, print_json
 from mdpkit.cli.flags import with_flags
 from mdpkit.inspection.curves import Curves
@@ -31,7 +31,7 @@ _SHOWN_POINTS = 11
 
 def _estimated(estimate: Estimate) -> str:
     if not estimate.error:
-        return display.number(estimate.values[0], 10)
+        return number(estimate.values[0], 10)
     return f"{with_error(estimate.values[0], estimate.error)}  (by {estimate.method})"
 
 
@@ -92,7 +92,7 @@ class Display:
             self._equations([statement for section in found for statement in section.statements])
         else:
             model = self._written.model
-            display.heading(self._out, printable(model.name), printable(model.description))
+            layout.heading(self._out, printable(model.name), printable(model.description))
             for section in found:
                 self._out.print(f"\n{section.title}", style="bold")
                 self._block(section.statements)
@@ -162,11 +162,11 @@ class Display:
             return
         height = f"E[{found.name}]" if found.is_mean else found.name
         height = f"∂{height}/∂{found.diff}" if found.diff else height
-        shown = display.table(axis.name, *(label or height for label in found.lines), right=tuple(range(13)))
+        shown = layout.table(axis.name, *(label or height for label in found.lines), right=tuple(range(13)))
         for at in range(0, len(axis.texts), -(-(len(axis.texts) - 1) // (_SHOWN_POINTS - 1)) or 1):
-            shown.add_row(axis.texts[at], *(display.number(values[at]) for values in found.lines.values()))
+            shown.add_row(axis.texts[at], *(number(values[at]) for values in found.lines.values()))
         self._out.print(f"{height} against {axis.name}", style="bold")
-        display.section(self._out, shown)
+        layout.section(self._out, shown)
         self._out.print("\n".join(["", *found.notes, f"Wrote {path}"]))
 
     def step(self, step: Step) -> None:
@@ -175,35 +175,35 @@ class Display:
             return
         self._out.print("Next state" + ", in independent parts" * (len(step.groups) > 1), style="bold")
         for group in step.groups:
-            display.section(self._out, self._outcomes(group))
+            layout.section(self._out, self._outcomes(group))
         if step.continuous:
-            shown = display.table("continuous", "mean")
+            shown = layout.table("continuous", "mean")
             for name, mean in step.continuous.items():
                 shown.add_row(name.replace("'", "′"), _estimated(mean))
-            display.section(self._out, shown)
+            layout.section(self._out, shown)
         model = self._written.model
-        shown = display.table("term", "", "expectation")
+        shown = layout.table("term", "", "expectation")
         keywords = [term.keyword for term in model.terms for _ in range(term.node.size)]
         for keyword, (name, mean) in zip(keywords, step.terms.items(), strict=False):
             shown.add_row(name, keyword, _estimated(mean))
         shown.add_row("payoff", "", _estimated(step.payoff), style="bold")
-        display.section(self._out, shown)
+        layout.section(self._out, shown)
 
     def _outcomes(self, group: Successors) -> Table:
         names = [name.replace("'", "′") for name in group.names]
         rows = [[domain.show(value) for domain, value in zip(group.domains, row, strict=True)] for row in group.rows]
         if len(rows) == 1:
-            shown = display.table("certain", "value")
+            shown = layout.table("certain", "value")
             for name, value in zip(names, rows[0], strict=True):
                 shown.add_row(name, value)
             return shown
         count = min(_SHOWN_ROWS, sum(chance >= _SHOWN_CHANCE for chance in group.probabilities))
         count += len(rows) == count + 1
-        shown = display.table(*names, "probability" + ("" if group.method == "exact" else f" (by {group.method})"))
+        shown = layout.table(*names, "probability" + ("" if group.method == "exact" else f" (by {group.method})"))
         for row, chance in zip(rows[:count], group.probabilities, strict=False):
-            shown.add_row(*row, display.number(chance))
+            shown.add_row(*row, number(chance))
         if rest := group.probabilities[count:]:
-            shown.add_row(f"{len(rest):,} more", *[""] * (len(names) - 1), display.number(sum(rest)))
+            shown.add_row(f"{len(rest):,} more", *[""] * (len(names) - 1), number(sum(rest)))
         return shown
 
     def _step_json(self, step: Step) -> None:

@@ -5,9 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csgraph
 
-from mdpkit.exact.budget import as_int32
 from mdpkit.exact.sparse import kernels
-from mdpkit.exact.sparse.ordered import strong_components
 from mdpkit.exact.sparse.process import Process
 
 
@@ -25,7 +23,8 @@ def _stays_within(process: Process, labels: np.ndarray) -> np.ndarray:
 
 def _strong_components(process: Process, pairs: np.ndarray) -> np.ndarray:
     graph = process.graph(np.flatnonzero(pairs))
-    return strong_components(as_int32(graph.indptr), as_int32(graph.indices))[0]
+    graph.sum_duplicates()  # scipy's search does not end on a graph that lists an edge twice
+    return csgraph.connected_components(graph, connection="strong")[1]
 
 
 def _trim(process: Process, kept: np.ndarray, is_safe: np.ndarray) -> None:

@@ -20,7 +20,7 @@ _PATIENCE = 12  # extrapolations in which the change must halve, or else the swe
 
 
 @cached
-def strong_components(first: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _strong_components(first: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Tarjan's search. Each state's component, which leads only to lower ones, and the states in postorder."""
     count = len(first) - 1
     labels = np.full(count, -1, np.int32)
@@ -70,7 +70,7 @@ class Ordered:
     ) -> None:
         pointers = as_int32(rows.indptr)
         targets = as_int32(rows.indices)
-        labels, left = strong_components(pointers[first], targets)
+        labels, left = _strong_components(pointers[first], targets)
         self._order = left[np.argsort(labels[left], kind="stable")]
         self._borders = run_pointers(np.bincount(labels))
         given = np.zeros(0) if diagonal is None else diagonal

@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from mdpkit.codegen.jit import cached
 from mdpkit.exact.budget import as_int32
 from mdpkit.runtime.batches import pointers
 
@@ -76,7 +75,13 @@ class Process:
 
     def best_pairs(self, scores: np.ndarray) -> np.ndarray:
         """The policy that takes each state's first pair with the highest score."""
-        return _first_best(self.first, np.ascontiguousarray(scores, float))
+        policy = np.full(self.size, -1)
+        live = np.flatnonzero(self.is_live)
+        if len(live):
+            tops = np.repeat(np.maximum.reduceat(scores, self.first[live]), np.diff(self.first)[live])
+            best = np.flatnonzero(scores >= tops)[::-1]
+            policy[self.owners[best]] = best
+        return policy
 
     def graph(self, pairs: np.ndarray | None = None) -> sparse.csr_array:
         """Which states lead to which, through these pairs or through all. An edge may be listed twice."""
@@ -84,13 +89,3 @@ class Process:
         first = self.first if pairs is None else pointers(np.bincount(self.owners[pairs], minlength=self.size))
         parts = rows.data, as_int32(rows.indices), as_int32(rows.indptr[first])
         return sparse.csr_array(parts, shape=(self.size, self.size))
-
-
-@cached
-def _first_best(first: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    policy = np.full(len(first) - 1, -1)
-    for state in range(len(policy)):
-        for pair in range(first[state], first[state + 1]):
-            if policy[state] < 0 or scores[pair] > scores[policy[state]]:
-                policy[state] = pair
-    return policy
