@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,25 @@ from pettingzoo import ParallelEnv
 
 from mdpkit.errors import ModelError, Unsuited, UsageError
 from mdpkit.evaluation.problem import Problem
+from mdpkit.interop.episode import Decoding, Episode, Masking
 from mdpkit.interop.spaces import VectorObservations
-from mdpkit.runtime.environment import StateReader, VectorEnvironment
-from mdpkit.runtime.population import view_feature
+from mdpkit.ir.agents import counter
+from mdpkit.ir.graph import substitute
+from mdpkit.ir.nodes import Array, Node
+from mdpkit.runtime.agents import PASSIVE, Agents
+from mdpkit.runtime.batches import one_lane
+from mdpkit.runtime.environment import StateReader
+from mdpkit.runtime.population import seen_safely, view_feature
+
+_INTEGERS = (int, np.integer)
+
+
+def _episode(agents: Agents, seen: list[Node], max_steps: int | None) -> Episode:
+    """The last of what it sees is whether each agent acts."""
+    model = agents.model
+    decoding = Decoding(agents.choices, agents.chosen, substitute(agents.guards, agents.chosen))
+    masking = Masking(agents.candidate, agents.verdicts, agents.count, agents.error_in)
+    return Episode(model, decoding, masking, [*seen, agents.acting], [agents.earnings], max_steps)
 
 
 class ParallelEnvironment(ParallelEnv):
@@ -31,18 +48,20 @@ class ParallelEnvironment(ParallelEnv):
             raise Unsuited("this model has no `agent` block; use to_gymnasium() for a single agent")
         self._read = read
         self._agents = agents = problem.agents
-        max_steps = None if model.objective.horizon else max_steps
-        own_spaces = agents.observations, agents
-        self._inner = VectorEnvironment(agents.simulator, 1, np.random.default_rng(), own_spaces, max_steps)
         self.metadata = {"name": model.name, "render_modes": []}
         self.observation_spaces = {}
         self.action_spaces = {}
         self.observation_names = {}
         self.action_names = {}
-        self._encoders = []
+        self._entries: list[np.ndarray] = []  # for each block, where its agents' observations lie among those seen
+        seen: list[Node] = []
         for block, options in zip(model.agents, agents.options, strict=True):
             encoder = VectorObservations(model, [view_feature(view, view.name) for view in block.views])
-            self._encoders.append(encoder)
+            nodes = encoder.formulas([seen_safely(block, view) for view in block.views])
+            nodes = nodes if block.views else [Array(nodes[0], counter(block.count)[0])]
+            ends = np.cumsum([sum(node.size for node in seen), *(node.size for node in nodes)])
+            self._entries.append(np.hstack([np.arange(*pair).reshape(block.count, -1) for pair in pairwise(ends)]))
+            seen += nodes
             labels = [options.label(number) for number in range(options.count)]
             for name in map(block.agent_name, range(block.count)):
                 self.observation_spaces[name] = encoder.space
@@ -51,6 +70,9 @@ class ParallelEnvironment(ParallelEnv):
                 self.action_names[name] = labels
         self.possible_agents = list(self.action_spaces)
         self.agents = list[str]()
+        self._counts = [int(space.n) for space in self.action_spaces.values()]
+        self._generator = np.random.default_rng()
+        self._episode = _episode(agents, seen, None if model.objective.horizon else max_steps)
 
     def observation_space(self, agent: str) -> spaces.Space:
         return self.observation_spaces[agent]
@@ -58,58 +80,65 @@ class ParallelEnvironment(ParallelEnv):
     def action_space(self, agent: str) -> spaces.Space:
         return self.action_spaces[agent]
 
-    def _observed(self) -> dict[str, np.ndarray]:
-        observations = self._inner.observations()
-        blocks = [self._agents.observations.of_block(observations, at) for at in range(len(self._encoders))]
-        rows = [row for encoder, seen in zip(self._encoders, blocks, strict=True) for row in encoder(seen)]
-        return dict(zip(self.possible_agents, rows, strict=True))
-
-    def _arrive(self) -> dict[str, dict[str, Any]]:
-        inner = self._inner
-        has_ended = inner.terminated[0]
-        try:
-            self._observations = self._observed()
-        except ModelError:
-            if not has_ended:  # in a terminal state a view need not have a value, and the last one stands
-                raise
-        self._acts = np.zeros(len(self.agents), bool) if has_ended else self._agents.is_acting(inner.states)[:, 0]
-        by_agent = zip(self.action_spaces.items(), inner.masks()[:, 0], self._acts.tolist(), strict=True)
-        return {
-            name: {"action_mask": mask[: space.n].astype(np.int8), "acts": acts}
-            for (name, space), mask, acts in by_agent
+    def _arrive(self, forbidden: list[bool]) -> tuple[dict[str, np.ndarray], dict[str, dict[str, Any]]]:
+        """In a terminal state a view need not have a value, and the last one then stands."""
+        episode = self._episode
+        names = self.possible_agents
+        seen = episode.seen.astype(np.float32)
+        rows = [row for entries in self._entries for row in seen.take(entries)]
+        self._acts = [acts > 0 and not episode.terminated for acts in seen[-len(names) :].tolist()]
+        by_agent = zip(names, episode.masks.astype(np.int8), self._counts, self._acts, forbidden, strict=True)
+        infos = {
+            name: {"action_mask": mask[:count], "acts": acts, "forbidden": is_forbidden}
+            for name, mask, count, acts, is_forbidden in by_agent
         }
+        return dict(zip(names, rows, strict=True)), infos
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         if seed is not None:
-            self._inner.generator = np.random.default_rng(seed)
+            self._generator = np.random.default_rng(seed)
         given = (options or {}).get("state")
-        self._inner.reset(states=None if given is None else self._read(given))
-        self.agents = list(self.possible_agents)
-        infos = self._arrive()
-        return dict(self._observations), infos
+        self._episode.reset(self._generator, None if given is None else self._read(given))
+        self.agents = list(self.possible_agents) if self._episode.is_running else []
+        return self._arrive([False] * len(self.possible_agents))
 
-    def _choices(self, actions: Mapping[str, Any]) -> np.ndarray:
+    def _choose(self, actions: Mapping[str, Any]) -> list[bool]:
+        """Says which agents' actions were replaced."""
         if unknown := [name for name in actions if name not in self.action_spaces]:
             raise UsageError(f"there is no agent `{unknown[0]}`; the first is `{self.possible_agents[0]}`")
-        choices = np.zeros((len(self.agents), 1), np.int64)
-        for number in np.flatnonzero(self._acts):
-            name = self.possible_agents[number]
-            if not self.action_spaces[name].contains(action := actions.get(name)):
+        choices = []
+        forbidden = []
+        masks = self._episode.masks.tolist()
+        for name, count, mask, acts in zip(self.possible_agents, self._counts, masks, self._acts, strict=True):
+            action: Any = actions.get(name)
+            is_number = isinstance(action, _INTEGERS) and 0 <= action < count
+            if acts and not (is_number or self.action_spaces[name].contains(action)):
                 raise UsageError(f"`{name}` needs an action from {self.action_spaces[name]}, not {action}")
-            choices[number] = actions[name]
-        return choices
+            is_forbidden = acts and not mask[action]
+            choices.append(mask.index(1) if is_forbidden else action if acts else PASSIVE)
+            forbidden.append(is_forbidden)
+        self._episode.choices[:] = choices
+        return forbidden
+
+    def _undecoded(self) -> ModelError:
+        agents = self._agents
+        episode = self._episode
+        values = one_lane({**episode.state(), agents.choices.name: episode.choices[:, None]}, 0)
+        nodes = [*agents.chosen.values(), *substitute(agents.guards, agents.chosen)]
+        return agents.explain(nodes, values, episode.outcome)
 
     def step(self, actions: Mapping[str, Any]) -> tuple[Any, Any, Any, Any, Any]:
-        if not self.agents:
+        episode = self._episode
+        if not episode.is_running:
             raise error.ResetNeeded("no episode is running; call reset()")
         names = self.possible_agents
-        feedback = self._inner.step(self._choices(actions))
-        infos = self._arrive()
-        for info, was_forbidden in zip(infos.values(), feedback.forbidden[:, 0].tolist(), strict=True):
-            info["forbidden"] = was_forbidden
-        if self._inner.is_over[0]:
+        forbidden = self._choose(actions)
+        if not episode.step():
+            raise self._undecoded()
+        observations, infos = self._arrive(forbidden)
+        if not episode.is_running:
             self.agents = []
-        rewards = dict(zip(names, feedback.rewards[:, 0].tolist(), strict=True))
-        terminated = dict.fromkeys(names, bool(feedback.terminated[0]))
-        truncated = dict.fromkeys(names, bool(feedback.truncated[0]))
-        return dict(self._observations), rewards, terminated, truncated, infos
+        rewards = dict(zip(names, episode.paid.tolist(), strict=True))
+        terminated = dict.fromkeys(names, episode.terminated)
+        truncated = dict.fromkeys(names, episode.truncated)
+        return observations, rewards, terminated, truncated, infos

@@ -10,8 +10,8 @@ from mdpkit.codegen.numpy_backend import Kernel
 from mdpkit.errors import ModelError, Unsuited
 from mdpkit.ir import build
 from mdpkit.ir.model import Model
-from mdpkit.ir.nodes import Fails, Input
-from mdpkit.ir.types import Batch, FiniteSet, Kind, listed
+from mdpkit.ir.nodes import Array, Data, Element, Fails, Input, Node
+from mdpkit.ir.types import Batch, FiniteSet, Kind, listed, positions
 from mdpkit.runtime import faults
 from mdpkit.runtime.allowed_combinations import allowed_combinations
 from mdpkit.runtime.batches import chunks, lanes_of, one_lane, take
@@ -94,6 +94,19 @@ class JointActions(ActionSpace):
 
     def values(self, numbers: np.ndarray) -> Batch:
         return {name: column.take(numbers, axis=-1) for name, column in self.columns.items()}
+
+    def by_number(self, number: Node) -> dict[Input, Node]:
+        """Each action of the model, as a formula of a joint action's number."""
+        chosen: dict[Input, Node] = {}
+        for action in self._model.actions:
+            column = self.columns[action.name]
+            element, indices = build.each_element(action)
+            table = Data(column.T, (positions(self.count), *action.axes), action.type.symbols)
+            value = Element(table, number, *element.args[1:])
+            if not indices and column.dtype.kind == "i" and not action.type.symbols and (np.diff(column) == 1).all():
+                value = build.apply("+", number, int(column[0]))
+            chosen[action] = Array(value, *indices) if indices else value
+        return chosen
 
     def label(self, number: int) -> str:
         return faults.show_values(self._model.actions, one_lane(self.columns, number))

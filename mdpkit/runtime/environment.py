@@ -1,4 +1,4 @@
-"""The one vector environment. Rollouts, the deep learners, users' solvers, Gymnasium and PettingZoo all step it."""
+"""The one vector environment. Rollouts, the deep learners, users' solvers and Gymnasium's vector form all step it."""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
@@ -9,7 +9,7 @@ import numpy as np
 
 from mdpkit.codegen.randomness import two_generators
 from mdpkit.errors import Unsuited
-from mdpkit.ir.model import TIME
+from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.types import Batch
 from mdpkit.runtime.batches import concatenated, lanes_of, put, take
 from mdpkit.runtime.policies import Policy
@@ -24,6 +24,10 @@ class NoLiveStart(Unsuited):
     """Next to no episode has a step."""
 
 
+def no_live_start(model: Model) -> NoLiveStart:
+    return NoLiveStart("nearly every start is terminal, so an episode has no steps", model.terminals[0].place)
+
+
 def live_starts(simulator: Simulator, lanes: int, generator: np.random.Generator) -> Batch:
     """Start states that are not terminal."""
     found = []
@@ -34,7 +38,7 @@ def live_starts(simulator: Simulator, lanes: int, generator: np.random.Generator
         found.append(states if is_live.all() else take(states, is_live))
         if (count := count + lanes_of(found[-1])) >= lanes:
             return take(concatenated(found), slice(lanes))
-    raise NoLiveStart("nearly every start is terminal, so an episode has no steps", simulator.model.terminals[0].place)
+    raise no_live_start(simulator.model)
 
 
 class Transition(NamedTuple):

@@ -10,7 +10,7 @@ from mdpkit.ir.agents import AgentBlock, View, counter, joined
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.nodes import TRUE, Array, Cond, Const, Element, Fails, Input, Node
 from mdpkit.ir.types import Batch, FiniteSet, listed, positions
-from mdpkit.runtime.batches import lanes_of, take
+from mdpkit.runtime.batches import lanes_of
 from mdpkit.runtime.encoding import Feature
 from mdpkit.runtime.simulator import Formulas, Simulator
 from mdpkit.runtime.spaces import ObservationSpace
@@ -109,9 +109,3 @@ class AgentObservations(ObservationSpace):
             values[:, span] = seen.reshape(-1, feature.node.size, lanes).swapaxes(0, 1)
             batch[feature.name] = values.reshape(len(values), -1) if feature.node.axes else values.ravel()
         return batch
-
-    def of_block(self, observations: Batch, number: int) -> Batch:
-        """From the observations of one lane, those of one block's agents, under the names of its views."""
-        block = self._agents.blocks[number]
-        seen = {view.name: observations[f"{block.name}: {view.name}"] for view in block.views}
-        return take(seen | {TIME: observations[TIME]}, self._agents.spans[number])

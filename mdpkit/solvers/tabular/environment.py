@@ -14,7 +14,7 @@ from mdpkit.ir import build
 from mdpkit.ir.arrays import mapped
 from mdpkit.ir.graph import substitute
 from mdpkit.ir.model import TIME, Baseline, Definition
-from mdpkit.ir.nodes import FALSE, TRUE, Array, Const, Data, Element, Input, Node, Reduce
+from mdpkit.ir.nodes import FALSE, TRUE, Const, Element, Input, Node, Reduce
 from mdpkit.ir.types import Interval, Kind, positions
 from mdpkit.runtime import faults
 from mdpkit.runtime.batches import one_lane
@@ -110,26 +110,14 @@ class Environment:
         module = self._module
         encoding = self._encoding
         self._number = Input("(action)", "action", positions(self._problem.actions.count))
-        payoff, length, allowed, is_advised, *following = self._by_number(
-            [self._priced(model.payoff), model.step_length, model.allowed, self._advice(heuristic), *nexts.values()]
+        payoff, length, allowed, is_advised, *following = substitute(
+            [self._priced(model.payoff), model.step_length, model.allowed, self._advice(heuristic), *nexts.values()],
+            self._problem.actions.by_number(self._number),
         )
         module.define("step", [payoff, length], dict(zip(nexts, following, strict=True)), [self._number])
         module.define("key", stores=dict(zip(key_inputs(encoding), encoding.words, strict=True)))
         module.define("allowed", [allowed], arguments=[self._number])
         module.define("is_advised", [is_advised], arguments=[self._number])
-
-    def _by_number(self, nodes: list[Node]) -> list[Node]:
-        """The nodes, reading each action from the list of joint actions."""
-        chosen: dict[Input, Node] = {}
-        for action in self._model.actions:
-            column = self._problem.actions.columns[action.name]
-            element, indices = build.each_element(action)
-            table = Data(column.T, (positions(self._problem.actions.count), *action.axes), action.type.symbols)
-            value = Element(table, self._number, *element.args[1:])
-            if not indices and column.dtype.kind == "i" and not action.type.symbols and (np.diff(column) == 1).all():
-                value = build.apply("+", self._number, int(column[0]))
-            chosen[action] = Array(value, *indices) if indices else value
-        return substitute(nodes, chosen)
 
     def _heuristic(self, policy: str) -> Baseline:
         if policy not in self._model.baselines:

@@ -1,0 +1,216 @@
+"""One environment in compiled code. With a single lane, NumPy's cost for each call would be nearly all of a step."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mdpkit.codegen.cache import load_module
+from mdpkit.codegen.memory import Cell
+from mdpkit.codegen.numba_backend import NumbaModule
+from mdpkit.errors import ModelError
+from mdpkit.interop import episode_loop as at
+from mdpkit.ir import build
+from mdpkit.ir.model import TIME, Model
+from mdpkit.ir.nodes import TRUE, Const, Input, Node
+from mdpkit.ir.types import Batch, Interval, Kind, positions
+from mdpkit.runtime import faults
+from mdpkit.runtime.batches import one_lane
+from mdpkit.runtime.environment import no_live_start
+
+_MOST_TERMINAL_STARTS = 250_000
+_ADVANCE = """
+
+from mdpkit.interop.episode_loop import Slots, make_advance
+
+fused_advance = make_advance(start, decode, step, ending, observe, judge, {slots})
+
+
+@cached
+def advance(ints, reals, holder, stage):
+    return fused_advance(ints, reals, holder.generator, stage)
+"""
+
+
+class Decoding(NamedTuple):
+    """An action space as formulas."""
+
+    choices: Input
+    chosen: Mapping[Input, Node]  # each action of the model
+    guards: Sequence[Node] = ()  # they must succeed
+    is_decoded: Node = TRUE  # where it is false, the caller gives the model's actions itself
+
+
+class Masking(NamedTuple):
+    candidate: Input
+    verdicts: Node  # on the candidate, for each agent
+    actions: int
+    error_in: Callable[[dict[str, Any]], ModelError]
+
+
+class Episode:
+    """`seen` are formulas of the state, and `paid` formulas of the step. Each call leaves their values here."""
+
+    _NOT_PICKLED = ("_advance", "_holder", "choices", "seen", "paid", "masks")
+
+    def __init__(
+        self,
+        model: Model,
+        decoding: Decoding,
+        masking: Masking | None,
+        seen: Sequence[Node],
+        paid: Sequence[Node],
+        max_steps: int | None,
+    ) -> None:
+        self._model = model
+        self._decoding = decoding
+        self._masking = masking
+        self._seen = seen
+        self._paid = paid
+        self._max_steps = max_steps
+        self._age = 0
+        self.has_begun = self.is_running = self.terminated = self.truncated = False
+        self.has_observation = True
+        self._module = module = NumbaModule()
+        starts = {state.variable: state.start for state in model.states}
+        nexts = {state.variable: state.next for state in model.states}
+        has_ended = model.terminal
+        if model.time is not None:
+            starts[model.time] = Const(0)
+            nexts[model.time] = build.apply("+", model.time, 1)
+            horizon = Const(model.objective.horizon or 0, tunable=True)
+            has_ended = build.either(build.apply(">=", model.time, horizon), has_ended)
+        self._variables = list(starts)
+        seen_kind = build.common_kind(seen, Kind.INT)
+        observed, self._seen_cell = self._side_by_side("seen", seen, seen_kind)
+        payments, self._paid_cell = self._side_by_side("paid", paid, Kind.REAL)
+        module.variable(decoding.choices)
+        module.define("start", stores=starts)
+        module.define("decode", [decoding.is_decoded], decoding.chosen, checked=decoding.guards)
+        module.define("step", stores=payments | nexts, checked=model.guards)
+        module.define("ending", [has_ended])
+        module.define("observe", stores=observed)
+        self._slots = self._define_masks(masking)
+        self._ints, self._reals = module.memory.allocate()
+
+    def _side_by_side(self, name: str, nodes: Sequence[Node], kind: Kind) -> tuple[dict[Input, Node], Cell]:
+        """Variables for the nodes' values, and the one run of slots that they fill."""
+        stores = {Input(f"({name} {n})", "internal", Interval(kind), node.axes): node for n, node in enumerate(nodes)}
+        cells = [self._module.variable(variable) for variable in stores]
+        return stores, Cell(kind, cells[0].first, sum(cell.size for cell in cells))
+
+    def _define_masks(self, masking: Masking | None) -> at.Slots:
+        module = self._module
+        if masking is None:
+            module.define("judge", arguments=[Input("(candidate)", "action", positions(1))])
+            return at.Slots(0, 0, 0, 0)
+        stores, verdicts = self._side_by_side("verdicts", [masking.verdicts], Kind.INT)
+        masks = module.memory.reserve(Kind.INT, verdicts.size * masking.actions)
+        module.define("judge", stores=stores, arguments=[masking.candidate])
+        return at.Slots(int(verdicts.first), int(masks.first), verdicts.size, masking.actions)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in self._NOT_PICKLED}
+
+    @cached_property
+    def _advance(self) -> Any:
+        return load_module(self._module.source + _ADVANCE.format(slots=self._slots)).advance
+
+    @cached_property
+    def _holder(self) -> at.Holder:
+        return at.hold(self._generator)
+
+    def _view(self, variable: Input) -> np.ndarray:
+        return self._module.variable(variable).view(self._ints, self._reals)
+
+    @cached_property
+    def choices(self) -> np.ndarray:
+        """The caller writes here before a `step`."""
+        return self._view(self._decoding.choices)
+
+    @cached_property
+    def seen(self) -> np.ndarray:
+        return self._seen_cell.view(self._ints, self._reals)
+
+    @cached_property
+    def paid(self) -> np.ndarray:
+        return self._paid_cell.view(self._ints, self._reals)
+
+    @cached_property
+    def masks(self) -> np.ndarray:
+        """As (agents, actions)."""
+        _, first, agents, count = self._slots
+        return self._ints[first : first + agents * count].reshape(agents, count)
+
+    def _read(self, variables: Sequence[Input]) -> Batch:
+        columns: dict[Input, np.ndarray] = {
+            variable: self._view(variable).astype(variable.type.kind.dtype) for variable in variables
+        }
+        return {v.name: column[:, None] if v.axes else column for v, column in columns.items()}
+
+    def _write(self, variables: Sequence[Input], batch: Batch) -> None:
+        for variable in variables:
+            self._view(variable)[:] = batch[variable.name].ravel()
+
+    def state(self) -> Batch:
+        return {TIME: np.array([self._age]), **self._read(self._variables)}
+
+    def reset(self, generator: np.random.Generator, state: Batch | None) -> None:
+        """`state` stands in for a drawn start."""
+        if generator is not vars(self).get("_generator"):
+            self._generator = generator
+            self._holder = at.hold(generator)
+        self._age = 0
+        self.is_running = self.terminated = False
+        if state is not None:
+            self._write(self._variables, state)
+        for _ in range(_MOST_TERMINAL_STARTS):
+            stage = at.DRAW_START if state is None else at.GIVEN_START
+            status = self._advance(self._ints, self._reals, self._holder, stage)
+            if state is not None or status not in (at.ENDED, at.ENDED_UNSEEN):
+                self._settle(status)
+                self.has_begun = True
+                return
+        raise no_live_start(self._model)
+
+    def step(self, actions: Batch | None = None) -> bool:
+        """By `choices`, or by the model's own actions. If it cannot decode the choices, it does nothing and says so."""
+        if actions is not None:
+            self._write(self._model.actions, actions)
+        status = self._advance(self._ints, self._reals, self._holder, at.CHOICES if actions is None else at.ACTIONS)
+        if status == at.UNDECODED:
+            return False
+        self._age += 1
+        if status != at.RUNNING or self._age == self._max_steps:
+            self._settle(status)
+        return True
+
+    def _settle(self, status: int) -> None:
+        self.is_running = False
+        if status > at.ENDED_UNSEEN:
+            raise self._error(status)
+        self.has_observation = status != at.ENDED_UNSEEN
+        self.terminated = status != at.RUNNING
+        self.truncated = not self.terminated and self._age == self._max_steps
+        self.is_running = not (self.terminated or self.truncated)
+
+    def _error(self, status: int) -> ModelError:
+        model = self._model
+        if status == at.START_FAILED:
+            return faults.explain(model, [state.start for state in model.states], {}, self.outcome)
+        if status == at.STEP_FAILED:
+            values = one_lane({**self.state(), **self._read(model.actions)}, 0)
+            return faults.explain(model, [*model.step_outputs, *self._paid], values, self.outcome)
+        if status == at.NO_ACTION and self._masking:
+            return self._masking.error_in(one_lane(self.state(), 0))
+        return self.observation_error()
+
+    def observation_error(self) -> ModelError:
+        ending = [] if self.terminated else [self._model.terminal]
+        return faults.explain(self._model, [*ending, *self._seen], one_lane(self.state(), 0))
+
+    @property
+    def outcome(self) -> Any:
+        """Of each draw of the last call, to replay a failure."""
+        return partial(self._module.outcome, self._ints, self._reals)
