@@ -164,8 +164,9 @@ class _Assembly:
         return replace(model, warnings=tuple(sorted(warnings, key=in_file_order)))
 
     def _check_memories_are_private(self, model: Model) -> None:
+        variables = set(model.variables)
         for state in model.states:
-            if any(leaf.role == "state" and leaf not in model.variables for leaf in state.next.inputs):
+            if any(leaf.role == "state" and leaf not in variables for leaf in state.next.inputs):
                 message = "`prev` cannot read a policy's memory; give the policy another `state`"
                 raise ModelError(message, model.place_of(state.variable))
 

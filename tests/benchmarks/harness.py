@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from rich.console import Console
@@ -14,6 +15,7 @@ MODELS = HERE.parent / "models"
 
 
 def _measured(*arguments):
+    started = time.perf_counter()
     process = subprocess.Popen(
         [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     )
@@ -21,7 +23,7 @@ def _measured(*arguments):
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"failed: python {' '.join(map(str, arguments))}")
-    return json.loads(printed) | {"peak_mb": usage.ru_maxrss // 1024}
+    return json.loads(printed) | {"peak_mb": usage.ru_maxrss // 1024, "wall": time.perf_counter() - started}
 
 
 def mdpkit(*arguments):

@@ -103,7 +103,8 @@ def steps(loaded):
     lanes = 3 if sum(state.size for state in model.variables) < 20 else 1
     *_, moment = rollout(loaded.problem.simulator, RejectionPolicy(model), lanes, 12, np.random.SeedSequence(1))
     inputs, stream = {**moment.states, **moment.actions}, Stream(generator, lanes)
-    outputs = {term.name: term.node for term in model.terms} | {f"{s.variable.name}'": s.next for s in model.states}
+    declared = [state for state in model.states if state.variable.name.isidentifier()]  # a `prev` has no primed name
+    outputs = {term.name: term.node for term in model.terms} | {f"{s.variable.name}'": s.next for s in declared}
     results = dict(zip(outputs, Kernel(list(outputs.values()))(inputs, lanes, stream), strict=True))
     constants = {}
     for name, entry in model.definitions.items():

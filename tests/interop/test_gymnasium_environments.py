@@ -149,3 +149,75 @@ def test_without_gymnasium_there_is_a_hint(monkeypatch):
     monkeypatch.setitem(sys.modules, "gymnasium.vector", None)
     with pytest.raises(mdpkit.MdpkitError, match=r"mdpkit\[gym\]"):
         mdpkit.load("forest").to_gymnasium()
+
+
+MIXED = """
+state x: real[0, 4] = 1
+state mode[1..2]: {low, high, off} = low
+state count: int = 0
+action u[1..2]: real[0.1, 0.7]
+action gear: {1, 10, 30}
+require sum(u) <= x
+next x = 0.3 + (x + gear * u[1]) % 3
+next mode[i] = if u[i] > 0.5 then high else if u[i] > 0.3 then off else low
+next count = count + gear
+reward gain[i in 1..2] = gear * u[i]
+cost wear = x^2
+objective total horizon 40
+"""
+
+
+@pytest.mark.parametrize("text", [MIXED, WIDE], ids=["box", "multi_discrete"])
+def test_the_compiled_environment_agrees_with_the_vector_one(text):
+    model = mdpkit.loads(text)
+    single = model.to_gymnasium(rescale_actions=True)
+    vector = model.to_gymnasium(rescale_actions=True, num_envs=1)
+    assert np.array_equal(single.reset(seed=0)[0], vector.reset(seed=0)[0][0])
+    single.action_space.seed(0)
+    forbidden = []
+    for step in range(40):
+        action = single.action_space.sample() * (1.2 if text is MIXED and step % 5 == 0 else 1)
+        observation, reward, terminated, _, info = single.step(action)
+        observations, rewards, ends, _, infos = vector.step(action[None])
+        assert observation == pytest.approx(observations[0])
+        assert (reward, terminated, info["forbidden"]) == (pytest.approx(rewards[0]), ends[0], infos["forbidden"][0])
+        assert info["terms"] == {name: pytest.approx(infos["terms"][name][0]) for name in info["terms"]}
+        forbidden.append(info["forbidden"])
+    assert 0 < sum(forbidden) < 40
+
+
+def test_a_fault_in_a_compiled_step_names_its_state_action_and_draw():
+    env = mdpkit.loads("""
+        state x: 0..3 = 3
+        action a: 0..1
+        random kick ~ Bernoulli(0.5)
+        next x = x + a * kick
+        reward = x
+        objective average
+    """).to_gymnasium()
+    env.reset(seed=0)
+    with pytest.raises(mdpkit.ModelError, match=r"(?s)x = 3.*a = 1.*kick = true"):
+        for _ in range(100):
+            env.step(1)
+
+
+def test_the_compiled_environment_earns_the_exact_value_of_its_policy():
+    model = mdpkit.loads("""
+        state good: bool ~ Bernoulli(0.5)
+        action send: bool
+        random gain ~ Exponential(mean=1)
+        next good ~ Bernoulli(if good then 0.8 else 0.3)
+        terminal not good
+        reward = send * (gain > 1)
+        objective total
+    """)
+    env = model.to_gymnasium()
+    env.reset(seed=0)
+    totals = np.zeros(4000)
+    for episode in range(len(totals)):
+        env.reset()
+        is_over = False
+        while not is_over:
+            _, reward, is_over, _, _ = env.step(1)
+            totals[episode] += reward
+    assert totals.mean() == pytest.approx(5 / np.e, abs=4 * totals.std() / np.sqrt(len(totals)))

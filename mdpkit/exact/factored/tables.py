@@ -23,6 +23,7 @@ FORBIDDEN = -1e300  # finite, so that a weight of 0 still gives 0
 _WIDE_ENOUGH = 48
 _LAYOUTS_GUESSED = 4
 _BUILDING = 10  # an entry of a table, beside using it on every sweep
+_QUICKLY_BUILT = 1e6  # entries
 _WORTH_COMPARING = 20_000  # states
 Weighted = list[tuple[float, Local]]
 
@@ -93,7 +94,7 @@ class FactoredTables:
                 touched += [action.nexts[number] for number in group] * is_inner
             work += joint + apart
             to_build[tuple(touched)] = joint * self._variables.count({*inner, *self._variables.read_by(touched)})
-        work += _BUILDING * sum(to_build.values()) / self.size
+        work += _BUILDING * max(0, sum(to_build.values()) - _QUICKLY_BUILT) / self.size
         width = self._variables.count(inner)
         return work * (width + -width % LANES + 2 * LANES) / width
 
