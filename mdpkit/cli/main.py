@@ -55,7 +55,7 @@ def _options(
 
 
 def main() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # on small or sparse matrices, threads only spin
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # `one_blas_thread` would first let the others start
     guard_streams()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as a batch system sends at its time limit
     try:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mdpkit._support import timing
+from mdpkit._support.threads import one_blas_thread
 from mdpkit.errors import MdpkitError, Unsuited, UsageError
 from mdpkit.evaluation.baselines import GreedyPolicy
 from mdpkit.evaluation.evaluator import FULL, ROUGH, evaluate
@@ -46,7 +47,7 @@ def solve(problem: Problem, name: str, solver: Solver, run: Run, effort: Effort 
     if problem.model.constraints and not solver.honours_constraints:
         message = f"`{name}` cannot honour a `constraint`; {advice.for_constraints(problem)}"
         raise Unsuited(message, problem.model.constraints[0].place)
-    with timing.stopwatch() as watch:
+    with timing.stopwatch() as watch, one_blas_thread():
         with timing.phase("run"):
             solution = _as_solution(solver.solve(problem, run), name)
         with timing.phase("evaluate"):
@@ -204,7 +205,7 @@ def simulate(
     taken = 0
     episodes = 0
     sums = [np.zeros(term.node.size) for term in problem.model.terms]
-    with timing.stopwatch() as watch:
+    with timing.stopwatch() as watch, one_blas_thread():
         with timing.phase("run"), deferred_interrupt() as interrupt:
             for transition in rollout(problem.simulator, policy, lanes, length, seed_for(seed, "rollout")):
                 for total, values in zip(sums, transition.step.terms, strict=True):

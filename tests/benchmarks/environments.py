@@ -1,5 +1,6 @@
 """Steps a second of one exported environment under a random policy, resets included, beside Gymnasium's own."""
 
+import itertools
 import time
 
 import gymnasium
@@ -7,32 +8,47 @@ from harness import MODELS, show
 
 import mdpkit
 
-STEPS = 50_000
+SECONDS = 0.3
 SINGLE = ["cartpole", "eh_link", "hybrid_backscatter", "frequency_hopping", MODELS / "pendulum.mdp", "power_budget"]
 SEVERAL = ["power_control", "link_stability"]
 
 
-def single_rate(env):
-    env.action_space.seed(0)
-    actions = [env.action_space.sample() for _ in range(1000)]
-    env.reset(seed=0)
+def rate(step, actions):
+    """Calls a second."""
     started = time.perf_counter()
-    for step in range(STEPS):
-        _, _, terminated, truncated, _ = env.step(actions[step % len(actions)])
+    for count, action in enumerate(itertools.cycle(actions)):
+        step(action)
+        if count % 64 == 63 and (seconds := time.perf_counter() - started) > SECONDS:
+            return (count + 1) / seconds
+
+
+def random_actions(env):
+    env.reset(seed=0)
+    env.action_space.seed(0)
+    return [env.action_space.sample() for _ in range(100)]
+
+
+def single_rate(env):
+    def step(action):
+        _, _, terminated, truncated, _ = env.step(action)
         if terminated or truncated:
             env.reset()
-    return STEPS / (time.perf_counter() - started)
+
+    return rate(step, random_actions(env))
+
+
+def vector_rate(env):
+    return env.num_envs * rate(env.step, random_actions(env))
 
 
 def parallel_rate(env):
-    actions = [{name: env.action_space(name).sample() for name in env.possible_agents} for _ in range(100)]
-    env.reset(seed=0)
-    started = time.perf_counter()
-    for step in range(STEPS):
-        env.step(actions[step % len(actions)])
+    def step(actions):
+        env.step(actions)
         if not env.agents:
             env.reset()
-    return STEPS / (time.perf_counter() - started)
+
+    env.reset(seed=0)
+    return rate(step, [{name: env.action_space(name).sample() for name in env.agents} for _ in range(100)])
 
 
 def main():

@@ -2,10 +2,13 @@
 
 import math
 import re
+from dataclasses import dataclass
 from importlib.metadata import EntryPoint
 from pathlib import Path
 
+import numpy as np
 import pytest
+from threadpoolctl import ThreadpoolController
 
 import mdpkit
 
@@ -129,3 +132,25 @@ def test_a_mistake_in_the_file_is_named(cli, algo, change, words):
     outcome = cli("solve", "forest", "--algo", algo)
     assert outcome.code == 2
     assert words in outcome.err
+
+
+def test_a_run_keeps_blas_to_one_thread_and_gives_the_others_back(monkeypatch):
+    def threads():
+        return {library["num_threads"] for library in ThreadpoolController().select(internal_api="openblas").info()}
+
+    @dataclass(frozen=True, kw_only=True)
+    class Counting(mdpkit.Solver):
+        def solve(self, problem, run):
+            counted.append(threads())
+            index = mdpkit.TableIndex(problem)
+            return mdpkit.Solution(index.policy(np.zeros((index.size, problem.actions.count))))
+
+    counted = []
+    model = mdpkit.load("forest")
+    model.solve()
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS")
+    with ThreadpoolController().limit(limits=2):
+        before = threads()
+        model.solve(Counting())
+        assert threads() == before
+    assert counted == [{1} if before else set()]

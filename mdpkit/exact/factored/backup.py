@@ -69,7 +69,13 @@ class FactoredBackup(Backup):
         is_short = (np.diff(patterns.diagonals) <= 3) & (np.diff(patterns.columns) + np.diff(patterns.loose) == 0)
         is_short = is_short[program.block_patterns[program.blocks[:-1]]] & (np.diff(program.blocks) == 1)
         self._choices = Choices(
-            first, program.choice_actions, program.blocks, sources, program.block_patterns, is_short
+            first,
+            program.choice_actions,
+            program.blocks,
+            sources,
+            program.block_patterns,
+            is_short,
+            np.ones_like(is_short),
         )
         self._pool = aligned_zeros(used + width)
         self.vectors = [self._pool[place : place + height * width] for place in self._places]
@@ -101,6 +107,9 @@ class FactoredBackup(Backup):
         fixed._rewards = rewards
         fixed._mode = UNIFORM if is_uniform else GIVEN
         fixed._policy = actions.reshape(self._shape)
+        if not is_uniform and len(self._choices.actions):
+            is_taken = row_kernels.taken_choices(self._choices, fixed._policy, self.is_live.reshape(self._shape))
+            fixed._choices = self._choices._replace(is_taken=is_taken)
         return fixed
 
     def _leave_out_errors(self, expander: Expander) -> None:

@@ -36,6 +36,7 @@ class Choices(NamedTuple):
     sources: np.ndarray
     patterns: np.ndarray
     is_short: np.ndarray  # by choice: all of it is one block of at most three diagonals
+    is_taken: np.ndarray  # by choice: whether the given policy takes it anywhere along the row
 
 
 @fused
@@ -122,6 +123,19 @@ def _combined(result: Any, worth: Any, action: int, policy: np.ndarray, state: i
     return add(result, if_greater(worth, splat(FORBIDDEN / 2), divide(worth, given), splat(0.0)))
 
 
+@cached
+def taken_choices(choices: Choices, policy: np.ndarray, is_live: np.ndarray) -> np.ndarray:
+    is_taken = np.zeros(len(choices.actions), np.bool_)
+    last_row = np.full(max(choices.actions.max(), policy.max()) + 1, -1)  # in which each action was taken
+    for row in range(len(policy)):
+        for k in range(policy.shape[1]):
+            if is_live[row, k]:
+                last_row[policy[row, k]] = row
+        for choice in range(choices.first[row], choices.first[row + 1]):
+            is_taken[choice] = last_row[choices.actions[choice]] == row
+    return is_taken
+
+
 @partial(cached, _nrt=False)
 def sweep(
     pool: np.ndarray,
@@ -151,6 +165,8 @@ def sweep(
         for choice in range(choices.first[row], choices.first[row + 1]):
             block = uint64(choices.blocks[uint64(choice)])
             action = choices.actions[uint64(choice)]
+            if mode == GIVEN and not choices.is_taken[uint64(choice)]:
+                continue
             source = _place(choices.sources[block], values, stride)
             pattern = uint64(choices.patterns[block])
             places = _three_diagonals(
