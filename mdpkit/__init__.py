@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mdpkit.studies.interface import compare, plot, sweep
     from mdpkit.studies.outcome import StudyResult
     from mdpkit.studies.reproduction import reproduce
+    from mdpkit.studies.tuning import tune
 
 # Imported on first use, so that `mdpkit --help` needs neither sympy nor numba.
 _HOMES = {"Model": "api", "load": "api", "loads": "api", "Result": "evaluation.results", "SavedRun": "saved.runs"}
@@ -25,7 +26,7 @@ _HOMES |= {"Contender": "studies.design", "StudyResult": "studies.outcome", "rep
 _HOMES |= dict.fromkeys(("compare", "plot", "sweep"), "studies.interface")
 _HOMES |= dict.fromkeys(("Run", "Solution", "Solver", "option"), "solvers.base") | {"Problem": "evaluation.problem"}
 _HOMES |= dict.fromkeys(("Environments", "ScoredPolicy", "TableIndex"), "solvers.toolkit")
-_HOMES |= {"Policy": "runtime.policies", "QLearning": "solvers.tabular.learners"}
+_HOMES |= {"Policy": "runtime.policies", "QLearning": "solvers.tabular.learners", "tune": "studies.tuning"}
 __all__ = [
     "Contender",
     "Environments",
@@ -53,6 +54,7 @@ __all__ = [
     "plot",
     "reproduce",
     "sweep",
+    "tune",
 ]
 
 

@@ -23,7 +23,8 @@ from mdpkit.evaluation.trace import trace_writer
 from mdpkit.ir.types import Batch
 from mdpkit.runtime.policies import Policy
 from mdpkit.semantics.assemble import lower
-from mdpkit.semantics.sources import model_file, read_text
+from mdpkit.semantics.overrides import in_declared_order
+from mdpkit.semantics.sources import model_file, read_model, read_text
 from mdpkit.solvers.base import Backups, Progress, Run, Solver, no_progress
 
 if TYPE_CHECKING:
@@ -66,10 +67,17 @@ class _Origin(NamedTuple):
 
         return SavedRun.open(folder).policy_for(problem)
 
+    def to_gymnasium(self, problem: Problem, *arguments: Any, **options: Any) -> Any:
+        model = Model(self.source, self.params, self.instance)
+        model.problem = problem
+        return model.to_gymnasium(*arguments, **options)
+
 
 class Model:
     def __init__(self, source: Source, params: Mapping[str, Any], instance: int = 0) -> None:
         instance = _count("instance", instance, 0)
+        if any(hasattr(value, "loc") for value in params.values()):
+            params = in_declared_order(params, read_model(source).declarations)
         self.source = source
         self.params = dict(params)
         self.instance = instance
@@ -157,12 +165,12 @@ class Model:
 
         return environment(self.problem, self._given_state, num_envs, max_steps, observations, rescale_actions)
 
-    def to_pettingzoo(self, max_steps: int | None = 1000) -> Any:
+    def to_pettingzoo(self, max_steps: int | None = 1000, observations: str = "vector") -> Any:
         """A `pettingzoo.ParallelEnv` of the model's agents. `max_steps` truncates an episode that has no horizon."""
         max_steps = _count("max_steps", max_steps, 1)
         from mdpkit.interop.exports import parallel_environment
 
-        return parallel_environment(self.problem, self._given_state, max_steps)
+        return parallel_environment(self.problem, self._given_state, max_steps, observations)
 
     def _given_state(self, state: Mapping[str, Any]) -> Batch:
         from mdpkit.inspection.step import given_state

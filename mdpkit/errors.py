@@ -107,10 +107,10 @@ class Missing(ModelError):
         self.word = word
 
 
-class ModelErrors(ModelError):
-    """Several mistakes in one model."""
+class SeveralErrors(MdpkitError):
+    """Mistakes that are reported together."""
 
-    def __init__(self, errors: Sequence[ModelError]) -> None:
+    def __init__(self, errors: Sequence[MdpkitError]) -> None:
         super().__init__(errors[0].message, errors[0].place, errors[0].notes)
         self.errors = tuple(errors)
 
@@ -119,6 +119,12 @@ class ModelErrors(ModelError):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.errors))
+
+
+class ModelErrors(SeveralErrors, ModelError):
+    """Several mistakes in one model."""
+
+    errors: tuple[ModelError, ...]
 
 
 class UsageError(MdpkitError):

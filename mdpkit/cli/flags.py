@@ -2,7 +2,7 @@
 
 import re
 
-_KEYWORDS = "at|circles|cluster|curves|device|expect|kind|of|out|plot|policies|workers|x|y"
+_KEYWORDS = "at|circles|cluster|curves|device|expect|kind|of|out|over|plot|policies|workers|x|y"
 _SPELLINGS = [
     (r"(?m)^param (\w+):(?=\d)", r"--set \1:"),
     (r"(?m)^(at [\w']+|over|plot):(?=\d)", r"--\1:"),

@@ -28,6 +28,7 @@ for command in (
     inspecting.inspect,
     studying.compare,
     studying.sweep,
+    studying.tune,
     studying.plot,
     studying.reproduce,
     exporting.export,

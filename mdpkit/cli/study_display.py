@@ -1,6 +1,7 @@
 """A study or a reproduction, for a person to read."""
 
 import math
+import shlex
 import sys
 from collections import Counter, defaultdict
 
@@ -17,6 +18,7 @@ from mdpkit.figures.tables import with_interval
 from mdpkit.studies.outcome import Failure, Row, StudyResult
 from mdpkit.studies.reproduction import Reproduction
 from mdpkit.studies.study_charts import optimum_at, optimum_label
+from mdpkit.studies.tuning import Tuning
 
 _COLOURS = {"reproduced": "green", "not reproduced": "red", "inconclusive": "yellow"}
 _SHOWN_TERMS = 4
@@ -115,6 +117,25 @@ def show_study(study: StudyResult) -> None:
     _show_numbers(out, study)
     if study.folder:
         out.print(f"\n  Tables and figures are in {study.folder}", soft_wrap=True)
+
+
+def show_tuning(tuning: Tuning) -> None:
+    out = console()
+    final = tuning.final
+    heading(out, final.about["name"], final.about["description"])
+    troubled = sum(bool(trial.trouble) for trial in tuning.trials)
+    rows: list[tuple[str, str | Text]] = [
+        ("objective", final.about["objective"]),
+        ("trials", f"{len(tuning.trials)}" + f", of which {troubled} gave no usable policy" * bool(troubled)),
+        ("the best", " ".join(f"--opt {shlex.quote(f'{name}={value}')}" for name, value in tuning.best.items())),
+        ("intervals", f"{_basis(final)} that the search did not use"),
+    ]
+    section(out, facts(rows))
+    section(out, _comparison(final))
+    if not abs(tuning.gain.value) > tuning.gain.error:
+        out.print("\n  On these seeds, the best trial cannot be told from the defaults.")
+    if tuning.folder:
+        out.print(f"\n  The trials, tables and figures are in {tuning.folder}", soft_wrap=True)
 
 
 def show_reproduction(result: Reproduction) -> None:

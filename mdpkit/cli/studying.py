@@ -1,4 +1,4 @@
-"""`compare`, `sweep`, `plot` and `reproduce`."""
+"""`compare`, `sweep`, `tune`, `plot` and `reproduce`."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from mdpkit.cli.common import (
     INTERRUPTED,
     JsonFlag,
     ModelArgument,
+    OptFlag,
     OutFlag,
     SetFlag,
     StepsFlag,
@@ -131,19 +132,61 @@ _COMPARE_FLAGS += [*inspect.signature(sweep, eval_str=True).parameters.values()]
 compare.__signature__ = inspect.Signature(_COMPARE_FLAGS)  # type: ignore[attr-defined]
 
 
+def tune(
+    model: ModelArgument,
+    algo: Annotated[str, _text("NAME", "An algorithm, a preset or a solver of your own.")],
+    over: Annotated[
+        list[str] | None, _text("NAME=VALUES", "An option to tune: `0.01..1`, `1e-4..1e-2 log` or `32,64`. Repeatable.")
+    ] = None,
+    trials: Annotated[int, typer.Option(min=1, metavar="N", help="Settings to try.")] = 32,
+    seeds: Annotated[int, typer.Option(min=1, metavar="N", help="Runs of each trial, on each instance.")] = 2,
+    final_seeds: Annotated[int, typer.Option(min=1, metavar="N", help="Fresh runs of the best and the defaults.")] = 5,
+    batch: Annotated[int, typer.Option(min=1, metavar="N", help="Trials that run side by side.")] = 4,
+    instances: InstancesFlag = 1,
+    sets: SetFlag = None,
+    opts: OptFlag = None,
+    seed: FirstSeedFlag = 0,
+    instance: FirstInstanceFlag = 0,
+    steps: StepsFlag = None,
+    eval_steps: EvalStepsFlag = None,
+    workers: WorkersFlag = None,
+    cluster: ClusterFlag = None,
+    out: OutFlag = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Search for a solver's options, and score the best beside the defaults on fresh seeds."""
+    settings: dict[str, Any] = {"trials": trials, "seeds": seeds, "final_seeds": final_seeds, "batch": batch}
+    settings |= {"instances": instances, "seed": seed, "steps": steps, "eval_steps": eval_steps}
+    settings |= {"options": assignments("--opt", opts), "workers": workers, "cluster": cluster, "out": out}
+    with _working(out is not None) as progress:
+        from mdpkit.studies import tuning
+
+        loaded = load_model(model, sets, instance)
+        found = tuning.tune(loaded, algo, assignments("--over", over), progress=progress, **settings)
+    from mdpkit.cli import study_display
+
+    if as_json:
+        print_json(found.as_json())
+    else:
+        study_display.show_tuning(found)
+    if study_display.report_trouble(found.final):
+        raise typer.Exit(1)
+
+
 def plot(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A folder that `--out` or `reproduce` made.")],
     kind: Annotated[
-        str | None, _text("NAME", "sweep, compare, curves, policy, value, indices, distribution, trajectory or path.")
+        str | None,
+        _text("NAME", "sweep, compare, tradeoff, curves, policy, value, indices, distribution, trajectory, path."),
     ] = None,
     of: Annotated[str, _text("NAME,…", "What to draw: a measure, an action, or quantities of the model.")] = "",
     x: Annotated[str | None, _text("NAME", "What runs across.", "--x")] = None,
-    y: Annotated[str | None, _text("NAME", "What runs up, in a map or a path.", "--y")] = None,
+    y: Annotated[str | None, _text("NAME", "What runs up, in a trade-off, a map or a path.", "--y")] = None,
     algos: Annotated[str, _text("A,B,…", "Only these of a study's algorithms.", "--algo")] = "",
     at: Annotated[
         list[str] | None, _text("NAME=VALUES", "Pick a study's points, or hold a map's other states.")
     ] = None,
-    circles: Annotated[str, _text("X,Y,RADIUS", "Quantities that give circles to draw under a path.")] = "",
+    circles: Annotated[str, _text("X,Y,RADIUS", "Quantities or numbers: circles to draw under a path.")] = "",
     together: Annotated[bool, typer.Option("--together", help="Draw a trajectory's quantities in one panel.")] = False,
     steps: Annotated[int | None, typer.Option(parser=count, metavar="N", help="Steps to run a policy for.")] = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Seeds those steps.")] = 0,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from mdpkit.errors import Unsuited
 from mdpkit.exact.store import TableStore
 from mdpkit.ir.interpreter import Interpreter
 from mdpkit.ir.model import Model
@@ -36,6 +37,8 @@ class Origin(Protocol):
 
     def saved_policy(self, folder: str, problem: "Problem") -> Policy: ...
 
+    def to_gymnasium(self, problem: "Problem", *arguments: Any, **options: Any) -> Any: ...
+
 
 class Problem:
     def __init__(self, model: Model, origin: Origin | None = None) -> None:
@@ -45,6 +48,12 @@ class Problem:
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the compiled forms, which may be large."""
         return Problem, (self.model, self.origin)
+
+    def to_gymnasium(self, *arguments: Any, **options: Any) -> Any:
+        """As `Model.to_gymnasium`, for a solver that runs another library's learner."""
+        if self.origin is None:
+            raise Unsuited("this problem was derived from another, and has no text to export")
+        return self.origin.to_gymnasium(self, *arguments, **options)
 
     @cached_property
     def params(self) -> dict[str, Any]:

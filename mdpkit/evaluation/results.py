@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ALLOWED_EXCESS = {"exact": 1e-7, "quadrature": 1e-3, "simulation": 1e-9}  # relative to a bound
+_OCCASIONAL_KEYS = ("bias", "term_biases", "failure", "chosen_because", "iterations", "training", "indexable")
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,23 @@ class Result:
     loosened: str = ""  # how `optimum` came to be only a bound, if it is one
     bounds: tuple[float, float] | None = None  # around the optimum
     reads_hidden_state: bool = False
+
+    if not TYPE_CHECKING:  # or mypy would take any name for an attribute
+
+        def __getattr__(self, name: str) -> Any:
+            """The JSON's other keys. One that only some runs have is None in the rest."""
+            if name.startswith("_") or "extras" not in vars(self):  # as while it is unpickled
+                raise AttributeError(name)
+            others = dict.fromkeys(_OCCASIONAL_KEYS) | self._simulation_keys() | self.extras
+            return others[name] if name in others else object.__getattribute__(self, name)
+
+    @property
+    def model(self) -> str:
+        return self.problem.model.name
+
+    @property
+    def interrupted(self) -> bool:
+        return self.is_interrupted
 
     @property
     def sign(self) -> int:
@@ -296,7 +314,7 @@ class Result:
         )
         return strict(
             {
-                "model": self.problem.model.name,
+                "model": self.model,
                 "algo": self.algo,
                 "seed": self.seed,
                 **{name: getattr(self, name) for name in named},

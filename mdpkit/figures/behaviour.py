@@ -1,12 +1,13 @@
 """Charts of what policies do when they run: distributions, trajectories and paths. All meet the same draws."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from mdpkit.errors import Unsuited, UsageError
+from mdpkit.errors import Source, Unsuited, UsageError
 from mdpkit.evaluation.hidden_state import READS_HIDDEN_STATE, reads_hidden_state
 from mdpkit.evaluation.learners import resumed
 from mdpkit.evaluation.problem import Problem, seed_for
@@ -15,6 +16,9 @@ from mdpkit.figures.quantities import Quantity, label_of
 from mdpkit.ir.interpreter import element_names
 from mdpkit.runtime.environment import Transition, rollout
 from mdpkit.runtime.policies import Policy
+from mdpkit.semantics.literals import literal
+from mdpkit.syntax import tree
+from mdpkit.syntax.parser import parse_expression
 
 _LANES = 64
 _SAMPLED_STEPS = 1000
@@ -112,6 +116,16 @@ def trajectory(
     return Panels(panels=list(panels.items()), x_label="step")
 
 
+def _in_si_units(subject: Subject, written: str, transition: Transition) -> np.ndarray:
+    """A quantity, or a number such as `50 m`."""
+    if not re.match(r"[-+.\d]", written):
+        return replace(subject.quantity(written), keeps_unit=False).read(transition).ravel()
+    number = parse_expression(Source("plot", written.lstrip("+-")))
+    if not isinstance(number, tree.Number):
+        raise UsageError(f"`{written}` is neither a number nor a quantity of the model")
+    return np.array([literal(number).value * (-1.0 if written.startswith("-") else 1.0)])
+
+
 def paths(
     subjects: Sequence[Subject], x: str | None, y: str | None, circles: Sequence[str], steps: int | None, seed: int
 ) -> Paths:
@@ -130,8 +144,10 @@ def paths(
         if len(xs) != len(ys):
             raise UsageError(f"`{x}` and `{y}` must have the same size")
         series.append(Series(subject.marked_label, xs, ys))
-    parts = [replace(subject.quantity(name), keeps_unit=False).read(transitions[-1]).ravel() for name in circles]
+    parts = [_in_si_units(subject, name, transitions[-1]) for name in circles]
     if parts and (len(parts) != 3 or len({len(part) for part in parts} - {1}) > 1):
-        raise UsageError("`circles=` takes three quantities of one size: the centres' x and y, and the radii")
+        raise UsageError(
+            "`circles=` takes three numbers or quantities of one size: the centres' x and y, and the radii"
+        )
     rings = list(zip(*(part.tolist() for part in np.broadcast_arrays(*parts)), strict=True))
     return Paths(series=series, circles=rings, x_label=across.label, y_label=up.label)

@@ -21,6 +21,8 @@ class Series:
     ticks: Sequence[str] = ()  # the names of y = 0, 1, …, for a variable of symbols
     look: tuple[int, int] | None = None  # its algorithm's number and its setting's, where both vary
     notes: Sequence[str] = ()  # for each point, a warning to mark it with, or nothing
+    x_error: Sequence[float] = ()
+    places: Sequence[str] = ()  # for each point, where in a sweep it lies
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +65,22 @@ class Lines(Chart):
         ]
         notes = [note for line in self.series for note in line.notes or [""] * len(line.x)]
         return _with_notes(Table(["series", self.x_label, self.y_label, "error"][: 3 + has_errors], rows), notes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tradeoff(Chart):
+    """Both coordinates are measured, so both have intervals."""
+
+    series: Sequence[Series]
+
+    def table(self) -> Table:
+        rows = [
+            (line.label, *cells)
+            for line in self.series
+            for cells in zip(line.places, line.x, line.x_error, line.y, line.error or (), strict=True)
+        ]
+        headings = ["series", "point", self.x_label, "x error", self.y_label, "y error"]
+        return _with_notes(Table(headings, rows), [note for line in self.series for note in line.notes])
 
 
 @dataclass(frozen=True, kw_only=True)

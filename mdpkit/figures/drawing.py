@@ -14,7 +14,7 @@ from matplotlib.patches import Circle, Patch, PathPatch
 from matplotlib.path import Path
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogFormatter, MaxNLocator, NullLocator
 
-from mdpkit.figures.charts import ActionMap, Chart, Dots, Lines, Panels, Paths, Series, ValueMap
+from mdpkit.figures.charts import ActionMap, Chart, Dots, Lines, Panels, Paths, Series, Tradeoff, ValueMap
 
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#AA4499", "#B8860B", "#333333", "#56B4E9")
 _MARKERS = "os^DvPX<"
@@ -149,6 +149,30 @@ def _line(axes: Axes, chart: Lines, series: Series, number: int) -> Any:
     elif series.error is not None:
         axes.errorbar(x, y, _finite(series.error), fmt="none", color=style["color"], elinewidth=0.7, capsize=1.8)
     return line
+
+
+@draw.register
+def _tradeoff(chart: Tradeoff, figure: Figure) -> None:
+    axes = figure.subplots()
+    handles = {}
+    for number, series in enumerate(chart.series):
+        style = _style(number)
+        (handles[series.label],) = axes.plot(series.x, series.y, **style, **_marker(number, 1))
+        errors = _finite(series.error or ()), _finite(series.x_error)
+        axes.errorbar(series.x, series.y, *errors, fmt="none", color=style["color"], elinewidth=0.7, capsize=1.8)
+    _name_ends(axes, max(chart.series, key=lambda series: len(set(series.x))))
+    handles |= _mark_notes(axes, [point for s in chart.series for point in zip(s.x, s.y, s.notes, strict=True)])
+    _finish(figure, axes, chart, list(handles.values()), list(handles))
+
+
+def _name_ends(axes: Axes, series: Series) -> None:
+    """So that a reader sees which way the sweep runs. Each name lies toward the middle."""
+    axes.margins(0.08, 0.12)
+    middle = np.mean(axes.get_xlim())
+    for at in {0, len(series.x) - 1}:
+        point = series.x[at], series.y[at]
+        side = "left" if point[0] < middle else "right"
+        axes.annotate(series.places[at], point, (0, 4), textcoords="offset points", ha=side, fontsize=6)
 
 
 @draw.register

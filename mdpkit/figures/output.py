@@ -1,5 +1,7 @@
 """Saves a chart as PDF and PNG, with its numbers as CSV."""
 
+import base64
+import io
 import re
 import warnings
 from collections.abc import Sequence
@@ -32,15 +34,27 @@ def file_name(text: str) -> str:
     return re.sub(r"[^\w.=+-]+", "_", text).strip("_.")[:80] or "figure"
 
 
-def save(chart: Chart, folder: Path, name: str, is_wide: bool = False) -> list[Path]:
+class Figures(list[Any]):
+    """Of matplotlib. A notebook shows them, though pyplot does not know of them."""
+
+    def _repr_html_(self) -> str:
+        images = []
+        for figure in self:
+            figure.savefig(image := io.BytesIO(), format="png", dpi=150)
+            images.append(f'<img src="data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}">')
+        return "".join(images)
+
+
+def save(chart: Chart, folder: Path, name: str, is_wide: bool = False) -> tuple[Any, list[Path]]:
+    """Gives the figure, and its files."""
     paths = [folder / f"{name}.{ending}" for ending in ("pdf", "png", "csv")]
-    render(chart, paths[:2], is_wide)
+    figure = render(chart, paths[:2], is_wide)
     write_csv(paths[2], chart.table())
-    return paths
+    return figure, paths
 
 
-def render(chart: Chart, paths: Sequence[Path], is_wide: bool = False) -> None:
-    """One column wide, or two, in the format of each path's suffix."""
+def render(chart: Chart, paths: Sequence[Path], is_wide: bool = False) -> Any:
+    """A figure one column wide, or two. It is written in the format of each path's suffix."""
     import matplotlib.style
     from matplotlib.figure import Figure
     from matplotlib.text import Text
@@ -60,6 +74,8 @@ def render(chart: Chart, paths: Sequence[Path], is_wide: bool = False) -> None:
         if len(families) > 1:
             matplotlib.rcParams["font.family"] = families
             figure = drawn()
+        if not paths:
+            figure.draw_without_rendering()  # ticks take their style when they are first drawn
         for path in paths:
             ending = path.suffix[1:].lower()
             undated = {"CreationDate": None} if ending == "pdf" else None
@@ -68,3 +84,4 @@ def render(chart: Chart, paths: Sequence[Path], is_wide: bool = False) -> None:
     if missing:
         shown = "".join(sorted(missing))[:20]
         warnings.warn(f"no installed font has `{shown}`; install one, such as Noto Sans CJK", MissingFont, stacklevel=2)
+    return figure

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,12 +12,13 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from mdpkit._support import timing
-from mdpkit.errors import Unsuited, UsageError
+from mdpkit.errors import ModelError, Unsuited, UsageError
 from mdpkit.evaluation.problem import Problem
 from mdpkit.evaluation.results import Result
 from mdpkit.interop.episode import Episode
+from mdpkit.interop.observations import encoder_for
 from mdpkit.interop.outside_policy import outside_policy
-from mdpkit.interop.spaces import GymActions, NumberedObservations, VectorObservations
+from mdpkit.interop.spaces import GymActions, batched
 from mdpkit.ir import build
 from mdpkit.ir.types import Batch
 from mdpkit.running import runner
@@ -25,7 +27,6 @@ from mdpkit.runtime.environment import StateReader, VectorEnvironment
 from mdpkit.runtime.policies import Policy
 from mdpkit.solvers.base import Run, Solution
 
-_OBSERVATIONS: dict[str, Any] = {"vector": VectorObservations, "discrete": NumberedObservations}
 _INTEGERS = (int, np.integer)
 
 
@@ -33,11 +34,9 @@ class _Adapter:
     """What both forms share: Gymnasium's values for ours, and the way back from an outside policy to the evaluator."""
 
     def __init__(self, problem: Problem, read: StateReader, observations: str, rescale: bool) -> None:
-        if observations not in _OBSERVATIONS:
-            raise UsageError(f'`observations` is "vector" or "discrete", not "{observations}"')
         self._problem = problem
         self._read = read
-        self._encode = _OBSERVATIONS[observations](problem.model, problem.observations.features)
+        self._encode = encoder_for(problem, problem.observations.features, observations)
         self._actions = GymActions(problem, rescale)
         self.observation_names = self._encode.names
         self.action_names = self._actions.names
@@ -88,12 +87,10 @@ class GymEnvironment(_Adapter, gymnasium.Env):
         return self._episode.masks[0] if self._has_masks else self._all_allowed
 
     def _observed(self, info: dict[str, Any]) -> Any:
-        episode = self._episode
-        if not episode.has_observation:
-            raise episode.observation_error()
+        """In a terminal state an observation need not have a value, and the last one then stands."""
         if (mask := self._mask()) is not None:
             info["action_mask"] = mask.astype(np.int8)
-        return self._encode.shown(episode.seen)
+        return self._encode.shown(self._episode.seen)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         gymnasium.Env.reset(self, seed=seed)
@@ -146,7 +143,7 @@ class GymVectorEnvironment(_Adapter, VectorEnv):
         self.single_observation_space = self._encode.space
         self.single_action_space = self._actions.space
         self.observation_space = batch_space(self.single_observation_space, lanes)
-        self.action_space = batch_space(self.single_action_space, lanes)
+        self.action_space = batched(self.single_action_space, lanes)
         model = problem.model
         spaces = problem.observations, self._actions.inner
         max_steps = None if model.objective.horizon else max_steps
@@ -164,7 +161,25 @@ class GymVectorEnvironment(_Adapter, VectorEnv):
     def _observed(self, info: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
         if (masks := self._masks()) is not None:
             info["action_mask"] = masks.astype(np.int8)
-        return self._encode(self._inner.observations()), self._flagged(info)
+        try:
+            self._last_observed = self._encode(self._inner.observations())
+        except ModelError:
+            self._observe_apart()
+        return self._last_observed.copy(), self._flagged(info)
+
+    def _observe_apart(self) -> None:
+        """In a terminal state an observation need not have a value, and the last one then stands."""
+
+        def observe(lanes: np.ndarray) -> None:
+            states = take(self._inner.states, lanes)
+            self._last_observed[lanes] = self._encode(self._inner.observation_space.observe(states))
+
+        has_ended = self._inner.terminated
+        if not has_ended.all():
+            observe(np.flatnonzero(~has_ended))
+        for lane in np.flatnonzero(has_ended):
+            with suppress(ModelError):
+                observe(np.array([lane]))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         if not (seed is None or isinstance(seed, _INTEGERS)) or "reset_mask" in (options or {}):

@@ -71,7 +71,6 @@ class Episode:
         self._max_steps = max_steps
         self._age = 0
         self.has_begun = self.is_running = self.terminated = self.truncated = False
-        self.has_observation = True
         self._module = module = NumbaModule()
         starts = {state.variable: state.start for state in model.states}
         nexts = {state.variable: state.next for state in model.states}
@@ -162,13 +161,13 @@ class Episode:
             self._generator = generator
             self._holder = at.hold(generator)
         self._age = 0
-        self.is_running = self.terminated = False
+        self.is_running = False
         if state is not None:
             self._write(self._variables, state)
         for _ in range(_MOST_TERMINAL_STARTS):
             stage = at.DRAW_START if state is None else at.GIVEN_START
             status = self._advance(self._ints, self._reals, self._holder, stage)
-            if state is not None or status not in (at.ENDED, at.ENDED_UNSEEN):
+            if state is not None or status != at.ENDED:
                 self._settle(status)
                 self.has_begun = True
                 return
@@ -188,9 +187,8 @@ class Episode:
 
     def _settle(self, status: int) -> None:
         self.is_running = False
-        if status > at.ENDED_UNSEEN:
+        if status > at.ENDED:
             raise self._error(status)
-        self.has_observation = status != at.ENDED_UNSEEN
         self.terminated = status != at.RUNNING
         self.truncated = not self.terminated and self._age == self._max_steps
         self.is_running = not (self.terminated or self.truncated)
@@ -204,11 +202,7 @@ class Episode:
             return faults.explain(model, [*model.step_outputs, *self._paid], values, self.outcome)
         if status == at.NO_ACTION and self._masking:
             return self._masking.error_in(one_lane(self.state(), 0))
-        return self.observation_error()
-
-    def observation_error(self) -> ModelError:
-        ending = [] if self.terminated else [self._model.terminal]
-        return faults.explain(self._model, [*ending, *self._seen], one_lane(self.state(), 0))
+        return faults.explain(model, [model.terminal, *self._seen], one_lane(self.state(), 0))
 
     @property
     def outcome(self) -> Any:

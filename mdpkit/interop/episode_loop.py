@@ -12,8 +12,8 @@ from mdpkit.runtime.agents import ALLOWED, BROKEN
 
 # Where a call begins: with a new state, or the one in memory; with choices, or the model's own actions.
 DRAW_START, GIVEN_START, CHOICES, ACTIONS = range(4)
-# How it ends. `ENDED_UNSEEN` is a terminal state in which an observation has no value.
-RUNNING, ENDED, ENDED_UNSEEN, START_FAILED, UNDECODED, STEP_FAILED, STATE_FAILED, NO_ACTION = range(8)
+# How it ends.
+RUNNING, ENDED, START_FAILED, UNDECODED, STEP_FAILED, STATE_FAILED, NO_ACTION = range(7)
 
 
 @structref.register
@@ -76,8 +76,8 @@ def make_advance(start: Any, decode: Any, step: Any, ending: Any, observe: Any, 
             return STATE_FAILED
         if not mask(ints, reals, generator, has_ended):
             return NO_ACTION
-        if not observe(ints, reals, generator):
-            return ENDED_UNSEEN if has_ended else STATE_FAILED
+        if not (observe(ints, reals, generator) or has_ended):
+            return STATE_FAILED
         return ENDED if has_ended else RUNNING
 
     @fused

@@ -32,7 +32,11 @@ def write_tables(problem: Problem, to: str, path: Path) -> list[str]:
     {"npz": formats.write_npz, "mat": formats.write_mat, "drn": formats.write_drn}[to](tables, path)
     sizes = len(tables.start), len(tables.rewards), tables.transitions.nnz
     notes = ["{:,} states, {:,} pairs of a state and an action, {:,} transitions.".format(*sizes), *tables.caveats]
-    return notes + ([f"The objective in Storm: {formats.storm_property(tables)}"] if to == "drn" else [])
+    if to == "drn":
+        notes.append(
+            f"The objective in Storm{' is minus' * formats.needs_loss(tables)}: {formats.storm_property(tables)}"
+        )
+    return notes
 
 
 def write_latex(written: Written, path: Path) -> list[str]:
@@ -42,12 +46,12 @@ def write_latex(written: Written, path: Path) -> list[str]:
     return ["Letters that pdflatex has no font for are written as code points."] if r"\textless U+" in text else []
 
 
-def parallel_environment(problem: Problem, read: StateReader, max_steps: int | None) -> Any:
+def parallel_environment(problem: Problem, read: StateReader, max_steps: int | None, observations: str) -> Any:
     try:
         from mdpkit.interop.parallel import ParallelEnvironment
     except ImportError:
         raise MdpkitError('this needs PettingZoo; install it with `pip install "mdpkit[pettingzoo]"`') from None
-    return ParallelEnvironment(problem, read, max_steps)
+    return ParallelEnvironment(problem, read, max_steps, observations)
 
 
 def environment(

@@ -71,6 +71,14 @@ def write_mat(tables: Explicit, path: Path) -> None:
         io.savemat(file, arrays, do_compression=True, oned_as="column")
 
 
+def needs_loss(tables: Explicit) -> bool:
+    """Storm refuses an endless sum of negative payoffs. Where none is positive, it can minimise their negatives."""
+    objective = tables.model.objective
+    is_endless = objective.criterion == "total" and not objective.horizon
+    is_a_loss = bool((tables.rewards <= 0).all() and tables.rewards.any())
+    return is_endless and is_a_loss and not tables.is_terminal.any()
+
+
 def storm_property(tables: Explicit) -> str:
     objective = tables.model.objective
     if objective.criterion == "average":
@@ -79,8 +87,11 @@ def storm_property(tables: Explicit) -> str:
         return f'R{{"payoff"}}max=? [Cdiscount={objective.discount!r}]'
     if objective.horizon:
         return f'R{{"payoff"}}max=? [C<={objective.horizon}]'
-    # Storm refuses an endless sum with negative payoffs. This form is right if every policy comes to an end.
-    return 'R{"payoff"}max=? ' + ('[F "terminal"]' if (tables.rewards < 0).any() else "[C]")
+    if needs_loss(tables):
+        return 'R{"loss"}min=? [C]'
+    if (tables.rewards < 0).any() and tables.is_terminal.any():  # right if every policy comes to an end
+        return 'R{"payoff"}max=? [F "terminal"]'
+    return 'R{"payoff"}max=? [C]'
 
 
 def _storm_names(names: list[str]) -> list[str]:
@@ -97,11 +108,13 @@ def _storm_names(names: list[str]) -> list[str]:
 
 def write_drn(tables: Explicit, path: Path) -> None:
     """Storm has no start distribution: each possible start is `init`, with its probability as the reward `start`."""
-    names = _storm_names(["payoff", "start", *tables.model.columns])
+    losses = 0.0 - tables.rewards[:, None] if needs_loss(tables) else tables.terms[:, :0]
+    columns = np.hstack([losses, tables.terms])
+    names = _storm_names(["payoff", "start", *["loss"] * losses.shape[1], *tables.model.columns])
     matrix = tables.transitions
     actions = [label.replace(" ", "").replace("[", "(").replace("]", ")") or "step" for label in tables.actions.labels]
     first = np.searchsorted(tables.pair_states, np.arange(len(tables.start) + 1)).tolist()
-    nothing = ", 0" * len(tables.model.columns)
+    nothing = ", 0" * columns.shape[1]
     with replacing(path) as file:
         file.write(f"// {' '.join(tables.model.name.split())}\n// {storm_property(tables)}\n")
         file.write(f"@type: MDP\n@parameters\n\n@reward_models\n{' '.join(names)}\n")
@@ -113,7 +126,7 @@ def write_drn(tables: Explicit, path: Path) -> None:
                 f"// {label}",
             ]
             for pair in range(first[state], first[state + 1]):
-                rewards = ", ".join(map(repr, [tables.rewards[pair].item(), 0, *tables.terms[pair].tolist()]))
+                rewards = ", ".join(map(repr, [tables.rewards[pair].item(), 0, *columns[pair].tolist()]))
                 lines.append(f"\taction {'stay' if is_end else actions[tables.pair_actions[pair]]} [{rewards}]")
                 span = slice(matrix.indptr[pair], matrix.indptr[pair + 1])
                 lines += map("\t\t{} : {!r}".format, matrix.indices[span].tolist(), matrix.data[span].tolist())

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mdpkit.errors import UsageError
+from mdpkit.errors import Unsuited, UsageError
+from mdpkit.evaluation.problem import Problem
 from mdpkit.interop.spaces import GymActions
 from mdpkit.ir.types import Batch
 from mdpkit.runtime.actions import JointActions
@@ -22,12 +23,16 @@ def _chooser(agent: Any, is_random: bool) -> Chooser:
         if not callable(agent):
             raise UsageError("a policy is a function of (observations, masks), or has Stable-Baselines3's `predict`")
         return agent
+    if not is_random:  # it chooses alike, and holds no environment or logger, so it can be sent to a study's workers
+        agent = agent.policy if hasattr(getattr(agent, "policy", None), "predict") else agent
     if "action_masks" in inspect.signature(agent.predict).parameters:
         return lambda seen, masks: agent.predict(seen, deterministic=not is_random, action_masks=masks)[0]
     return lambda seen, _: agent.predict(seen, deterministic=not is_random)[0]
 
 
 class _Simulated(ObservingPolicy):
+    name = "outside"
+
     def __init__(self, choose: Chooser, observations: ObservationSpace, encode: Any, actions: GymActions) -> None:
         self._choose = choose
         self.observation_space = observations
@@ -35,6 +40,14 @@ class _Simulated(ObservingPolicy):
         self._gym_actions = actions
         self.action_space = actions.inner
         self.reads_time = observations.reads_time
+
+    def carried_to(self, problem: Problem) -> Policy:
+        """It keeps the scaling of the observations that it was trained on."""
+        spaces = problem.observations, self.observation_space
+        given, known = ([(feature.name, feature.node.axes) for feature in space.features] for space in spaces)
+        if given != known:
+            raise Unsuited("this policy was made for other observations than the model has here")
+        return type(self)(self._choose, problem.observations, self._encode, self._gym_actions.carried_to(problem))
 
     def decide(self, observations: Batch, masks: np.ndarray, memory: Batch) -> tuple[np.ndarray, Batch]:
         chosen = self._choose(self._encode(observations), self._gym_actions.shown_masks(masks))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -13,12 +14,13 @@ from pettingzoo import ParallelEnv
 from mdpkit.errors import ModelError, Unsuited, UsageError
 from mdpkit.evaluation.problem import Problem
 from mdpkit.interop.episode import Decoding, Episode, Masking
-from mdpkit.interop.spaces import VectorObservations
+from mdpkit.interop.observations import VectorObservations, encoder_for, scalings_for
 from mdpkit.ir.agents import counter
 from mdpkit.ir.graph import substitute
 from mdpkit.ir.nodes import Array, Node
 from mdpkit.runtime.agents import PASSIVE, Agents
 from mdpkit.runtime.batches import one_lane
+from mdpkit.runtime.encoding import state_features
 from mdpkit.runtime.environment import StateReader
 from mdpkit.runtime.population import seen_safely, view_feature
 
@@ -42,11 +44,16 @@ class ParallelEnvironment(ParallelEnv):
 
     render_mode = None
 
-    def __init__(self, problem: Problem, read: StateReader, max_steps: int | None) -> None:
+    def __init__(self, problem: Problem, read: StateReader, max_steps: int | None, observations: str) -> None:
+        if observations not in ("vector", "raw"):
+            raise UsageError(f'`observations` is "vector" or "raw", not "{observations}"')
+        is_raw = observations == "raw"
         model = problem.model
         if not model.agents:
             raise Unsuited("this model has no `agent` block; use to_gymnasium() for a single agent")
         self._read = read
+        self._problem = problem
+        self._form = observations
         self._agents = agents = problem.agents
         self.metadata = {"name": model.name, "render_modes": []}
         self.observation_spaces = {}
@@ -56,8 +63,10 @@ class ParallelEnvironment(ParallelEnv):
         self._entries: list[np.ndarray] = []  # for each block, where its agents' observations lie among those seen
         seen: list[Node] = []
         for block, options in zip(model.agents, agents.options, strict=True):
-            encoder = VectorObservations(model, [view_feature(view, view.name) for view in block.views])
-            nodes = encoder.formulas([seen_safely(block, view) for view in block.views])
+            features = [view_feature(view, view.name) for view in block.views]
+            views = [seen_safely(block, view) for view in block.views]
+            encoder = VectorObservations(model, features, {} if is_raw else scalings_for(problem, features, views))
+            nodes = encoder.formulas(views)
             nodes = nodes if block.views else [Array(nodes[0], counter(block.count)[0])]
             ends = np.cumsum([sum(node.size for node in seen), *(node.size for node in nodes)])
             self._entries.append(np.hstack([np.arange(*pair).reshape(block.count, -1) for pair in pairwise(ends)]))
@@ -79,6 +88,20 @@ class ParallelEnvironment(ParallelEnv):
 
     def action_space(self, agent: str) -> spaces.Space:
         return self.action_spaces[agent]
+
+    @cached_property
+    def _state_encoder(self) -> Any:
+        return encoder_for(self._problem, state_features(self._problem.model, with_time=True), self._form)
+
+    @property
+    def state_space(self) -> spaces.Space:
+        return self._state_encoder.space
+
+    def state(self) -> np.ndarray:
+        """The model's whole state, for a central critic. It is coded as an observation is."""
+        if not self._episode.has_begun:
+            raise error.ResetNeeded("call reset() before state()")
+        return self._state_encoder(self._episode.state())[0]
 
     def _arrive(self, forbidden: list[bool]) -> tuple[dict[str, np.ndarray], dict[str, dict[str, Any]]]:
         """In a terminal state a view need not have a value, and the last one then stands."""

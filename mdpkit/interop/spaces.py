@@ -1,15 +1,13 @@
-"""Gymnasium's forms of a model's spaces."""
+"""Gymnasium's forms of a model's actions."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
 
 from mdpkit.errors import Unsuited, UsageError
 from mdpkit.evaluation.problem import Problem
@@ -17,101 +15,40 @@ from mdpkit.evaluation.trace import names_of
 from mdpkit.interop.episode import Decoding, Masking
 from mdpkit.ir import build
 from mdpkit.ir.agents import counter, looked_up
-from mdpkit.ir.arrays import array_of, element_at, mapped
 from mdpkit.ir.graph import substitute
-from mdpkit.ir.interpreter import element_names
-from mdpkit.ir.model import TIME, Model
-from mdpkit.ir.nodes import TRUE, Const, Element, Fails, Input, Node, Reduce
+from mdpkit.ir.nodes import TRUE, Element, Fails, Input, Node, Reduce
 from mdpkit.ir.projection import values_at
-from mdpkit.ir.types import Batch, Domain, FiniteSet, Kind, ends_of, positions
-from mdpkit.runtime.actions import JointActions, count_joint_actions
+from mdpkit.ir.types import FiniteSet, positions
+from mdpkit.runtime.actions import JointActions, check_same_actions, count_joint_actions
 from mdpkit.runtime.agents import ALLOWED, BROKEN, FORBIDDEN
-from mdpkit.runtime.batches import lanes_of
-from mdpkit.runtime.encoding import Encoding, Feature, as_variable
 from mdpkit.runtime.real_actions import BoxActions
-from mdpkit.runtime.simulator import Formulas
 
 MOST_LISTED_ACTIONS = 1 << 16
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def _entries(node: Node, domain: Domain) -> Node:
-    low, high = ends_of(domain)
-    if isinstance(domain, FiniteSet) and domain.kind is Kind.SYMBOL:
+class MaskedMultiDiscrete(spaces.MultiDiscrete):
+    """Its `sample` also takes the one array that `info["action_mask"]` holds, where Gymnasium's needs a tuple."""
 
-        def is_member(*at: Node) -> Node:
-            test = build.apply("==", element_at(node, *at[:-1]), at[-1])
-            return build.as_kind(test, Kind.REAL)
-
-        return array_of((*node.axes, domain), is_member)
-
-    def scaled(element: Node) -> Node:
-        value = build.as_kind(element, Kind.REAL)
-        if not math.isfinite(high - low):
-            return build.apply("clip", value, -_LARGEST, _LARGEST)
-        return build.apply("/", build.apply("-", value, _tunable(low)), _tunable(high - low or 1))
-
-    return mapped(scaled, node)
+    def sample(self, mask: Any = None, probability: Any = None) -> np.ndarray:
+        if isinstance(mask, np.ndarray):
+            mask = tuple(np.split(mask.astype(np.int8).ravel(), np.cumsum(self.nvec)[:-1]))
+        return super().sample(mask, probability)
 
 
-def _tunable(value: float) -> Node:
-    return Const(float(value), tunable=True)
+class _MaskedBox(spaces.Box):
+    """A batch of `MultiDiscrete` spaces, whose masks forbid nothing."""
+
+    def sample(self, mask: Any = None, probability: Any = None) -> np.ndarray:
+        return super().sample(None, probability)
 
 
-class VectorObservations:
-    """A symbol is one-hot, a number with two ends is scaled to [0, 1], and any other number is as it is."""
-
-    def __init__(self, model: Model, features: Sequence[Feature]) -> None:
-        self._model = model
-        self._features = features
-        self.names: list[str] = []
-        ends: list[tuple[float, float]] = []
-        for feature in features:
-            names = element_names("time" if feature.name == TIME else feature.name, feature.node.axes)
-            if isinstance(feature.domain, FiniteSet) and feature.domain.kind is Kind.SYMBOL:
-                names = [f"{name} = {label}" for name in names for label in feature.domain.labels]
-            low, high = ends_of(feature.domain)
-            self.names += names
-            ends += [(0, 1) if math.isfinite(high - low) else (max(low, -_LARGEST), min(high, _LARGEST))] * len(names)
-        low, high = np.array(ends or [(0, 1)], np.float32).T  # a model with no state shows one 0
-        self.space: spaces.Space = spaces.Box(low, high, dtype=np.float32)
-
-    def formulas(self, nodes: Sequence[Node]) -> list[Node]:
-        """The entries, from a node for each feature."""
-        entries = [_entries(node, feature.domain) for node, feature in zip(nodes, self._features, strict=True)]
-        return entries or [Const(0.0)]
-
-    @cached_property
-    def _of_batches(self) -> Formulas:
-        return Formulas(self._model, self.formulas([as_variable(feature).node for feature in self._features]))
-
-    def __call__(self, observations: Batch) -> np.ndarray:
-        return np.vstack(self._of_batches(observations, lanes_of(observations))).T.astype(np.float32, order="C")
-
-    def shown(self, values: np.ndarray) -> np.ndarray:
-        """One observation, from the values of `formulas`."""
-        return values.astype(np.float32)
-
-
-class NumberedObservations:
-    """One number for each joint value, with the first variable as the highest digit."""
-
-    def __init__(self, model: Model, features: Sequence[Feature]) -> None:
-        self._encoding = Encoding(model, list(map(as_variable, features)))
-        if not self._encoding.is_one_word:
-            raise Unsuited('there are too many states to number; use observations="vector"')
-        self.names = ["state"]
-        self.space: spaces.Space = spaces.Discrete(self._encoding.size)
-
-    def formulas(self, nodes: Sequence[Node]) -> list[Node]:
-        variables = [feature.node for feature in self._encoding.features]
-        return substitute(self._encoding.words, dict(zip(variables, nodes, strict=True)))
-
-    def __call__(self, observations: Batch) -> np.ndarray:
-        return self._encoding.keys(observations).astype(np.int64)
-
-    def shown(self, values: np.ndarray) -> np.int64:
-        return values[0]
+def batched(space: spaces.Space, lanes: int) -> spaces.Space:
+    """Gymnasium's own batch of an action space, but for the masks that it takes."""
+    batch: Any = batch_space(space, lanes)
+    if isinstance(space, spaces.MultiDiscrete):
+        return _MaskedBox(batch.low, batch.high, dtype=batch.dtype)
+    return MaskedMultiDiscrete(batch.nvec) if isinstance(space, spaces.Discrete) else batch
 
 
 class GymActions:
@@ -119,6 +56,7 @@ class GymActions:
 
     def __init__(self, problem: Problem, is_rescaled: bool) -> None:
         self._model = problem.model
+        self._is_rescaled = is_rescaled
         self.inner = inner = _listed(problem) or BoxActions(problem.model)
         self.space: spaces.Space
         if isinstance(inner, JointActions):
@@ -128,15 +66,25 @@ class GymActions:
         self.names = names_of(problem.model.actions)
         is_finite = all(isinstance(domain, FiniteSet) for domain in inner.domains)
         columns = np.isfinite(inner.high - inner.low) & (is_rescaled and not is_finite)
-        self._ends = np.clip(np.where(columns, [[-1], [1]], [inner.low, inner.high]), -_LARGEST, _LARGEST)
+        ends = np.where(columns, [[-1], [1]], [inner.low, inner.high])
+        self._ends = np.clip(ends, -_LARGEST, _LARGEST)
         # A choice is origin + (value + shift) * scale.
         self._origin = np.where(columns, inner.low, 0.0)
         self._shift = columns.astype(float)
         self._scale = np.where(columns, (inner.high - inner.low) / 2, 1.0)
         if is_finite:
-            self.space = spaces.MultiDiscrete(inner.high.astype(np.int64) + 1)
+            self.space = MaskedMultiDiscrete(inner.high.astype(np.int64) + 1)
         else:
-            self.space = spaces.Box(*self._ends.astype(np.float32))
+            self.space = spaces.Box(*np.where(np.isinf(ends), ends, self._ends).astype(np.float32))
+
+    def carried_to(self, problem: Problem) -> GymActions:
+        """For a policy that was trained on this space. Its choices keep their meaning under other params."""
+        other = GymActions(problem, self._is_rescaled)
+        if isinstance(self.inner, JointActions) and isinstance(other.inner, JointActions):
+            check_same_actions(self.inner, other.inner)
+        elif (self.names, type(self.space)) != (other.names, type(other.space)):
+            raise Unsuited("this policy was made for other actions than the model has here")
+        return other
 
     def decoding(self) -> Decoding:
         """It leaves to `choices` and the inner space whatever lies outside the space, or is forbidden there."""

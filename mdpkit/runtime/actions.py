@@ -198,3 +198,13 @@ class JointActions(ActionSpace):
             digits = members.positions_of(states[leaf.name])
             rows = digits if rows is None else rows * len(members) + digits
         return np.zeros(lanes_of(states), np.int64) if rows is None else rows
+
+
+def check_same_actions(trained: JointActions, given: JointActions) -> None:
+    """For a policy that knows its actions only by their numbers."""
+    columns = given.columns
+    is_same = trained.columns.keys() == columns.keys() and all(
+        np.array_equal(values, columns[name]) for name, values in trained.columns.items()
+    )
+    if not is_same:
+        raise Unsuited("this policy was made for other actions than the model has here")

@@ -86,12 +86,12 @@ class Bundle:
 
 def _loads_in(value: str) -> list[str]:
     try:
-        return _loaded_by([parse_expression(Source("", value))]) if "load" in value else []
+        return loaded_by([parse_expression(Source("", value))]) if "load" in value else []
     except ModelError:  # the model reports it
         return []
 
 
-def _loaded_by(roots: Iterable[tree.Syntax]) -> list[str]:
+def loaded_by(roots: Iterable[tree.Syntax]) -> list[str]:
     calls = [part for root in roots for part in root.walk() if isinstance(part, tree.Call) and part.function == "load"]
     return [path.value for call in calls for path in call.arguments[:1] if isinstance(path, tree.Text)]
 
@@ -124,7 +124,7 @@ def gather(source: Source, values: Iterable[Any] = ()) -> Bundle:
 def _take_in(path: Path, text: str, files: dict[Path, bytes]) -> None:
     declarations = parse_leniently(Source(str(path), text)).declarations
     included = [declaration.words[0] for declaration in declarations if declaration.keyword == "include"]
-    loaded = _loaded_by(declarations)
+    loaded = loaded_by(declarations)
     # An absolute path would still point at the original, so the copy names the copy.
     absolute = filter(os.path.isabs, [*included, *loaded])
     files[path] = _with_paths(text, absolute, lambda to: Path(os.path.relpath(to, path.parent)).as_posix()).encode()

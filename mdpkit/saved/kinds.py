@@ -57,12 +57,16 @@ class Packed:
         return {name.removeprefix(prefix): array for name, array in self.arrays.items() if name.startswith(prefix)}
 
 
+def kind_of(policy: Policy) -> str | None:
+    """None for code."""
+    ancestors = [ancestor.__name__ for ancestor in type(policy).__mro__]
+    return next((name for ancestor in ancestors for name, kind in KINDS.items() if ancestor in kind.classes), None)
+
+
 def pack(policy: Policy, problem: Problem) -> Packed:
-    for ancestor in type(policy).__mro__:
-        for name, kind in KINDS.items():
-            if ancestor.__name__ in kind.classes:
-                packed = importlib.import_module(kind.module).pack(policy, problem)
-                return Packed({"kind": name, **packed.description}, packed.arrays)
+    if name := kind_of(policy):
+        packed = importlib.import_module(KINDS[name].module).pack(policy, problem)
+        return Packed({"kind": name, **packed.description}, packed.arrays)
     message = f"a `{type(policy).__name__}` is code, and a saved run holds none, so it keeps the results alone"
     warnings.warn(message, UnsavedPolicy, stacklevel=2)
     return Packed({"kind": _CODE})

@@ -19,7 +19,7 @@ from mdpkit.errors import MdpkitError, UsageError
 
 # Raise this when an older release would misread a new folder, and keep reading the older formats.
 FORMAT = 1
-MANIFESTS = {"run": "run.json", "study": "study.json", "reproduction": "reproduction.json"}
+MANIFESTS = {"run": "run.json", "study": "study.json", "reproduction": "reproduction.json", "tuning": "tuning.json"}
 _LIBRARIES = ("mdpkit", "numpy", "scipy", "numba", "sympy", "torch")
 
 
@@ -114,7 +114,7 @@ def has_arrays(path: Path) -> bool:
 
 
 def kind_of(folder: Path) -> str | None:
-    """`run`, `study` or `reproduction`, if the folder holds one."""
+    """A key of `MANIFESTS`, if the folder holds one."""
     return next((kind for kind, name in MANIFESTS.items() if (folder / name).is_file()), None)
 
 

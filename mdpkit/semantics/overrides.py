@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,10 +51,36 @@ def parse_overrides(
     return parsed, elements
 
 
+def in_declared_order(values: Mapping[str, Any], declarations: Sequence[Declaration]) -> dict[str, Any]:
+    """Along an axis of symbols, a pandas object with texts for labels is read by those, and not by position."""
+    named = {entry.name: entry for entry in declarations if entry.keyword in ("param", "set")}
+    ordered = dict(values)
+    for key, value in values.items():
+        if not (hasattr(value, "loc") and key in named):
+            continue
+        for at, (axis, labels) in enumerate(zip(named[key].axes, value.axes, strict=False)):
+            symbols = _symbols_of(axis.over, named)
+            if not symbols or not all(isinstance(label, str) for label in labels):
+                continue
+            if sorted(labels) != sorted(symbols):
+                message = f"the labels of `{key}` are {', '.join(labels)}, but it runs over {', '.join(symbols)}"
+                raise UsageError(message, None, ["to read it by position, give its `.to_numpy()`"])
+            ordered[key] = ordered[key].reindex(symbols, axis=at)
+    return ordered
+
+
+def _symbols_of(members: Syntax | None, named: Mapping[str, Declaration]) -> list[str]:
+    for _ in named:  # a set may be another name for a set
+        if isinstance(members, tree.Name) and members.name in named:
+            members = named[members.name].value
+    items = members.items if isinstance(members, tree.Members) else ()
+    return [item.name for item in items if isinstance(item, tree.Name) and item.name not in named]
+
+
 def as_text(value: Any) -> str:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
+    if hasattr(value, "__array__"):
+        value = value.tolist() if hasattr(value, "detach") else np.asarray(value).tolist()
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return f"[{', '.join(map(as_text, value))}]"
     return str(value).lower() if isinstance(value, bool) else str(value)
 

@@ -51,7 +51,7 @@ def _imported(source: bytes) -> Iterator[str]:
                 yield node.module.partition(".")[0]
 
 
-def _read(main: Path) -> Sources:
+def read_sources(main: Path) -> Sources:
     found = dict[str, bytes]()
     pending = [main]
     while pending:
@@ -71,13 +71,13 @@ def _version(sources: Sources) -> str:
 
 
 def sources_of(name: str) -> Sources:
-    return _read(_parts(name)[0])
+    return read_sources(_parts(name)[0])
 
 
 def versioned(name: str) -> str:
     """The name with a digest of its sources, so that results of an earlier version are never taken for this one's."""
     path, _, wanted = _parts(name)
-    version = _version(_read(path))
+    version = _version(read_sources(path))
     if wanted not in (None, version):
         raise UsageError(f"{path} has changed since this run began")
     return name if wanted else f"{name}@{version}"
@@ -88,7 +88,7 @@ def receive(name: str, sources: Sources, scratch: Path) -> None:
     path, _, version = _parts(name)
     assert version
     with suppress(UsageError):
-        if _read(path) == sources:
+        if read_sources(path) == sources:
             return
     for relative, content in sources.items():
         with replacing(scratch / version / relative, "wb") as file:
@@ -134,7 +134,7 @@ def _import_afresh_from(folder: Path, sources: Sources) -> None:
 def _module(path: Path, folder: Path, version: str) -> ModuleType:
     module = sys.modules[f"mdpkit_solver_{version}"] = ModuleType(f"mdpkit_solver_{version}")
     module.__file__ = str(path)
-    sources = _read(path)
+    sources = read_sources(path)
     _import_afresh_from(folder, sources)
     try:
         exec(compile(sources[path.name], path, "exec"), vars(module))

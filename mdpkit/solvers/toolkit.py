@@ -8,6 +8,7 @@ import numpy as np
 from mdpkit.errors import Unsuited, UsageError
 from mdpkit.evaluation.problem import Problem, seed_for
 from mdpkit.ir.types import Batch
+from mdpkit.runtime.actions import check_same_actions
 from mdpkit.runtime.batches import take
 from mdpkit.runtime.encoding import Encoding, observed_features
 from mdpkit.runtime.environment import VectorEnvironment
@@ -84,6 +85,10 @@ class ScoredPolicy(DeterministicPolicy):
         self.actions = problem.actions
         self._scores = scores
         self.reads_time = problem.model.time is not None
+
+    def carried_to(self, problem: Problem) -> "ScoredPolicy":
+        check_same_actions(self.actions, problem.actions)
+        return ScoredPolicy(problem, self._scores)
 
     def best(self, states: Batch, allowed: np.ndarray) -> np.ndarray:
         scores = np.asarray(self._scores(states), float)

@@ -269,6 +269,11 @@ def _shown(check: _Check, is_gain: bool) -> str:
     return f"{text} ({check.where})" if check.where else text
 
 
+def experiments_of(claim: Claim) -> set[str]:
+    against = [claim.against] if isinstance(claim.against, Mapping) else claim.against
+    return {str(choice.get("experiment", claim.experiment)) for choice in (claim.of, *against)} | {claim.experiment}
+
+
 def check_names(claim: Claim, studies: Mapping[str, StudyResult]) -> None:
     _Judge(claim, studies).check_names()
 

@@ -7,27 +7,32 @@ import itertools
 import math
 import os
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 from mdpkit._support.formatting import split_list
 from mdpkit.api import Model
 from mdpkit.errors import UsageError, suggestion
 from mdpkit.evaluation.baselines import policy_names
-from mdpkit.saved import storage
+from mdpkit.evaluation.results import Result
+from mdpkit.runtime.policies import Policy
+from mdpkit.saved import kinds, storage
 from mdpkit.saved.bundle import gather
 from mdpkit.saved.kinds import Packed
 from mdpkit.saved.runs import POLICY, SavedRun
-from mdpkit.semantics.overrides import as_text, param_named, parse_overrides
+from mdpkit.semantics.overrides import as_text, in_declared_order, param_named, parse_overrides
 from mdpkit.semantics.sources import read_model
 from mdpkit.solvers import plugins, registry
 from mdpkit.solvers.base import Solver, Stacking
 from mdpkit.solvers.deep.dqn_settings import TransferOptions
 from mdpkit.solvers.exact import ExactSolver
 from mdpkit.solvers.whittle import Whittle
-from mdpkit.studies.tasks import Payload, Role, Task
-from mdpkit.studies.values import Axis, Value, axis_of, option_text
+from mdpkit.studies import objects
+from mdpkit.studies.meaning import ModelMeaning, digest, value_meaning
+from mdpkit.studies.tasks import Pairs, Payload, Role, Task
+from mdpkit.studies.values import Axis, Value, axis_of, option_text, over_files
 
 MOST_RUNS = 1_000_000
 _LARGEST_STACK = 8
@@ -37,7 +42,7 @@ _LARGEST_STACK = 8
 class Contender:
     """A solver, a preset, a policy or a saved run, with settings of its own."""
 
-    algo: str
+    algo: str | Solver | Policy | Result
     label: str = ""
     options: Mapping[str, Any] = field(default_factory=dict)
     params: Mapping[str, Any] = field(default_factory=dict)
@@ -46,7 +51,12 @@ class Contender:
 
     @property
     def name(self) -> str:
-        return self.label or self.algo
+        algo = self.algo.algo if isinstance(self.algo, Result) else self.algo
+        return self.label or (algo if isinstance(algo, str) else getattr(algo, "name", type(algo).__name__))
+
+
+Algo = str | os.PathLike[str] | Solver | Policy | Result | Contender
+Algos = Algo | Sequence[Algo]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,31 +105,42 @@ def _texts(values: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _as_contender(given: Any) -> Contender:
-    if isinstance(given, Solver | type):
-        raise UsageError("a study's workers find a solver by its name, so give it as in `my_solver.py:MySolver`")
-    return given if isinstance(given, Contender) else Contender(str(given))
+    contender = given if isinstance(given, Contender) else Contender(given)
+    algo = os.fspath(contender.algo) if isinstance(contender.algo, os.PathLike) else contender.algo
+    if isinstance(algo, type):
+        raise UsageError(f"give a solver and not its class, as in `{algo.__name__}()`")
+    if not isinstance(algo, str | Solver | Policy | Result):
+        hint = "for an agent that was trained elsewhere, give `env.as_policy(agent)`"
+        raise UsageError(f"a `{type(algo).__name__}` is no algorithm, solver, policy or result", None, [hint])
+    return replace(contender, algo=algo)
 
 
 class Design:
-    def __init__(
-        self, model: Model, algos: str | Sequence[str | Contender], over: Mapping[str, Any], settings: Settings
-    ) -> None:
+    def __init__(self, model: Model, algos: Algos, over: Mapping[str, Any], settings: Settings) -> None:
         self.model = model
-        self.settings = settings
         self._policies = dict[str, Packed]()
         self._policy_keys = dict[str, str]()
+        self._objects = dict[str, bytes]()
         self._sources = dict[str, str]()
-        self._declared = {entry.name: entry for entry in read_model(model.source).declarations if entry.name}
+        declarations = read_model(model.source).declarations
+        self._declared = {entry.name: entry for entry in declarations if entry.name and entry.keyword != "next"}
+        self._model_meaning = ModelMeaning(declarations)
+        self._value_meaning = cache(value_meaning)
+        self._solver = cache(self._find_solver)
         self._params = {name: entry.description for name, entry in self._declared.items() if entry.keyword == "param"}
-        self.axes = tuple(axis_of(unicodedata.normalize("NFC", name), values) for name, values in over.items())
+        self.settings = replace(settings, train=in_declared_order(settings.train, declarations))
+        self.axes = tuple(self._axis(unicodedata.normalize("NFC", name), values) for name, values in over.items())
         self._params |= {
             axis.name: self._params[name] for axis in self.axes if (name := param_named(axis.name)) in self._params
         }
-        listed = split_list(algos) if isinstance(algos, str) else algos
-        self._entrants = [self._entrant(_as_contender(item)) for item in listed]
+        listed = split_list(algos) if isinstance(algos, str) else algos if isinstance(algos, Iterable) else [algos]
+        self._entrants = []
+        for contender in map(_as_contender, listed):
+            params, train = (in_declared_order(part, declarations) for part in (contender.params, contender.train))
+            self._entrants.append(self._entrant(replace(contender, params=params, train=train)))
         self.algos = [entrant.contender.name for entrant in self._entrants]
         self._check()
-        given = [model.params, settings.train, *(e.contender.params for e in self._entrants)]
+        given = [model.params, self.settings.train, *(e.contender.params for e in self._entrants)]
         given += [entrant.contender.train for entrant in self._entrants]
         swept = [value.text for axis in self.axes for value in axis.values]
         self.bundle = gather(model.source, [*swept, *(value for params in given for value in params.values())])
@@ -129,11 +150,32 @@ class Design:
             if plugins.is_in_a_file(entrant.algo)
         }
         bundles = {self.bundle.fingerprint: self.bundle}
-        self.payload = Payload(storage.versions().get("mdpkit"), bundles, self._policies, solvers)
+        self.payload = Payload(storage.versions().get("mdpkit"), bundles, self._policies, solvers, self._objects)
         self.tasks = dict[str, Task]()
         self.cells = list[Cell]()
         for number, point in enumerate(itertools.product(*(axis.values for axis in self.axes))):
             self._lay_out(number, dict(zip((axis.name for axis in self.axes), point, strict=True)))
+
+    def _axis(self, name: str, values: Any) -> Axis:
+        if name not in self._params:
+            return axis_of(name, values)
+        if isinstance(values, list | tuple):
+            values = [in_declared_order({name: value}, list(self._declared.values()))[name] for value in values]
+        return over_files(axis_of(name, values), self._declared[name])
+
+    def _find_solver(self, algo: str, options: Pairs) -> tuple[str, Solver]:
+        return objects.find_solver(self.model.problem.model, algo, dict(options), self._objects)
+
+    def solver_of(self, label: str) -> Solver:
+        entrant = self._entrants[self.algos.index(label)]
+        if entrant.role not in ("learner", "exact"):
+            raise UsageError(f"`{entrant.algo}` is a policy, and has no options")
+        return self._solver(entrant.algo, ())[1]
+
+    def _sent(self, thing: Solver | Policy, label: str) -> str:
+        name, pickled = objects.sendable(thing, label)
+        self._objects[name] = pickled
+        return name
 
     def _policy_key(self, folder: str) -> str:
         """The fingerprint of a saved run's policy, which travels to the workers under it."""
@@ -145,17 +187,29 @@ class Design:
             self._policies[key] = packed
         return self._policy_keys[folder]
 
+    def _given_policy(self, contender: Contender, given: Policy | Result) -> _Entrant:
+        """One that a saved run could hold is carried to each point as that would be."""
+        policy, problem = (given.policy, given.problem) if isinstance(given, Result) else (given, self.model.problem)
+        if kinds.kind_of(policy) is None:
+            return _Entrant(contender, "object", self._sent(policy, contender.name))
+        packed = kinds.pack(policy, problem)
+        key = digest(packed.description, [(name, array.tobytes()) for name, array in packed.arrays.items()])
+        self._policies[key] = packed
+        return _Entrant(contender, "saved", key)
+
     def _entrant(self, contender: Contender) -> _Entrant:
-        name = contender.algo
+        if isinstance(contender.algo, Policy | Result):
+            return self._given_policy(contender, contender.algo)
+        name = contender.algo if isinstance(contender.algo, str) else self._sent(contender.algo, contender.name)
         model = self.model.problem.model
         policies = policy_names(self.model.problem)
         if name in policies and name not in model.presets:
             return _Entrant(contender, "policy", name)
-        is_solver = name in model.presets or registry.algorithm_named(name)
+        is_solver = name in model.presets or name in self._objects or registry.algorithm_named(name)
         if not is_solver and (os.path.dirname(name) or os.path.isdir(name)):
             return _Entrant(contender, "saved", self._policy_key(name))
         try:
-            shown, solver = registry.find_solver(model, name, {})
+            shown, solver = self._solver(name, ())
         except UsageError:
             if is_solver:
                 raise
@@ -182,10 +236,10 @@ class Design:
         for entrant in self._entrants:
             contender = entrant.contender
             parse_overrides({**contender.params, **contender.train}, self._declared)
-            if entrant.option_names:
-                registry.find_solver(self.model.problem.model, entrant.algo, _texts(contender.options))
+            if entrant.role in ("learner", "exact"):
+                self._solver(entrant.algo, tuple(_texts(contender.options).items()))
             elif contender.options:
-                raise UsageError(f"`{contender.algo}` is a policy, and has no options")
+                raise UsageError(f"`{contender.name}` is a policy, and has no options")
         for name, value in _texts(self.settings.options).items():
             self._check_option(name, [value], "option")
         for axis in self.axes:
@@ -215,7 +269,7 @@ class Design:
             hint = suggestion(written.rpartition(".")[2], [*known, *(self._params if "param" in what else ())])
             raise UsageError(f"there is no {what} `{written}` for {', '.join(self.algos)}{hint}")
         for (entrant, name), value in itertools.product(takers, values):
-            registry.find_solver(self.model.problem.model, entrant.algo, {name: value})
+            self._solver(entrant.algo, ((name, value),))
 
     @staticmethod
     def _option_of(entrant: _Entrant, written: str) -> str | None:
@@ -225,8 +279,8 @@ class Design:
 
     def _lay_out(self, number: int, point: Mapping[str, Value]) -> None:
         settings = self.settings
-        for entrant, nth in itertools.product(self._entrants, range(settings.instances)):
-            shared = self._shared_parts(entrant, point)
+        parts = [(entrant, self._shared_parts(entrant, point)) for entrant in self._entrants]
+        for (entrant, shared), nth in itertools.product(parts, range(settings.instances)):
             instance = self.model.instance + nth
             # Each instance has seeds of its own, so that instances are independent samples.
             first = settings.seed + nth * settings.seeds
@@ -249,14 +303,15 @@ class Design:
         written = [*general, *_texts(contender.options).items(), *others.items()]
         options = {name: text for given, text in written if (name := self._option_of(entrant, given))}
         if entrant.transfers:
-            solver = registry.find_solver(self.model.problem.model, entrant.algo, options)[1]
+            solver = self._solver(entrant.algo, tuple(options.items()))[1]
             if folder := getattr(solver, "source", None):
                 self._sources[folder] = self._policy_key(folder)
                 options["source"] = f"{folder}@{self._sources[folder]}"
-        train = _texts({**settings.train, **contender.train}) if entrant.option_names else {}
+        train = _texts({**settings.train, **contender.train}) if entrant.role in ("learner", "exact") else {}
         return {
             "model": self.bundle.fingerprint,
             "params": tuple(sorted(params.items())),
+            "meaning": self._meaning(entrant, params, train, options),
             "role": entrant.role,
             "algo": entrant.algo,
             "options": tuple(sorted(options.items())),
@@ -266,12 +321,30 @@ class Design:
             "with_curve": settings.curves and learns and not train,
         }
 
+    def _meaning(
+        self, entrant: _Entrant, params: Mapping[str, str], train: Mapping[str, str], options: Mapping[str, str]
+    ) -> str:
+        solver = self._solver(entrant.algo, tuple(options.items()))[1] if entrant.role in ("learner", "exact") else None
+        settings = {option.name: getattr(solver, option.name) for option in fields(solver)} if solver else {}
+        texts = [entrant.algo, *map(str, settings.values()), *params.values(), *train.values()]
+        if solver and entrant.algo in self._objects:  # its name covers its own options, which may have no stable text
+            settings = {name: settings[name] for name in sorted(options)}
+        home = type(solver).__module__  # of a solver in a file, it holds the file's version
+        # A user's code, and a saved policy by its name, may read any declaration.
+        if entrant.role == "policy" or home.startswith("mdpkit."):
+            model = self._model_meaning.for_run(texts)
+        else:
+            model = self._model_meaning.whole
+        values = [sorted((name, self._value_meaning(text)) for name, text in part.items()) for part in (params, train)]
+        return digest(self.payload.release, model, values, home, settings)
+
     @property
     def request(self) -> dict[str, Any]:
         """All that the numbers depend on."""
         contenders = [
             {
-                **asdict(entrant.contender),
+                "algo": entrant.contender.algo if isinstance(entrant.contender.algo, str) else entrant.algo,
+                "steps": entrant.contender.steps,
                 **{part: _texts(getattr(entrant.contender, part)) for part in ("options", "params", "train")},
                 "label": entrant.contender.name,
                 "role": entrant.role,
@@ -289,7 +362,7 @@ class Design:
                 "over": [asdict(axis) for axis in self.axes],
                 "algos": contenders,
                 **({"sources": self._sources} if self._sources else {}),
-                **asdict(self.settings),
+                **vars(self.settings),
                 "options": _texts(self.settings.options),
                 "train": _texts(self.settings.train),
             }

@@ -2,24 +2,26 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from mdpkit.api import Model, load
 from mdpkit.errors import Unsuited, UsageError, keeping
+from mdpkit.evaluation.results import Result
+from mdpkit.figures.output import Figures
 from mdpkit.saved import storage
 from mdpkit.saved.runs import SavedRun
 from mdpkit.solvers.base import Progress, no_progress
 from mdpkit.studies import plots
-from mdpkit.studies.design import Contender, Design, Settings
+from mdpkit.studies.design import Algos, Design, Settings
 from mdpkit.studies.keywords import built
 from mdpkit.studies.outcome import StudyResult
 from mdpkit.studies.plots import FigureRequest
 from mdpkit.studies.reproduction import redraw
-from mdpkit.studies.runner import run_studies
-from mdpkit.studies.store import FIGURES
+from mdpkit.studies.runner import Workforce, run_studies
+from mdpkit.studies.store import FIGURES, FINAL
 from mdpkit.studies.summaries import write_tables
 
 Location = str | os.PathLike[str]
@@ -28,7 +30,7 @@ Location = str | os.PathLike[str]
 def sweep(
     model: Model | Location,
     over: Mapping[str, Any],
-    algos: str | Sequence[str | Contender] = "exact",
+    algos: Algos = "exact",
     *,
     out: Location | None = None,
     workers: int | None = None,
@@ -39,51 +41,57 @@ def sweep(
     """Runs each algorithm at every combination of the values in `over`, which maps params and options to values.
 
     `settings` are the fields of `mdpkit.studies.design.Settings`, such as `seeds`, `instances` and `steps`.
-    With `out`, the study is saved as it goes, with its tables and figures, and the same call finishes it.
+    With `out`, the study is saved as it goes, with its tables and figures, and a later call finishes or extends it.
     A run that fails raises nothing: see the result's `failures`.
     """
     design = Design(
         model if isinstance(model, Model) else load(model), algos, over, built(Settings, settings, "a study")
     )
-    (study,) = run_studies([(design, None if out is None else Path(out))], workers, cluster, progress)
+    with Workforce(workers, cluster) as workforce:
+        return run_and_write(design, None if out is None else Path(out), workforce, progress)
+
+
+def run_and_write(design: Design, folder: Path | None, workforce: Workforce, progress: Progress) -> StudyResult:
+    (study,) = run_studies([(design, folder)], workforce, progress)
     if study.folder:
         progress("writing tables and figures", None)
         with keeping(study):
             study.files += write_tables(study, study.folder)
             if len(study.failures) < len(study.cells):
                 with suppress(Unsuited):  # too many to draw them all; `plot` picks some
-                    study.files += plots.draw(study, FigureRequest(), study.folder / FIGURES)
+                    study.files += plots.draw(study, FigureRequest(), study.folder / FIGURES).paths
     return study
 
 
-def compare(model: Model | Location, algos: str | Sequence[str | Contender], **settings: Any) -> StudyResult:
+def compare(model: Model | Location, algos: Algos, **settings: Any) -> StudyResult:
     """A `sweep` over nothing. When it is saved, it keeps learning curves and policies unless told not to."""
     is_saved = settings.get("out") is not None
     return sweep(model, {}, algos, **{"curves": is_saved, "policies": is_saved, **settings})
 
 
 def plot(
-    source: StudyResult | Location, kind: str | None = None, out: Location | None = None, **details: Any
-) -> list[Path]:
-    """Draws a study, or the folder of a run, a study or a reproduction. Gives the paths of the PDF, PNG and CSV files.
+    source: Result | StudyResult | Location, kind: str | None = None, out: Location | None = None, **details: Any
+) -> Any:
+    """Draws a result, a study, or the folder of a run, a study or a reproduction.
 
-    `details` are the fields of `mdpkit.studies.plots.FigureRequest`.
+    For a folder, or with `out`, it gives the paths of the PDF, PNG and CSV files. Otherwise it gives a list of
+    matplotlib figures. `details` are the fields of `mdpkit.studies.plots.FigureRequest`.
     """
     request = built(FigureRequest, {"kind": kind, **details}, "a figure")
-    opened: SavedRun | StudyResult
-    if isinstance(source, StudyResult):
-        opened = source
-    else:
-        held = storage.kind_of(folder := Path(source))
-        if held is None:
-            raise UsageError(f"there is no saved run or study in {folder}; `out=` saves one")
-        if held == "reproduction":
-            if request != FigureRequest():
-                raise UsageError(f"{folder} holds several studies; name the folder of one of them")
-            return redraw(folder, Path(out or folder / FIGURES))
-        opened = SavedRun.open(folder) if held == "run" else StudyResult.open(folder)
-        if isinstance(opened, StudyResult) and opened.failures:
-            warnings.warn(f"{len(opened.failures):,} of {len(opened.cells):,} runs are missing or failed", stacklevel=2)
-    if out is None and opened.folder is None:
-        raise UsageError("this study was not saved, so `out` must name a folder for its figures")
-    return plots.draw(opened, request, Path(out) if out else Path(opened.folder or "", FIGURES))
+    if isinstance(source, Result | StudyResult):
+        own_folder = source.folder / FIGURES if isinstance(source, StudyResult) and source.folder else None
+        drawn = plots.draw(source, request, Path(out) if out else own_folder)
+        return drawn.paths if out else Figures(drawn.figures)
+    held = storage.kind_of(folder := Path(source))
+    if held is None:
+        raise UsageError(f"there is no saved run or study in {folder}; `out=` saves one")
+    if held == "tuning":
+        return plot(folder / FINAL, kind, out, **details)
+    if held == "reproduction":
+        if request != FigureRequest():
+            raise UsageError(f"{folder} holds several studies; name the folder of one of them")
+        return redraw(folder, Path(out or folder / FIGURES))
+    opened = SavedRun.open(folder) if held == "run" else StudyResult.open(folder)
+    if isinstance(opened, StudyResult) and opened.failures:
+        warnings.warn(f"{len(opened.failures):,} of {len(opened.cells):,} runs are missing or failed", stacklevel=2)
+    return plots.draw(opened, request, Path(out or folder / FIGURES)).paths

@@ -22,6 +22,8 @@ def _options(hint: Any) -> list[Any]:
 def _fits(value: Any, hint: Any) -> bool:
     if hint in _WORDS:
         return type(value) is hint or (hint is float and type(value) is int)
+    if isinstance(hint, type):
+        return isinstance(value, hint)
     if typing.get_origin(hint) is Mapping:
         return isinstance(value, Mapping)
     items = _options(typing.get_args(hint)[0])
@@ -29,7 +31,9 @@ def _fits(value: Any, hint: Any) -> bool:
 
 
 def _wording(hint: Any) -> str:
-    return _WORDS[hint] if hint in _WORDS else "a table" if typing.get_origin(hint) is Mapping else "a list"
+    if isinstance(hint, type):
+        return _WORDS.get(hint, "")
+    return "a table" if typing.get_origin(hint) is Mapping else "a list"
 
 
 def built(cls: type[T], given: Mapping[str, Any], what: str) -> T:

@@ -11,24 +11,29 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mdpkit._support.formatting import strict
+from mdpkit._support.formatting import joined, percent, strict
+from mdpkit._support.markup import html_table, plain
 from mdpkit.api import Model
 from mdpkit.errors import MdpkitError, UsageError, suggestion
 from mdpkit.evaluation.hidden_state import READS_HIDDEN_STATE
+from mdpkit.figures.tables import with_interval
 from mdpkit.runtime.policies import Policy
 from mdpkit.saved import kinds, storage
 from mdpkit.saved.bundle import Bundle
 from mdpkit.saved.runs import MODEL
-from mdpkit.studies import estimates, measures
+from mdpkit.studies import estimates, frames, measures
 from mdpkit.studies.design import Cell
 from mdpkit.studies.measures import Record
 from mdpkit.studies.store import Store
 from mdpkit.studies.tasks import Done
 from mdpkit.studies.values import Axis, Value, values_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _NOT_RUN = "error: this run has not been made yet; the study's command finishes it"
 
@@ -105,6 +110,29 @@ class StudyResult:
 
     def __repr__(self) -> str:
         return f"<mdpkit study of {self.about['name']}: {len(self.points)} points, {', '.join(self.algos)}>"
+
+    def to_pandas(self, runs: bool = False) -> pd.DataFrame:
+        """A row for each point and algorithm, or with `runs` for each run. These are the columns of the CSV files."""
+        import pandas as pd
+
+        table = frames.runs(self) if runs else frames.means(self)
+        return pd.DataFrame(table.rows, columns=table.headings)
+
+    def _repr_html_(self) -> str:
+        rows = [
+            (
+                *row.labels.values(),
+                self.marked(row.algo),
+                with_interval(row.value, row.error),
+                percent(row.gap),
+                joined(
+                    self.constraint_note(at // len(self.algos), row.algo), f"{row.failed} failed" * bool(row.failed)
+                ),
+            )
+            for at, row in enumerate(self.rows)
+        ]
+        table = html_table([*(axis.name for axis in self.axes), "", "value", "gap", ""], rows)
+        return f"<div><b>{plain(self.about['name'])}</b>, {plain(self.about['objective'])}{table}</div>"
 
     def record(self, cell: Cell) -> Record | None:
         done = self._done.get(cell.key)
@@ -268,7 +296,7 @@ class StudyResult:
             raise MdpkitError(f"the first run of `{algo}` failed, so there is no policy")
         packed = self._done[cell.key].policy or (Store(self.folder).policy(cell.key) if self.folder else None)
         if packed is None:
-            raise UsageError("this study kept no policies; run it with `policies=`, and another folder for `out=`")
+            raise UsageError("this study kept no policies; run it with `policies=`")
         swept = {name: text for name, text in self.labels(point).items() if name in self.about["params"]}
         params = self.request["params"] | swept | self.contenders[algo]["params"]
         bundle = self._bundle

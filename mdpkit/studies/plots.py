@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from mdpkit._support.formatting import joined, split_list
 from mdpkit.api import Model
 from mdpkit.errors import MdpkitError, Unsuited, UsageError, suggestion
+from mdpkit.evaluation.results import Result
 from mdpkit.figures import behaviour, output
 from mdpkit.figures.behaviour import Subject
 from mdpkit.figures.policy_map import policy_map
@@ -21,9 +22,9 @@ from mdpkit.studies.outcome import StudyResult
 from mdpkit.studies.study_charts import Charts
 from mdpkit.studies.values import values_of
 
-KINDS = ("sweep", "compare", "curves", "policy", "value", "indices", "distribution", "trajectory", "path")
+KINDS = ("sweep", "compare", "tradeoff", "curves", "policy", "value", "indices", "distribution", "trajectory", "path")
 _MAPS = ("policy", "value")
-NEEDS_POLICIES = KINDS[3:]
+NEEDS_POLICIES = KINDS[4:]
 _MOST_FIGURES = 24
 _MOST_OVERLAID = 3  # trajectories; more get a figure each
 T = TypeVar("T")
@@ -59,53 +60,73 @@ class FigureRequest:
         return split_list(self.algos) if isinstance(self.algos, str) else list(self.algos)
 
 
-def draw(source: SavedRun | StudyResult, request: FigureRequest, folder: Path) -> list[Path]:
+Drawable = Result | SavedRun | StudyResult
+
+
+@dataclass
+class Drawn:
+    figures: list[Any] = field(default_factory=list)
+    paths: list[Path] = field(default_factory=list)
+
+
+def draw(source: Drawable, request: FigureRequest, folder: Path | None) -> Drawn:
     """Without a kind, the usual figures that suit; or, if something is named to draw, the first kind that shows it."""
+    drawn = Drawn()
     if request.kind:
-        return _saved(_charts(source, request), request, folder)
-    if isinstance(source, StudyResult):
+        kinds = [request.kind]
+    elif isinstance(source, StudyResult) and request.x and request.y:
+        kinds = ["tradeoff"]
+    elif isinstance(source, StudyResult):
         kinds = ["sweep" if source.axes else "compare", *([] if request.of or request.x else ["curves"])]
     elif request.x or request.y or request.at or request.of:
         kinds = ["policy" if request.x or request.y or request.at else "distribution"]
     else:
         kinds = ["curves", "indices", "policy", "distribution", "trajectory"]
-    paths = []
     for kind in kinds:
         single = replace(
             request, kind=kind, name=f"{request.name}_{kind}" if request.name and kinds[1:] else request.name
         )
         try:
-            paths += _saved(_charts(source, single), single, folder)
+            _add(drawn, _charts(source, single), single, folder)
         except Unsuited:
-            if not paths and kind == kinds[-1]:
+            if not drawn.figures and kind == kinds[-1]:
                 raise
-    return paths
+    return drawn
 
 
-def _saved(charts: Charts, request: FigureRequest, folder: Path) -> list[Path]:
+def _add(drawn: Drawn, charts: Charts, request: FigureRequest, folder: Path | None) -> None:
     if len(charts) > _MOST_FIGURES:
         raise Unsuited(f"that would be {len(charts):,} figures; pick some points with `at=`")
     labels = {name: text for name in ("title", "x_label", "y_label") if (text := getattr(request, name)) is not None}
     at = [f"{name}={value}" for name, value in request.at.items()]
     parts = [request.kind, request.of, request.x, request.y, *request.algo_names, *at]
-    paths = list[Path]()
     stem = request.name or "_".join(filter(None, parts))
     for number, (label, chart) in enumerate(charts.items(), 1):
         name = output.file_name(f"{stem}_{label.replace(' ', '')}")
-        name += f"_{number}" * any(path.stem.lower() == name.lower() for path in paths)
-        paths += output.save(replace(chart, **labels), folder, name, request.wide)
-    return paths
+        name += f"_{number}" * any(path.stem.lower() == name.lower() for path in drawn.paths)
+        if folder is None:
+            drawn.figures.append(output.render(replace(chart, **labels), [], request.wide))
+            continue
+        figure, paths = output.save(replace(chart, **labels), folder, name, request.wide)
+        drawn.figures.append(figure)
+        drawn.paths += paths
 
 
-def _charts(source: SavedRun | StudyResult, request: FigureRequest) -> Charts:
+def _of_one_run(run: Result | SavedRun, request: FigureRequest) -> Charts:
+    if request.kind == "curves":
+        return study_charts.run_curve(run.as_json() if isinstance(run, Result) else run.result, request.of or "value")
+    if request.kind not in NEEDS_POLICIES:
+        raise UsageError(f"`{request.kind}` draws a study, and this is one run")
+    if isinstance(run, Result):
+        return _of_policies([Subject(run.algo, run.problem, run.policy)], request, request.at)
+    problem = Model(*run.model_parts()).problem
+    return _of_policies([Subject(run.result["algo"], problem, run.policy_for(problem))], request, request.at)
+
+
+def _charts(source: Drawable, request: FigureRequest) -> Charts:
+    if not isinstance(source, StudyResult):
+        return _of_one_run(source, request)
     measure = request.of or "value"
-    if isinstance(source, SavedRun):
-        if request.kind == "curves":
-            return study_charts.run_curve(source.result, measure)
-        if request.kind not in NEEDS_POLICIES:
-            raise UsageError(f"`{request.kind}` draws a study, and {source.folder} holds one run")
-        problem = Model(*source.model_parts()).problem
-        return _of_policies([Subject(source.result["algo"], problem, source.policy_for(problem))], request, request.at)
     axes = [axis.name for axis in source.axes]
     algos = request.algo_names or source.algos
     held = {name: value for name, value in request.at.items() if name not in axes and request.kind in _MAPS}
@@ -119,6 +140,8 @@ def _charts(source: SavedRun | StudyResult, request: FigureRequest) -> Charts:
         return _of_policies(_subjects(source, points, algos), request, held)
     if request.kind == "curves":
         return study_charts.learning_curves(source, points, algos, measure)
+    if request.kind == "tradeoff":
+        return study_charts.tradeoff(source, points, algos, request.x, request.y)
     source.check_measure(measure)
     if request.kind == "sweep":
         return study_charts.sweep_lines(source, points, algos, measure, request.x)

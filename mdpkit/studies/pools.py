@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -86,6 +87,24 @@ def _same(payload: Payload) -> Payload:
     return payload
 
 
+class _StartedBefore(Exception):
+    """Dask has begun a batch again, so its first worker died."""
+
+
+def _do_once(name: str, tasks: Sequence[Task], payload: Payload) -> list[Done]:
+    """Left to itself, Dask would let one batch kill four workers before it gave up."""
+    import distributed
+
+    has_started = distributed.Event(name)
+    try:
+        if has_started.is_set():
+            raise _StartedBefore
+        has_started.set()
+        return worker.do_some(tasks, payload)
+    finally:
+        has_started.clear()
+
+
 class Cluster(Pool):
     """`cluster` is a scheduler's address, or a Dask cluster or client."""
 
@@ -94,7 +113,7 @@ class Cluster(Pool):
             import distributed
         except ImportError:
             raise MdpkitError("`cluster=` needs Dask; install it with `pip install 'mdpkit[cluster]'`") from None
-        self.deaths = (distributed.KilledWorker,)
+        self.deaths = (distributed.KilledWorker, _StartedBefore)
         self._owns_client = not isinstance(cluster, distributed.Client)
         try:
             self._client = (
@@ -125,7 +144,7 @@ class Cluster(Pool):
         return self._count
 
     def submit(self, slot: int, tasks: Sequence[Task]) -> Future[list[Done]]:
-        return self._executor.submit(worker.do_some, tuple(tasks), self._payload)
+        return self._executor.submit(_do_once, f"mdpkit-{uuid.uuid4().hex}", tuple(tasks), self._payload)
 
     def close(self, is_urgent: bool) -> None:
         self._payload.release()

@@ -7,6 +7,7 @@ from typing import Any
 
 from mdpkit._support.files import replacing
 from mdpkit._support.formatting import strict
+from mdpkit._support.markup import html_table
 from mdpkit.errors import MdpkitError
 from mdpkit.figures.tables import Table, write_csv
 from mdpkit.saved import storage
@@ -17,7 +18,7 @@ from mdpkit.studies.claims import Verdict, judge
 from mdpkit.studies.keywords import built
 from mdpkit.studies.outcome import StudyResult
 from mdpkit.studies.plots import FigureRequest
-from mdpkit.studies.runner import run_studies
+from mdpkit.studies.runner import Workforce, run_studies
 from mdpkit.studies.store import FIGURES, Store
 from mdpkit.studies.study_file import StudyFile, study_path
 from mdpkit.studies.summaries import write_tables
@@ -37,6 +38,10 @@ class Reproduction:
     claims: list[Verdict]
     figures: list[Path]  # each as PDF and PNG; its CSV file lies beside them
     undrawn: list[str]  # why some figures are missing
+
+    def _repr_html_(self) -> str:
+        rows = [(claim.claim, claim.paper, claim.measured, claim.verdict) for claim in self.claims]
+        return html_table(("claim", "the paper", "measured", "verdict"), rows)
 
     def as_json(self) -> dict[str, Any]:
         return strict(
@@ -64,6 +69,7 @@ def reproduce(
 
     Claims and figures may be edited and the call made again: runs that the folder holds are not repeated.
     """
+    workforce = Workforce(workers, cluster)
     file = StudyFile(study_path(paper))
     folder = Path("results", file.name + "-quick" * quick) if out is None else Path(out)
     designs = file.designs(quick)
@@ -75,19 +81,20 @@ def reproduce(
     held = storage.vacant_or_same(folder, "reproduction", request, (FIGURES, _CLAIMS, _STUDY_FILE, *designs), is_own)
     for name, design in designs.items():
         Store(folder / name).check(design.manifest, design.bundle)
-    figures = [{"experiment": experiment, **asdict(figure)} for experiment, figure in file.figures]
+    figures = [{"experiment": experiment, **asdict(figure)} for experiment, figure in file.figures.values()]
     if not held:
         storage.claim(folder, "reproduction", {"request": request, "figures": figures})
-    found = run_studies([(design, folder / name) for name, design in designs.items()], workers, cluster, progress)
+    with workforce:
+        found = run_studies([(design, folder / name) for name, design in designs.items()], workforce, progress)
     studies = dict(zip(designs, found, strict=True))
     progress("writing tables and figures", None)
     for name, study in studies.items():
         study.files += write_tables(study, folder / name)
     verdicts = []
-    for number, claim in enumerate(file.claims, 1):
+    for number, claim in file.claims.items():
         with file.blaming(f"claim {number}"):
             verdicts.append(judge(claim, studies))
-    paths, undrawn = _draw(file.figures, studies, folder / FIGURES)
+    paths, undrawn = _draw(list(file.figures.values()), studies, folder / FIGURES)
     result = Reproduction(file.name, file.title, quick, folder, studies, file.titles, verdicts, paths, undrawn)
     headings = ["claim", "paper", "criterion", "measured", "verdict"]
     write_csv(
@@ -109,7 +116,7 @@ def _draw(
     for number, (experiment, figure) in enumerate(figures, 1):
         try:
             named = FigureRequest(**{**asdict(figure), "name": figure.name or f"{number}_{experiment}"})
-            paths += [path for path in plots.draw(studies[experiment], named, folder) if path.suffix != ".csv"]
+            paths += [path for path in plots.draw(studies[experiment], named, folder).paths if path.suffix != ".csv"]
         except MdpkitError as error:
             undrawn.append(f"figure {number} was not drawn: {error.message}")
     return paths, undrawn

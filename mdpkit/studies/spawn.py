@@ -5,11 +5,12 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from multiprocessing import resource_tracker
 from typing import Any
 
 import loky
+import psutil
 
 _ONE_THREAD = dict.fromkeys(("MDPKIT_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 # loky would take a model's tables for a leak, and restart the worker.
@@ -17,16 +18,23 @@ _ENVIRONMENT = {**_ONE_THREAD, "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM)
 
 
+def wait_for_end(process_id: int) -> None:
+    """Windows gives an orphan no new parent, so it is the process itself that is watched."""
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(process_id)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.5)
+
+
 def _leave_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
+    wait_for_end(parent)
     os._exit(1)
 
 
-def _set_up() -> None:
+def _set_up(parent: int) -> None:
     for number in _INTERRUPTS:  # the parent hears them, and ends the workers
         signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_leave_with, args=[os.getppid()], daemon=True).start()
+    threading.Thread(target=_leave_with, args=[parent], daemon=True).start()
 
 
 @contextmanager
@@ -45,7 +53,7 @@ def _interrupts_held() -> Iterator[None]:
 
 def new_executor() -> Any:
     """An executor with one process, which is already starting."""
-    executor = loky.ProcessPoolExecutor(1, initializer=_set_up, env=_ENVIRONMENT)
+    executor = loky.ProcessPoolExecutor(1, initializer=_set_up, initargs=(os.getpid(),), env=_ENVIRONMENT)
     with _interrupts_held():
         executor.submit(os.getpid)  # loky starts a process only when there is work for it
     return executor

@@ -1,5 +1,6 @@
 """Charts of a study's numbers: sweep lines, a comparison, and learning curves."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ import numpy as np
 
 from mdpkit._support.formatting import joined
 from mdpkit.errors import Unsuited, UsageError, suggestion
-from mdpkit.figures.charts import Chart, Dots, Lines, Series
+from mdpkit.figures.charts import Chart, Dots, Lines, Series, Tradeoff
 from mdpkit.figures.quantities import label_of
 from mdpkit.studies import estimates, measures
 from mdpkit.studies.measures import Record
@@ -60,17 +61,28 @@ def _is_unmoved(study: StudyResult, algo: str, lines: Sequence[Sequence[int]]) -
     return len({tuple(study.keys(point, algo) for point in line) for line in lines}) == 1
 
 
+def _longest_axis(study: StudyResult, points: Sequence[int]) -> int:
+    return max(range(len(study.axes)), key=lambda at: len({study.points[point][at] for point in points}))
+
+
+def _lines_along(study: StudyResult, points: Sequence[int], at: int | None) -> dict[str, list[int]]:
+    """The points in order along one axis, by their values on the others."""
+    lines = defaultdict[str, list[int]](list)
+    is_numeric = at is not None and study.axes[at].is_numeric
+    for point in sorted(points, key=lambda point: float(study.points[point][at or 0].plain) if is_numeric else 0):
+        lines[describe_point(study, point, points, at)].append(point)
+    return lines
+
+
 def sweep_lines(study: StudyResult, points: Sequence[int], algos: Sequence[str], measure: str, x: str | None) -> Charts:
     names = [axis.name for axis in study.axes]
     if not names:
         raise Unsuited("this study runs over nothing; draw it with `kind='compare'`")
     if x and x not in names:
         raise UsageError(f"this study does not run over `{x}`{suggestion(x, names)}")
-    at = names.index(x) if x else max(range(len(names)), key=lambda n: len({study.points[p][n] for p in points}))
+    at = names.index(x) if x else _longest_axis(study, points)
     axis = study.axes[at]
-    lines = defaultdict[str, list[int]](list)
-    for point in sorted(points, key=lambda point: float(study.points[point][at].plain) if axis.is_numeric else 0):
-        lines[describe_point(study, point, points, at)].append(point)
+    lines = _lines_along(study, points, at)
     values = list(dict.fromkeys(study.points[point][at] for point in points))
     is_split = len(lines) * len(algos) > _MOST_SERIES * (1 if algos[1:] else 2)
 
@@ -93,7 +105,7 @@ def sweep_lines(study: StudyResult, points: Sequence[int], algos: Sequence[str],
         return Lines(
             series=series,
             reference_label=optimum_label(study.optimum_kind),
-            ticks=[] if axis.is_numeric else [value.text for value in values],
+            ticks=[] if axis.is_numeric else [axis.shown(value) for value in values],
             x_label=label_of(axis.name, study.about["params"].get(axis.name, "")) + axis.heading[len(axis.name) :],
             y_label=_measure_label(study, measure),
             title=joined(title, _training(study)),
@@ -101,6 +113,26 @@ def sweep_lines(study: StudyResult, points: Sequence[int], algos: Sequence[str],
         )
 
     return {label: chart({"": line}, label) for label, line in lines.items()} if is_split else {"": chart(lines, "")}
+
+
+def tradeoff(study: StudyResult, points: Sequence[int], algos: Sequence[str], x: str | None, y: str | None) -> Charts:
+    """One measure against another. A line runs along the axis that has the most values."""
+    if not (x and y):
+        raise UsageError("a trade-off needs two measures, as `x=` and `y=`")
+    study.check_measure(x)
+    study.check_measure(y)
+    along = _longest_axis(study, points) if study.axes else None
+    series = []
+    for (label, line), algo in itertools.product(_lines_along(study, points, along).items(), algos):
+        (xs, x_errors), (ys, y_errors) = (
+            zip(*(study.mean(point, algo, measure) for point in line), strict=True) for measure in (x, y)
+        )
+        notes = [study.constraint_note(point, algo) for point in line]
+        places = [describe_point(study, point, line) for point in line]
+        name = joined(study.marked(algo), label)
+        series.append(Series(name, xs, ys, y_errors, notes=notes, x_error=x_errors, places=places))
+    labels = _measure_label(study, x), _measure_label(study, y)
+    return {"": Tradeoff(series=series, x_label=labels[0], y_label=labels[1], title=_training(study))}
 
 
 def comparison(study: StudyResult, points: Sequence[int], algos: Sequence[str], measure: str) -> Charts:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mdpkit.api import Model
-from mdpkit.errors import MdpkitError, Source, UsageError, suggestion
+from mdpkit.errors import MdpkitError, SeveralErrors, Source, UsageError, suggestion
 from mdpkit.semantics.sources import model_file, read_text
 from mdpkit.studies import claims
 from mdpkit.studies.claims import Claim
@@ -77,6 +77,18 @@ def _split_quick(table: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     return {name: value for name, value in table.items() if name != "quick"}, table.get("quick", {})
 
 
+def _check_figure(figure: FigureRequest, study: StudyResult, design: Design) -> None:
+    for algo in figure.algo_names:
+        study.check_algo(algo)
+    measures: dict[str, list[str | None]] = {
+        "sweep": [figure.of],
+        "compare": [figure.of],
+        "tradeoff": [figure.x, figure.y],
+    }
+    for measure in filter(None, measures.get(figure.kind or "", [])):
+        check_name_ahead(measure, design.model.problem.model)
+
+
 class StudyFile:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -90,17 +102,18 @@ class StudyFile:
         self.name = path.stem
         self.title = contents.title
         self.source = contents.source
-        self.figures = list[tuple[str, FigureRequest]]()
-        self.claims = list[Claim]()
+        self.figures = dict[int, tuple[str, FigureRequest]]()  # by their numbers, as are the claims
+        self.claims = dict[int, Claim]()
         self.titles = dict[str, str]()
+        self._errors = list[MdpkitError]()
         for number, table in enumerate(contents.figures, 1):
-            with self.blaming(f"figure {number}"):
+            with self._noting(f"figure {number}"):
                 details = {name: value for name, value in table.items() if name != "experiment"}
-                self.figures.append((self._experiment_of(table), built(FigureRequest, details, "a figure")))
+                self.figures[number] = self._experiment_of(table), built(FigureRequest, details, "a figure")
         for number, table in enumerate(contents.claims, 1):
-            with self.blaming(f"claim {number}"):
+            with self._noting(f"claim {number}"):
                 experiment = "" if "untested" in table else self._experiment_of(table)
-                self.claims.append(built(Claim, {**table, "experiment": experiment}, "a claim"))
+                self.claims[number] = built(Claim, {**table, "experiment": experiment}, "a claim")
 
     @contextmanager
     def blaming(self, part: str) -> Iterator[None]:
@@ -110,6 +123,15 @@ class StudyFile:
         except UsageError as error:
             raise MdpkitError(f"{self.path}, {part}: {error.message}", error.place, error.notes) from None
 
+    @contextmanager
+    def _noting(self, part: str) -> Iterator[None]:
+        """Keeps an error for `designs`, which reports them all."""
+        try:
+            with self.blaming(part):
+                yield
+        except MdpkitError as error:
+            self._errors.append(error)
+
     def _experiment_of(self, table: Mapping[str, Any]) -> str:
         names = list(self._contents.experiments)
         if (name := table.get("experiment", names[0] if len(names) == 1 else None)) not in names:
@@ -118,41 +140,64 @@ class StudyFile:
 
     def designs(self, is_quick: bool) -> dict[str, Design]:
         """Claims and figures are checked against the full design, so that a slip shows before any run is made."""
-        designs = {name: self._design(name, False) for name in self._contents.experiments}
+        designs = self._all_designs(False)
         empty = {name: StudyResult(design.manifest, {}, design.bundle) for name, design in designs.items()}
-        for number, claim in enumerate(self.claims, 1):
-            with self.blaming(f"claim {number}"):
-                if claim.experiment:
+        unread = self._contents.experiments.keys() - designs.keys()
+        for number, claim in self.claims.items():
+            if claim.experiment and not unread & claims.experiments_of(claim):
+                with self._noting(f"claim {number}"):
                     claims.check_names(claim, empty)
+                with self._noting(f"claim {number}"):
                     check_name_ahead(claim.measure, designs[claim.experiment].model.problem.model)
-        for number, (experiment, figure) in enumerate(self.figures, 1):
-            with self.blaming(f"figure {number}"):
-                for algo in figure.algo_names:
-                    empty[experiment].check_algo(algo)
-                if figure.of and figure.kind in ("sweep", "compare"):
-                    check_name_ahead(figure.of, designs[experiment].model.problem.model)
-        return {name: self._design(name, True) for name in designs} if is_quick else designs
+        for number, (experiment, figure) in self.figures.items():
+            if experiment in designs:
+                with self._noting(f"figure {number}"):
+                    _check_figure(figure, empty[experiment], designs[experiment])
+        designs = self._all_designs(True) if is_quick else designs
+        if distinct := list({str(error): error for error in self._errors}.values()):
+            raise SeveralErrors(distinct) if distinct[1:] else distinct[0]
+        return designs
+
+    def _all_designs(self, is_quick: bool) -> dict[str, Design]:
+        designs = {}
+        for name in self._contents.experiments:
+            with self._noting(f"experiment `{name}`"):
+                designs[name] = self._design(name, is_quick)
+        return designs
 
     def _design(self, name: str, is_quick: bool) -> Design:
-        with self.blaming(f"experiment `{name}`"):
-            if not re.fullmatch(r"\w[\w-]*", name) or name == "figures":
-                raise UsageError(
-                    "its name is its folder's, so it takes letters, digits, `_` and `-`, and is not `figures`"
-                )
-            (defaults, quick_defaults), (given, quick) = map(
-                _split_quick, (self._contents.defaults, self._contents.experiments[name])
-            )
-            table = _merged(self._implied(name), defaults, given, *([quick_defaults, quick] if is_quick else []))
-            for unknown in table.keys() - _SETTINGS - (known := {part.name for part in fields(_Experiment)}):
-                raise UsageError(f"there is no setting `{unknown}`{suggestion(unknown, known | _SETTINGS)}")
-            experiment = built(_Experiment, {key: table[key] for key in table.keys() - _SETTINGS}, "an experiment")
-            settings = built(Settings, {key: table[key] for key in table.keys() & _SETTINGS}, "an experiment")
-            self.titles[name] = experiment.title
-            contenders = [self._contender(label, is_quick) for label in experiment.algos]
-            return Design(self._model(experiment), contenders, experiment.over, settings)
+        if not re.fullmatch(r"\w[\w-]*", name) or name == "figures":
+            raise UsageError("its name is its folder's, so it takes letters, digits, `_` and `-`, and is not `figures`")
+        defaults, quick_defaults = _split_quick(self._contents.defaults)
+        given, quick = _split_quick(self._contents.experiments[name])
+        table = _merged(self._implied(name), defaults, given, *([quick_defaults, quick] if is_quick else []))
+        own = {part.name for part in fields(_Experiment)}
+        for unknown in sorted(table.keys() - _SETTINGS - own):
+            with self._noting(f"experiment `{name}`"):
+                raise UsageError(f"there is no setting `{unknown}`{suggestion(unknown, own | _SETTINGS)}")
+        experiment = built(_Experiment, {key: table[key] for key in table.keys() & own}, "an experiment")
+        settings = built(Settings, {key: table[key] for key in table.keys() & _SETTINGS}, "an experiment")
+        self.titles[name] = experiment.title
+        contenders = [self._contender(label, is_quick) for label in experiment.algos]
+        return Design(self._model(experiment), contenders, self._files_beside(experiment.over), settings)
+
+    def _files_beside(self, given: Any) -> Any:
+        """A value that names a file beside the study file means that one."""
+        if isinstance(given, dict):
+            return {name: self._files_beside(value) for name, value in given.items()}
+        if isinstance(given, list):
+            return list(map(self._files_beside, given))
+        if not isinstance(given, str):
+            return given
+
+        def moved(found: re.Match[str]) -> str:
+            beside = self.path.parent / found[0]
+            return beside.as_posix() if os.path.isfile(beside) else found[0]
+
+        return re.sub(r'[^\s",()][^",()]*\.[A-Za-z]\w*', moved, given)
 
     def _implied(self, name: str) -> dict[str, bool]:
-        kinds = {figure.kind for experiment, figure in self.figures if experiment == name}
+        kinds = {figure.kind for experiment, figure in self.figures.values() if experiment == name}
         return {"curves": "curves" in kinds, "policies": not kinds.isdisjoint(NEEDS_POLICIES)}
 
     def _contender(self, label: str, is_quick: bool) -> Contender:
@@ -165,4 +210,4 @@ class StudyFile:
         beside = self.path.parent / experiment.model
         path = model_file(beside if beside.is_file() or Path(f"{beside}.mdp").is_file() else experiment.model)
         text = read_text(path) + (f"\n{experiment.declare}" if experiment.declare else "")
-        return Model(Source(str(path), text), experiment.set, experiment.instance)
+        return Model(Source(str(path), text), self._files_beside(experiment.set), experiment.instance)

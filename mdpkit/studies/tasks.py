@@ -12,7 +12,8 @@ from mdpkit.saved.kinds import Packed
 from mdpkit.solvers.plugins import Sources
 
 Pairs = tuple[tuple[str, str], ...]
-Role = Literal["learner", "exact", "policy", "saved"]
+Role = Literal["learner", "exact", "policy", "saved", "object"]
+_AS_WRITTEN = ("model", "params", "options", "train")
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,9 @@ class Task:
     params: Pairs
     instance: int
     role: Role
-    algo: str  # a name, or a saved policy's fingerprint
+    algo: str  # a name, or the fingerprint of a saved policy or of an object
     seeds: tuple[int, ...]  # several only for a stack of networks
+    meaning: str = field(compare=False)  # a digest of what the model, the params and the options come to
     options: Pairs = ()
     steps: int | None = None
     train: Pairs = ()  # params that differ while the policy is made
@@ -32,7 +34,8 @@ class Task:
 
     @cached_property
     def key(self) -> str:
-        named = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        """Tasks with one key give the same results, however they were written."""
+        named = {name: getattr(self, name) for name in self.__dataclass_fields__ if name not in _AS_WRITTEN}
         return hashlib.sha256(json.dumps(named).encode()).hexdigest()[:24]
 
     @property
@@ -49,12 +52,13 @@ class Payload:
     bundles: dict[str, Bundle] = field(default_factory=dict)
     policies: dict[str, Packed] = field(default_factory=dict)
     solvers: dict[str, Sources] = field(default_factory=dict)  # those in a user's files, by their versioned names
+    objects: dict[str, bytes] = field(default_factory=dict)  # pickled solvers and policies
     checkpoints: Path | None = None  # a folder for those of the learners
 
     def __or__(self, other: "Payload") -> "Payload":
         bundles = self.bundles | other.bundles
         policies = self.policies | other.policies
-        return Payload(self.release, bundles, policies, self.solvers | other.solvers)
+        return Payload(self.release, bundles, policies, self.solvers | other.solvers, self.objects | other.objects)
 
 
 @dataclass(frozen=True)

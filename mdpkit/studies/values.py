@@ -21,6 +21,7 @@ from mdpkit.semantics.overrides import as_text
 from mdpkit.semantics.sets import unit_of
 from mdpkit.syntax import tree
 from mdpkit.syntax.parser import parse_expression
+from mdpkit.syntax.tree import Declaration
 
 MOST_VALUES = 100_000
 
@@ -61,7 +62,7 @@ class Axis:
     def shown(self, value: Value) -> Any:
         """A number in the axis's unit, or else the text."""
         if not self.is_numeric:
-            return value.text
+            return value.plain if isinstance(value.plain, str) else value.text
         return float(f"{units.from_si(float(value.plain), self.unit):.12g}") if self.unit else value.plain
 
 
@@ -80,6 +81,24 @@ def axis_of(name: str, given: Any) -> Axis:
             raise UsageError(f"`{value.text}` is among the values of `{name}` twice")
         seen.add(plain)
     return Axis(name, tuple(values))
+
+
+def over_files(axis: Axis, param: Declaration) -> Axis:
+    """Where a param loads a file, a value may be just another file's name. The rest of its formula stays."""
+    calls = [part for part in param.walk() if isinstance(part, tree.Call) and part.function == "load"]
+    if len(calls) != 1 or param.value is None:
+        return axis
+    formula = param.value.place
+    path = calls[0].arguments[0].place
+
+    def loading(value: Value) -> Value:
+        if not (named := re.fullmatch(r'"([^"]+)"|([^"()]+\.[A-Za-z]\w*)', value.text)):
+            return value
+        name = named[1] or named[2]
+        before = formula.text[: path.start - formula.start]
+        return Value(f'{before}"{name}"{formula.text[path.end - formula.start :]}', name)
+
+    return Axis(axis.name, tuple(map(loading, axis.values)))
 
 
 def values_of(name: str, given: Any) -> list[Value]:

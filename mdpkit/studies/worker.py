@@ -28,7 +28,7 @@ from mdpkit.saved.backups import BackupFiles, Resumed
 from mdpkit.saved.tables import unplanned_share
 from mdpkit.solvers import plugins
 from mdpkit.solvers.base import Backups, Run, Solution
-from mdpkit.solvers.registry import find_solver
+from mdpkit.studies import objects
 from mdpkit.studies.tasks import Done, Pairs, Payload, Task
 
 T = TypeVar("T")
@@ -62,6 +62,9 @@ class _SentOrigin:
     def saved_policy(self, folder: str, problem: Problem) -> Policy:
         packed = self.policies.get(folder.rpartition("@")[2])
         return kinds.unpack(packed, problem) if packed else self.usual.saved_policy(folder, problem)
+
+    def to_gymnasium(self, problem: Problem, *arguments: Any, **options: Any) -> Any:
+        return self.usual.to_gymnasium(problem, *arguments, **options)
 
 
 class Worker:
@@ -149,10 +152,12 @@ class Worker:
             return [_scored(problem, task, named_policy(problem, task.algo), task.seeds[0])]
         if task.role == "saved":
             return [_carried_over(problem, task, self.payload.policies[task.algo], task.seeds[0])]
+        if task.role == "object":
+            return [_carried_over(problem, task, objects.received(self.payload.objects[task.algo]), task.seeds[0])]
         if task.algo in self.payload.solvers:
             plugins.receive(task.algo, self.payload.solvers[task.algo], Path(self._scratch.name))
         if not task.train:
-            return _solved(problem, task, self.payload.checkpoints)
+            return _solved(problem, task, self.payload)
         params = tuple(sorted((dict(task.params) | dict(task.train)).items()))
         training = replace(task, params=params, train=(), with_policy=False)
         made = self._trained.get(training, lambda: self._packed(training))
@@ -161,13 +166,13 @@ class Worker:
             for seed, (packed, kept, extras) in zip(task.seeds, made, strict=True)
         ]
 
-    def _packed(self, task: Task) -> list[tuple[kinds.Packed, dict[str, Any], dict[str, Any]]]:
-        results = _solved(self._problem(task), task, self.payload.checkpoints)
+    def _packed(self, task: Task) -> list[tuple[kinds.Packed | Policy, dict[str, Any], dict[str, Any]]]:
+        results = _solved(self._problem(task), task, self.payload)
         if any(result.is_interrupted for result in results):
             raise KeyboardInterrupt
         return [
             (
-                kinds.pack(r.policy, r.problem),
+                kinds.pack(r.policy, r.problem) if kinds.kind_of(r.policy) else r.policy,
                 {"steps": r.steps, "seconds": r.seconds},
                 {name: r.extras[name] for name in ("options", "processor_seconds")},
             )
@@ -179,8 +184,9 @@ def _effort(task: Task) -> Effort:
     return replace(FULL, steps=task.eval_steps) if task.eval_steps else FULL
 
 
-def _solved(problem: Problem, task: Task, folder: Path | None) -> list[Result]:
-    name, solver = find_solver(problem.model, task.algo, dict(task.options))
+def _solved(problem: Problem, task: Task, payload: Payload) -> list[Result]:
+    name, solver = objects.find_solver(problem.model, task.algo, dict(task.options), payload.objects)
+    folder = payload.checkpoints
     clock = time.perf_counter()
     processor = time.thread_time()
     files = BackupFiles(folder, task.key, f"{task.key}-") if folder and task.role == "learner" else None
@@ -197,14 +203,21 @@ def _solved(problem: Problem, task: Task, folder: Path | None) -> list[Result]:
     ]
 
 
+def _policy_on(problem: Problem, made: kinds.Packed | Policy) -> Policy:
+    """A policy that holds a model's masks and observations takes those of this problem."""
+    if isinstance(made, kinds.Packed):
+        return kinds.unpack(made, problem)
+    return made.carried_to(problem) if hasattr(made, "carried_to") else made
+
+
 def _scored(problem: Problem, task: Task, policy: Policy, seed: int) -> Result:
     with timing.stopwatch() as watch, timing.phase("evaluate"):
         result = runner.scored(problem, task.algo, Solution(policy), Run(seed), _effort(task))
     return replace(result, seconds=dict(watch.seconds), extras=result.extras | {"processor_seconds": 0.0})
 
 
-def _carried_over(problem: Problem, task: Task, packed: kinds.Packed, seed: int) -> Result:
-    result = _scored(problem, task, kinds.unpack(packed, problem), seed)
+def _carried_over(problem: Problem, task: Task, made: kinds.Packed | Policy, seed: int) -> Result:
+    result = _scored(problem, task, _policy_on(problem, made), seed)
     return replace(result, extras=result.extras | {"unplanned_share": unplanned_share(problem, result.policy)})
 
 

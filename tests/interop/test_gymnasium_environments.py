@@ -11,6 +11,8 @@ from stable_baselines3.common.env_checker import check_env as check_for_sb3
 
 import mdpkit
 from mdpkit._support.bundled import bundled_models
+from mdpkit.runtime.spaces import ObservationSpace
+from mdpkit.solvers.deep.inputs import Inputs, Scaling
 
 REAL = """
 state x: real[0, 4] = 1
@@ -221,3 +223,52 @@ def test_the_compiled_environment_earns_the_exact_value_of_its_policy():
             _, reward, is_over, _, _ = env.step(1)
             totals[episode] += reward
     assert totals.mean() == pytest.approx(5 / np.e, abs=4 * totals.std() / np.sqrt(len(totals)))
+
+
+FAINT = """
+state gain: real ~ Exponential(mean=1e-11)
+state n: 0..2 = 2
+action u: real
+observe heard: real = gain
+observe share: real[0, 1] = 1 / n
+next gain ~ Exponential(mean=1e-11)
+next n = n - 1
+terminal n == 0
+reward = -u^2
+objective total
+"""
+
+
+def test_an_unbounded_action_has_infinite_ends_and_an_unbounded_observation_is_scaled():
+    model = mdpkit.loads(FAINT)
+    env = model.to_gymnasium(num_envs=500)
+    assert (env.single_action_space.low[0], env.single_action_space.high[0]) == (-np.inf, np.inf)
+    scaled = env.reset(seed=0)[0][:, 0]
+    raw = model.to_gymnasium(num_envs=500, observations="raw").reset(seed=0)[0][:, 0]
+    assert 0.3 < scaled.std() < 2
+    assert raw.mean() == pytest.approx(1e-11, rel=0.2)
+    scaling = Scaling(*(part.reshape(1, 1, 1) for part in env._encode._scalings["heard"]))
+    learners = Inputs(ObservationSpace(model.problem.model, model.problem.observations.features[:1]), 0)
+    assert scaled == pytest.approx(learners.encode(raw[None, :, None], scaling).ravel(), abs=1e-5)
+
+
+@pytest.mark.parametrize("lanes", [None, 2])
+def test_the_last_observation_stands_where_a_terminal_state_has_none(lanes):
+    env = mdpkit.loads(FAINT).to_gymnasium(num_envs=lanes)
+    env.reset(seed=0)
+    before, *_ = env.step(env.action_space.sample())
+    after, _, terminated, _, _ = env.step(env.action_space.sample())
+    assert np.all(terminated)
+    assert np.array_equal(after, before)
+
+
+@pytest.mark.parametrize("lanes", [None, 3])
+@pytest.mark.parametrize("name", ["inventory", "wide"])
+def test_every_space_samples_under_its_mask(name, lanes):
+    env = loaded(name).to_gymnasium(num_envs=lanes)
+    _, info = env.reset(seed=0)
+    for _ in range(2):
+        action = env.action_space.sample(info["action_mask"])
+        *_, info = env.step(action)
+        assert action in env.action_space
+        assert name == "wide" or not np.any(info["forbidden"])

@@ -140,3 +140,20 @@ def test_a_models_name_stays_inside_the_folder(cli, tmp_path):
 def test_export_refuses_clearly(cli, tmp_path, arguments, code, message):
     outcome = cli("export", *arguments, "--out", tmp_path)
     assert outcome.code == code and message in outcome.err and not list(tmp_path.iterdir())
+
+
+def test_storm_checks_the_property_of_a_total_cost_that_has_no_terminal_state(tmp_path):
+    stormpy = pytest.importorskip("stormpy")
+    model = mdpkit.loads("""
+        state x: 0..3 = 3
+        action hurry: bool
+        next x ~ if hurry then {max(x - 1, 0): 0.9, x: 0.1} else {max(x - 1, 0): 0.5, x: 0.5}
+        cost loss = (x > 0) * (1 + 0.5 * hurry)
+        objective total
+    """)
+    *_, note = model.export("drn", path := tmp_path / "rest.drn")
+    words, _, question = note.partition(": ")
+    read = stormpy.build_model_from_drn(str(path))
+    values = stormpy.model_checking(read, stormpy.parse_properties(question)[0])
+    assert words.endswith("is minus")
+    assert float(values[next(iter(read.initial_states))]) == pytest.approx(3 * 1.5 / 0.9, rel=1e-5)

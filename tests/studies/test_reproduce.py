@@ -134,7 +134,8 @@ def test_a_study_file_of_the_user_s_runs_and_its_claims_can_be_edited(cli, paper
     shown = cli("reproduce", paper("about = 0.1", "about = 0.3"), "--workers", 1)
     assert shown.code == 0 and "0 reproduced, 1 not reproduced" in shown.out
     assert runs == {path: path.stat().st_mtime_ns for path in runs}
-    assert "holds a different study" in cli("reproduce", paper("seeds = 1", "seeds = 2")).err
+    assert cli("reproduce", paper("seeds = 1", "seeds = 2"), "--workers", 1).code == 0
+    assert runs == {path: path.stat().st_mtime_ns for path in runs}
     assert cli("plot", "results/paper", "--out", "again").out.split() == ["again/1_odds.pdf", "again/1_odds.png"]
 
 

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,7 +17,7 @@ import pytest
 
 import mdpkit
 from mdpkit.saved import storage
-from mdpkit.studies import dispatch, pools, worker
+from mdpkit.studies import dispatch, pools, spawn, worker
 
 pytestmark = pytest.mark.slow
 
@@ -24,6 +25,16 @@ STORED = Path(__file__).parent / "stored"
 RELAY = STORED / "run_format_1" / "model" / "relay.mdp"
 OVER, ALGOS, SETTINGS = {"price": "0.1..0.8 step 0.1"}, "qlearning,exact,random", {"seeds": 3, "steps": 200}
 FOREST = ("sweep", "forest", "--over", "fire=0.01..0.6 step 0.01", "--seeds", "1", "--workers", "1", "--json")
+DEADLY_SOLVER = """
+import os
+import mdpkit
+
+class Deadly(mdpkit.Solver):
+    def solve(self, problem, run):
+        with open({log!r}, "a") as log:
+            log.write("x")
+        os._exit(1)
+"""
 FIXED_SOLVER = """
 import mdpkit, numpy, tastes
 
@@ -130,6 +141,27 @@ def test_a_dask_cluster_agrees_with_a_local_run_even_if_a_worker_is_killed(alone
     assert not own_study.failures and own_study.as_json() == own_alone.as_json()
 
 
+def test_dask_lets_a_killing_run_take_only_two_workers(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    (tmp_path / "deadly.py").write_text(DEADLY_SOLVER.format(log=str(tmp_path / "deaths")))
+    local = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path, "silence_logs": 100}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster:
+        study = mdpkit.compare("forest", [f"{tmp_path}/deadly.py:Deadly"], seeds=1, cluster=cluster)
+    assert "died" in study.failures[0].message
+    assert (tmp_path / "deaths").read_text() == "xx"
+
+
+def test_the_watchdog_sees_the_end_of_a_process_that_is_not_its_parent():
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as process:
+        watchdog = threading.Thread(target=spawn.wait_for_end, args=[process.pid], daemon=True)
+        watchdog.start()
+        watchdog.join(0.1)
+        assert watchdog.is_alive()
+        process.kill()
+        watchdog.join(20)
+        assert not watchdog.is_alive()
+
+
 def test_a_scheduler_that_does_not_answer_gets_a_message(cli, monkeypatch):
     pytest.importorskip("distributed")
     monkeypatch.setattr(pools, "_CONNECTION_SECONDS", 0.2)
@@ -190,7 +222,7 @@ def test_ctrl_c_keeps_no_half_finished_run(cli, tmp_path, monkeypatch):
     assert not list(tmp_path.glob("runs/*"))
 
 
-def test_a_folder_that_holds_another_study_is_left_alone(cli, tmp_path):
+def test_a_folder_that_holds_a_study_of_another_model_is_left_alone(cli, tmp_path):
     def contents():
         return {path: path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()}
 
@@ -198,10 +230,8 @@ def test_a_folder_that_holds_another_study_is_left_alone(cli, tmp_path):
     command = ("compare", model, "--algo", "vi", "--workers", 1, "--out", tmp_path / "out")
     assert cli(*command).code == 0
     before = contents()
-    assert "it differs in: seeds" in cli(*command, "--seeds", 6).err
+    assert "it differs in: model" in cli("compare", "forest", *command[2:]).err
     assert "holds a study" in cli("solve", model, "--out", tmp_path / "out").err
-    (model.parent / "parts" / "gains.csv").write_text("1\n2\n3\n")
-    assert "it differs in: model" in cli(*command).err
     assert contents() == before
 
 

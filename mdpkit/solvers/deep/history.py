@@ -84,6 +84,9 @@ class _OriginWithHistory:
     def with_params(self, changes: Mapping[str, Any]) -> Problem:
         return remembering(self.origin.with_params(changes), self.length)
 
+    def to_gymnasium(self, problem: Problem, *arguments: Any, **options: Any) -> Any:
+        raise Unsuited("a model with a history has no text to export")
+
     def saved_policy(self, folder: str, problem: Problem) -> Policy:
         policy = self.origin.saved_policy(folder, self.problem)
         if not isinstance(policy, HistoryPolicy) or policy.length != self.length:

@@ -26,7 +26,8 @@ class Scaling(NamedTuple):
     gain: np.ndarray
 
 
-def _fitted(values: np.ndarray, low: float, high: float) -> tuple[float, float, float, float]:
+def fitted(values: np.ndarray, low: float, high: float) -> tuple[float, float, float, float]:
+    """One number's entries of a `Scaling`."""
     values = values[np.abs(values) < _LARGEST].astype(float)
     if not len(values):
         return 0.0, 1.0, 0.0, 1.0
@@ -84,7 +85,7 @@ class Inputs:
 
     def scaling_for(self, packed: np.ndarray) -> Scaling:
         """From the declared ends, or else from each seed's sample, given as (seeds, samples, packed size)."""
-        fits = [[_fitted(sample[:, n], *ends) for n, ends in enumerate(self._ends)] for sample in packed]
+        fits = [[fitted(sample[:, n], *ends) for n, ends in enumerate(self._ends)] for sample in packed]
         return Scaling(*np.moveaxis(np.array(fits, np.float32).reshape(len(packed), 1, len(self._ends), 4), -1, 0))
 
     def encode(self, packed: np.ndarray, scaling: Scaling) -> np.ndarray:

@@ -39,3 +39,21 @@ def test_each_agent_gets_its_own_view_mask_and_earnings():
 def test_a_model_without_agents_is_sent_to_gymnasium():
     with pytest.raises(Unsuited, match="to_gymnasium"):
         mdpkit.load("forest").to_pettingzoo()
+
+
+def test_the_whole_state_is_there_for_a_central_critic():
+    env = mdpkit.loads("""
+        state q[1..2]: 0..4 = 1
+        action a[1..2]: bool
+        next q[i] = min(q[i] + a[i], 4)
+        reward = sum(q)
+        agent node[i in 1..2] {
+          sees q[i]
+          picks a[i]
+        }
+        objective average
+    """).to_pettingzoo()
+    env.reset(seed=0)
+    env.step({"node[1]": 1, "node[2]": 0})
+    assert env.state().tolist() == [0.5, 0.25]
+    assert env.state() in env.state_space

@@ -1,0 +1,168 @@
+"""Searches for a solver's options with Optuna, and scores the best on seeds that the search never saw."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mdpkit._support.formatting import joined, strict
+from mdpkit._support.markup import plain
+from mdpkit.api import Model, load
+from mdpkit.errors import MdpkitError, UsageError
+from mdpkit.figures.tables import Table, write_csv
+from mdpkit.saved import storage
+from mdpkit.solvers.base import Progress, Solver, no_progress
+from mdpkit.studies.design import Contender, Design, Settings
+from mdpkit.studies.interface import Location, run_and_write
+from mdpkit.studies.keywords import built
+from mdpkit.studies.outcome import Difference, StudyResult
+from mdpkit.studies.runner import Workforce
+from mdpkit.studies.search_space import search_space
+from mdpkit.studies.store import FINAL, RUNS, Store
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_TRIALS = "trials.csv"
+_RANDOM_TRIALS = 8  # before the sampler begins to use their scores
+
+
+@dataclass(frozen=True)
+class Trial:
+    options: dict[str, str]
+    value: float  # the mean over the search's seeds
+    error: float
+    trouble: str  # why it cannot win, if it cannot
+
+
+@dataclass(frozen=True)
+class Tuning:
+    best: dict[str, str]  # the winner's options
+    trials: list[Trial]
+    final: StudyResult  # `tuned` and `defaults`, on fresh seeds
+    folder: Path | None
+
+    @property
+    def gain(self) -> Difference:
+        """The tuned value minus that of the defaults."""
+        return self.final.differences[0]
+
+    def table(self) -> Table:
+        rows = [(n, *t.options.values(), t.value, t.error, t.trouble) for n, t in enumerate(self.trials, 1)]
+        return Table(["trial", *self.best, "value", "error", "trouble"], rows)
+
+    def to_pandas(self) -> pd.DataFrame:
+        import pandas as pd
+
+        table = self.table()
+        return pd.DataFrame(table.rows, columns=table.headings)
+
+    def as_json(self) -> dict[str, Any]:
+        trials = list(map(asdict, self.trials))
+        return strict({"best": self.best, "gain": asdict(self.gain), "final": self.final.as_json(), "trials": trials})
+
+    def _repr_html_(self) -> str:
+        best = joined(*(f"{name} = {value}" for name, value in self.best.items()))
+        return f"<p>The best of {len(self.trials)} trials: {plain(best)}</p>{self.final._repr_html_()}"
+
+
+class _Search:
+    """Its rounds have a fixed size and its sampler a seed, so the trials depend on no timing and can be replayed."""
+
+    def __init__(self, model: Model, algo: str | Solver, over: Mapping[str, Any], settings: Settings) -> None:
+        self._model = model
+        self._algo = algo
+        self._settings = settings
+        self.defaults = Design(model, [Contender(algo, "defaults")], {}, settings)
+        self.space = search_space(self.defaults.solver_of("defaults"), over)
+        for name, values in self.space.items():
+            Design(model, [algo], {f"opt.{name}": values.ends}, settings)  # refuses a value that the option cannot take
+        self.trials = list[Trial]()
+        self._study = _optuna_study(settings.seed)
+
+    def run_round(self, size: int, workforce: Workforce, store: Store | None, progress: Progress) -> None:
+        asked = [self._study.ask() for _ in range(size)]
+        drawn = [{name: values.drawn(trial, name) for name, values in self.space.items()} for trial in asked]
+        contenders = [Contender(self._algo, str(number), options) for number, options in enumerate(drawn)]
+        design = Design(self._model, contenders, {}, self._settings)
+        found = StudyResult(design.manifest, workforce.results([(design, store)], progress), design.bundle)
+        for trial, options, row in zip(asked, drawn, found.rows, strict=True):
+            failure = next((failure.message for failure in found.failures if failure.algo == row.algo), "")
+            trouble = failure or "breaks a constraint" * row.breaks_constraint or "no value" * math.isnan(row.value)
+            self.trials.append(Trial(options, row.value, row.error, trouble))
+            self._study.tell(trial, self._score(self.trials[-1]))
+
+    def _score(self, trial: Trial) -> float:
+        return -math.inf if trial.trouble else self._model.problem.model.objective.sign * trial.value
+
+    def winner(self) -> Trial:
+        if (best := max(self.trials, key=self._score)).trouble:
+            raise MdpkitError(f"no trial gave a usable policy; the first: {best.trouble.removeprefix('error: ')}")
+        return best
+
+
+def _optuna_study(seed: int) -> Any:
+    try:
+        import optuna
+    except ImportError:
+        raise MdpkitError('this needs Optuna; install it with `pip install "mdpkit[tune]"`') from None
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    sampler = optuna.samplers.TPESampler(seed=seed % 2**32, n_startup_trials=_RANDOM_TRIALS, constant_liar=True)
+    return optuna.create_study(sampler=sampler, direction="maximize")
+
+
+def _claimed(folder: Path, search: _Search, batch: int) -> Store:
+    """A later call may ask for more trials or final seeds. Any other change would replace the list of trials."""
+    space = {name: asdict(values) for name, values in search.space.items()}
+    request = storage.plain({"runs": list(search.defaults.tasks), "over": space, "batch": batch})
+    if storage.vacant_or_same(folder, "tuning", request, (RUNS, FINAL, _TRIALS)) is None:
+        storage.claim(folder, "tuning", {"request": request})
+    return Store(folder)
+
+
+def tune(
+    model: Model | Location,
+    algo: str | Solver,
+    over: Mapping[str, Any] | None = None,
+    *,
+    trials: int = 32,
+    seeds: int = 2,
+    final_seeds: int = 5,
+    batch: int = 4,
+    out: Location | None = None,
+    workers: int | None = None,
+    cluster: Any = None,
+    progress: Progress = no_progress,
+    **settings: Any,
+) -> Tuning:
+    """`over` maps options to ranges such as "0.01..1 log", or to lists. `settings` are those of `sweep`.
+
+    `batch` trials run side by side. With `out`, the same call goes on where it stopped.
+    """
+    for name, count in {"trials": trials, "final_seeds": final_seeds, "batch": batch}.items():
+        if type(count) is not int or count < 1:
+            raise UsageError(f"`{name}` must be a whole number, at least 1, not {count}")
+    model = model if isinstance(model, Model) else load(model)
+    given = built(Settings, {"seeds": seeds, **settings}, "a tuning")
+    search = _Search(model, algo, over or {}, given)
+    folder = None if out is None else Path(out)
+
+    def report(activity: str, done: float | None) -> None:
+        made = len(search.trials)
+        progress(f"{made} of {trials} trials", (made + (done or 0) * min(batch, trials - made)) / trials)
+
+    with Workforce(workers, cluster) as workforce:
+        store = _claimed(folder, search, batch) if folder else None
+        for made in range(0, trials, batch):
+            search.run_round(min(batch, trials - made), workforce, store, report)
+        best = search.winner().options
+        fresh = replace(given, seeds=final_seeds, seed=given.seed + given.seeds * given.instances)
+        design = Design(model, [Contender(algo, "tuned", best), Contender(algo, "defaults")], {}, fresh)
+        final = run_and_write(design, folder and folder / FINAL, workforce, progress)
+    tuning = Tuning(best, search.trials, final, folder)
+    if folder:
+        write_csv(folder / _TRIALS, tuning.table())
+    return tuning
