@@ -34,7 +34,7 @@ from mdpkit.runtime.policies import (
 
 FULL = Effort()
 # For the points of a learning curve.
-ROUGH = Effort(steps=2e5, precision=2e-2, least_length=256, is_rough=True)
+ROUGH = Effort(steps=2e5, precision=2e-2, least_length=256, is_rough=True, seeks_rare_outcomes=False)
 
 
 def evaluate(

@@ -32,6 +32,7 @@ from mdpkit.solvers.interrupts import deferred_interrupt
 _HURRIED = Effort(steps=1e6, precision=1e-2, least_length=512, is_rough=True)
 _HURRIED_MEMORY = 3e7
 _ELEMENTS = 1 << 16  # that a step of `simulate` works out
+_ALL_ELEMENTS = 1000 * _ELEMENTS
 _AGENT_ELEMENTS = 8192  # in a batch of `simulate`, where a model with agents may be very wide
 
 
@@ -201,7 +202,7 @@ def simulate(
     if problem.model.agents:
         usual = min(256, max(4, _AGENT_ELEMENTS // problem.simulator.width))
     lanes = envs or usual
-    length = steps or 1000
+    length = steps or (1000 if watcher else int(np.clip(_ALL_ELEMENTS // (lanes * work), 10, 1000)))
     taken = 0
     episodes = 0
     sums = [np.zeros(term.node.size) for term in problem.model.terms]

@@ -173,7 +173,7 @@ class LongRun(Sampler):
         visited = Visited(self.system, looks, frozen | drifting, self.checking_seed)
         # A heavy tail can itself look like drift, so the search for one lets those variables move.
         tails = tails_of(Visited(self.system, looks, frozen, self.checking_seed) if drifting else visited)
-        outcomes = rare_outcomes(visited)
+        outcomes = rare_outcomes(visited) if self.effort.seeks_rare_outcomes else []
         self._checks = outcomes, tails
         self.judge_tails(tails, found.samples)
         for variable in [*(variable for outcome in outcomes for variable in outcome.stranded), *other_regimes(visited)]:

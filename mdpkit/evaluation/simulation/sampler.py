@@ -33,6 +33,7 @@ class Effort:
     least_length: int = 1024  # of each run, under `average`
     # A rough score does not wait for a slow run to settle, and has an infinite error where a full one is refused.
     is_rough: bool = False
+    seeks_rare_outcomes: bool = True  # under `average`, where following them may take longer than the run
 
 
 def half_width(samples: np.ndarray) -> np.ndarray:
