@@ -31,3 +31,13 @@ def test_a_python_example_runs(monkeypatch, tmp_path, capsys, word):
     exec(code, names := {})
     wanted = [names["mdpkit"].load(model).solve().value for model in PRINTED[word]]
     assert list(map(float, capsys.readouterr().out.split())) == pytest.approx(wanted, rel=1e-4)
+
+
+@pytest.mark.slow
+def test_stable_baselines_runs_in_a_sweep_in_under_twenty_lines():
+    (code,) = [code for code in re.findall(r"```python\n(.*?)```", PAGES, re.DOTALL) if "make_vec_env" in code]
+    exec(code, names := {"__name__": "__main__"})
+    learnt, best = names["study"].rows[:2]
+    assert len(code.splitlines()) < 20
+    assert not names["study"].failures
+    assert learnt.value <= best.value * (1 + 1e-8) and learnt.optimum == pytest.approx(best.value)
