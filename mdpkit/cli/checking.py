@@ -1,5 +1,6 @@
 """`check`."""
 
+import math
 import sys
 
 from mdpkit.cli.common import InstanceFlag, JsonFlag, ModelArgument, SetFlag, console, load_model, print_json
@@ -49,7 +50,7 @@ def check(model: ModelArgument, sets: SetFlag = None, instance: InstanceFlag = 0
     rows = [
         ("objective", str(problem.model.objective)),
         ("states", show_count(report.states) + reachable),
-        ("actions", show_count(report.actions)),
+        ("actions", show_count(report.actions) if math.isfinite(report.actions) else "infinitely many"),
         ("exact solving", exact),
         ("errors", f"none in the text, or in {checked}"),
         ("warnings", str(len(report.warnings) or "none")),

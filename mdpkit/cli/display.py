@@ -241,7 +241,7 @@ def _shown_value(value: list | str | float) -> str:
 
 
 def curve_table(result: Result) -> Table:
-    shown = table("steps", "greedy policy's value", "gap", "earned per step", right=(0, 1, 2, 3))
+    shown = table("steps", "value, without exploration", "gap", "earned per step", right=(0, 1, 2, 3))
     for point in result.curve:
         value = with_error(point.value, point.error) if result.method == "simulation" else number(point.value)
         shown.add_row(f"{point.steps:,}", value, percent(point.gap), number(point.earned, 4))

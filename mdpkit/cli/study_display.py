@@ -95,7 +95,11 @@ def _basis(study: StudyResult) -> str:
     instances = study.request["instances"]
     if instances > 1:
         return f"95%, over {instances} instances with {seeds} seed{'s' * (seeds > 1)} each"
-    return f"95%, over {seeds} seeds" if seeds > 1 else "one seed, so only those of the evaluation"
+    return (
+        f"95%, over {seeds} seeds"
+        if seeds > 1
+        else "one seed, so a learner has none, and the others have their evaluation's"
+    )
 
 
 def _show_numbers(out: Console, study: StudyResult) -> None:
@@ -111,6 +115,8 @@ def show_study(study: StudyResult) -> None:
     for label, given in (("set", request["params"]), ("trained with", request["train"])):
         rows += [(label, ", ".join(f"{name} = {text}" for name, text in given.items()))] if given else []
     rows.append(("intervals", _basis(study)))
+    if study.reused:
+        rows.append(("reused", f"{study.reused:,} of {len(study.cells):,} runs, from the folder"))
     if not study.axes and study.optimum_kind:
         rows.append((optimum_label(study.optimum_kind), number(optimum_at(study, [0], study.algos))))
     section(out, facts(rows))
@@ -128,7 +134,8 @@ def show_tuning(tuning: Tuning) -> None:
         ("objective", final.about["objective"]),
         ("trials", f"{len(tuning.trials)}" + f", of which {troubled} gave no usable policy" * bool(troubled)),
         ("the best", " ".join(f"--opt {shlex.quote(f'{name}={value}')}" for name, value in tuning.best.items())),
-        ("intervals", f"{_basis(final)} that the search did not use"),
+        ("scored on", f"seeds that the search did not use, from {final.request['seed']} up"),
+        ("intervals", _basis(final)),
     ]
     section(out, facts(rows))
     section(out, _comparison(final))

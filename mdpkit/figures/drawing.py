@@ -25,6 +25,7 @@ _FILLS += [("#A1D99B", "xxxx"), ("#969696", ""), ("#DADAEB", "||||")]
 _LETTERS_TO_AN_INCH = 16
 _LEGEND_ROW_INCHES = 0.15
 _MOST_MARKERS = 12
+_MANY_CELLS = 30  # past this, ticks go at round numbers and not at cells
 
 
 def _percent(share: float, _: Any) -> str:
@@ -61,6 +62,11 @@ def _finish(figure: Figure, axes: Axes, chart: Chart, handles: Sequence[Any] = (
 
 def _finite(errors: Sequence[float]) -> np.ndarray:
     return np.where(np.isfinite(errors), errors, np.nan)
+
+
+def _visible(errors: Sequence[float], values: Sequence[float]) -> np.ndarray:
+    """An exact value's bar would be only its caps."""
+    return np.where(np.greater(errors, 1e-6 * np.abs(values)), _finite(errors), np.nan)
 
 
 def _is_whole(values: Sequence[float]) -> bool:
@@ -158,21 +164,23 @@ def _tradeoff(chart: Tradeoff, figure: Figure) -> None:
     for number, series in enumerate(chart.series):
         style = _style(number)
         (handles[series.label],) = axes.plot(series.x, series.y, **style, **_marker(number, 1))
-        errors = _finite(series.error or ()), _finite(series.x_error)
+        errors = _visible(series.error or (), series.y), _visible(series.x_error, series.x)
         axes.errorbar(series.x, series.y, *errors, fmt="none", color=style["color"], elinewidth=0.7, capsize=1.8)
-    _name_ends(axes, max(chart.series, key=lambda series: len(set(series.x))))
+    _name_ends(axes, max(chart.series, key=lambda series: (len(set(series.x)), np.mean(series.y))))
     handles |= _mark_notes(axes, [point for s in chart.series for point in zip(s.x, s.y, s.notes, strict=True)])
     _finish(figure, axes, chart, list(handles.values()), list(handles))
 
 
 def _name_ends(axes: Axes, series: Series) -> None:
-    """So that a reader sees which way the sweep runs. Each name lies toward the middle."""
+    """So that a reader sees which way the sweep runs. Each name lies toward the middle, and off the line."""
     axes.margins(0.08, 0.12)
     middle = np.mean(axes.get_xlim())
     for at in {0, len(series.x) - 1}:
         point = series.x[at], series.y[at]
         side = "left" if point[0] < middle else "right"
-        axes.annotate(series.places[at], point, (0, 4), textcoords="offset points", ha=side, fontsize=6)
+        neighbour = series.y[at - 1 if at else min(1, len(series.y) - 1)]
+        offset = (0, 5) if point[1] >= neighbour else (0, -10)
+        axes.annotate(series.places[at], point, offset, textcoords="offset points", ha=side, fontsize=6)
 
 
 @draw.register
@@ -194,13 +202,13 @@ def _dots(chart: Dots, figure: Figure) -> None:
 
 @draw.register
 def _panels(chart: Panels, figure: Figure) -> None:
-    figure.set_figheight(max(2.0, 0.5 + 0.7 * len(chart.panels)))
+    figure.set_figheight(max(2.0, 0.5 + 0.8 * len(chart.panels)))
     column = figure.subplots(len(chart.panels), sharex=True, squeeze=False)[:, 0]
     handles = {}
     for axes, (label, series) in zip(column, chart.panels, strict=True):
         for number, line in enumerate(series):
             (handles[line.label],) = axes.plot(line.x, line.y, drawstyle="steps-post", linewidth=0.9, **_style(number))
-        axes.set_ylabel(_wrapped(label, figure.get_figheight() / len(column) + 0.1))
+        axes.set_ylabel(_wrapped(label, figure.get_figheight() / len(column) - 0.05))
         if ticks := series[0].ticks:
             axes.set_yticks(range(len(ticks)), ticks, fontsize=6)
             axes.set_ylim(-0.4, len(ticks) - 0.6)
@@ -232,8 +240,19 @@ def _is_enough(values: Sequence[Any], digits: int) -> bool:
     return bool(np.abs(np.subtract(rounded, values)).max() <= np.ptp(values) / len(values) / 10)
 
 
+def _are_even_reals(values: np.ndarray) -> bool:
+    steps = np.diff(values)
+    return not _is_whole(values.tolist()) and bool(steps[0] > 0 and np.allclose(steps, steps[0], rtol=1e-3, atol=0))
+
+
 def _cell_ticks(axis: Axis, values: Sequence[float | str]) -> None:
     is_text = any(isinstance(value, str) for value in values)
+    if not is_text and len(values) > _MANY_CELLS and _are_even_reals(numbers := np.array(values, float)):
+        ticks = MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]).tick_values(numbers[0], numbers[-1])
+        places = (ticks - numbers[0]) / (numbers[1] - numbers[0])
+        is_inside = (places > -0.5) & (places < len(values) - 0.5)
+        axis.set_ticks(places[is_inside], [f"{tick:.6g}" for tick in ticks[is_inside]])
+        return
     most = 12 if is_text else 7
     step = next(n for n in (1, 2, 4, 5, 10, 20, 25, 50, math.ceil(len(values) / 5)) if len(values) <= n * most)
     at = range(values.index(0) % step if 0 in values else 0, len(values), step)

@@ -9,10 +9,10 @@ from mdpkit._support import units
 from mdpkit._support.formatting import joined
 from mdpkit.errors import Unsuited
 from mdpkit.figures.behaviour import Subject
-from mdpkit.figures.charts import ActionMap, Chart, Lines, Series
+from mdpkit.figures.charts import ActionMap, Chart, Lines, Series, ValueMap
 from mdpkit.figures.quantities import label_of
 from mdpkit.figures.state_grid import Coordinate, StateGrid, coordinate_named, coordinates, state_grid
-from mdpkit.ir.types import Batch, Kind, Scalar
+from mdpkit.ir.types import Batch, FiniteSet, Kind, Scalar
 from mdpkit.runtime.agent_policies import UniformAgents
 from mdpkit.runtime.batches import take
 from mdpkit.runtime.policies import ListedPolicy, UniformPolicy
@@ -26,7 +26,7 @@ class _Decisions(NamedTuple):
     cells: np.ndarray  # each state's position in `names`, or -1
     names: list[str]
     label: str
-    amounts: list[float]  # for each name, if the map is a line
+    amounts: list[float]  # for each name, if the map is a line or has a colour scale
     is_random: bool
 
 
@@ -41,10 +41,12 @@ def policy_map(
     grid = state_grid(subject, x, y, at, seed)
     cells, names, label, amounts, is_random = _decisions(subject, grid, action, seed)
     title = joined(subject.note, "the likeliest action" * is_random, grid.title)
-    if amounts:
+    if amounts and grid.is_a_line:
         line = Series(subject.label, grid.line_points, np.append(amounts, np.nan)[cells].tolist())
         return Lines(series=[line], style="steps", x_label=grid.axes[0].label, y_label=label, title=title)
     cells = cells.reshape(-1, len(grid.points[0]))
+    if amounts:
+        return ValueMap(cells=np.append(amounts, np.nan)[cells], value_label=label, title=title, **grid.as_chart_axes())
     return ActionMap(actions=names, cells=cells, action_label=label, title=title, **grid.as_chart_axes())
 
 
@@ -88,7 +90,8 @@ def _decisions(subject: Subject, grid: StateGrid, action: str | None, seed: int)
     is_number = len(parts) == 1 and parts[0].domain.kind in (Kind.INT, Kind.REAL)
     names = [name(values) for values in distinct.T.tolist()]
     label = ", ".join(part.name for part in parts)
-    if not (is_number and grid.is_a_line):
+    has_a_scale = not isinstance(parts[0].domain, FiniteSet) and len(names) > _MOST_JOINT_ACTIONS
+    if not (is_number and (grid.is_a_line or has_a_scale)):
         return _Decisions(cells, names, label, [], is_random)
     unit = parts[0].domain.unit
     return _Decisions(cells, names, label_of(label, "", unit), units.all_from_si(distinct[0], unit).tolist(), is_random)

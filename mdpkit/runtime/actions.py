@@ -11,7 +11,7 @@ from mdpkit.errors import ModelError, Unsuited
 from mdpkit.ir import build
 from mdpkit.ir.model import Model
 from mdpkit.ir.nodes import Array, Data, Element, Fails, Input, Node
-from mdpkit.ir.types import Batch, FiniteSet, Kind, listed, positions
+from mdpkit.ir.types import Batch, FiniteSet, Kind, ends_of, listed, positions
 from mdpkit.runtime import faults
 from mdpkit.runtime.allowed_combinations import allowed_combinations
 from mdpkit.runtime.batches import chunks, lanes_of, one_lane, take
@@ -45,6 +45,13 @@ def has_large_joint_space(model: Model) -> bool:
     return reals > _FEW_REAL_DRAWS or count > FEW_JOINT_ACTIONS or state_bits > math.log2(_FEW_PAIRS / count)
 
 
+def unlisted(action: Input) -> str:
+    """The message for an action whose values cannot be listed."""
+    low, high = ends_of(action.domain)
+    remedy = "`bins`" if math.isfinite(high - low) else "a range, or `bins`"
+    return f"the action `{action.name}` has no list of values; give it {remedy}, or use `ppo`, `sac` or `pathwise`"
+
+
 def all_combinations(variables: list[Input]) -> tuple[dict[str, np.ndarray], int]:
     """A batch of every joint value of some finite variables. The last element of the last one varies fastest."""
     grids = [grid for variable in variables if (grid := listed(variable.domain)) is not None]
@@ -67,7 +74,7 @@ class JointActions(ActionSpace):
         self.has_masks = bool(model.requirements)
         for action in model.actions:
             if listed(action.domain) is None:
-                message = f"the action `{action.name}` has no list of values; give it a range, or `bins`"
+                message = unlisted(action)
                 raise Unsuited(message, model.place_of(action))
         count = count_joint_actions(model)
         is_pruned = count > MOST_ACTIONS or (count > _WORTH_PRUNING and model.requirements)

@@ -20,7 +20,7 @@ from mdpkit.ir.model import Model
 from mdpkit.ir.nodes import FALSE, Array, Check, Cond, Const, Data, Element, Fails, Input, Node, Reduce
 from mdpkit.ir.types import Batch, FiniteSet, Kind, listed, positions
 from mdpkit.runtime import faults
-from mdpkit.runtime.actions import MOST_ACTIONS, all_combinations
+from mdpkit.runtime.actions import MOST_ACTIONS, all_combinations, unlisted
 from mdpkit.runtime.batches import chunks, lanes_of, one_lane, take
 from mdpkit.runtime.population import Population
 from mdpkit.runtime.simulator import Formulas
@@ -40,7 +40,7 @@ class AgentActions:
         bits = 0.0
         for component, part in zip(block.components, self.parts, strict=True):
             if (grid := listed(part.domain)) is None:
-                message = f"the action `{component.action.name}` has no list of values; give it a range, or `bins`"
+                message = unlisted(component.action)
                 raise Unsuited(message, model.place_of(component.action))
             bits += part.size * math.log2(len(grid))
         if bits > math.log2(MOST_ACTIONS):

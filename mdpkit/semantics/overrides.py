@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ def parse_overrides(
         name = param_named(key)
         if name not in params:
             raise UsageError(f"the model has no param `{name}`{suggestion(name, params)}")
+        if not isinstance(value, str) and re.search(r"\b(nan|None|NaT)\b|<NA>", as_text(value)):
+            raise UsageError(f"a value of `{key}` is missing: it is NaN or None")
         try:
             syntax = parse_expression(Source(f"param {key}", as_text(value)))
             target = parse_expression(Source(f"param {key}", key)) if "[" in key else None
@@ -47,8 +50,16 @@ def parse_overrides(
         unit = _scaled_unit(params[name].value, params, {name})
         if unit and (bare := _bare_number(syntax)):
             example = " ".join(bare.place.text.split())
-            raise UsageError(f'`{name}` is declared in {unit}, so give the unit too, as in {key}="{example} {unit}"')
+            message = f'`{name}` is declared in {unit}, so give the unit too, as in {key}="{example} {unit}"'
+            raise UsageError(message, None, _if_in_si_units(example, unit))
     return parsed, elements
+
+
+def _if_in_si_units(number: str, unit: str) -> list[str]:
+    with suppress(ValueError, ArithmeticError):
+        converted = units.from_si(float(number), unit)
+        return [f"if {number} is already in SI units, or is a plain ratio, that is {converted:.6g} {unit}"]
+    return []
 
 
 def in_declared_order(values: Mapping[str, Any], declarations: Sequence[Declaration]) -> dict[str, Any]:
@@ -60,6 +71,9 @@ def in_declared_order(values: Mapping[str, Any], declarations: Sequence[Declarat
             continue
         for at, (axis, labels) in enumerate(zip(named[key].axes, value.axes, strict=False)):
             symbols = _symbols_of(axis.over, named)
+            if labels.dtype.kind in "iu" and not labels.is_monotonic_increasing:
+                note = "give its `.sort_index()` to read it by label, or its `.to_numpy()` to read it by position"
+                raise UsageError(f"the labels of `{key}` are numbers that are out of order", None, [note])
             if not symbols or not all(isinstance(label, str) for label in labels):
                 continue
             if sorted(labels) != sorted(symbols):

@@ -169,7 +169,7 @@ class Design:
     def solver_of(self, label: str) -> Solver:
         entrant = self._entrants[self.algos.index(label)]
         if entrant.role not in ("learner", "exact"):
-            raise UsageError(f"`{entrant.algo}` is a policy, and has no options")
+            raise UsageError(f"`{entrant.algo}` is a policy, and has no options; to vary a param of it, use `sweep`")
         return self._solver(entrant.algo, ())[1]
 
     def _sent(self, thing: Solver | Policy, label: str) -> str:
@@ -228,7 +228,10 @@ class Design:
         if not self.algos:
             raise UsageError("name at least one algorithm or policy")
         if twice := [name for name in self.algos if self.algos.count(name) > 1]:
-            raise UsageError(f"`{twice[0]}` is named twice")
+            are_objects = any(not isinstance(entrant.contender.algo, str) for entrant in self._entrants)
+            raise UsageError(
+                f"`{twice[0]}` is named twice", None, ["label each: `Contender(algo, label)`"] * are_objects
+            )
         runs = math.prod(len(axis.values) for axis in self.axes) * len(self.algos)
         if (runs := runs * self.settings.seeds * self.settings.instances) > MOST_RUNS:
             raise UsageError(f"this study has {runs:,} runs, and the limit is {MOST_RUNS:,}")
@@ -374,7 +377,7 @@ class Design:
         about = {"name": model.name, "description": model.description, "objective": str(model.objective)}
         return {
             "request": self.request,
-            "about": about | {"params": self._params},
+            "about": about | {"params": self._params, "terms": {term.name: term.description for term in model.terms}},
             "runs": [cell._asdict() for cell in self.cells],
         }
 

@@ -53,6 +53,7 @@ def sweep(
 
 def run_and_write(design: Design, folder: Path | None, workforce: Workforce, progress: Progress) -> StudyResult:
     (study,) = run_studies([(design, folder)], workforce, progress)
+    study.reused = sum(cell.key in workforce.reused for cell in study.cells)
     if study.folder:
         progress("writing tables and figures", None)
         with keeping(study):
@@ -82,6 +83,8 @@ def plot(
         own_folder = source.folder / FIGURES if isinstance(source, StudyResult) and source.folder else None
         drawn = plots.draw(source, request, Path(out) if out else own_folder)
         return drawn.paths if out else Figures(drawn.figures)
+    if not isinstance(source, str | os.PathLike):
+        raise UsageError(f"`plot` draws a result, a study or a folder, and not a `{type(source).__name__}`")
     held = storage.kind_of(folder := Path(source))
     if held is None:
         raise UsageError(f"there is no saved run or study in {folder}; `out=` saves one")

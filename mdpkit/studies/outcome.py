@@ -97,6 +97,7 @@ class StudyResult:
         for cell in self.cells:
             self._cells[cell.point, cell.algo].append(cell)
         self.files: list[Path] = []  # the tables and figures that were just written
+        self.reused = 0  # the runs that its folder already held
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> StudyResult:
@@ -116,7 +117,7 @@ class StudyResult:
         import pandas as pd
 
         table = frames.runs(self) if runs else frames.means(self)
-        return pd.DataFrame(table.rows, columns=table.headings)
+        return pd.DataFrame(table.rows, columns=table.headings).replace([math.inf, -math.inf], math.nan)
 
     def _repr_html_(self) -> str:
         rows = [
@@ -193,7 +194,7 @@ class StudyResult:
         """With the half-width of its 95% interval."""
         estimate = estimates.mean(self.samples(point, algo, measure))
         spread = estimate.half_width() if self.has_spread(point, algo) else 0.0
-        return estimate.value, spread + self.bound(point, algo, measure)
+        return estimate.value, math.nan if math.isnan(estimate.value) else spread + self.bound(point, algo, measure)
 
     def constraint_note(self, point: int, algo: str) -> str:
         """Empty if every run keeps the model's constraints."""
@@ -296,7 +297,7 @@ class StudyResult:
             raise MdpkitError(f"the first run of `{algo}` failed, so there is no policy")
         packed = self._done[cell.key].policy or (Store(self.folder).policy(cell.key) if self.folder else None)
         if packed is None:
-            raise UsageError("this study kept no policies; run it with `policies=`")
+            raise UsageError("this study kept no policies; run it again with `policies=True`")
         swept = {name: text for name, text in self.labels(point).items() if name in self.about["params"]}
         params = self.request["params"] | swept | self.contenders[algo]["params"]
         bundle = self._bundle

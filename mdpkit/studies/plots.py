@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -140,9 +141,13 @@ def _charts(source: Drawable, request: FigureRequest) -> Charts:
         return _of_policies(_subjects(source, points, algos), request, held)
     if request.kind == "curves":
         return study_charts.learning_curves(source, points, algos, measure)
+    for name in filter(None, [request.x, request.y] if request.kind == "tradeoff" else [measure]):
+        source.check_measure(name)
+        if not any(math.isfinite(source.mean(point, algo, name)[0]) for point in points for algo in algos):
+            reason = ", since no optimum is known" * (name in ("gap", "optimum"))
+            raise Unsuited(f"no run has a value of `{name}` to draw{reason}")
     if request.kind == "tradeoff":
         return study_charts.tradeoff(source, points, algos, request.x, request.y)
-    source.check_measure(measure)
     if request.kind == "sweep":
         return study_charts.sweep_lines(source, points, algos, measure, request.x)
     return study_charts.comparison(source, points, algos, measure)

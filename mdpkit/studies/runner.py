@@ -25,6 +25,7 @@ class Workforce:
         self._workers = workers
         self._cluster = cluster
         self._pool: Pool | None = None
+        self.reused = set[str]()  # the keys of the tasks that were found done
 
     def __enter__(self) -> Self:
         return self
@@ -43,6 +44,7 @@ class Workforce:
             for key, task in design.tasks.items():
                 if store and (held := store.finished(task)):
                     done[key] = held
+                    self.reused.add(key)
                 else:
                     tasks[key] = task
                     wanting[key] += [store] if store else []

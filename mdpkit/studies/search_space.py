@@ -60,7 +60,9 @@ def search_space(solver: Solver, over: Mapping[str, Any]) -> dict[str, Range | C
     space: dict[str, Range | Choices] = {}
     for written, given in over.items():
         if (name := written.replace("-", "_")) not in known:
-            raise UsageError(f"there is no option `{written}` to tune{suggestion(name, known)}")
+            raise UsageError(
+                f"there is no option `{written}` to tune{suggestion(name, known) or '; there are ' + ', '.join(known)}"
+            )
         ends = (
             re.fullmatch(r"\s*([-+.\deE]+?)\s*\.\.\s*([-+.\deE]+)\s*(log)?\s*", given)
             if isinstance(given, str)

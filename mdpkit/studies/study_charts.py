@@ -16,7 +16,7 @@ from mdpkit.studies.measures import Record
 from mdpkit.studies.outcome import StudyResult
 
 _MOST_SERIES = 7  # past this, each point of the other axes gets a figure of its own
-_CURVES = {"value": "value of the greedy policy", "gap": "gap", "earned": "payoff per step, while learning"}
+_CURVES = {"value": "value, without exploration", "gap": "gap", "earned": "payoff per step, while learning"}
 _LABELS = {
     "seconds": "seconds of solving or learning",
     "gap": "gap to the optimum",
@@ -33,7 +33,9 @@ def optimum_label(kind: str | None) -> str:
 
 
 def _measure_label(study: StudyResult, measure: str) -> str:
-    return f"value ({study.about['objective']})" if measure == "value" else _LABELS.get(measure, measure)
+    if measure == "value":
+        return f"value ({study.about['objective']})"
+    return _LABELS.get(measure) or label_of(measure, study.about.get("terms", {}).get(measure, ""))
 
 
 def describe_point(study: StudyResult, point: int, among: Sequence[int], skipped: int | None = None) -> str:
@@ -119,8 +121,6 @@ def tradeoff(study: StudyResult, points: Sequence[int], algos: Sequence[str], x:
     """One measure against another. A line runs along the axis that has the most values."""
     if not (x and y):
         raise UsageError("a trade-off needs two measures, as `x=` and `y=`")
-    study.check_measure(x)
-    study.check_measure(y)
     along = _longest_axis(study, points) if study.axes else None
     series = []
     for (label, line), algo in itertools.product(_lines_along(study, points, along).items(), algos):
@@ -200,7 +200,9 @@ def learning_curves(study: StudyResult, points: Sequence[int], algos: Sequence[s
     ]
     if not learners:
         has_learner = any(study.contenders[algo]["role"] == "learner" for algo in algos)
-        raise Unsuited(f"this study has no learning curves; they need {'`curves=`' if has_learner else 'a learner'}")
+        raise Unsuited(
+            f"this study has no learning curves; they need {'`curves=True`' if has_learner else 'a learner'}"
+        )
 
     def chart(shown: Sequence[int], title: str) -> Lines:
         series = [

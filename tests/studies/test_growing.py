@@ -50,7 +50,7 @@ def test_only_what_is_new_is_run_and_the_numbers_are_those_of_a_fresh_study(made
     first = sweep(algos="exact,qlearning", steps=300)
     made.clear()
     grown = sweep("3, 2, 1", "random,qlearning,exact", steps=300, seeds=2)
-    assert len(made) == 3 * 3 * 2 - 4
+    assert (len(made), grown.reused) == (3 * 3 * 2 - 4, 4)
     assert grown.as_json() == sweep("3, 2, 1", "random,qlearning,exact", None, steps=300, seeds=2).as_json()
     assert mdpkit.StudyResult.open("out").as_json() == grown.as_json()
     assert mdpkit.StudyResult.open("out/earlier/1").as_json() == first.as_json()

@@ -77,6 +77,36 @@ def test_labels_count_in_a_sweep_and_wrong_ones_are_refused():
     assert swept.rows[0].labels == {"power": "[2, 5]"}
     with pytest.raises(mdpkit.UsageError, match="runs over slow, fast"):
         mdpkit.loads(LINK, power=pd.Series({"fast": 5, "slower": 2}))
+    with pytest.raises(mdpkit.UsageError, match="out of order"):
+        mdpkit.loads(LINK, power=pd.Series([5, 2]).sort_values())
+    with pytest.raises(mdpkit.UsageError, match="is missing"):
+        mdpkit.loads(LINK, power=pd.Series([5, np.nan]))
+
+
+def test_a_bare_number_for_a_level_is_given_both_of_its_readings():
+    text = "param gain[1..2] = [-30 dB, -40 dB]\nreward = sum(gain)\nobjective average"
+    with pytest.raises(mdpkit.UsageError) as refusal:
+        mdpkit.loads(text, gain=[0.01, 0.1])
+    assert "0.01 dB" in str(refusal.value) and "-20 dB" in str(refusal.value)
+    assert mdpkit.loads(text, gain=["0.01 * 0 dB", "0.1 * 0 dB"]).solve().value == pytest.approx(0.11)
+
+
+def test_a_real_action_is_mapped_on_a_linear_scale_and_a_missing_gap_is_not_drawn():
+    model = mdpkit.loads("""
+        state x: real[0, 1] ~ Uniform(0, 1)
+        state y: real[0, 1] ~ Uniform(0, 1)
+        next x = x
+        next y = y
+        action u: real[0, 2]
+        reward = u
+        objective total horizon 1
+        policy square { u = x^2 + y }
+    """)
+    (figure,) = mdpkit.plot(model.simulate("square", steps=1), "policy", x="x", y="y")
+    assert figure.axes[0].images[0].get_array()[0].tolist() == pytest.approx(np.linspace(0, 1, 60) ** 2)
+    assert [tick.get_text() for tick in figure.axes[0].get_xticklabels()] == ["0", "0.2", "0.4", "0.6", "0.8", "1"]
+    with pytest.raises(mdpkit.Unsuited, match="no optimum is known"):
+        mdpkit.plot(mdpkit.compare(model, "square", seeds=1, eval_steps=1000, workers=1), of="gap")
 
 
 def test_every_documented_key_is_an_attribute():
