@@ -33,9 +33,7 @@ def optimum_label(kind: str | None) -> str:
 
 
 def _measure_label(study: StudyResult, measure: str) -> str:
-    if measure == "value":
-        return f"value ({study.about['objective']})"
-    return _LABELS.get(measure) or label_of(measure, study.about.get("terms", {}).get(measure, ""))
+    return f"value ({study.about['objective']})" if measure == "value" else _LABELS.get(measure, measure)
 
 
 def describe_point(study: StudyResult, point: int, among: Sequence[int], skipped: int | None = None) -> str:
@@ -131,7 +129,8 @@ def tradeoff(study: StudyResult, points: Sequence[int], algos: Sequence[str], x:
         places = [describe_point(study, point, line) for point in line]
         name = joined(study.marked(algo), label)
         series.append(Series(name, xs, ys, y_errors, notes=notes, x_error=x_errors, places=places))
-    labels = _measure_label(study, x), _measure_label(study, y)
+    descriptions = study.about.get("terms", {})
+    labels = [label_of(_measure_label(study, name), descriptions.get(name, "")) for name in (x, y)]
     return {"": Tradeoff(series=series, x_label=labels[0], y_label=labels[1], title=_training(study))}
 
 

@@ -126,7 +126,7 @@ def test_series_differ_by_more_than_colour():
     [
         (STORED, [], "there is no saved run or study"),
         (RUN, ["--kind", "pie"], "no kind of figure"),
-        (RUN, ["--kind", "sweep"], "holds one run"),
+        (RUN, ["--kind", "sweep"], "this is one run"),
         (RUN, ["--kind", "curves"], "no learning curve"),
         (RUN, ["--kind", "policy", "--x", "chanel"], "did you mean `channel`?"),
         (RUN, ["--kind", "policy", "--at", "channel=3"], "`channel` takes {bad, fair, good}"),
@@ -149,7 +149,7 @@ def test_users_text_stays_text_in_a_figure_and_its_data(tmp_path, monkeypatch):
     monkeypatch.setattr(font_manager, "findSystemFonts", list)
     fonts.families_for.cache_clear()
     with pytest.warns(output.MissingFont, match="信道"):
-        data = output.save(chart, tmp_path, output.file_name("../a/b"))[2]
+        data = output.save(chart, tmp_path, output.file_name("../a/b"))[1][2]
     fonts.families_for.cache_clear()
     assert data.parent == tmp_path
     assert [(row["series"], row["y"]) for row in rows_of(data)[1::2]] == [

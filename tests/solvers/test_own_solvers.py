@@ -36,8 +36,7 @@ def test_a_study_never_takes_an_earlier_versions_results(cli):
     command = "compare", "forest", "--algo", "./my_solver.py:BatchQ,vi", "--seeds", 2, "--steps", 6400, "--workers", 1
     assert cli(*command, "--out", "study", "--json").json["rows"][0]["gap"] == 0
     Path("my_solver.py").write_text(Path("my_solver.py").read_text().replace("index.policy(q)", "index.policy(-q)"))
-    assert cli(*command, "--out", "study").code != 0
-    assert cli(*command, "--json").json["rows"][0]["gap"] > 0.5
+    assert cli(*command, "--out", "study", "--json").json["rows"][0]["gap"] > 0.5
 
 
 def test_an_edit_to_a_module_beside_the_solver_is_a_new_version(cli):

@@ -50,7 +50,8 @@ def counts_of(choice, q, machine, prior=1.0, **arrays):
 def assert_follows(counts, probabilities):
     assert not counts[probabilities == 0].any()
     is_common = probabilities * DRAWS > 10
-    assert stats.chisquare(counts[is_common], probabilities[is_common] * DRAWS, sum_check=False).pvalue > 1e-3
+    expected = probabilities[is_common] * DRAWS
+    assert stats.chi2.sf(((counts[is_common] - expected) ** 2 / expected).sum(), len(expected) - 1) > 1e-3
 
 
 @WIDTHS
