@@ -1,5 +1,6 @@
 """Turns the values that a user gives into a solver's typed options."""
 
+import inspect
 import math
 import types
 import typing
@@ -18,7 +19,7 @@ class BadOption(Exception):
 
 
 def configured(solver: type[Solver], algorithm: str, values: Mapping[str, Any]) -> Solver:
-    if any(name not in solver.__dataclass_fields__ for name in vars(solver).get("__annotations__", ())):
+    if any(name not in solver.__dataclass_fields__ for name in inspect.get_annotations(solver)):
         raise BadOption(f"`{solver.__name__}` has options, so it needs `@dataclass(frozen=True, kw_only=True)`")
     known = {option.name: option for option in fields(solver)}
     hints = typing.get_type_hints(solver)

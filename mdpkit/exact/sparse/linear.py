@@ -122,7 +122,7 @@ def _iterated(matrix: sparse.csr_array, right: np.ndarray, tolerance: float) -> 
     with np.errstate(all="ignore"):
         for _ in range(2):  # the method can break down, and then a restart usually mends it
             solution, status = linalg.bicgstab(
-                matrix, right, solution, rtol=tolerance, maxiter=_KRYLOV_STEPS, M=smoother
+                matrix, right, x0=solution, rtol=tolerance, maxiter=_KRYLOV_STEPS, M=smoother
             )
             if np.linalg.norm(right - matrix @ solution) <= 100 * tolerance * np.linalg.norm(right):
                 return solution
