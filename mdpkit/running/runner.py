@@ -23,6 +23,7 @@ from mdpkit.evaluation.yardstick import KNOWN_OPTIMA, reference_optimum
 from mdpkit.exact.budget import REFERENCE_MEMORY
 from mdpkit.exact.optimum import Optimum
 from mdpkit.runtime.actions import has_large_joint_space
+from mdpkit.runtime.compiled_simulator import CompiledSimulator
 from mdpkit.runtime.environment import Transition, rollout
 from mdpkit.runtime.policies import Policy
 from mdpkit.solvers import advice
@@ -33,6 +34,7 @@ _HURRIED = Effort(steps=1e6, precision=1e-2, least_length=512, is_rough=True)
 _HURRIED_MEMORY = 3e7
 _ELEMENTS = 1 << 16  # that a step of `simulate` works out
 _ALL_ELEMENTS = 1000 * _ELEMENTS
+_WORTH_COMPILING = 2e7  # steps in all
 _AGENT_ELEMENTS = 8192  # in a batch of `simulate`, where a model with agents may be very wide
 
 
@@ -208,7 +210,9 @@ def simulate(
     sums = [np.zeros(term.node.size) for term in problem.model.terms]
     with timing.stopwatch() as watch, one_blas_thread():
         with timing.phase("run"), deferred_interrupt() as interrupt:
-            for transition in rollout(problem.simulator, policy, lanes, length, seed_for(seed, "rollout")):
+            is_long = lanes * length >= _WORTH_COMPILING and problem.simulator.width == 1 and not watcher
+            simulator = CompiledSimulator(problem.model) if is_long else problem.simulator
+            for transition in rollout(simulator, policy, lanes, length, seed_for(seed, "rollout")):
                 for total, values in zip(sums, transition.step.terms, strict=True):
                     total += values.sum(axis=-1)
                 taken = taken + 1
