@@ -6,7 +6,7 @@ import numpy as np
 from numba import int64, uint64
 
 from mdpkit.codegen.jit import cached, fused
-from mdpkit.codegen.scalar_ops import uniform
+from mdpkit.codegen.scalar_ops import larger, uniform
 from mdpkit.solvers.tabular.rules import OWN
 from mdpkit.solvers.tabular.structures import (
     CENTRE,
@@ -28,7 +28,8 @@ _PLANNING_VIEW = SPARE_ROWS - 1
 def step_size(settings: Settings, visits: float) -> float:
     if settings.rate:
         return settings.rate
-    return max(settings.boost / (visits + settings.boost - 1), min(settings.hurry / visits, _HURRIED_RATE))
+    hurried = -larger(-settings.hurry / visits, -_HURRIED_RATE)  # `min` and `max` would jump, unpredictably
+    return larger(settings.boost / (visits + settings.boost - 1), hurried)
 
 
 @fused
