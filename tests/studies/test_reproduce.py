@@ -180,4 +180,4 @@ def test_a_slip_in_a_study_file_shows_before_any_run(cli, paper, old, new, words
 def test_a_bundled_study_fits_its_models(name):
     file = StudyFile(bundled_studies()[name])
     assert file.claims and file.figures
-    assert {claim.experiment for claim in file.claims if claim.experiment} <= set(file.designs(is_quick=True))
+    assert {claim.experiment for claim in file.claims.values() if claim.experiment} <= set(file.designs(is_quick=True))
