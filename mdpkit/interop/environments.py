@@ -18,7 +18,7 @@ from mdpkit.evaluation.results import Result
 from mdpkit.interop.episode import Episode
 from mdpkit.interop.observations import encoder_for
 from mdpkit.interop.outside_policy import outside_policy
-from mdpkit.interop.spaces import GymActions, batched
+from mdpkit.interop.spaces import INTEGERS, GymActions, batched
 from mdpkit.ir import build
 from mdpkit.ir.types import Batch
 from mdpkit.running import runner
@@ -26,8 +26,6 @@ from mdpkit.runtime.batches import take
 from mdpkit.runtime.environment import StateReader, VectorEnvironment
 from mdpkit.runtime.policies import Policy
 from mdpkit.solvers.base import Run, Solution
-
-_INTEGERS = (int, np.integer)
 
 
 class _Adapter:
@@ -101,7 +99,7 @@ class GymEnvironment(_Adapter, gymnasium.Env):
     def _step_by_number(self, action: Any) -> bool:
         """Says whether the action was replaced."""
         episode = self._episode
-        if not (isinstance(action, _INTEGERS) and 0 <= action < self._count):
+        if not (isinstance(action, INTEGERS) and 0 <= action < self._count):
             action = self._actions.choices(action, 1)[0].item()
         is_forbidden = self._has_masks and not episode.masks[0, int(action)]
         episode.choices[0] = episode.masks.argmax() if is_forbidden else action
@@ -182,7 +180,7 @@ class GymVectorEnvironment(_Adapter, VectorEnv):
                 observe(np.array([lane]))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        if not (seed is None or isinstance(seed, _INTEGERS)) or "reset_mask" in (options or {}):
+        if not (seed is None or isinstance(seed, INTEGERS)) or "reset_mask" in (options or {}):
             raise UsageError("all lanes share one stream and are reset together, so reset() takes one seed and no mask")
         VectorEnv.reset(self, seed=None if seed is None else int(seed))
         self._inner.generator = self.np_random

@@ -13,6 +13,7 @@ from gymnasium import spaces
 from mdpkit.errors import MdpkitError, Unsuited, UsageError
 from mdpkit.evaluation.baselines import named_policy
 from mdpkit.evaluation.problem import Problem
+from mdpkit.interop.spaces import LARGEST
 from mdpkit.ir import build
 from mdpkit.ir.agents import looked_up
 from mdpkit.ir.arrays import array_of, element_at
@@ -32,11 +33,6 @@ from mdpkit.solvers.deep.inputs import LARGEST_INPUT, Scaling, fitted
 _SAMPLED_LANES = 32
 _SAMPLED_STEPS = 64
 _USUAL_SIZES = 0.05, 20
-_LARGEST = float(np.finfo(np.float32).max)
-
-
-def _is_symbol(domain: Domain) -> bool:
-    return domain.kind is Kind.SYMBOL
 
 
 def _is_unbounded(domain: Domain) -> bool:
@@ -112,7 +108,7 @@ class VectorObservations:
         ends: list[tuple[float, float]] = []
         for feature in features:
             names = element_names("time" if feature.name == TIME else feature.name, feature.node.axes)
-            if isinstance(feature.domain, FiniteSet) and _is_symbol(feature.domain):
+            if isinstance(feature.domain, FiniteSet) and feature.domain.kind is Kind.SYMBOL:
                 names = [f"{name} = {label}" for name in names for label in feature.domain.labels]
             self.names += names
             ends += [self._ends(feature)] * len(names)
@@ -123,7 +119,7 @@ class VectorObservations:
         if feature.name in self._scalings:
             return -LARGEST_INPUT, LARGEST_INPUT
         low, high = ends_of(feature.domain)
-        return (max(low, -_LARGEST), min(high, _LARGEST)) if _is_unbounded(feature.domain) else (0, 1)
+        return (max(low, -LARGEST), min(high, LARGEST)) if _is_unbounded(feature.domain) else (0, 1)
 
     def _entries(self, node: Node, feature: Feature) -> Node:
         domain = feature.domain
@@ -144,7 +140,7 @@ class VectorObservations:
                 value = build.apply("*", build.apply("-", value, shift), gain)
             return build.apply("clip", value, *map(float, self._ends(feature)))
 
-        if isinstance(domain, FiniteSet) and _is_symbol(domain):
+        if isinstance(domain, FiniteSet) and domain.kind is Kind.SYMBOL:
             return array_of((*node.axes, domain), is_member)
         return array_of(node.axes, scaled)
 

@@ -15,6 +15,7 @@ from mdpkit.errors import ModelError, Unsuited, UsageError
 from mdpkit.evaluation.problem import Problem
 from mdpkit.interop.episode import Decoding, Episode, Masking
 from mdpkit.interop.observations import VectorObservations, encoder_for, scalings_for
+from mdpkit.interop.spaces import INTEGERS
 from mdpkit.ir.agents import counter
 from mdpkit.ir.graph import substitute
 from mdpkit.ir.nodes import Array, Node
@@ -23,8 +24,6 @@ from mdpkit.runtime.batches import one_lane
 from mdpkit.runtime.encoding import state_features
 from mdpkit.runtime.environment import StateReader
 from mdpkit.runtime.population import seen_safely, view_feature
-
-_INTEGERS = (int, np.integer)
 
 
 def _episode(agents: Agents, seen: list[Node], max_steps: int | None) -> Episode:
@@ -134,7 +133,7 @@ class ParallelEnvironment(ParallelEnv):
         masks = self._episode.masks.tolist()
         for name, count, mask, acts in zip(self.possible_agents, self._counts, masks, self._acts, strict=True):
             action: Any = actions.get(name)
-            is_number = isinstance(action, _INTEGERS) and 0 <= action < count
+            is_number = isinstance(action, INTEGERS) and 0 <= action < count
             if acts and not (is_number or self.action_spaces[name].contains(action)):
                 raise UsageError(f"`{name}` needs an action from {self.action_spaces[name]}, not {action}")
             is_forbidden = acts and not mask[action]

@@ -24,7 +24,8 @@ from mdpkit.runtime.agents import ALLOWED, BROKEN, FORBIDDEN
 from mdpkit.runtime.real_actions import BoxActions
 
 MOST_LISTED_ACTIONS = 1 << 16
-_LARGEST = float(np.finfo(np.float32).max)
+LARGEST = float(np.finfo(np.float32).max)
+INTEGERS = (int, np.integer)
 
 
 class MaskedMultiDiscrete(spaces.MultiDiscrete):
@@ -67,7 +68,7 @@ class GymActions:
         is_finite = all(isinstance(domain, FiniteSet) for domain in inner.domains)
         columns = np.isfinite(inner.high - inner.low) & (is_rescaled and not is_finite)
         ends = np.where(columns, [[-1], [1]], [inner.low, inner.high])
-        self._ends = np.clip(ends, -_LARGEST, _LARGEST)
+        self._ends = np.clip(ends, -LARGEST, LARGEST)
         # A choice is origin + (value + shift) * scale.
         self._origin = np.where(columns, inner.low, 0.0)
         self._shift = columns.astype(float)
@@ -148,7 +149,7 @@ class GymActions:
     def _from_box(self, values: np.ndarray, box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
         if not np.isfinite(values).all():
             raise UsageError("an action is NaN or infinite")
-        narrow = np.clip(values, -_LARGEST, _LARGEST).astype(np.float32)
+        narrow = np.clip(values, -LARGEST, LARGEST).astype(np.float32)
         choices = self._origin + (values + self._shift) * self._scale
         return choices[None], ((narrow < box.low) | (narrow > box.high)).any(axis=1)
 
