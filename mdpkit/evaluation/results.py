@@ -95,7 +95,7 @@ class Result:
     extras: dict[str, Any] = field(default_factory=dict)  # more keys for the JSON
     trace_curve: Callable[[], list[CurvePoint]] = field(default=list)
     bounded_by: str = ""  # what gave `optimum`, if it is only a bound
-    bounds: tuple[float, float] | None = None  # around the optimum
+    proven_bounds: tuple[float, float] | None = None  # on the optimal payoff, whatever the policy scores
     reads_hidden_state: bool = False
     is_from_an_exact_solver: bool = False
 
@@ -167,6 +167,18 @@ class Result:
         tests = ("grid", model.has_bins), ("bound", self.bounded_by), ("centralised", self.problem.population.blocks)
         kinds = [kind for kind, holds in tests if holds]
         return None if self.optimum is None else ", ".join(kinds) or "true"
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        """Around the optimum. Under a relaxation, the policy itself gives the other end."""
+        if self.optimum is None or self.problem.model.has_bins:
+            return None
+        sign = self.sign
+        ends = self.proven_bounds
+        if self.bounded_by == "relaxation" and not self.reads_hidden_state:
+            reached = self.score.value - self.error if math.isfinite(self.value) else -math.inf
+            ends = min(reached, sign * self.optimum), sign * self.optimum
+        return None if ends is None else (float(sign * ends[::sign][0]), float(sign * ends[::sign][1]))
 
     @property
     def terms(self) -> dict[str, float]:

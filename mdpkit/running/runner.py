@@ -183,26 +183,16 @@ def _result(problem: Problem, name: str, solution: Solution, run: Run, score: Sc
         extras,
         list if is_interrupted else partial(_curve, problem, solution, score, run.seed, optimum),
         bounded_by=optimum.bounded_by if optimum else "",
-        bounds=_bounds(problem, solution, score, optimum, reads_hidden),
+        proven_bounds=_proven_bounds(solution, optimum) if optimum else None,
         reads_hidden_state=reads_hidden,
         is_from_an_exact_solver=solution.optimum is not None,
     )
 
 
-def _bounds(
-    problem: Problem, solution: Solution, score: Score, optimum: Optimum | None, reads_hidden: bool
-) -> tuple[float, float] | None:
-    """Under a relaxation, the policy itself gives the other end."""
-    if optimum is None or problem.model.has_bins:
-        return None
-    bounds = optimum.bounds
-    if optimum.bounded_by == "relaxation" and not reads_hidden:
-        reached = score.value - score.error if math.isfinite(score.value) else -math.inf
-        bounds = min(reached, optimum.value), optimum.value
-    elif "indexable" in solution.extras and not (bounds or optimum.bounded_by):
-        bounds = optimum.value - optimum.error, optimum.value + optimum.error
-    sign = problem.model.objective.sign
-    return None if bounds is None else (float(sign * bounds[::sign][0]), float(sign * bounds[::sign][1]))
+def _proven_bounds(solution: Solution, optimum: Optimum) -> tuple[float, float] | None:
+    if "indexable" in solution.extras and not (optimum.bounds or optimum.bounded_by):
+        return optimum.value - optimum.error, optimum.value + optimum.error
+    return optimum.bounds
 
 
 def _quick_score(problem: Problem, policy: Policy, seed: int, optimum: Optimum | None) -> tuple[Score, Optimum | None]:

@@ -100,6 +100,13 @@ def test_algorithms_share_their_draws_so_differences_are_tight():
     assert abs(difference.value - 1) <= difference.error < 1e-4  # all that is left is the start's fading effect
 
 
+def test_each_seed_of_a_policy_has_the_bounds_of_its_own_score():
+    model = mdpkit.load("age_scheduling", N=14, cap=8)
+    study = mdpkit.compare(model, "max_age", seeds=2, eval_steps=2000, workers=1)
+    second = study.records(0, "max_age")[1]
+    assert second["method"] == "simulation" and second["bounds"][1] == second["value"] + second["error"]
+
+
 def test_with_instances_the_interval_is_over_their_means():
     study = mdpkit.compare(mdpkit.loads(DRIFT), "low", seeds=2, instances=4, eval_steps=1000, workers=1)
     (row,) = study.rows

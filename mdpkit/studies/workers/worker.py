@@ -148,11 +148,8 @@ class Worker:
         first = self._repeated.get(unseeded, lambda: self._fresh(task)[0])
         if first.method != "simulation" or first.seed == seed:
             return [replace(first, seed=seed)]
-        return [
-            replace(
-                first, seed=seed, score=evaluate(first.problem, first.policy, seed, effort_for(task.eval_steps), None)
-            )
-        ]
+        score = evaluate(first.problem, first.policy, seed, effort_for(task.eval_steps), None)
+        return [replace(first, seed=seed, score=score)]
 
     def _fresh(self, task: Task) -> list[Result]:
         problem = self._problem(task)
