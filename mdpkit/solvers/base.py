@@ -63,10 +63,18 @@ class Solution:
 
 
 def option(
-    default: Any, help: str, least: float | None = None, most: float | None = None, above: float | None = None
+    default: Any,
+    help: str,
+    least: float | None = None,
+    most: float | None = None,
+    above: float | None = None,
+    unset: str | None = None,
 ) -> Any:
-    """A solver's option. Its annotation and these limits decide which values it takes."""
-    return field(default=default, metadata={"help": help, "least": least, "most": most, "above": above})
+    """A solver's option. Its annotation and these limits decide which values it takes.
+
+    `unset` says, for a study's methods.tex, what None comes to, unless the run records what it chose.
+    """
+    return field(default=default, metadata={"help": help, "least": least, "most": most, "above": above, "unset": unset})
 
 
 def redefault(options: Any, name: str, default: Any) -> Any:

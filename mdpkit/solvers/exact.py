@@ -83,7 +83,9 @@ class Belief(ExactSolver):
 
     method = "quick"
     honours_constraints = True
-    seconds: float | None = option(None, "of search on beliefs; auto is a fixed work of about 5 s", above=0)
+    seconds: float | None = option(
+        None, "of search on beliefs; auto is a fixed work of about 5 s", above=0, unset="a fixed amount of work"
+    )
 
     def _optimum(self, problem: Problem, run: Run) -> Optimum:
         if not (problem.model.actions and hides_state(problem)):

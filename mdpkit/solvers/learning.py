@@ -69,7 +69,7 @@ class LearnerOptions(TrainingOptions):
 
     epsilon: float | None = option(None, "ε at the start; given alone, it stays fixed", least=0, most=1)
     epsilon_end: float | None = option(None, "the lowest ε", least=0, most=1)
-    epsilon_decay: float | None = option(None, "multiplies ε after each episode", above=0, most=1)
+    epsilon_decay: float | None = option(None, "multiplies ε after each episode", above=0, most=1, unset="none")
     centre: bool | None = option(None, "reward centring: subtract the mean payoff; auto in a task without an end")
     carry_on: bool = option(False, "agents: learn in one unbroken run, and evaluate from the state in which it ends")
     bridge: bool | None = option(None, "agents: semi-Markov targets, over the passive steps after an action")
@@ -151,8 +151,12 @@ class Learner(ABC):
 
     def chosen(self) -> dict[str, Any]:
         """What the options came to, of those that may be left on `auto`. A schedule is given in words."""
-        is_on = {name: "on" if is_on else "off" for name, is_on in self.extensions().items()}
-        return {name: is_on[name] for name in is_on if getattr(self.options, name) is None}
+        options = self.options
+        found = {"extensions": "on" if options.is_extended else "only those that are listed as on"}
+        for name, is_on in self.extensions().items():
+            if getattr(type(options), name) is None and isinstance(getattr(options, name), bool | None):
+                found[name] = "on" if is_on else "off"
+        return found
 
     def uses(self) -> set[Use]:
         """What this run is given that a model-free learner is not."""

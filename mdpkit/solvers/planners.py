@@ -214,7 +214,7 @@ class ModelPredictiveControl(PlanningSolver):
 
     depth: int | None = option(None, "steps that a plan covers", least=1, most=MOST)
     scenarios: int | None = option(None, "sampled futures, over which a plan is averaged", least=1, most=MOST)
-    terminal_value: str | None = option(None, "a saved run, whose V counts for the state at a plan's end")
+    terminal_value: str | None = option(None, "a saved run, whose V counts for the state at a plan's end", unset="none")
     saved_run_option: ClassVar[str] = "terminal_value"
 
     def _terminal_policy(self, problem: Problem) -> Policy | None:

@@ -202,14 +202,19 @@ class TabularLearner(Learner):
         } | options.own_extensions()
 
     def chosen(self) -> dict[str, Any]:
+        options = self.options
         given = self._parameters
         found = {name: getattr(given, name) for name in ("discount", "episode_length", "planning_steps", "revisits")}
-        found |= {"planning_model": self.options.planning_model, "average_tail": self.options.tail}
-        if not self.options.learning_rate:
-            found["learning_rate"] = "falling with a pair's visits"
-        if self.options.choice == "epsilon" and not self.options.epsilon_decay:
-            found |= {"epsilon": self.options.epsilon_at(0), "epsilon_end": self.options.epsilon_at(1)}
-        return super().chosen() | found
+        found |= {name: getattr(options, name) for name in ("planning_model", "choice", "floor", "gate_scale")}
+        first, last = (options.detours_at(done, can_revisit=given.revisits > 0) for done in (0, 1))
+        found |= {
+            "average_tail": options.tail,
+            "learning_rate": options.learning_rate or "falling with a pair's visits",
+            "rate_boost": given.boost or "none",
+            "prior": given.prior if options.choice.startswith("thompson") else "none",
+            "detours": first if first == last else f"falling from {first:g} to {last:g}",
+        }
+        return super().chosen() | found | options.chosen_exploration()
 
     def uses(self) -> set[Use]:
         is_on = self.extensions()

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from mdpkit.solvers.base import option
 from mdpkit.solvers.learning import LearnerOptions, falling
@@ -32,16 +32,18 @@ class TabularOptions(LearnerOptions):
 
     temperature: float | None = option(None, "Boltzmann's, at the start; given alone, it stays fixed", above=0)
     temperature_end: float | None = option(None, "the lowest temperature", above=0)
-    temperature_decay: float | None = option(None, "multiplies the temperature after each episode", above=0, most=1)
+    temperature_decay: float | None = option(
+        None, "multiplies the temperature after each episode", above=0, most=1, unset="none"
+    )
     gate_scale: float | None = option(
-        None, "take untried actions with probability (1 - tanh(t / scale - shift)) / 2", above=0
+        None, "take untried actions with probability (1 - tanh(t / scale - shift)) / 2", above=0, unset="none"
     )
     gate_shift: float = option(8.0, "the shift of that gate")
     gate_steps: int = option(1, "the steps that count as one unit of t in that gate", least=1)
     prior: float | None = option(None, "Thompson: widens the draws; Beta form: λ, added to both counts", above=0)
     floor: float = option(0.0, "Beta form: a Q below this is counted as this", least=0)
     heuristic: str | None = option(
-        None, "a policy of the model to follow early on, or `payoff` for the best mean payoff"
+        None, "a policy of the model to follow early on, or `payoff` for the best mean payoff", unset="none"
     )
 
     untried_first: bool | None = option(None, "take untried actions first")
@@ -105,6 +107,18 @@ class TabularOptions(LearnerOptions):
         first = spread if self.temperature is None else self.temperature
         last = self.temperature_end or self.temperature or first * (0.01 if self.is_sarsa else 0.3)
         return first * (last / first) ** min(1.0, done / _EXPLORING_SHARE)
+
+    def chosen_exploration(self) -> dict[str, Any]:
+        """The ends of ε and of the temperature. Under a decay, the last is only a floor."""
+        last = self.epsilon_end or 0.0 if self.epsilon_decay else self.epsilon_at(1)
+        found: dict[str, Any] = {"epsilon": self.epsilon_at(0), "epsilon_end": last}
+        if self.choice != "boltzmann":
+            return found | {"temperature": "none", "temperature_end": "none"}
+        usual = "none" if self.temperature_decay else self.temperature or f"{self.temperature_at(1, 1.0):g} of that"
+        return found | {
+            "temperature": self.temperature or "the spread of a state's values",
+            "temperature_end": self.temperature_end or usual,
+        }
 
     def untried_at(self, steps: int) -> float:
         if self.gate_scale is not None:

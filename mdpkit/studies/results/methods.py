@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 from mdpkit._support.version import VERSION
 from mdpkit.evaluation.footnotes import Record, notes_on
 from mdpkit.figures.tables import latex_text
 from mdpkit.runtime.uses import Use
+from mdpkit.solvers.base import Solver
 from mdpkit.solvers.citations import citation_of
 from mdpkit.studies.planning.design import Design
 from mdpkit.studies.results.outcome import StudyResult
@@ -26,13 +28,15 @@ def methods(study: StudyResult, design: Design) -> str:
     runs += f" on each of {request['instances']} instances" * (request["instances"] > 1)
     opening = (
         f"The results are means over {runs}, with 95% intervals, from mdpkit {VERSION}. All policies are scored on "
-        "common random numbers. An option that reads auto was left to that release's own rule, or does not apply."
+        "common random numbers."
     )
-    lines = [latex_text(opening), r"\begin{description}\raggedright"]
+    items = []
     for label in study.algos:
         sentences = (latex_text(sentence.rstrip(".") + ".") for sentence in _sentences(study, design, label))
-        lines.append(rf"\item[{{{latex_text(label)}}}] " + "\\par\n  ".join(sentences))
-    return "\n".join([*lines, r"\end{description}", ""])
+        items.append(rf"\item[{{{latex_text(label)}}}] " + "\\par\n  ".join(sentences))
+    if any("= auto" in item for item in items):  # of a solver that does not say what it chose
+        opening += " An option that reads auto was left to the solver's own rule, or does not apply."
+    return "\n".join([latex_text(opening), r"\begin{description}\raggedright", *items, r"\end{description}", ""])
 
 
 def _sentences(study: StudyResult, design: Design, label: str) -> Iterator[str]:
@@ -44,7 +48,7 @@ def _sentences(study: StudyResult, design: Design, label: str) -> Iterator[str]:
         if citation := citation_of(solver):
             yield "Source: " + re.sub(r'"([^"]*)"', r"“\1”", citation)
         if records:
-            yield f"Options: {_listed([_options(record) for record in records]) or 'none'}"
+            yield f"Options: {_listed([_options(solver, record) for record in records]) or 'none'}"
         if trained := study.trained_with(label):
             yield f"Made with {_listed([trained])}"
     elif contender["role"] == "policy":
@@ -59,11 +63,15 @@ def _sentences(study: StudyResult, design: Design, label: str) -> Iterator[str]:
         yield f"Uses {note}" if note.startswith(tuple(Use)) else note[0].upper() + note[1:]
 
 
-def _options(record: Record) -> dict[str, Any]:
+def _options(solver: type[Solver], record: Record) -> dict[str, Any]:
     """With what the solver chose for those left on `auto`."""
-    options = record.get("options", {})
+    unset = {option.name: option.metadata.get("unset") for option in fields(solver)}
     chosen = record.get("chosen", {}) | record.get("planning", {}) | {"steps": record["steps"] or None}
-    return {name: chosen.get(name, value) for name, value in options.items()}
+    found = {}
+    for name, given in record.get("options", {}).items():
+        value = given if isinstance(given, bool) else chosen.get(name, given)
+        found[name] = unset.get(name) if value is None else value
+    return found
 
 
 def _text(value: Any) -> str:
