@@ -1,6 +1,7 @@
 """The tables and figures that go from a study into a paper."""
 
 import csv
+import json
 import math
 import re
 import shutil
@@ -78,6 +79,9 @@ def test_a_constrained_term_is_shown_as_its_bound_is_written(study, sweep):
     row = rows_of(study.folder / "results.csv")[3]
     assert float(row["power per step against its upper bound"]) == pytest.approx(0.1)
     assert (float(row["power"]), float(row["power upper bound"])) == pytest.approx((0.4, 0.15))
+    (shown,) = json.loads((study.folder / "results.json").read_text())["rows"][3]["constraints"]
+    assert (shown["constraint"], shown["term"]) == ("power per step ≤ 150 mW", "power")
+    assert (shown["value"], shown["error"], shown["bound"]) == pytest.approx((0.1, 0, 0.15), abs=1e-9)
     assert r"$200$ (\ensuremath{\leq} 100)" in (sweep.folder / "constraints.tex").read_text()
     axes = mdpkit.plot(sweep, of="power")[0].axes[0]
     assert axes.get_ylabel() == "power per step (mW)"
@@ -153,6 +157,22 @@ def test_the_methods_and_the_parameters(study, sweep):
     assert r"${\eta}_{1}$ & $0.3$" in parameters and r"\sim \mathrm{Uniform}(0, 1)" in parameters
     swept = (sweep.folder / "parameters.tex").read_text()
     assert "& 100 mW, 200 mW &" in swept and "& varies with budget &" in swept
+
+
+def options_in_methods(folder, text, algos, **settings):
+    mdpkit.compare(mdpkit.loads(text), algos, seeds=1, workers=1, curves=False, out=folder, **settings)
+    methods = (folder / "methods.tex").read_text().replace(r"\_", "_")
+    return dict(re.findall(r"item\[\{(.*?)\}\].*?Options: (.*?)\.(?:\\par|\n)", methods, re.DOTALL)), methods
+
+
+def test_the_methods_leave_no_option_on_auto(tmp_path):
+    warm = mdpkit.Contender("sarsa", "warm", {"choice": "boltzmann", "learning_rate": 0.1, "epsilon_decay": 0.5})
+    beta = mdpkit.Contender("de-sarsa", "beta", {"gaussian": False})
+    found, methods = options_in_methods(tmp_path, GUESS, ["exact", "mpc", "sarsa", warm, beta], steps=100)
+    assert "auto" not in methods and "terminal_value = none" in found["mpc"]
+    assert "rate_boost = 15," in found["sarsa"] and "detours = falling from 1 to 0.2," in found["sarsa"]
+    assert "temperature_end = 0.01 of that," in found["warm"] and "rate_boost = none," in found["warm"]
+    assert all(text in found["beta"] for text in ("choice = thompson-beta,", "gate_scale = 400,", "floor = 0.01,"))
 
 
 def test_every_algorithm_cites_a_source_that_the_manual_lists():

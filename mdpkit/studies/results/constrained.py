@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -47,6 +48,11 @@ class Constrained:
     def relation(self, bound: float) -> str:
         """As in `≤ 140`, from a bound in SI units."""
         return f"{'≤' if self.is_upper else '≥'} {self.in_unit(bound)[0]:.6g}"
+
+    def entry(self, value: float, error: float, bound: float) -> dict[str, Any]:
+        """For a row of a study, from numbers in SI units."""
+        written = f"{self.name} {self.relation(bound)} {self.unit}".rstrip()
+        return {"constraint": written, "term": self.term, "value": value, "error": error, "bound": bound}
 
     def in_unit(self, value: float, error: float = 0.0) -> tuple[float, float]:
         if not (self.unit and math.isfinite(value)):

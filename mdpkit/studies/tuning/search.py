@@ -15,6 +15,7 @@ from mdpkit._support.overwriting import spare_inputs
 from mdpkit._support.progress import Progress, no_progress
 from mdpkit.api import Location, Model, load
 from mdpkit.errors import MdpkitError, UsageError, whole_number
+from mdpkit.evaluation.footnotes import BREAKS
 from mdpkit.figures.tables import Sheet, write_csv
 from mdpkit.saved import storage
 from mdpkit.saved.kept import RUNS
@@ -25,8 +26,8 @@ from mdpkit.solvers.options import reconfigured
 from mdpkit.studies.planning.design import Design
 from mdpkit.studies.planning.keywords import built
 from mdpkit.studies.planning.request import Contender, StudySettings
-from mdpkit.studies.results.measures import BREAKS
-from mdpkit.studies.results.outcome import Difference, StudyResult
+from mdpkit.studies.results.outcome import StudyResult
+from mdpkit.studies.results.runs import Difference
 from mdpkit.studies.runner import Workforce, run_studies
 from mdpkit.studies.storage.store import FINAL, Store
 from mdpkit.studies.tuning.search_space import search_space
