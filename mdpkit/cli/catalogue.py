@@ -19,9 +19,8 @@ def models(as_json: JsonFlag = False) -> None:
     listed = []
     for name, path in bundled_models().items():
         declarations = parse_model(Source(str(path), path.read_text("utf-8")))
-        if title := next(
-            (entry for entry in declarations if entry.keyword == "model"), None
-        ):  # else only to be included
+        # A file with no title is only to be included.
+        if title := next((entry for entry in declarations if entry.keyword == "model"), None):
             listed.append({"name": name, "description": title.description, "path": str(path)})
     if as_json:
         print_json({"models": listed})

@@ -139,7 +139,7 @@ def _sensitivities(rows: list[dict[str, Any]]) -> Table:
 def advantages(uses: list[str], runs: Sequence[Result]) -> list[tuple[str, str]]:
     """What a table of several algorithms has in its footnotes."""
     rows = [("" if at else "uses", f"{use}: {explained(use)}") for at, use in enumerate(uses)]
-    if sizes := runs[0].extras.get("planning") if runs else None:
+    if sizes := runs[0].extras.get("planning"):
         rows.append(("plans", ", ".join(f"{name} {size}" for name, size in sizes.items() if name != "note")))
     rows += [("", note) for note in plan_notes(run.extras for run in runs)]
     extensions = extensions_in(run.extras for run in runs)
@@ -198,14 +198,9 @@ def _gap(result: Result) -> Text:
     if result.knows_more_than_the_optimum:
         return Text("none: the policy is given more than the optimum allows for")
     if result.gap is None or not result.optimum:
-        is_broken = any(constraint.holds is False for constraint in result.constraints)
-        return Text(
-            "none: a constraint is broken"
-            if is_broken
-            else "none: the optimum is 0"
-            if math.isfinite(result.value)
-            else "none"
-        )
+        if result.breaks_constraint:
+            return Text("none: a constraint is broken")
+        return Text("none: the optimum is 0" if math.isfinite(result.value) else "none")
     margin = f" ± {100 * result.error / abs(result.optimum):.2g}%" if result.method == "simulation" else ""
     is_bound = bool(result.bounded_by) and not (result.problem.model.has_bins or result.reads_hidden_state)
     is_undecided = any(constraint.holds is None for constraint in result.constraints)

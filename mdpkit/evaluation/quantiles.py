@@ -52,6 +52,9 @@ class _Search:
         below = atoms - (1 if self._is_whole else _JUST_BELOW * np.abs(atoms) + 1e-300)
         return np.unique([*values, *below])
 
+    def _are_adjacent(self, low: float, high: float) -> bool:
+        return high - low <= (1 if self._is_whole else 2 * _JUST_BELOW * abs(high) + 1e-300)
+
     def _crossing(self, distribution: np.ndarray) -> tuple[int, float]:
         """The first threshold at which it reaches the level, and the value by interpolation."""
         thresholds = self._known[0]
@@ -59,7 +62,7 @@ class _Search:
         if at in (0, len(thresholds)):
             return at, math.inf if at else -math.inf
         low, high = thresholds[at - 1 : at + 1]
-        if high - low <= (1 if self._is_whole else 2 * _JUST_BELOW * abs(high) + 1e-300):
+        if self._are_adjacent(low, high):
             return at, high
         return at, float(np.interp(self._level, distribution[at - 1 : at + 1], (low, high)))
 
@@ -79,7 +82,7 @@ class _Search:
             self.thresholds = self._around(thresholds[0] - reach if ends[0][0] == 0 else thresholds[-1] + reach)
             return
         low, high = thresholds[at - 1 : at + 1]
-        is_atom = value == high and high - low <= (1 if self._is_whole else 2 * _JUST_BELOW * abs(high) + 1e-300)
+        is_atom = value == high and self._are_adjacent(low, high)
         is_fine = distribution[at] - distribution[at - 1] <= _FINE * min(self._level, 1 - self._level) + errors[at]
         self.is_done = is_atom or high - low <= _TIGHT * abs(value) or (is_fine and not (is_exact or self._is_whole))
         self.error += (high - low) * (not is_atom and (is_exact or not is_fine))

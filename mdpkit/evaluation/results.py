@@ -153,8 +153,12 @@ class Result:
         return notes_on([{**self.extras, "uses": self.uses}])
 
     @property
+    def breaks_constraint(self) -> bool:
+        return any(constraint.holds is False for constraint in self.constraints)
+
+    @property
     def gap(self) -> float | None:
-        if any(constraint.holds is False for constraint in self.constraints) or self.knows_more_than_the_optimum:
+        if self.breaks_constraint or self.knows_more_than_the_optimum:
             return None
         return gap_between(
             self.value, 0 if self.method == "simulation" else self.error, self.optimum, self.optimum_error, self.sign

@@ -1,7 +1,6 @@
 """V and Q behind a policy: a learner's own, or else the policy's true ones, from the tables or by simulation."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -34,7 +33,7 @@ _MOST_STEPS = 5000
 _FORGOTTEN = 1e-3  # what is left of the discount where a run is cut off
 
 
-class Values(ABC):
+class Values:
     """In the objective's sign. NaN stands where there is none."""
 
     source = ""  # learnt or simulated, where they are not the policy's true values
@@ -46,8 +45,8 @@ class Values(ABC):
         self._seed = seed
         self._sign = problem.model.objective.sign
 
-    @abstractmethod
-    def v(self, states: Batch) -> np.ndarray: ...
+    def v(self, states: Batch) -> np.ndarray:
+        return _best(self.q(states), self._sign)
 
     def q(self, states: Batch) -> np.ndarray:
         """As (actions, lanes)."""
@@ -112,9 +111,6 @@ class _LearntTable(Values):
         rows, is_known = self._rows.find(states)
         return np.where(is_known, self._q[:, rows], np.nan)
 
-    def v(self, states: Batch) -> np.ndarray:
-        return _best(self.q(states), self._sign)
-
     def rows(self) -> tuple[Batch, np.ndarray, Callable[[], np.ndarray]]:
         tried = np.flatnonzero(~np.isnan(self._q).all(axis=0))
         keys = tried if self._rows.keys is None else self._rows.keys[tried]
@@ -127,9 +123,6 @@ class _Network(Values):
     def q(self, states: Batch) -> np.ndarray:
         assert self._policy.learnt_q
         return np.where(self.problem.actions.allowed(states), self._sign * self._policy.learnt_q(states), np.nan)
-
-    def v(self, states: Batch) -> np.ndarray:
-        return _best(self.q(states), self._sign)
 
     def _listed_states(self) -> Batch:
         with suppress(Unsuited):

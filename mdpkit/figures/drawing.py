@@ -82,7 +82,7 @@ def _add_footnotes(figure: Figure, chart: Chart) -> None:
         figure.set_figheight(figure.get_figheight() + _FOOTNOTE_ROW_INCHES * len(lines))
 
 
-def _finish(figure: Figure, axes: Axes, chart: Chart, handles: Sequence[Any] = (), labels: Sequence[str] = ()) -> None:
+def _finish(figure: Figure, axes: Axes, chart: Chart, handles: Sequence[Any], labels: Sequence[str]) -> None:
     width = figure.get_figwidth()
     for each in figure.axes if isinstance(chart, Panels) else [axes]:
         scale_axes(each, chart)

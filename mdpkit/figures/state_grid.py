@@ -19,7 +19,7 @@ from mdpkit.ir.expressions.nodes import Input
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.types import Batch, Domain, FiniteSet, Kind, Scalar, ends_of, listed, positions
 from mdpkit.runtime.actions import has_large_joint_space
-from mdpkit.runtime.batches import lanes_of, take
+from mdpkit.runtime.batches import concatenated, lanes_of, take
 
 _LANES = 64
 _STEPS = 300
@@ -178,8 +178,7 @@ def state_grid(
         (coordinate := coordinate_named(name, known, "a state variable")): _held_value(coordinate, at[name], model)
         for name in at
     }
-    transitions = list(subject.transitions(_LANES, _STEPS, seed))
-    visited = {key: np.hstack([transition.states[key] for transition in transitions]) for key in transitions[0].states}
+    visited = concatenated([transition.states for transition in subject.transitions(_LANES, _STEPS, seed)])
     given = [coordinate_named(name, known, "a state variable") for name in (x, y) if name]
     free = sorted(known.values(), key=lambda coordinate: _dullness(coordinate, coordinate.of(visited)))
     axes = list(dict.fromkeys([*given, *(coordinate for coordinate in free if coordinate not in held)]))[:2]

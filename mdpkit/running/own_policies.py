@@ -22,12 +22,11 @@ def _row(result: Result, name: str, effort: Effort) -> dict[str, Any]:
     policy = named_policy(problem, name)
     own = replace(result, policy=policy, score=evaluate(problem, policy, result.seed, effort))
     lead = own.score.value - result.score.value
-    breaks = any(constraint.holds is False for constraint in own.constraints)
     return {
         "value": own.value,
         "error": own.error,
-        "is_better": bool(lead > (own.error**2 + result.error**2) ** 0.5 and not breaks),
-        "breaks_constraint": breaks,
+        "is_better": bool(lead > (own.error**2 + result.error**2) ** 0.5 and not own.breaks_constraint),
+        "breaks_constraint": own.breaks_constraint,
         "reads_hidden_state": reads_hidden_state(problem, policy),
     }
 

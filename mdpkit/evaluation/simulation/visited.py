@@ -73,11 +73,9 @@ class Visited:
         """With only the first states."""
         few = copy.copy(self)
         if lanes < self.lanes:
-            few.states, few.actions, few.lanes = (
-                take(self.states, slice(lanes)),
-                take(self.actions, slice(lanes)),
-                lanes,
-            )
+            few.states = take(self.states, slice(lanes))
+            few.actions = take(self.actions, slice(lanes))
+            few.lanes = lanes
             vars(few).pop("step", None)
         return few
 

@@ -192,7 +192,7 @@ def _draw(
         study.looks = list(dict.fromkeys(algo for other in drawn_from for algo in other.algos))
     for number, (experiment, figure) in enumerate(figures, 1):
         try:
-            named = FigureRequest(**{**asdict(figure), "name": figure.name or f"{number}_{experiment}"})
+            named = replace(figure, name=figure.name or f"{number}_{experiment}")
             drawn = plots.draw(studies[experiment], named, folder, force)
             paths += [path for path in drawn.paths if path.suffix != ".csv"]
         except MdpkitError as error:

@@ -54,6 +54,10 @@ class _Entrant:
     run_option: str = ""  # its option that may name a saved run
     is_own: bool = False  # a user's own code
 
+    @property
+    def is_solver(self) -> bool:
+        return self.role in ("learner", "exact")
+
 
 def _texts(values: Mapping[str, Any]) -> dict[str, str]:
     return {unicodedata.normalize("NFC", name): option_text(value) for name, value in values.items()}
@@ -62,7 +66,7 @@ def _texts(values: Mapping[str, Any]) -> dict[str, str]:
 def _for_each_training(entrant: _Entrant, lists: Mapping[str, Sequence[str]]) -> Iterator[_Entrant]:
     """Under `train` with several values of a param, a solver enters once with each."""
     contender = entrant.contender
-    names = [name for name in lists if name not in contender.train and entrant.role in ("learner", "exact")]
+    names = [name for name in lists if name not in contender.train and entrant.is_solver]
     for values in itertools.product(*(lists[name] for name in names)):
         train = dict(zip(names, values, strict=True))
         label = joined(contender.name, *(f"learnt on {name} = {value}" for name, value in train.items()))
@@ -134,9 +138,9 @@ class Design:
     def solver_of(self, label: str) -> Solver:
         """With the options that the study gives it."""
         entrant = self._entrants[self.algos.index(label)]
-        if entrant.role not in ("learner", "exact"):
+        if not entrant.is_solver:
             raise UsageError(f"`{entrant.algo}` is a policy, and has no options; to vary a param of it, use `sweep`")
-        return self._solver(entrant.algo, self._shared_parts(entrant, {})["options"])[1]
+        return self._solver(entrant.algo, tuple(self._options_for(entrant, {}).items()))[1]
 
     def _sent(self, thing: Solver | Policy, label: str) -> str:
         parcel = next((sent for sent in self._objects.values() if sent.content is thing), None)
@@ -205,7 +209,7 @@ class Design:
         for entrant in self._entrants:
             contender = entrant.contender
             parse_overrides({**contender.params, **contender.train}, self._declared)
-            if entrant.role in ("learner", "exact"):
+            if entrant.is_solver:
                 self._solver(entrant.algo, tuple(_texts(contender.options).items()))
             elif contender.options:
                 raise UsageError(f"`{contender.name}` is a policy, and has no options")
@@ -263,13 +267,15 @@ class Design:
                 name = entrant.contender.name
                 self.cells += [Cell(number, name, instance, seed, task.key, seed - seeds[0]) for seed in seeds]
 
+    def _options_for(self, entrant: _Entrant, swept: Mapping[str, str]) -> dict[str, str]:
+        """Later ones win: those for all, those for its algorithm, its own, and those that are swept."""
+        general = sorted(_texts(self.settings.options).items(), key=lambda pair: "." in pair[0])
+        written = [*general, *_texts(entrant.contender.options).items(), *swept.items()]
+        return {name: text for given, text in written if (name := self._option_of(entrant, given))}
+
     @cached_property
     def _paired_steps(self) -> int | None:
-        solvers = []
-        for entrant in (entrant for entrant in self._entrants if entrant.role == "exact"):
-            written = [*_texts(self.settings.options).items(), *_texts(entrant.contender.options).items()]
-            own = {name: text for given, text in written if (name := self._option_of(entrant, given))}
-            solvers.append(self._solver(entrant.algo, tuple(own.items()))[1])
+        solvers = [self.solver_of(entrant.contender.name) for entrant in self._entrants if entrant.role == "exact"]
         return paired_steps(self.model.problem, solvers)
 
     def _shared_parts(self, entrant: _Entrant, point: Mapping[str, Value]) -> dict[str, Any]:
@@ -280,15 +286,13 @@ class Design:
         params = _texts(self.model.params) | swept | _texts(contender.params)
         others = {name: value.text for name, value in point.items() if name not in swept}
         steps = int(point["steps"].plain) if others.pop("steps", None) else contender.steps or settings.steps
-        general = sorted(_texts(settings.options).items(), key=lambda pair: "." in pair[0])
-        written = [*general, *_texts(contender.options).items(), *others.items()]
-        options = {name: text for given, text in written if (name := self._option_of(entrant, given))}
+        options = self._options_for(entrant, others)
         if entrant.run_option:
             solver = self._solver(entrant.algo, tuple(options.items()))[1]
             if folder := getattr(solver, entrant.run_option, None):
                 self._sources[folder] = self._saved_run(folder)
                 options[entrant.run_option] = f"{folder}@{self._sources[folder]}"
-        train = _texts({**settings.train, **contender.train}) if entrant.role in ("learner", "exact") else {}
+        train = _texts({**settings.train, **contender.train}) if entrant.is_solver else {}
         if train and "lookahead" in entrant.option_names:  # it would see the payoffs that it is scored under
             options.setdefault("lookahead", "false")
         return {
@@ -308,7 +312,7 @@ class Design:
     def _meaning(
         self, entrant: _Entrant, params: Mapping[str, str], train: Mapping[str, str], options: Mapping[str, str]
     ) -> str:
-        solver = self._solver(entrant.algo, tuple(options.items()))[1] if entrant.role in ("learner", "exact") else None
+        solver = self._solver(entrant.algo, tuple(options.items()))[1] if entrant.is_solver else None
         settings = {option.name: getattr(solver, option.name) for option in fields(solver)} if solver else {}
         texts = [entrant.algo, *map(str, settings.values()), *params.values(), *train.values()]
         if solver and entrant.algo in self._objects:  # its name covers its own options, which may have no stable text

@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from mdpkit.errors import UsageError, suggestion
+from mdpkit.saved.fingerprints import is_built_in
 from mdpkit.solvers.base import Solver
 from mdpkit.solvers.deep.settings import NetworkOptions
 from mdpkit.studies.planning.values import axis_of
@@ -29,9 +30,8 @@ class Range:
     def drawn(self, trial: Any, name: str) -> str:
         if self.is_whole:
             return str(trial.suggest_int(name, int(self.low), int(self.high), log=self.is_log))
-        short = float(
-            f"{trial.suggest_float(name, self.low, self.high, log=self.is_log):.4g}"
-        )  # so that it can be typed
+        drawn = trial.suggest_float(name, self.low, self.high, log=self.is_log)
+        short = float(f"{drawn:.4g}")  # so that it can be typed
         return str(min(max(short, self.low), self.high))
 
 
@@ -46,13 +46,7 @@ class Choices:
 def search_space(solver: Solver, over: Mapping[str, Any]) -> dict[str, Range | Choices]:
     """With nothing in `over`, a built-in learner's learning rate, and a tabular one's ε."""
     known = [option.name for option in fields(solver)]
-    usual = (
-        _DEEP
-        if isinstance(solver, NetworkOptions)
-        else _TABULAR
-        if type(solver).__module__.startswith("mdpkit.")
-        else {}
-    )
+    usual = _DEEP if isinstance(solver, NetworkOptions) else _TABULAR if is_built_in(solver) else {}
     over = over or {name: values for name, values in usual.items() if name in known}
     if not over:
         raise UsageError("name the options to tune, with `over=`")

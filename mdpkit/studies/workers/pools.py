@@ -2,12 +2,11 @@
 
 import logging
 import multiprocessing
-import threading
 import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -89,13 +88,9 @@ class Processes(Pool):
         return self._activities
 
     def close(self, is_urgent: bool) -> None:
-        closers = [
-            threading.Thread(target=executor.shutdown, args=(True, is_urgent)) for executor in self._executors.values()
-        ]
-        for closer in closers:
-            closer.start()
-        for closer in closers:
-            closer.join()
+        with ThreadPoolExecutor(self._count) as closers:
+            for executor in self._executors.values():
+                closers.submit(executor.shutdown, True, is_urgent)
 
 
 def _same(payload: Payload) -> Payload:
