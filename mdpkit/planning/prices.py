@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mdpkit.exact.algorithms.constraints import bounds_of, limits_of
+from mdpkit.exact.algorithms.constraints import totals_of, usage_of
 from mdpkit.ir.model import Model
 from mdpkit.ir.types import Batch
 from mdpkit.planning.plans import OFFSET, priced_terms
@@ -14,15 +14,9 @@ class Usage:
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        count = len(model.columns)
-        # Each column by itself, and then one step with no terms.
-        columns = np.eye(count + 1, count)
-        steps = np.eye(count + 1)[-1]
-        bounds = bounds_of(model)
-        limits = limits_of(bounds, columns, steps, np.zeros(count))
-        self._matrix = limits.usage.T
-        self.totals = limits.bounds
-        self._time = np.eye(count + 1)[model.columns_of(model.duration).start] if model.is_timed else steps
+        self._matrix = np.column_stack(usage_of(model))  # the last column is for the step itself
+        self.totals = totals_of(model)
+        self._time = np.eye(len(model.columns) + 1)[model.columns_of(model.duration).start if model.is_timed else -1]
         if model.objective.is_long_run:  # a bound holds for each unit of time
             self._matrix = self._matrix - np.outer(self.totals, self._time)
             self.totals = 0 * self.totals

@@ -11,12 +11,12 @@ from mdpkit.errors import NotConverged, Unsuited
 from mdpkit.evaluation.evaluator import FULL, ROUGH, evaluate
 from mdpkit.evaluation.problem import Problem
 from mdpkit.evaluation.simulation.sampler import Effort
-from mdpkit.exact.algorithms.constraints import bounds_of
+from mdpkit.exact.algorithms.constraints import bounds_of, totals_of, usage_of
 from mdpkit.runtime.mixtures import mixed
 from mdpkit.runtime.policies import Policy
 from mdpkit.runtime.uses import Use
 from mdpkit.solvers.base import Solution
-from mdpkit.solvers.multipliers import Multipliers, totals_of, usage_of
+from mdpkit.solvers.multipliers import Multipliers
 
 _CORRECTIONS = 16, 3  # of the weights, where scores are exact and where they are simulated
 _SEARCHES = 3

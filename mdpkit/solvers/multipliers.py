@@ -10,8 +10,7 @@ import numpy as np
 
 from mdpkit.evaluation.baselines import named_policy
 from mdpkit.evaluation.problem import Problem, seed_for
-from mdpkit.exact.algorithms.constraints import bounds_of, limits_of
-from mdpkit.ir.model import Model
+from mdpkit.exact.algorithms.constraints import totals_of, usage_of
 from mdpkit.ir.types import Batch
 from mdpkit.runtime.environment import NoLiveStart, VectorEnvironment, live_starts, rollout
 from mdpkit.runtime.policies import Policy
@@ -28,19 +27,6 @@ _MEMORY = 0.5  # of the running mean square of the excesses
 _INSIDE = 0.5  # of their root mean square
 _LATEST = 12  # rounds whose policies may be mixed, beside every `_EARLIER`th of those before
 _EARLIER = 10
-
-
-def usage_of(model: Model) -> tuple[np.ndarray, np.ndarray]:
-    """What a step uses of each bound is `weights @ columns + offsets`."""
-    count = len(model.columns)
-    columns = np.eye(count + 1, count)
-    usage = limits_of(bounds_of(model), columns, np.eye(count + 1)[-1], np.zeros(count)).usage
-    return usage[:-1].T, usage[-1]
-
-
-def totals_of(model: Model) -> np.ndarray:
-    """What each bound allows of that usage, summed as the objective is."""
-    return np.array([0 if b.per_step or np.isinf(b.limit) else b.sign * b.limit for b in bounds_of(model)])
 
 
 class Multipliers:

@@ -45,6 +45,19 @@ def limits_of(bounds: list[Bound], columns: np.ndarray, steps: np.ndarray, at_st
     return Limits(usage, totals, sizes)
 
 
+def usage_of(model: Model) -> tuple[np.ndarray, np.ndarray]:
+    """What a step uses of each bound is `weights @ columns + offsets`."""
+    count = len(model.columns)
+    columns = np.eye(count + 1, count)
+    usage = limits_of(bounds_of(model), columns, np.eye(count + 1)[-1], np.zeros(count)).usage
+    return usage[:-1].T, usage[-1]
+
+
+def totals_of(model: Model) -> np.ndarray:
+    """What each bound allows of that usage, summed as the objective is."""
+    return np.array([0 if b.per_step or np.isinf(b.limit) else b.sign * b.limit for b in bounds_of(model)])
+
+
 def infeasible(bounds: list[Bound], involved: np.ndarray, excess: np.ndarray) -> ModelError:
     culprits = [number for number in range(len(bounds)) if involved[number]]
     first = bounds[culprits[0]]

@@ -15,6 +15,7 @@ from mdpkit._support import timing
 from mdpkit.codegen.cache import load_module
 from mdpkit.errors import ModelError, Unsuited, UsageError, suggestion
 from mdpkit.evaluation.problem import Problem
+from mdpkit.exact.algorithms.constraints import usage_of
 from mdpkit.ir.analysis.interpreter import Outcomes
 from mdpkit.ir.expressions import build
 from mdpkit.ir.expressions.arrays import mapped
@@ -26,7 +27,6 @@ from mdpkit.runtime import faults
 from mdpkit.runtime.batches import one_lane
 from mdpkit.runtime.dynamics import NO_ACTION, START_FAILED, STATE_FAILED, Dynamics
 from mdpkit.runtime.encoding import key_inputs
-from mdpkit.solvers.multipliers import usage_of
 from mdpkit.solvers.tabular import structures
 from mdpkit.solvers.tabular.layout import Layout
 from mdpkit.solvers.tabular.quasi_random import suits_quasi_random

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from mdpkit.errors import NotConverged
 from mdpkit.evaluation.problem import Problem
+from mdpkit.exact.algorithms.constraints import usage_of
 from mdpkit.runtime.arrays import Array
 from mdpkit.runtime.policies import Policy
 from mdpkit.runtime.scaled_actions import Columns, ScaledActions
@@ -35,7 +36,6 @@ from mdpkit.solvers.deep.networks.layers import Shape
 from mdpkit.solvers.deep.networks.stack import Adam, Stack
 from mdpkit.solvers.deep.policies.trained import ActorPolicy, NetworkPolicy, TrainedNetwork, q_policy
 from mdpkit.solvers.deep.settings import DeepSettings, rate_in_words
-from mdpkit.solvers.multipliers import usage_of
 
 _WARMUP_STEPS = 2000, 32  # at least, in all and in each environment
 _RISING_UPDATES = 20

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from mdpkit.evaluation.problem import Problem
+from mdpkit.exact.algorithms.constraints import usage_of
 from mdpkit.ir.expressions.graph import operands_first
 from mdpkit.ir.expressions.nodes import Input, Loop
 from mdpkit.ir.jumps import has_jumps, moves_the_state
@@ -28,7 +29,6 @@ from mdpkit.solvers.deep.networks.critic import by_member, by_step, lambda_retur
 from mdpkit.solvers.deep.networks.heads import ActionSample
 from mdpkit.solvers.deep.policies.trained import NetworkPolicy
 from mdpkit.solvers.deep.settings import DeepSettings
-from mdpkit.solvers.multipliers import usage_of
 
 _ROLLOUT = 8
 _UPDATES = 1200  # in a run of the default length

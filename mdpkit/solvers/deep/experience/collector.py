@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mdpkit.evaluation.problem import Problem
+from mdpkit.exact.algorithms.constraints import usage_of
 from mdpkit.runtime.arrays import Array, Namespace, namespace_of
 from mdpkit.runtime.environment import VectorEnvironment, live_starts
 from mdpkit.runtime.spaces import ActionSpace
@@ -16,7 +17,6 @@ from mdpkit.solvers.deep.experience.replay import Samples, WholeStates
 from mdpkit.solvers.deep.networks.inputs import Inputs
 from mdpkit.solvers.deep.networks.layout import AgentLayout
 from mdpkit.solvers.deep.settings import DeepSettings
-from mdpkit.solvers.multipliers import usage_of
 
 _SAMPLED_STARTS = 16
 
