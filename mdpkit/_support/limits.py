@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 FILE_BYTES = 10_000_000
+POMDP_BYTES = 200_000_000
 INCLUDE_DEPTH = 32
 BRACKET_DEPTH = 500
 NESTING = 10_000  # operations above one another; a sum of n terms has n
@@ -32,6 +33,3 @@ def deep_recursion() -> Iterator[None]:
         yield
     finally:
         sys.setrecursionlimit(usual)
-
-
-POMDP_BYTES = 200_000_000

@@ -12,7 +12,7 @@ from mdpkit.ir.expressions import build
 from mdpkit.ir.expressions.nodes import Fails, Input, Node
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.types import Batch, FiniteSet, listed
-from mdpkit.runtime.actions import JointActions, all_combinations, has_large_joint_space
+from mdpkit.runtime.actions import JointActions, all_combinations, count_combinations, has_large_joint_space
 from mdpkit.runtime.batches import lanes_of, take
 
 _MOST_PAIRS = 200_000
@@ -36,15 +36,12 @@ def value_warnings(model: Model, reached: Batch | None = None) -> list[ModelWarn
 
 
 def _count(variables: Sequence[Input]) -> float:
-    """The joint values of some variables."""
-    sizes = [(variable.domain, variable.size) for variable in variables]
-    bits = sum(size * math.log2(len(domain)) if isinstance(domain, FiniteSet) else math.inf for domain, size in sizes)
-    return 2 ** min(bits, 100)
+    """Their joint values. Those of a real are endless, even if it has bins."""
+    return count_combinations(variables) if all(isinstance(each.domain, FiniteSet) for each in variables) else math.inf
 
 
 def _reachable(model: Model, actions: JointActions, reached: Batch | None) -> Batch | None:
-    with_time = model.reads_time and model.time is not None
-    variables = [*model.variables, *([model.time] if model.time is not None and with_time else [])]
+    variables = [*model.variables, *([model.time] if model.time is not None and model.reads_time else [])]
     if model.has_real_state or (lanes_of(reached) if reached else _count(variables)) * actions.count > _MOST_PAIRS:
         return None
     try:

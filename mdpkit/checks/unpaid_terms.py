@@ -52,15 +52,13 @@ def _linear_operands(node: Node) -> Sequence[Node]:
     """Its summands, its branches, or what it multiplies by a constant."""
     if isinstance(node, Cond):  # a branch may be there only to keep the other from its pole
         return [branch for branch, other in itertools.permutations([node.then, node.otherwise]) if not _has_pole(other)]
-    if getattr(node, "operation", "") in ("/", "sum"):
+    if node.operation in ("/", "sum"):
         return ()
     return linear_operands(node, lambda factor: isinstance(factor, Const) and factor.value != 0, past_checks=True)
 
 
 def _has_pole(node: Node) -> bool:
-    divides = any(
-        getattr(part, "operation", "") in ("/", "^", "log", "log2", "log10") for part in operands_first([node])
-    )
+    divides = any(part.operation in ("/", "^", "log", "log2", "log10") for part in operands_first([node]))
     return divides and bool(np.isinf(bounds([node])[node].size))
 
 
@@ -71,7 +69,7 @@ def _assumed(test: Node, holds: bool, plain: Known, known: Known) -> Known:
         known[node] = within(to, known.get(node, plain[node]))
 
     narrow(test, point(float(holds)))
-    operation = getattr(test, "operation", "")
+    operation = test.operation
     if isinstance(test, Named):
         _assumed(test.body, holds, plain, known)
     elif operation == "not":

@@ -127,8 +127,8 @@ class _NumbaPrinter(GraphPrinter):
             self.lines = homes[node].lines
             self.emit(node)
             inner = sum(block.cost for block in self._opened.get(node, ()))
-            is_slow = node.bound or isinstance(node, nodes.Draw) or getattr(node, "operation", "") in FUNCTIONS
-            homes[node].cost += inner + (20 if is_slow or getattr(node, "operation", "") == "^" else bool(node.args))
+            is_slow = node.bound or isinstance(node, nodes.Draw) or node.operation in FUNCTIONS
+            homes[node].cost += inner + (20 if is_slow or node.operation == "^" else bool(node.args))
         self.lines = top.lines
 
     def read(self, node: Node) -> Printed:
@@ -246,7 +246,7 @@ class _NumbaPrinter(GraphPrinter):
     def _print_Routine(self, node: nodes.Routine) -> Printed:
         result = self._cells[node] = self._memory.reserve(node.type.kind, node.size)
         parts = [self._cells[operand] for operand in node.args]
-        head = f"{list(ROUTINES).index(node.name)}, {tuple(map(len, node.operand.axes))}"
+        head = f"{list(ROUTINES).index(node.name)}, {node.operand.shape}"
         firsts = "".join(f"int64({part.first}), " for part in parts)
         self.lines.append(f"routine({head}, {parts[0].bank}, ({firsts}), {result.bank}, int64({result.first}))")
         return Printed("")
@@ -275,7 +275,7 @@ class _NumbaPrinter(GraphPrinter):
         return Printed(result, (is_valid, *needs_one) if tests else needs_one)
 
     def _recorded(self, node: nodes.Draw, value: str) -> str:
-        shape = tuple(len(index.domain) for index in node.element)
+        shape = node.array_shape
         if node.label not in self._module.draws:
             self._module.draws[node.label] = self._memory.reserve(node.type.kind, math.prod(shape)), shape
         self.lines.append(f"{self._module.draws[node.label][0].at(self._flat_position(node.element))} = {value}")
@@ -284,8 +284,7 @@ class _NumbaPrinter(GraphPrinter):
     def _given(self, node: nodes.Draw, distribution: str) -> str:
         given = self._module.given_draws
         if node.label not in given:
-            size = math.prod(len(index.domain) for index in node.element)
-            given[node.label] = self._memory.reserve(Kind.REAL, size), distribution
+            given[node.label] = self._memory.reserve(Kind.REAL, math.prod(node.array_shape)), distribution
         return given[node.label][0].at(self._flat_position(node.element))
 
     def _uniform(self, node: nodes.Draw) -> str:

@@ -41,9 +41,9 @@ def _products(node: Node) -> list[tuple[str, Node, Node]]:
     if not is_sum or node.keep is not nodes.TRUE or node.bound[1:]:
         return []
     body = node.body
-    sign = getattr(body, "operation", "")
+    sign = body.operation
     terms = [("+", body.left), (sign, body.right)] if sign in ("+", "-") else [("+", body)]
-    if any(getattr(term, "operation", "") != "*" for _, term in terms):
+    if any(term.operation != "*" for _, term in terms):
         return []
     return [(sign, term.left, term.right) for sign, term in terms]
 
@@ -144,8 +144,8 @@ class NumPyPrinter(GraphPrinter):
         return self.printed[node.variable]
 
     def _print_Routine(self, node: nodes.Routine) -> Printed:
-        shape = tuple(map(len, node.operand.axes))
-        return Printed(self.assign(f"ops.routine({node.name!r}, {shape}, {', '.join(map(self.stored, node.args))})"))
+        parts = ", ".join(map(self.stored, node.args))
+        return Printed(self.assign(f"ops.routine({node.name!r}, {node.operand.shape}, {parts})"))
 
     def _print_Array(self, node: nodes.Array) -> Printed:
         body = self.printed[node.body]
@@ -205,18 +205,15 @@ class NumPyPrinter(GraphPrinter):
         code = f"ops.{function}('{node.operation}', {body.value}, {keep.value}, {start}, {loop})"
         return Printed(self.assign(code), tuple(flags))
 
-    def _shape(self, node: nodes.Draw) -> tuple[int, ...]:
-        return tuple(len(index.domain) for index in node.element)
-
     def _print_Sample(self, node: nodes.Sample) -> Printed:
-        arguments = [self.constant(node.label), repr(node.distribution), str(self._shape(node))]
+        arguments = [self.constant(node.label), repr(node.distribution), str(node.array_shape)]
         code = f"randomness.sample({', '.join(arguments + self.values(node.parameters))})"
         return Printed(self.assign(code), self.flags(*node.parameters))
 
     def _print_Pick(self, node: nodes.Pick) -> Printed:
         weight = self.printed[node.weight]
         loop = self._loop(node)
-        code = f"randomness.pick({self.constant(node.label)}, {self._shape(node)}, ops.spread({weight.value}, {loop}))"
+        code = f"randomness.pick({self.constant(node.label)}, {node.array_shape}, ops.spread({weight.value}, {loop}))"
         is_valid = f"ops.reduce('all', {self.joined(weight.flags)}, true, true, {loop})"
         return Printed(self.assign(code), (self.assign(is_valid),))
 

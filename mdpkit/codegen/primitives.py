@@ -11,7 +11,7 @@ import numpy as np
 
 from mdpkit.ir.expressions import build, nodes
 from mdpkit.ir.expressions.build import Operand, as_kind
-from mdpkit.ir.expressions.graph import operands_first, substitute
+from mdpkit.ir.expressions.graph import operands_first, rebound
 from mdpkit.ir.expressions.nodes import TRUE, Apply, Check, Cond, Const, Data, Element, Fails, Index, Node
 from mdpkit.ir.operations.lowering import EXCLUDES_NAN, LIMIT, defined, near, op, to_integer
 from mdpkit.ir.records.distributions import STANDARD
@@ -41,7 +41,7 @@ def to_primitives(roots: Sequence[Node]) -> list[Node]:
 
 
 def _each_element(node: Node) -> tuple[Node, list[Index]]:
-    indices = [Index("", positions(len(axis))) for axis in node.axes]
+    indices = [Index("", positions(length)) for length in node.shape]
     return Element(node, *indices) if indices else node, indices
 
 
@@ -76,7 +76,7 @@ def _with_validity(loop: Node) -> Node:
     return nodes.Loop(updates, loop.rounds, is_settled)
 
 
-def _element(array: Node, at: list[Node], sizes: list[int]) -> Node:
+def _element(array: Node, at: list[Node], sizes: tuple[int, ...]) -> Node:
     """Loops over whole sets stay apart, so that a back end need not copy the array."""
     is_whole = all(
         isinstance(index, Index) and len(index.domain) == size for index, size in zip(at, sizes, strict=True)
@@ -105,7 +105,7 @@ def _rewrite(node: Node, operands: list[Node]) -> Node:
         case nodes.Fit(domain=Interval() as interval):
             return _fit_interval(operands[0], interval)
         case Element():
-            return _element(operands[0], operands[1:], [len(axis) for axis in node.array.axes])
+            return _element(operands[0], operands[1:], node.array.shape)
         case Fails():
             return _fails(operands[0])
         case nodes.Loop() | nodes.Result() | nodes.Routine():
@@ -214,6 +214,5 @@ def _reduce(original: nodes.Reduce, operands: list[Node]) -> Node:
     reduced = original.func(*operands)
     if reduced.type.kind is not Kind.INT or reduced.type.is_bounded:
         return reduced
-    again = {index: Index(index.name, index.domain) for index in indices}
-    estimate = original.func(*substitute([as_kind(body, Kind.REAL), keep], again), *again.values())
+    estimate = original.func(*rebound([as_kind(body, Kind.REAL), keep], indices))
     return Check(reduced, op("raw<", op("abs", estimate), LIMIT))

@@ -59,7 +59,7 @@ class _TorchPrinter(NumPyPrinter):
     def _tame(self, node: Node) -> bool:
         """Whether no step up to this node can give NaN or infinity, short of an overflow."""
         if node not in self._is_tame:
-            is_own = getattr(node, "operation", "") in _TAME and not isinstance(node, nodes.Carried | nodes.Routine)
+            is_own = node.operation in _TAME and not isinstance(node, nodes.Carried | nodes.Routine)
             is_real = node.type.kind is Kind.REAL
             self._is_tame[node] = not is_real or (is_own and all(map(self._tame, node.args)))
         return self._is_tame[node]

@@ -143,7 +143,7 @@ def _judged(found: C, changes: _Changes, needed: float, model: Model) -> C:
 
 
 def _no_finite_mean(model: Model) -> NotConverged:
-    paid = [term for term in model.terms if term.keyword != "metric"]
+    paid = model.payoff_terms
     term = next((term for term in paid if may_be_endless(bounds([term.node])[term.node])), paid[0])
     note = "it grows too fast near a pole or in a tail, as 1 / h and exp(2 * h) do for a fading gain h; bound it"
     return NotConverged(f"`{term.name}` has no finite mean", term.place, [note])

@@ -12,7 +12,7 @@ from mdpkit.exact.integration.unroll import element_input, elements_of, scalar_b
 from mdpkit.ir.analysis.simplify import simplify
 from mdpkit.ir.expressions import build
 from mdpkit.ir.expressions.graph import operands_first
-from mdpkit.ir.expressions.nodes import Check, Const, Fails, Locate, Node, Sample
+from mdpkit.ir.expressions.nodes import Check, Const, Fails, Input, Locate, Node, Sample
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.types import Domain, FiniteSet, Kind, Scalar
 from mdpkit.runtime import faults
@@ -31,7 +31,7 @@ def term_columns(model: Model) -> list[Node]:
 
 def without_finite_check(node: Node) -> Node:
     test = node.test if isinstance(node, Check) else node
-    is_only_that = test is not node and getattr(test, "operation", "") == "<" and test.right is Const(math.inf)
+    is_only_that = test is not node and test.operation == "<" and test.right is Const(math.inf)
     return node.operand if is_only_that else node
 
 
@@ -44,14 +44,8 @@ class ScalarModel:
         self.with_time = with_time and model.time is not None
         self.encoding = Encoding(model, state_features(model, self.with_time))
         self.variables = [element_input(digit.feature.node, digit.element) for digit in self.encoding.digits]
-        starts = [state.start for state in model.states]
-        nexts = [state.next for state in model.states]
-        if self.with_time:
-            assert model.time is not None
-            starts = [Const(0), *starts]
-            nexts = [build.apply("+", model.time, 1), *nexts]
-        self.starts = self._digits(starts, "start")
-        self.nexts = self._digits(nexts, "next")
+        self.starts = self._digits(model.starts, "start")
+        self.nexts = self._digits(model.nexts, "next")
         self.guards = _flat(unroll(model.guards))
         self.columns = term_columns(model)
         self.survival: list[Node] = []  # under a discount, whether the run goes on after a step that has a duration
@@ -59,7 +53,8 @@ class ScalarModel:
             chance = build.apply("^", model.objective.discount, self.columns[model.columns_of(model.duration).start])
             self.survival = simplify([Sample("bernoulli", "(survival)", (chance,), ())])
 
-    def _digits(self, values: list[Node], stage: str) -> list[Node]:
+    def _digits(self, formulas: dict[Input, Node], stage: str) -> list[Node]:
+        values = [formulas[feature.node] for feature in self.encoding.features]
         pairs = zip(_flat(unroll(values)), self.variables, strict=True)
         return simplify([_digit(value, variable.domain, f"{stage} bin {variable.name}") for value, variable in pairs])
 

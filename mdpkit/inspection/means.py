@@ -13,8 +13,9 @@ from mdpkit.inspection.numeric import Estimate, NeedsMore, mean_of
 from mdpkit.inspection.symbolic import WrittenConverter
 from mdpkit.inspection.written import Written, pinned
 from mdpkit.ir.analysis.derivative import Derivative
+from mdpkit.ir.expressions.build import constant_for
 from mdpkit.ir.expressions.graph import declared_name, names_read, unnamed
-from mdpkit.ir.expressions.nodes import Const, Data, Input, Named, Node
+from mdpkit.ir.expressions.nodes import Const, Input, Named, Node
 from mdpkit.ir.symbolic.converter import Style
 from mdpkit.ir.symbolic.notation import Formula
 from mdpkit.ir.symbolic.operations import Operations
@@ -50,10 +51,7 @@ def _some_value(variable: Input, generator: np.random.Generator) -> Node:
     else:
         low = domain.low if math.isfinite(domain.low) else min(domain.high, 2) - 4
         values = generator.uniform(low, domain.high if math.isfinite(domain.high) else low + 4, variable.size)
-    values = values.astype(domain.kind.dtype)
-    if variable.axes:
-        return Data(values, variable.axes, variable.type.symbols)
-    return Const(values.item(), symbol=domain.show(values.item()) if domain.kind is Kind.SYMBOL else "")
+    return constant_for(variable, values)
 
 
 def verify(written: Written, node: Node, mean: Formula, indices: list[Formula]) -> None:

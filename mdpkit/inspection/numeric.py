@@ -13,8 +13,8 @@ from mdpkit.exact.integration.unroll import unroll
 from mdpkit.inspection.written import Written, bare
 from mdpkit.ir.analysis.interpreter import Fault, Interpreter
 from mdpkit.ir.expressions import build
-from mdpkit.ir.expressions.arrays import mapped
-from mdpkit.ir.expressions.nodes import Array, Node
+from mdpkit.ir.expressions.arrays import from_elements, mapped
+from mdpkit.ir.expressions.nodes import Node
 from mdpkit.ir.rewriting.computable import rejoined
 from mdpkit.ir.types import Kind, Scalar
 from mdpkit.runtime.batches import chunks
@@ -88,14 +88,7 @@ def mean_of(written: Written, node: Node, is_rough: bool = False) -> Estimate:
 
 def _without_inputs(node: Node) -> list[Node]:
     """An input may be left in a branch that is never taken, and a kernel would still ask for it."""
-    if not node.inputs:
-        return [node]
-    (elements,) = unroll([node])
-    element, indices = build.each_element(node)
-    if not indices:
-        return elements
-    position = build.flat_position(element.positions, [len(axis) for axis in node.axes])
-    return [Array(build.select(position, elements if len(elements) > 1 else elements * 2), *indices)]
+    return [from_elements(node, unroll([node])[0]) if node.inputs else node]
 
 
 def _summed(written: Written, node: Node, elements: list[Node], is_rough: bool) -> Estimate:

@@ -29,8 +29,7 @@ def _operands(node: Node) -> tuple[Node, ...]:
 
 def formulas_that_count(model: Model) -> list[Node]:
     """Every node that bears on the best policy, each after its operands. A mere metric or a `policy` does not."""
-    needed = {model.duration, *(constraint.term for constraint in model.constraints)}
-    terms = [term.node for term in model.terms if term.keyword != "metric" or term.name in needed]
+    terms = [term.node for term in model.counted_terms]
     earnings = [block.earnings for block in model.agents if block.earnings is not None]
     nexts = [state.next for state in model.states]
     seen = [*model.seen, *(observation.node for observation in model.observations)]

@@ -9,16 +9,10 @@ from mdpkit.errors import Unsuited
 from mdpkit.ir.expressions.arrays import array_of, element_at
 from mdpkit.ir.expressions.graph import children_first, substitute
 from mdpkit.ir.expressions.nodes import Const, Data, Input, Node, Sample
-from mdpkit.ir.model import INSTANCE, Definition, Model, State, with_nodes
+from mdpkit.ir.model import INSTANCE, Definition, Model, State, formulas_of, with_nodes
 from mdpkit.ir.types import Kind, positions
 
 Alike = tuple[Node, ...]  # the same node of each instance
-
-
-def _roots(model: Model) -> list[Node]:
-    roots: list[Node] = []
-    with_nodes(model, lambda node: roots.append(node) or node)  # type: ignore[func-returns-value]
-    return roots
 
 
 def _aims(model: Model) -> tuple[object, ...]:
@@ -51,7 +45,7 @@ def joined_instances(models: Sequence[Model]) -> Model:
     if len(set(map(_aims, models))) > 1:
         raise Unsuited("`train_instances` needs random params that change neither the objective nor a bound")
     instance = Input(INSTANCE, "state", positions(len(models)))
-    roots = list(zip(*map(_roots, models), strict=True))
+    roots = list(zip(*map(formulas_of, models), strict=True))
     joined: dict[Alike, Node] = {}
     for nodes in children_first(roots, _operands):
         if isinstance(nodes[0], Const | Data):

@@ -27,7 +27,7 @@ def has_jumps(model: Model, action: Input) -> bool:
 
     A draw whose probabilities move does not count, since the score function sees that.
     """
-    counted = [term.node for term in model.terms if term.keyword != "metric" or _is_needed(model, term.name)]
+    counted = [term.node for term in model.counted_terms]
     roots = [*counted, *(state.next for state in model.states), model.terminal, *model.seen]
     return jumps_with([action], roots, model.states)
 
@@ -53,15 +53,11 @@ def jumps_with(variables: Iterable[Input], roots: Sequence[Node], states: Sequen
     return False
 
 
-def _is_needed(model: Model, metric: str) -> bool:
-    return metric == model.duration or any(constraint.term == metric for constraint in model.constraints)
-
-
 def _belongs_to_a_search(node: Node, order: list[Node]) -> bool:
     """Whether it picks a search's start, or the better end of its last bracket."""
     if isinstance(node, nodes.Reduce):
         return any(node in children_first([loop], _deciding) for loop in order if is_search(loop))
-    operands = [part.operand for part in node.args if getattr(part, "operation", "") == "abs"]
+    operands = [part.operand for part in node.args if part.operation == "abs"]
     return len(operands) == 2 and all(isinstance(each, nodes.Result) and is_search(each.loop) for each in operands)
 
 

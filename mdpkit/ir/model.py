@@ -15,7 +15,7 @@ from mdpkit.ir.agents import AgentBlock, AgentRule, View
 from mdpkit.ir.analysis.interpreter import element_names
 from mdpkit.ir.expressions import build
 from mdpkit.ir.expressions.graph import rebuilt, substitute, with_dependencies
-from mdpkit.ir.expressions.nodes import FALSE, Apply, Check, Const, Data, Input, Node
+from mdpkit.ir.expressions.nodes import FALSE, Apply, Check, Const, Input, Node
 from mdpkit.ir.objectives import Objective
 from mdpkit.ir.types import Domain, Interval, Kind
 
@@ -118,9 +118,8 @@ class Model:
     units: Mapping[str, str] = field(default_factory=dict)  # the SI unit of each name whose formula shows it for sure
 
     def __reduce__(self) -> tuple[Any, ...]:
-        roots: list[Node] = []
-        with_nodes(self, lambda node: roots.append(node) or node)  # type: ignore[func-returns-value]
-        return rebuilt, (Model, with_dependencies(roots), *(getattr(self, entry.name) for entry in fields(self)))
+        parts = (getattr(self, entry.name) for entry in fields(self))
+        return rebuilt, (Model, with_dependencies(formulas_of(self)), *parts)
 
     def __deepcopy__(self, memo: Any) -> Model:
         return self
@@ -153,11 +152,38 @@ class Model:
         return build.any_holds([terminal.test for terminal in self.terminals])
 
     @cached_property
+    def has_ended(self) -> Node:
+        """At the horizon, or else in a terminal state."""
+        if self.time is None or not self.objective.horizon:
+            return self.terminal
+        return build.either(build.apply(">=", self.time, Const(self.objective.horizon, tunable=True)), self.terminal)
+
+    @property
+    def starts(self) -> dict[Input, Node]:
+        """Of each state variable, and last of the time."""
+        return {state.variable: state.start for state in self.states} | ({self.time: Const(0)} if self.time else {})
+
+    @property
+    def nexts(self) -> dict[Input, Node]:
+        """As `starts`."""
+        time = {self.time: build.apply("+", self.time, 1)} if self.time else {}
+        return {state.variable: state.next for state in self.states} | time
+
+    @property
+    def payoff_terms(self) -> list[Definition]:
+        return [term for term in self.terms if term.keyword != "metric"]
+
+    @property
+    def counted_terms(self) -> list[Definition]:
+        """Those that bear on the best policy: the payoff's, the bounded ones and the duration."""
+        needed = {self.duration, *(constraint.term for constraint in self.constraints)}
+        return [term for term in self.terms if term.keyword != "metric" or term.name in needed]
+
+    @cached_property
     def payoff(self) -> Node:
         payoff: Node = Const(0.0)
-        for term in self.terms:
-            if term.keyword != "metric":
-                payoff = Apply("+" if term.keyword == "reward" else "-", payoff, build.sum_of_elements(term.node))
+        for term in self.payoff_terms:
+            payoff = Apply("+" if term.keyword == "reward" else "-", payoff, build.sum_of_elements(term.node))
         return payoff
 
     @cached_property
@@ -210,14 +236,8 @@ class Model:
 
     def starting_at(self, values: Mapping[str, np.ndarray]) -> Model:
         """The same model with one certain start. `values` holds each state's elements, flat."""
-
-        def start(variable: Input) -> Node:
-            start: np.ndarray = np.asarray(values[variable.name], variable.type.kind.dtype)
-            if variable.axes:
-                return Data(start, variable.axes, variable.type.symbols)
-            return Const(start.item(), symbol=self.symbols[start.item()] if variable.type.kind is Kind.SYMBOL else "")
-
-        return replace(self, states=tuple(replace(state, start=start(state.variable)) for state in self.states))
+        starts = {variable: build.constant_for(variable, values[variable.name]) for variable in self.variables}
+        return replace(self, states=tuple(replace(state, start=starts[state.variable]) for state in self.states))
 
     def with_memory(self, baseline: Baseline) -> Model:
         """A policy's memory is part of the state, since it may read a step's draws."""
@@ -259,3 +279,10 @@ def with_nodes(part: Any, change: Callable[[Node], Node]) -> Any:
     if isinstance(part, Model | Definition | State | Condition | Quantile | Baseline | AgentBlock | View | AgentRule):
         return replace(part, **{entry.name: with_nodes(getattr(part, entry.name), change) for entry in fields(part)})
     return part
+
+
+def formulas_of(model: Model) -> list[Node]:
+    """In the order in which `with_nodes` meets them."""
+    roots: list[Node] = []
+    with_nodes(model, lambda node: roots.append(node) or node)  # type: ignore[func-returns-value]
+    return roots

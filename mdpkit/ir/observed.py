@@ -32,7 +32,7 @@ class Observer(NamedTuple):
 
 def _picked(component: ActionComponent, agent: int) -> Part:
     action = component.action
-    first = np.unravel_index(component.elements[agent, 0], [len(axis) for axis in action.axes])
+    first = np.unravel_index(component.elements[agent, 0], action.shape)
     return Part(action, tuple(map(int, first[: len(action.axes) - len(component.axes)])))
 
 
@@ -93,7 +93,7 @@ class _Shown:
             self._add(*part)
 
     def _add(self, node: Node, at: Position = ()) -> None:
-        self._elements.setdefault(node, np.zeros([len(axis) for axis in node.axes], bool))[at] = True
+        self._elements.setdefault(node, np.zeros(node.shape, bool))[at] = True
         if isinstance(node, Array):
             self._add(_opened(node, at))
         elif isinstance(node, Fit):
@@ -159,15 +159,13 @@ def hidden_from_own_part(model: Model) -> list[str]:
     """
 
     def elements(nodes: Sequence[Node]) -> list[Part]:
-        return [Part(node, at) for node in simplify(nodes) for at in np.ndindex(*map(len, node.axes))]
+        return [Part(node, at) for node in simplify(nodes) for at in np.ndindex(node.shape)]
 
     def actions_in(parts: Sequence[Part]) -> set[tuple[Node, int]]:
-        numbers = {
-            action: np.arange(action.size).reshape([len(axis) for axis in action.axes]) for action in model.actions
-        }
+        numbers = {action: np.arange(action.size).reshape(action.shape) for action in model.actions}
         return {(node, int(number)) for node, at in parts if node in numbers for number in np.ravel(numbers[node][at])}
 
-    paid = [term.node for term in model.terms if term.keyword != "metric"]
+    paid = [term.node for term in model.payoff_terms]
     terms = [(part, actions_in(_Shown([]).leaves_beyond([part]))) for part in elements(paid)]
     leaves = []
     for sees, picks in observers_of(model):

@@ -6,7 +6,7 @@ A requirement that ties reals together is met by projection. Its own row says wh
 without that, the projected formula would be flat outside the allowed set, and a search could not come back.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
@@ -19,7 +19,7 @@ from mdpkit.ir.analysis.action_limits import Limit, limits_on
 from mdpkit.ir.analysis.derivative import Derivative
 from mdpkit.ir.analysis.simplify import simplify
 from mdpkit.ir.expressions import build
-from mdpkit.ir.expressions.arrays import array_of, element_at, mapped
+from mdpkit.ir.expressions.arrays import array_of, element_at, filled, mapped
 from mdpkit.ir.expressions.build import apply
 from mdpkit.ir.expressions.graph import substitute
 from mdpkit.ir.expressions.nodes import Apply, Const, Data, Fails, Index, Input, Locate, Node, Reduce
@@ -36,18 +36,10 @@ _MOST_TRIED = 64  # members, beyond which bisection is the quicker way to an all
 _EXAMPLES = 16
 
 
-def _filled(action: Input, value: float) -> Node:
-    return mapped(lambda _: Const(float(value)), action)
-
-
-def _elementwise(formula: Callable[..., Node], *arrays: Node) -> Node:
-    return array_of(arrays[0].axes, lambda *at: formula(*(element_at(array, *at) for array in arrays)))
-
-
 def _narrowed(end: Node, action: Input, limit: Limit, side: int) -> Node:
     """The upper or the lower end, under a linear requirement on each element. It costs a tenth of a projection."""
     unknown = Input("(element)", "internal", Interval())
-    (excess,) = substitute([limit.excess], {action: mapped(lambda _: unknown, action)})
+    (excess,) = substitute([limit.excess], {action: filled(action, unknown)})
     slope, offset = substitute([Derivative(unknown)(excess), excess], {unknown: Const(0.0)})
     bounds = apply("!=", slope, 0) if limit.sign == "==" else apply(">", apply("*", side, slope), 0)
     edge = build.choose(
@@ -71,7 +63,7 @@ def _nearest_member(wanted: Node, action: Input, members: FiniteSet, limits: Seq
         member = Index("", members)
         tests = []
         for limit in limits:
-            given = {action: mapped(lambda _: member, action)}
+            given = {action: filled(action, member)}
             given |= {index: at[axis] for index, axis in zip(limit.indices, limit.axes[action], strict=True)}
             tests += substitute([build.choose(limit.guard, apply(limit.sign, limit.excess, 0.0), True)], given)
         distance = apply("abs", apply("-", build.position_of(member), element_at(wanted, *at)))
@@ -148,7 +140,7 @@ class Coordinates:
     def _range_of(self, action: Input) -> tuple[Node, Node]:
         """The values at the shares 0 and 1. On a side that nothing closes, a share may go beyond."""
         far = np.clip(ends_of(action.domain), -_FAR, _FAR)
-        low, high = (_filled(action, end) for end in far)
+        low, high = (filled(action, end) for end in far)
         for limit in (limit for limit in self._own if action in limit.axes):
             low, high = _narrowed(low, action, limit, -1), _narrowed(high, action, limit, 1)
             if limit.sign == "<":
@@ -156,7 +148,7 @@ class Coordinates:
         if np.abs(far).max() < _FAR:
             return low, high
         corners = [
-            {other: _filled(other, np.clip(side * _FAR, *ends_of(other.domain))) for other in self.reals}
+            {other: filled(other, np.clip(side * _FAR, *ends_of(other.domain))) for other in self.reals}
             for side in (-1, 1)
         ]
         reached = [projected(corner, self._own + self.coupling)[action] for corner in corners]
@@ -167,7 +159,7 @@ class Coordinates:
         reach = _REACH * float(np.median(sizes)) if len(sizes) else 1.0
         self._boxes[self.shares[action]] = tuple(np.where(is_open, [-np.inf, np.inf], self._boxes[self.shares[action]]))
         if is_open.all():
-            return _filled(action, -reach), _filled(action, reach)
+            return filled(action, -reach), filled(action, reach)
         if is_open[0]:
             return mapped(lambda end: apply("-", end, reach), high), high
         return low, mapped(lambda end: apply("+", end, reach), low) if is_open[1] else high
@@ -177,18 +169,18 @@ class Coordinates:
             """Exact at both ends."""
             return apply("+", apply("*", apply("-", 1.0, share), low), apply("*", share, high))
 
-        return _elementwise(element, self.shares[action], *self._ends[action])
+        return mapped(element, self.shares[action], *self._ends[action])
 
     def _with_slack(self, limit: Limit) -> Limit:
         if limit.sign == "==" or limit.jumps:
             return limit
         share = Input(f"(slack {len(self._boxes)})", "internal", Interval(), tuple(at.domain for at in limit.indices))
         self._boxes[share] = _LEAST_SLACK, 1.0
-        least = {action: _elementwise(partial(apply, "clip", 0.0), *self._ends[action]) for action in limit.axes}
+        least = {action: mapped(partial(apply, "clip", 0.0), *self._ends[action]) for action in limit.axes}
         (excess,) = substitute([limit.excess], least)
         slack = build.choose(Fails(excess), 0.0, apply("min", excess, 0.0))
         unused = apply("*", apply("-", 1.0, element_at(share, *limit.indices)), slack)
-        left, right = limit.excess.args if getattr(limit.excess, "operation", "") == "-" else (limit.excess, 0.0)
+        left, right = limit.excess.args if limit.excess.operation == "-" else (limit.excess, 0.0)
         return replace(limit, excess=apply("-", left, apply("+", right, unused)))
 
     def _position(self, action: Input) -> Node:
@@ -196,7 +188,7 @@ class Coordinates:
         order = np.linspace(0.25, -0.25, action.size)
         precedence = Data(order, action.axes) if action.axes else Const(0.0)
 
-        return _elementwise(partial(apply, "+"), self._places[action], precedence)
+        return mapped(partial(apply, "+"), self._places[action], precedence)
 
     def _positions(self, limits: Sequence[Limit]) -> dict[Input, Node]:
         """Of the finite actions, moved onto those that these limits allow."""
@@ -247,7 +239,7 @@ class Coordinates:
             return build.choose(Fails(found), 0.0, found)
 
         return Kernel(
-            [_elementwise(share, self.values[a], *substitute(self._ends[a], self.finite_values)) for a in self.reals]
+            [mapped(share, self.values[a], *substitute(self._ends[a], self.finite_values)) for a in self.reals]
         )
 
     @property

@@ -6,17 +6,16 @@ from functools import cached_property
 import numpy as np
 
 from mdpkit.codegen.numpy_backend import Kernel
-from mdpkit.codegen.randomness import ByInversion
-from mdpkit.exact.integration.means import Mean
+from mdpkit.exact.integration.means import LatinHypercube, exact_mean, sample_mean
 from mdpkit.ir.analysis.action_limits import Limit
 from mdpkit.ir.expressions import build
 from mdpkit.ir.expressions.build import apply
-from mdpkit.ir.expressions.graph import operands_first, substitute, transform, work_of
-from mdpkit.ir.expressions.nodes import TRUE, Draw, Fails, Index, Input, Node, Reduce
+from mdpkit.ir.expressions.graph import operands_first, substitute, work_of
+from mdpkit.ir.expressions.nodes import Fails, Input, Node
 from mdpkit.ir.gradients.reverse import can_differentiate
 from mdpkit.ir.jumps import jumps_with
 from mdpkit.ir.model import Model
-from mdpkit.ir.types import Batch, positions
+from mdpkit.ir.types import Batch
 from mdpkit.planning.coordinates import Coordinates
 from mdpkit.planning.search import Landscape, some_lanes
 from mdpkit.runtime.batches import lanes_of
@@ -31,27 +30,9 @@ _SWEEPS = 6  # through several requirements, toward the nearest point that meets
 _NEWTON_STEPS = 40
 
 
-class _LatinHypercube(ByInversion):
-    """One sample for all lanes, stratified along a draw's last index."""
-
-    def _uniform(self, label: str, shape: tuple[int, ...]) -> np.ndarray:
-        middles = np.broadcast_to((np.arange(shape[-1]) + 0.5) / shape[-1], shape)
-        return np.random.default_rng(list(label.encode())).permuted(middles, axis=-1)[..., None]
-
-
-def _sample_mean(goal: Node) -> Node:
-    """Each draw gets one more index, so that what reads no draw is computed only once."""
-    if not goal.draws:
-        return goal
-    drawn = work_of([goal]) - work_of(
-        [node for node in operands_first([goal], lambda node: not node.draws) if not node.draws]
-    )
-    count = int(np.clip(_SAMPLED_WORK // drawn, *_SAMPLES))
-    sample = Index("", positions(count))
-    (term,) = transform(
-        [goal], lambda node: node.func(*node.args, sample, rank=node.rank + 1) if isinstance(node, Draw) else node
-    )
-    return apply("/", Reduce("sum", term, TRUE, sample), count)
+def _sample_count(goal: Node) -> int:
+    fixed = [node for node in operands_first([goal], lambda node: not node.draws) if not node.draws]
+    return int(np.clip(_SAMPLED_WORK // max(1, work_of([goal]) - work_of(fixed)), *_SAMPLES))
 
 
 class _Tangent:
@@ -65,8 +46,8 @@ class _Tangent:
         self._excess = Differentiable(build.sum_of_elements(excess), space.inputs, [excess])
         self._members = np.zeros((excess.size, len(space.levels)))  # which rows each member reads
         for action, along in limit.axes.items():
-            at = np.indices([len(axis) for axis in action.axes]).reshape(-1, action.size)[list(along)]
-            owners = np.ravel_multi_index(tuple(at), [len(axis) for axis in excess.axes]) if along else 0
+            at = np.indices(action.shape).reshape(-1, action.size)[list(along)]
+            owners = np.ravel_multi_index(tuple(at), excess.shape) if along else 0
             self._members[owners, space.rows[space.shares[action]].start + np.arange(action.size)] = 1
 
     def at(self, batch: Batch, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -109,14 +90,11 @@ class Goal(Landscape):
         )
         is_drawn_with = bool(moved_draws([goal], space.reals))
         is_plain = sum(action.size for action in space.reals) > _FEW_REALS and not (self.is_rough or is_drawn_with)
-        mean = Mean(goal, _SAMPLES[1], most_integrals=1) if goal.draws and not is_plain else None
-        self._exact = None if mean is None or mean.is_sampled else mean
+        self._exact = None if is_plain else exact_mean(goal, most_integrals=1)
         self.is_rough |= is_drawn_with and not self._exact
         self._has_gradient = not self._exact and can_differentiate([goal])
-        allowed = build.all_hold(tests)
-        sampled, allowed = substitute(
-            [build.node_of(0.0) if self._exact else _sample_mean(goal), allowed], space.values
-        )
+        sampled = build.node_of(0.0) if self._exact else sample_mean(goal, _sample_count(goal))
+        sampled, allowed = substitute([sampled, build.all_hold(tests)], space.values)
         value = build.choose(Fails(sampled), _FAILED, sampled)
         value = build.choose(build.both(apply("not", Fails(allowed)), allowed), value, -np.inf)
         self._goal = Differentiable(value, space.inputs, moved=moved_draws([value], space.rows))
@@ -126,7 +104,7 @@ class Goal(Landscape):
         self.work *= max(1, work_of([value]) // work_of([goal]))
 
     def with_draws(self, batch: Batch, point: np.ndarray) -> Batch:
-        return {**batch, **self._goal.draws({**batch, **self.coordinates.named(point[0])}, _LatinHypercube())}
+        return {**batch, **self._goal.draws({**batch, **self.coordinates.named(point[0])}, LatinHypercube())}
 
     def actions(self, batch: Batch, point: np.ndarray) -> dict[str, np.ndarray]:
         values = self._actions({**batch, **self.coordinates.named(point[0])}, lanes_of(batch))

@@ -95,10 +95,7 @@ class Plan(Landscape):
         prices = [inner_product(_input(weight_of(term.name), term.node), term.node) for term in priced]
         gain = build.total([model.payoff, *prices, *[_input(OFFSET)] * bool(priced)])
         nexts = {state.variable: state.next for state in states}
-        later = nexts | ({} if model.time is None else {model.time: apply("+", model.time, 1)})
-        (has_ended,) = substitute([model.terminal], later)
-        if model.time is not None:
-            has_ended = build.either(apply(">=", later[model.time], model.objective.horizon or 0), has_ended)
+        (has_ended,) = substitute([model.has_ended], model.nexts)
         length = model.step_length if model.is_timed else build.node_of(1.0)
         checked = [model.allowed, gain, length, has_ended, *nexts.values()]
         is_sound = build.both(apply("not", build.either(*map(Fails, checked))), model.allowed)

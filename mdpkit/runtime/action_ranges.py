@@ -7,9 +7,9 @@ import numpy as np
 
 from mdpkit.errors import Unsuited
 from mdpkit.ir.analysis.action_limits import Limit, limits_on
-from mdpkit.ir.expressions.arrays import array_of, element_at, mapped
+from mdpkit.ir.expressions.arrays import filled, mapped
 from mdpkit.ir.expressions.build import apply
-from mdpkit.ir.expressions.nodes import Const, Input, Node
+from mdpkit.ir.expressions.nodes import Input, Node
 from mdpkit.ir.model import Model
 from mdpkit.ir.rewriting.projection import point_ends, projected
 from mdpkit.ir.types import FiniteSet
@@ -38,11 +38,11 @@ class ActionRanges:
     def _ends_of(self, action: Input) -> list[Node]:
         ends = self.declared[action.name]
         if isinstance(action.domain, FiniteSet):
-            return [_filled(action, end) for end in ends]
+            return [filled(action, end) for end in ends]
         return [self._narrowed(action, end) if math.isfinite(end) else self._reach(action, end) for end in ends]
 
     def _narrowed(self, action: Input, end: float) -> Node:
-        return projected({action: _filled(action, end)}, self._own_limits(action))[action]
+        return projected({action: filled(action, end)}, self._own_limits(action))[action]
 
     def _reach(self, action: Input, end: float) -> Node:
         """How far the requirements let one element go by itself, in a sample of the starts."""
@@ -63,18 +63,13 @@ class ActionRanges:
         if np.abs(reached).max() >= _FAR:
             message = f"`{action.name}` has no ends; give it some, or bound it with a `require`"
             raise Unsuited(message, model.place_of(action))
-        return _filled(action, reached.max() if end > 0 else reached.min())
+        return filled(action, reached.max() if end > 0 else reached.min())
 
     def at(self, action: Input, shares: Node) -> Node:
         """The point that lies these shares of the way from the lower ends to the upper ones."""
 
-        def element(*at: Node) -> Node:
-            low, high = (element_at(end, *at) for end in self.ends[action])
-            between = apply("+", low, apply("*", element_at(shares, *at), apply("-", high, low)))
+        def element(share: Node, low: Node, high: Node) -> Node:
+            between = apply("+", low, apply("*", share, apply("-", high, low)))
             return apply("min", apply("max", between, low), high)
 
-        return array_of(action.axes, element)
-
-
-def _filled(action: Input, value: float) -> Node:
-    return mapped(lambda _: Const(float(value)), action)
+        return mapped(element, shares, *self.ends[action])

@@ -1,6 +1,7 @@
 """The joint actions of a model, numbered, and which of them each state allows."""
 
 import math
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -42,11 +43,16 @@ _FEW_REAL_DRAWS = 2  # interference ties them together, and each then multiplies
 _MASK_TABLE_ENTRIES = 1 << 18
 
 
-def count_joint_actions(model: Model) -> float:
-    grids = [(listed(action.domain), action.size) for action in model.actions]
+def count_combinations(variables: Iterable[Input]) -> float:
+    """How many `all_combinations` would list. It is infinite if some variable has no list of values."""
+    grids = [(listed(variable.domain), variable.size) for variable in variables]
     if sum(math.inf if grid is None else size * math.log2(len(grid)) for grid, size in grids) > 1000:
         return math.inf
     return math.prod(float(len(grid or "")) ** size for grid, size in grids)
+
+
+def count_joint_actions(model: Model) -> float:
+    return count_combinations(model.actions)
 
 
 def has_large_joint_space(model: Model) -> bool:
@@ -57,16 +63,18 @@ def has_large_joint_space(model: Model) -> bool:
         variable.size * math.log2(len(grid)) for variable in model.variables if (grid := listed(variable.domain))
     )
     draws = frozenset().union(*(node.draws for node in model.step_outputs))
-    reals = sum(math.prod(len(at.domain) for at in draw.element) for draw in draws if draw.type.kind is Kind.REAL)
+    reals = sum(math.prod(draw.array_shape) for draw in draws if draw.type.kind is Kind.REAL)
     count = count_joint_actions(model)
     return reals > _FEW_REAL_DRAWS or count > FEW_JOINT_ACTIONS or state_bits > math.log2(_FEW_PAIRS / count)
 
 
-def unlisted(action: Input) -> str:
-    """The message for an action whose values cannot be listed."""
-    low, high = ends_of(action.domain)
-    remedy = "`bins`" if math.isfinite(high - low) else "a range, or `bins`"
-    return f"the action `{action.name}` has no list of values; give it {remedy}, or use `ppo`, `sac` or `pathwise`"
+def refuse_unlisted(model: Model, actions: Iterable[Input]) -> None:
+    for action in actions:
+        if listed(action.domain) is None:
+            low, high = ends_of(action.domain)
+            remedy = "`bins`" if math.isfinite(high - low) else "a range, or `bins`"
+            fix = f"give it {remedy}, or use `ppo`, `sac` or `pathwise`"
+            raise Unsuited(f"the action `{action.name}` has no list of values; {fix}", model.place_of(action))
 
 
 def all_combinations(variables: list[Input]) -> tuple[dict[str, np.ndarray], int]:
@@ -89,10 +97,7 @@ class JointActions(ActionSpace):
     def __init__(self, model: Model) -> None:
         self._model = model
         self.has_masks = bool(model.requirements)
-        for action in model.actions:
-            if listed(action.domain) is None:
-                message = unlisted(action)
-                raise Unsuited(message, model.place_of(action))
+        refuse_unlisted(model, model.actions)
         count = count_joint_actions(model)
         is_pruned = count > MOST_ACTIONS or (count > _WORTH_PRUNING and model.requirements)
         combinations = allowed_combinations(model, MOST_ACTIONS) if is_pruned else None

@@ -3,7 +3,6 @@
 A *choice* is the number of an agent's own action, or `PASSIVE` where its `else` policy acts for it.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -18,9 +17,9 @@ from mdpkit.ir.expressions import build
 from mdpkit.ir.expressions.graph import substitute
 from mdpkit.ir.expressions.nodes import FALSE, Array, Check, Cond, Const, Data, Element, Fails, Input, Node, Reduce
 from mdpkit.ir.model import TIME, Model
-from mdpkit.ir.types import Batch, FiniteSet, Kind, listed, positions
+from mdpkit.ir.types import Batch, FiniteSet, Kind, positions
 from mdpkit.runtime import faults
-from mdpkit.runtime.actions import MOST_ACTIONS, all_combinations, unlisted
+from mdpkit.runtime.actions import MOST_ACTIONS, all_combinations, count_combinations, refuse_unlisted
 from mdpkit.runtime.arrays import namespace_of
 from mdpkit.runtime.batches import chunks, lanes_of, one_lane, take
 from mdpkit.runtime.population import DeclaredPopulation
@@ -38,13 +37,8 @@ class AgentActions:
         self.parts = [
             Input(component.name, "action", component.action.domain, component.axes) for component in block.components
         ]
-        bits = 0.0
-        for component, part in zip(block.components, self.parts, strict=True):
-            if (grid := listed(part.domain)) is None:
-                message = unlisted(component.action)
-                raise Unsuited(message, model.place_of(component.action))
-            bits += part.size * math.log2(len(grid))
-        if bits > math.log2(MOST_ACTIONS):
+        refuse_unlisted(model, (component.action for component in block.components))
+        if count_combinations(self.parts) > MOST_ACTIONS:
             message = f"an agent of `{block.name}` has more than {MOST_ACTIONS:,} actions, too many to list"
             raise Unsuited(message, block.place, ["share its `picks` among more agents"])
         self.columns, self.count = all_combinations(self.parts)
@@ -119,7 +113,7 @@ class Agents(DeclaredPopulation, ActionSpace):
     def _any_own(self, rule: AgentRule, tests: Node, agent: Node, holds: Callable[[Node], Node]) -> Node:
         members = by_group(rule.owners, self.agent_count)
         index, slot = counter(members.shape[1])
-        places = np.unravel_index(np.maximum(members, 0), [len(axis) for axis in tests.axes])
+        places = np.unravel_index(np.maximum(members, 0), tests.shape)
         test = Element(tests, *(looked_up(np.array(place), agent, slot) for place in places))
         return Reduce("any", holds(test), looked_up(members >= 0, agent, slot), index)
 

@@ -16,9 +16,8 @@ from mdpkit.codegen.memory import Cell
 from mdpkit.codegen.numba_backend import NumbaModule
 from mdpkit.codegen.randomness import Streams
 from mdpkit.codegen.scalar_ops import RANDOM_STATE
-from mdpkit.ir.expressions import build
 from mdpkit.ir.expressions.graph import substitute
-from mdpkit.ir.expressions.nodes import Const, Input, Node
+from mdpkit.ir.expressions.nodes import Input, Node
 from mdpkit.ir.model import TIME, Model
 from mdpkit.ir.records.distributions import STANDARD
 from mdpkit.ir.types import Batch, Interval, Kind
@@ -64,14 +63,8 @@ class CompiledChain:
         """`choices` has a formula for each action that `chain` still has."""
         self._chain = chain
         self._module = module = NumbaModule(takes_draws=True)
-        nexts: dict[Input, Node] = {state.variable: state.next for state in chain.states}
-        if chain.time is not None:
-            nexts[chain.time] = build.apply("+", chain.time, 1)
-        has_ended = chain.terminal
-        if chain.time is not None and chain.objective.horizon:
-            is_over = build.apply(">=", chain.time, Const(chain.objective.horizon, tunable=True))
-            has_ended = build.either(is_over, has_ended)
-        (self._has_ended,) = substitute([has_ended], nexts)
+        nexts = chain.nexts
+        (self._has_ended,) = substitute([chain.has_ended], nexts)
         self._variables = list(nexts)
         following = [Input(f"(next {leaf.name})", "internal", leaf.domain, leaf.axes) for leaf in nexts]
         terms = [Input(f"(term {t.name})", "internal", Interval(Kind.REAL), t.node.axes) for t in chain.terms]

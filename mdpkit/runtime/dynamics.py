@@ -56,24 +56,18 @@ class Dynamics:
     def __init__(self, model: Model, wraps_time: bool = False) -> None:
         """If it `wraps_time`, the horizon ends nothing, and only sets the time back to 0."""
         self._model = model
-        starts = {state.variable: state.start for state in model.states}
-        self.nexts = {state.variable: state.next for state in model.states}
-        has_ended = model.terminal
-        if model.time is not None:
+        starts = model.starts
+        self.nexts = model.nexts
+        if wraps_time and model.time is not None:
             horizon = Const(model.objective.horizon or 0, tunable=True)
-            starts[model.time] = Const(0)
-            self.nexts[model.time] = build.apply("+", model.time, 1)
-            if wraps_time:
-                self.nexts[model.time] = build.apply("%", self.nexts[model.time], horizon)
-            else:
-                has_ended = build.either(build.apply(">=", model.time, horizon), has_ended)
+            self.nexts[model.time] = build.apply("%", self.nexts[model.time], horizon)
         self.variables = list(starts)
         self.module = NumbaModule()
         cells = [self.module.variable(variable) for variable in starts]
         self.state_reals = sum(cell.size for cell in cells if cell.kind is Kind.REAL)
         self.state_ints = sum(cell.size for cell in cells) - self.state_reals
         self.module.define("start", stores=starts)
-        self.module.define("ending", [has_ended])
+        self.module.define("ending", [model.terminal if wraps_time else model.has_ended])
 
     def define_mask(self, masking: Masking | None) -> MaskSlots:
         """Adds the function `mask`, which fills in the masks as (agents, actions)."""

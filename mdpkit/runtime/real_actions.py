@@ -10,11 +10,10 @@ import numpy as np
 from mdpkit.ir.agents import looked_up
 from mdpkit.ir.expressions import build
 from mdpkit.ir.expressions.arrays import array_of
-from mdpkit.ir.expressions.nodes import Const, Element, Index, Input, Node
+from mdpkit.ir.expressions.nodes import Element, Index, Input, Node
 from mdpkit.ir.model import Model
 from mdpkit.ir.rewriting.projection import nearest_allowed, values_at
 from mdpkit.ir.types import Batch, Domain, FiniteSet, Interval, Kind, ends_of, positions
-from mdpkit.runtime.batches import lanes_of
 from mdpkit.runtime.random_actions import Candidates, OrRandom
 from mdpkit.runtime.spaces import ActionSpace
 
@@ -42,9 +41,7 @@ class BoxActions(ActionSpace):
         """From a formula of the choice in each column."""
 
         def element(action: Input, first: int, *at: Index) -> Node:
-            offset = (
-                build.flat_position(list(map(build.position_of, at)), list(map(len, action.axes))) if at else Const(0)
-            )
+            offset = build.flat_position(list(map(build.position_of, at)), action.shape)
             largest = 2**62 if action.domain.kind is Kind.INT else sys.float_info.max
             low, high = np.clip(_ends(action.domain), -largest, largest)
             value = build.apply("clip", choice_in(build.apply("+", offset, first)), float(low), float(high))
@@ -64,9 +61,6 @@ class BoxActions(ActionSpace):
     @cached_property
     def _moved(self) -> OrRandom:
         return OrRandom(self._model, nearest_allowed(self._point, self._model.tests))
-
-    def masks(self, states: Batch) -> np.ndarray:
-        return np.ones((1, lanes_of(states), 0), bool)
 
     def decode(
         self, states: Batch, choices: np.ndarray, masks: np.ndarray, generator: np.random.Generator

@@ -1,6 +1,7 @@
 """The action space of actor-critic learners, in which every choice stands for an allowed action."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,6 @@ from mdpkit.ir.expressions import build
 from mdpkit.ir.expressions.arrays import array_of, element_at, mapped
 from mdpkit.ir.expressions.build import apply
 from mdpkit.ir.expressions.nodes import Cond, Const, Data, Element, Input, Node
-from mdpkit.ir.model import TIME
 from mdpkit.ir.rewriting.projection import nearest_allowed, point_ends
 from mdpkit.ir.types import Batch, FiniteSet, Interval, listed, positions
 from mdpkit.runtime.action_ranges import ActionRanges
@@ -118,18 +118,12 @@ class ScaledActions(ActionSpace):
             if self.ranges.declared[action.name] != point_ends(action):
                 chosen = mapped(lambda x: apply("clip", x, *point_ends(action)), chosen)
         elif self._kind(action) == "angle":
-            xs = chosen
-            ys = seconds
             centre = sum(point_ends(action)) / 2
-            angle = lambda *at: apply("+", centre, apply("atan2", element_at(ys, *at), element_at(xs, *at)))  # noqa: E731
-            chosen = array_of(action.axes, angle)
+            chosen = mapped(lambda x, y: apply("+", centre, apply("atan2", y, x)), chosen, seconds)
         if (places >= 0).all():
             return chosen
         first = 0.0 if isinstance(action.domain, FiniteSet) else float(np.clip(0, *point_ends(action)))
-        is_picked = Data(places >= 0, action.axes)
-        return array_of(
-            action.axes, lambda *at: build.choose(element_at(is_picked, *at), element_at(chosen, *at), first)
-        )
+        return mapped(partial(build.choose, otherwise=first), Data(places >= 0, action.axes), chosen)
 
     def _or_passive(self, action: Input, value: Node) -> Node:
         """An `else` policy acts for a passive agent, and for the elements that no agent picks."""
@@ -160,9 +154,6 @@ class ScaledActions(ActionSpace):
             middle[places[places >= 0] % self.columns.width] = 2 * share - 1
         return middle
 
-    def masks(self, states: Batch) -> np.ndarray:
-        return namespace_of(states[TIME]).flags((self.agent_count, lanes_of(states), 0), True)
-
     def decode(
         self, states: Batch, choices: np.ndarray, masks: np.ndarray, generator: np.random.Generator
     ) -> tuple[Batch, np.ndarray]:
@@ -179,12 +170,11 @@ def _gated(amounts: Node, gates: Node, has_low: bool, has_high: bool) -> Node:
     """The gate's range is shared evenly. An end is a point beyond the range, so that clipping gives it exactly."""
     edge = 1 / 3 if has_low and has_high else 0.0
 
-    def element(*at: Node) -> Node:
-        gate, chosen = element_at(gates, *at), element_at(amounts, *at)
+    def element(chosen: Node, gate: Node) -> Node:
         chosen = build.choose(apply("<", gate, -edge), -2.0, chosen) if has_low else chosen
         return build.choose(apply(">", gate, edge), 2.0, chosen) if has_high else chosen
 
-    return array_of(amounts.axes, element)
+    return mapped(element, amounts, gates)
 
 
 def _with_fallback(value: Node, fallback: Node, owners: np.ndarray, acting: Node) -> Node:

@@ -45,9 +45,9 @@ class ActionSpace(ABC):
     count = 0  # the most numbered actions that an agent has; 0 if they are not numbered
     has_masks = False  # whether a mask can forbid anything
 
-    @abstractmethod
     def masks(self, states: Batch) -> np.ndarray:
-        """Which of its numbered actions each agent may choose."""
+        """Which of its numbered actions each agent may choose. They are empty if it has none."""
+        return namespace_of(states[TIME]).flags((self.agent_count, lanes_of(states), 0), True)
 
     @abstractmethod
     def decode(

@@ -12,7 +12,7 @@ from mdpkit.ir.analysis.conjuncts import Conjunct, conjuncts
 from mdpkit.ir.analysis.simplify import simplify
 from mdpkit.ir.analysis.summands import linear_operands, summands
 from mdpkit.ir.expressions import build
-from mdpkit.ir.expressions.graph import operands_first, substitute
+from mdpkit.ir.expressions.graph import operands_first, rebound, substitute
 from mdpkit.ir.expressions.nodes import TRUE, Const, Index, Input, Node, Reduce, Sample
 from mdpkit.ir.model import Condition, Definition, Model, State
 from mdpkit.ir.types import Kind
@@ -85,10 +85,9 @@ class _Splitter:
             place = _place_of(state.next, model.place_of(state.variable))
             (following,) = simplify([state.next])
             self._pieces.append(_Piece(following, (), place, "next", self._read(following) | {state.variable}))
-        for term in model.terms:
-            if term.keyword != "metric":
-                sign = 1.0 if term.keyword == "reward" else -1.0
-                self._add_sum(build.apply("*", sign, build.sum_of_elements(term.node)), term.place, "payoff")
+        for term in model.payoff_terms:
+            sign = 1.0 if term.keyword == "reward" else -1.0
+            self._add_sum(build.apply("*", sign, build.sum_of_elements(term.node)), term.place, "payoff")
         for requirement in model.requirements:
             for conjunct in conjuncts(simplify([requirement.test])[0], lambda node: bool(self._read(node))):
                 self._add_requirement(conjunct, requirement.place)
@@ -218,8 +217,7 @@ class _Splitter:
 def _in_one_part(piece: _Piece, one: OnePart | None) -> Node:
     operation = "all" if piece.role == "require" else "sum"
     if one is None:
-        fresh = {index: index.fresh() for index in piece.indices}
-        return Reduce(operation, substitute([piece.node], fresh)[0], TRUE, *fresh.values()) if fresh else piece.node
+        return Reduce(operation, *rebound([piece.node, TRUE], piece.indices)) if piece.indices else piece.node
     try:
         return one.of_array(piece.node) if piece.node.axes else one.share(piece.node, piece.indices, operation)
     except ReadsOthers as name:

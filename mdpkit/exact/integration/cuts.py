@@ -135,7 +135,7 @@ def switches(nodes: Nodes) -> Nodes:
     for node in order:
         if isinstance(node, Draw) or not node.is_scalar or not any(part in smooth for part in node.args):
             continue
-        operation = getattr(node, "operation", "")
+        operation = node.operation
         if node.type.kind is not Kind.REAL:
             found.append(node)
         elif operation in ("min", "max", "clip"):

@@ -12,8 +12,10 @@ from mdpkit.exact.integration import cuts
 from mdpkit.exact.integration.summation import Summation, averaged_apart
 from mdpkit.exact.integration.unroll import scalar_batch, unroll
 from mdpkit.ir.analysis.summands import whole_parts
-from mdpkit.ir.expressions.nodes import Apply, Fails, Node
-from mdpkit.ir.types import Batch
+from mdpkit.ir.expressions.build import apply
+from mdpkit.ir.expressions.graph import transform
+from mdpkit.ir.expressions.nodes import TRUE, Apply, Draw, Fails, Index, Node, Reduce
+from mdpkit.ir.types import Batch, positions
 from mdpkit.runtime.batches import chunks, take
 
 _MOST_DRAWS = 200
@@ -37,53 +39,46 @@ def have_summable_means(nodes: Sequence[Node]) -> bool:
     return sum(len(part.draws) for part in parts) <= 10 * _MOST_DRAWS and all(is_summable([part]) for part in parts)
 
 
-class _LatinHypercube(ByInversion):
-    """The same stratified sample for each of some cases, whose lanes lie side by side."""
-
-    def __init__(self, samples: int, cases: int) -> None:
-        super().__init__()
-        self._samples = samples
-        self._cases = cases
-        self._generator = np.random.default_rng(0)
+class LatinHypercube(ByInversion):
+    """One sample for all lanes, stratified along a draw's last index."""
 
     def _uniform(self, label: str, shape: tuple[int, ...]) -> np.ndarray:
-        middles = np.broadcast_to((np.arange(self._samples) + 0.5) / self._samples, (*shape, self._samples))
-        return np.tile(self._generator.permuted(middles, axis=-1), self._cases)
+        middles = np.broadcast_to((np.arange(shape[-1]) + 0.5) / shape[-1], shape)
+        return np.random.default_rng(list(label.encode())).permuted(middles, axis=-1)[..., None]
 
 
-class Mean:
-    """Of a real scalar. `most_integrals` may be taken jointly. `work` is about the evaluations that one lane takes."""
+def sample_mean(node: Node, count: int) -> Node:
+    """Each draw gets one more index, so that what reads no draw is computed only once."""
+    if not node.draws:
+        return node
+    sample = Index("", positions(count))
+    (term,) = transform(
+        [node], lambda part: part.func(*part.args, sample, rank=part.rank + 1) if isinstance(part, Draw) else part
+    )
+    return apply("/", Reduce("sum", term, TRUE, sample), count)
 
-    def __init__(self, node: Node, samples: int, most_integrals: int) -> None:
+
+class ExactMean:
+    """Of a real scalar, which is also given unrolled. `work` is about the evaluations that one lane takes."""
+
+    def __init__(self, node: Node, unrolled: Node, integrals: int) -> None:
         self._node = node
-        self._samples = samples if node.draws else 1
-        self.work = self._samples
-        self._summed: Node | None = None
-        with suppress(Unsuited):
-            if node.draws and have_summable_means(scalars := unroll([node])[0]):
-                integrals = max(len(cuts.continuous_draws(part)) for part in summands(scalars[0]))
-                if integrals <= most_integrals:
-                    self._summed = scalars[0]
-                    self.work = 8 * _NODES_OF_A_RULE**integrals
-        self._kernel = Kernel([node, Fails(node)])
-
-    @property
-    def is_sampled(self) -> bool:
-        return self._samples > 1 and self._summed is None
+        self._unrolled = unrolled
+        self._width = Kernel([node, Fails(node)]).width
+        self.work = 8 * _NODES_OF_A_RULE**integrals
 
     def __call__(self, batch: Batch, lanes: int) -> np.ndarray:
         """NaN where the formula may fail."""
-        read = {leaf.name: batch[leaf.name] for leaf in self._node.inputs}
-        parts = chunks(lanes, self.work * self._kernel.width)
-        return np.concatenate([self._of(take(read, part), part.stop - part.start) for part in parts])
+        read = scalar_batch({leaf.name: batch[leaf.name] for leaf in self._node.inputs})
+        parts = chunks(lanes, self.work * self._width)
+        found = (Summation(1).expectation(self._unrolled, take(read, part), part.stop - part.start) for part in parts)
+        return np.concatenate([np.where(failed, np.nan, means) for means, failed in found])
 
-    def _of(self, batch: Batch, lanes: int) -> np.ndarray:
-        if self._summed is not None:
-            means, failed = Summation(1).expectation(self._summed, scalar_batch(batch), lanes)
-            return np.where(failed, np.nan, means)
-        if self._samples == 1:
-            values, failed = self._kernel(batch, lanes)
-            return np.where(failed, np.nan, values)
-        repeated = {name: np.repeat(values, self._samples, axis=-1) for name, values in batch.items()}
-        values, failed = self._kernel(repeated, lanes * self._samples, _LatinHypercube(self._samples, lanes))
-        return np.where(failed, np.nan, values).reshape(lanes, -1).mean(axis=1)
+
+def exact_mean(node: Node, most_integrals: int) -> ExactMean | None:
+    """None if the node draws nothing, or if its mean is out of reach with so many integrals taken jointly."""
+    with suppress(Unsuited):
+        if node.draws and have_summable_means(scalars := unroll([node])[0]):
+            integrals = max(len(cuts.continuous_draws(part)) for part in summands(scalars[0]))
+            return ExactMean(node, scalars[0], integrals) if integrals <= most_integrals else None
+    return None

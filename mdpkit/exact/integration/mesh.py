@@ -37,7 +37,7 @@ def _moving_operands(switch: Node) -> Iterator[tuple[str, int]]:
     """Each operation beneath a switch, with how many of its real operands the draw moves."""
     for node in operands_first([switch], lambda part: DRAWN not in part.inputs):
         moving = [part for part in node.args if DRAWN in part.inputs and part.type.kind is Kind.REAL]
-        yield getattr(node, "operation", ""), len(moving)
+        yield node.operation, len(moving)
 
 
 @lru_cache(maxsize=4096)
@@ -120,7 +120,7 @@ def _with_windows(integrand: Integrand, switches: Nodes, cells: Cells, is_beside
 
 
 def _is_curved(node: Node) -> bool:
-    operation = getattr(node, "operation", "")
+    operation = node.operation
     if operation == "/":
         return DRAWN in node.right.inputs
     return DRAWN in node.inputs and (operation in FUNCTIONS or operation == "^")

@@ -256,7 +256,7 @@ def averaged_apart(node: Node) -> tuple[Node, ...]:
 def _worth_averaging_apart(node: Node) -> tuple[Node, ...]:
     """A small difference of two means would lose its digits, so a difference is taken whole where that is cheap: if it
     has few draws, or is a count's distance from something certain, as in 1 - all(…)."""
-    if getattr(node, "operation", "") == "-":
+    if node.operation == "-":
         is_shortfall = node.type.kind is Kind.INT and not (node.left.draws and node.right.draws)
         if is_shortfall or len(node.draws) <= _FEW_DRAWS:
             return ()

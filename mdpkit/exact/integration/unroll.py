@@ -12,7 +12,7 @@ from mdpkit.exact.integration.outcomes import TooManyOutcomes
 from mdpkit.ir.analysis.interpreter import Where
 from mdpkit.ir.analysis.simplify import simplified, simplify
 from mdpkit.ir.expressions import build, nodes
-from mdpkit.ir.expressions.arrays import array_of
+from mdpkit.ir.expressions.arrays import from_elements
 from mdpkit.ir.expressions.graph import operands_first, substitute, unnamed
 from mdpkit.ir.expressions.nodes import FALSE, TRUE, Const, Input, Node
 
@@ -26,7 +26,7 @@ def element_input(array: Input, element: int) -> Input:
 
 def elements_of(node: Node) -> list[Node]:
     """In the order of `unroll`, but as they are written. A scalar is its own one element."""
-    return [nodes.Element(node, *map(Const, at)) if at else node for at in np.ndindex(*map(len, node.axes))]
+    return [nodes.Element(node, *map(Const, at)) if at else node for at in np.ndindex(node.shape)]
 
 
 def scalar_batch(batch: Any) -> dict[str, Any]:
@@ -38,11 +38,8 @@ def scalar_batch(batch: Any) -> dict[str, Any]:
 def action_constants(actions: Sequence[Input], joint: Any) -> dict[Input, Node]:
     """Each scalar action, or element of one, as the constant that it is in a batch of one lane."""
     values = scalar_batch(joint)
-    constants = dict[Input, Node]()
-    for leaf in (element_input(action, element) for action in actions for element in range(action.size)):
-        value = values[leaf.name].item()
-        constants[leaf] = Const(value, symbol=leaf.domain.show(value) if leaf.type.symbols else "")
-    return constants
+    leaves = (element_input(action, element) for action in actions for element in range(action.size))
+    return {leaf: build.constant_for(leaf, values[leaf.name]) for leaf in leaves}
 
 
 @timing.phase("compile")
@@ -60,10 +57,6 @@ def _stays(node: Node) -> bool:
 def _refuse_if_many(operations: float) -> None:
     if operations > _MOST_NODES:
         raise TooManyOutcomes(f"written out element by element, a step has more than {_MOST_NODES:,} operations")
-
-
-def _selected(at: list[Node], sizes: list[int], options: list[Node]) -> Node:
-    return build.select(build.flat_position(at, sizes), options if len(options) > 1 else options * 2)
 
 
 class _Unroller:
@@ -132,13 +125,10 @@ class _Unroller:
             return not _stays(part) and (part.is_scalar or isinstance(part, Input) or has_own_draws)
 
         parts = [part for part in operands_first(node.args, is_taken_apart) if is_taken_apart(part)]
-        given = {part: self._listed(part) if part.axes else self.scalar(part, {}) for part in parts}
+        given = {
+            part: from_elements(part, self.elements(part)) if part.axes else self.scalar(part, {}) for part in parts
+        }
         return simplify([node], given)[0]
-
-    def _listed(self, array: Node) -> Node:
-        options = self.elements(array)
-        sizes = [len(axis) for axis in array.axes]
-        return array_of(array.axes, lambda *at: _selected(list(map(build.position_of, at)), sizes, options))
 
     def _element(self, array: Node, at: tuple[int, ...], where: Where) -> Node:
         array = unnamed(array)
@@ -156,7 +146,7 @@ class _Unroller:
             return self._element(array, tuple([position.value for position in at]), where)
         if _stays(array):
             return nodes.Element(self.scalar(array, where), *at)
-        return _selected(at, [len(axis) for axis in array.axes], self.elements(array, where))
+        return build.select(build.flat_position(at, array.shape), self.elements(array, where))
 
     def _reduced(self, node: nodes.Reduce, where: Where) -> Node:
         kept = []

@@ -16,7 +16,7 @@ from mdpkit.exact.sparse import search_loop
 from mdpkit.exact.sparse.search_loop import ENTRIES, EXPANDED, FULL, LAYER_END, PAIRS, STATES, Found, Shape
 from mdpkit.ir.expressions import build
 from mdpkit.ir.expressions.graph import operands_first, transform
-from mdpkit.ir.expressions.nodes import Check, Const, Data, Draw, Element, Fails, Input, Node
+from mdpkit.ir.expressions.nodes import Check, Const, Draw, Fails, Input, Node
 from mdpkit.ir.types import Interval, Kind, listed, positions
 
 _MOST_OUTCOMES = 64
@@ -71,7 +71,7 @@ def _by_outcome(nodes: Sequence[Node], outcome: Input) -> tuple[Node, list[Node]
         if node.distribution == "position":
             chance = build.choose(build.apply("<", digit, given[0]), build.apply("/", 1.0, given[0]), 0.0)
         elif node.distribution == "table":
-            chance = build.apply("/", build.select(digit, given * (2 if size == 1 else 1)), build.total(given))
+            chance = build.apply("/", build.select(digit, given), build.total(given))
         else:
             chance = build.choose(is_first, build.apply("-", 1.0, given[0]), given[0])
         is_void = build.either(Fails(chance), *map(Fails, given))
@@ -120,12 +120,9 @@ class CompiledSearch:
         self._search = load_module(module.source + _SOURCE).search_states
 
     def _actions_by_number(self, number: Input) -> dict[Node, Node]:
-        actions = self._scalars.actions
-        return {
-            element_input(action, element): Element(Data(row, (positions(actions.count),), action.type.symbols), number)
-            for action in self._scalars.model.actions
-            for element, row in enumerate(np.atleast_2d(actions.columns[action.name]))
-        }
+        chosen = self._scalars.actions.by_number(number)
+        elements = zip(chosen, unroll(list(chosen.values())), strict=True)
+        return {element_input(action, at): node for action, nodes in elements for at, node in enumerate(nodes)}
 
     def _decoded(self, words: list[Input]) -> list[Node]:
         values: list[Node] = []

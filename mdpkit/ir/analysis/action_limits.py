@@ -13,7 +13,7 @@ from mdpkit.ir.analysis.simplify import simplify
 from mdpkit.ir.analysis.summands import linear_operands, whole_parts
 from mdpkit.ir.expressions.arrays import array_of
 from mdpkit.ir.expressions.build import apply, as_kind, choose
-from mdpkit.ir.expressions.graph import operands_first, substitute, transform
+from mdpkit.ir.expressions.graph import operands_first, rebound, substitute, transform
 from mdpkit.ir.expressions.nodes import TRUE, Array, Check, Cond, Const, Element, Index, Input, Locate, Node, Reduce
 from mdpkit.ir.types import FiniteSet, Interval, Kind
 
@@ -28,7 +28,7 @@ class Sphere(NamedTuple):
 
     def elements_read(self, action: Input) -> np.ndarray:
         """Which elements of an array the size may read, as `abs(z[1])` reads only one."""
-        is_read = np.zeros([len(axis) for axis in action.axes], bool)
+        is_read = np.zeros(action.shape, bool)
         for reader in (node for node in operands_first([self.size]) if action in node.args):
             positions = reader.positions if isinstance(reader, Element) else ()
             is_read[np.ix_(*map(_possible_positions, positions, action.axes))] = True
@@ -79,14 +79,14 @@ class Limit:
         if self.sign != "==" or self.is_affine:
             return None
         sides = self.excess.args
-        if isinstance(sides[1], Const) and sides[1].value == 0 and getattr(sides[0], "operation", "") == "-":
+        if isinstance(sides[1], Const) and sides[1].value == 0 and sides[0].operation == "-":
             sides = sides[0].args
         return self._sphere(*sides) or self._sphere(*sides[::-1])
 
     @cached_property
     def ball(self) -> Sphere | None:
         """For a bound such as `norm(w)^2 <= P`, which reads no other action: its edge."""
-        if self.sign == "==" or self.jumps or getattr(self.excess, "operation", "") != "-" or self.is_affine:
+        if self.sign == "==" or self.jumps or self.excess.operation != "-" or self.is_affine:
             return None
         edge = self._sphere(*self.excess.args)
         return edge if edge and len(edge.actions) == len(self.axes) else None
@@ -117,8 +117,7 @@ def limits_on(actions: Sequence[Input], tests: Sequence[Node]) -> Iterator[Limit
             if all(len(along) == len(part.indices) for along in axes.values()):
                 yield from [Limit(excess, sign, part.guard, part.indices, axes, jumps)] if axes else []
             elif sign != "==":  # the members share elements, so the worst decides for all
-                fresh = {index: index.fresh() for index in part.indices}
-                worst = Reduce("max", substitute([choose(part.guard, excess, -1.0)], fresh)[0], TRUE, *fresh.values())
+                worst = Reduce("max", *rebound([choose(part.guard, excess, -1.0), TRUE], part.indices))
                 yield Limit(worst, sign, TRUE, (), dict.fromkeys(axes, ()), jumps)
 
 
@@ -132,7 +131,7 @@ def _excess(part: Conjunct) -> tuple[Node, str]:
 
 
 def _unsettled(node: Node) -> Node:
-    return node.left if getattr(node, "operation", "") == "settle" else node
+    return node.left if node.operation == "settle" else node
 
 
 def _jumps(excess: Node, actions: Collection[Input]) -> bool:
@@ -146,7 +145,7 @@ def _degree(root: Node, actions: Collection[Input]) -> float:
     degrees: dict[Node, float] = {}
     for node in operands_first([root]):
         found = [degrees[operand] for operand in node.args]
-        operation = getattr(node, "operation", "")
+        operation = node.operation
         if node in actions or node.inputs.isdisjoint(actions):
             degrees[node] = float(node in actions)
         elif isinstance(node, Check) or operation in ("neg", "abs", "settle"):

@@ -59,7 +59,7 @@ def bounds(
             operands = [found[operand] for operand in node.args]
             if isinstance(node, nodes.Sample):
                 result = _sample(node, operands, logits.get(node, Bounds(-depth, depth)))
-            elif getattr(node, "operation", "") in ("==", "!=") and isinstance(node.left, nodes.Cond):
+            elif node.operation in ("==", "!=") and isinstance(node.left, nodes.Cond):
                 result = _by_branch(node.operation, node.left, operands[1], found)
             else:
                 result = _of(node, operands)
@@ -141,7 +141,7 @@ def _element(array: Node, whole: Bounds, positions: list[Bounds]) -> Bounds:
     if not isinstance(array, nodes.Data):
         return whole
     at = np.broadcast_arrays(*(np.asarray(position.low, np.int64) for position in positions))
-    values = array.values[np.ravel_multi_index(at, [len(axis) for axis in array.axes], mode="clip")]
+    values = array.values[np.ravel_multi_index(at, array.shape, mode="clip")]
     is_known = reduce(np.logical_and, [position.low == position.high for position in positions])
     return either(is_known, point(values), whole)
 

@@ -22,8 +22,7 @@ class Conjunct(NamedTuple):
     @property
     def sign(self) -> str:
         """The comparison that must hold, if the test is one."""
-        operation = getattr(self.test, "operation", "")
-        return operation if self.is_wanted else OPPOSITES.get(operation, "")
+        return self.test.operation if self.is_wanted else OPPOSITES.get(self.test.operation, "")
 
     @property
     def holds(self) -> Node:

@@ -6,7 +6,7 @@ A step, such as `floor` or a condition, counts as flat, which it is everywhere b
 from mdpkit.ir.expressions import build, nodes
 from mdpkit.ir.expressions.arrays import array_of, element_at
 from mdpkit.ir.expressions.build import apply
-from mdpkit.ir.expressions.graph import at_value, declared_name, names_read, renewed
+from mdpkit.ir.expressions.graph import at_value, copied, declared_name, names_read, renewed
 from mdpkit.ir.expressions.nodes import Index, Named, Node, Reduce
 from mdpkit.ir.operations.chain_rule import ONE, ZERO, derivative_of, either, negated, over, times
 from mdpkit.ir.records.operation import COMPLEX_OPERATIONS, OPERATIONS, ROUTINES
@@ -104,14 +104,13 @@ class Derivative:
 
     def _with_derivatives(self, loop: nodes.Loop) -> Node:
         """The same loop, which carries each variable's derivative too."""
-        operands, rounds = renewed(loop)
-        loop = loop.func(*operands, *rounds)
-        self._rounds.update(rounds)
+        loop = copied(loop)
+        self._rounds.add(loop.round)
         updates = {variable: pair for variable, pair in loop.updates.items() if variable is not loop.stop}
         derivatives = {}
         for variable in updates:
             kind = build.common_kind([variable], Kind.REAL)
-            self._known[variable] = nodes.Carried(rounds[0], _derivative_name(variable), kind, variable.axes)
+            self._known[variable] = nodes.Carried(loop.round, _derivative_name(variable), kind, variable.axes)
         for variable, (start, following) in updates.items():
             derivative = self._known[variable]
             derivatives[derivative] = _held_by(derivative, self(start)), _held_by(derivative, self(following))

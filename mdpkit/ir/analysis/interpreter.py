@@ -64,7 +64,7 @@ class Interpreter:
     def _whole(self, node: Node, where: Where) -> Any:
         if not node.axes:
             return self._value(node, where)
-        return [self._element(node, at, where) for at in np.ndindex(*map(len, node.axes))]
+        return [self._element(node, at, where) for at in np.ndindex(node.shape)]
 
     def _value(self, node: Node, where: Where) -> Any:
         key = (node, *(where[index] for index in node.indices))
@@ -139,7 +139,7 @@ class Interpreter:
             value = self._value(inner.body, {**where, **dict(zip(inner.bound, at, strict=True))})
         else:
             values = self._inputs[inner.name] if isinstance(inner, nodes.Input) else self._value(inner, where)
-            value = inner.type.kind.cast(values[np.ravel_multi_index(at, tuple(map(len, inner.axes)))])
+            value = inner.type.kind.cast(values[np.ravel_multi_index(at, inner.shape)])
         if isinstance(array, nodes.Named) and array.role == "random":
             self.drawn[element_name(array.name, array.axes, at)] = self._show(array, value)
         return value
@@ -149,7 +149,7 @@ class Interpreter:
 
     def _routine_node(self, node: nodes.Routine, where: Where) -> np.ndarray:
         parts = [np.array(self._whole(operand, where))[:, None] for operand in node.args]
-        result = routines.run(node.name, tuple(map(len, node.operand.axes)), *parts)[:, 0]
+        result = routines.run(node.name, node.operand.shape, *parts)[:, 0]
         if np.isnan(result).any():
             raise Fault(ROUTINES[node.name].failure, node.place)
         return result

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from mdpkit.ir.expressions import build
-from mdpkit.ir.expressions.nodes import TRUE, Array, Element, Index, Locate, Node, Reduce
+from mdpkit.ir.expressions.nodes import TRUE, Array, Const, Element, Index, Locate, Node, Reduce
 from mdpkit.ir.types import FiniteSet, Kind
 
 
@@ -21,8 +21,21 @@ def array_of(axes: Sequence[FiniteSet], element: Callable[..., Node]) -> Node:
     return Array(element(*indices), *indices) if indices else element()
 
 
-def mapped(change: Callable[[Node], Node], array: Node) -> Node:
-    return array_of(array.axes, lambda *at: change(element_at(array, *at)))
+def mapped(change: Callable[..., Node], *arrays: Node) -> Node:
+    """`change` takes an element of each array. The first gives the sets."""
+    return array_of(arrays[0].axes, lambda *at: change(*(element_at(array, *at) for array in arrays)))
+
+
+def filled(like: Node, value: Node | float) -> Node:
+    """With the same value in every element. A number is taken as a real."""
+    return array_of(like.axes, lambda *_: value if isinstance(value, Node) else Const(float(value)))
+
+
+def from_elements(like: Node, elements: Sequence[Node]) -> Node:
+    """An array from a formula for each of its elements, in their flat order."""
+    indices = new_indices(like.axes)
+    position = build.flat_position(list(map(build.position_of, indices)), like.shape)
+    return Array(build.select(position, elements), *indices) if indices else elements[0]
 
 
 def sum_over(axes: Sequence[FiniteSet], element: Callable[..., Node]) -> Node:

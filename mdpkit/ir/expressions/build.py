@@ -141,6 +141,14 @@ def member_constant(domain: FiniteSet, position: int) -> Const:
     return Const(domain.member(position), symbol=domain.labels[position] if domain.kind is Kind.SYMBOL else "")
 
 
+def constant_for(variable: Node, values: np.ndarray) -> Node:
+    """A variable's value as a node, from its elements."""
+    values = np.asarray(values, variable.type.kind.dtype)
+    if variable.axes:
+        return Data(values, variable.axes, variable.type.symbols)
+    return Const(values.item(), symbol=variable.domain.show(values.item()) if variable.type.symbols else "")
+
+
 def member_at(domain: FiniteSet, position: Node) -> Node:
     if domain.is_contiguous and domain.kind is Kind.INT:
         return apply("+", position, domain.members[0]) if domain.members[0] else position
@@ -151,6 +159,8 @@ def select(position: Node, options: Sequence[Node]) -> Node:
     """The option at a position that is known to be valid. Only that option is evaluated."""
     kind = common_kind(options)
     options = [as_kind(option, kind) for option in options]
+    if len(options) == 1 and not isinstance(position, Const):  # the position is still read, so its checks are made
+        return Cond(apply("==", position, 0), options[0], options[0])
     if all(isinstance(option, Const) for option in options):
         values: np.ndarray = np.array([option.value for option in options], kind.dtype)
         if kind is Kind.INT and (np.diff(values) == 1).all():
@@ -179,7 +189,7 @@ def sum_of_elements(array: Node) -> Node:
 
 
 def flat_position(parts: Sequence[Node], sizes: Sequence[int]) -> Node:
-    flat = parts[0]
+    flat = parts[0] if parts else Const(0)
     for part, size in zip(parts[1:], sizes[1:], strict=True):
         flat = apply("+", apply("*", flat, Const(size, tunable=True)), part)
     return flat

@@ -96,10 +96,21 @@ def unnamed(node: Node) -> Node:
     return node
 
 
+def rebound(roots: Sequence[Node], indices: Sequence[Index]) -> list[Node]:
+    """The operands of a new loop: the roots over new indexes, and then those indexes."""
+    fresh = {index: index.fresh() for index in indices}
+    return [*substitute(roots, fresh), *fresh.values()]
+
+
 def renewed(loop: Node) -> tuple[list[Node], list[Index]]:
     """A loop's operands over new indexes, since an index belongs to one loop."""
     fresh = {index: index.fresh() for index in loop.bound}
     return substitute(loop.args[: len(loop.args) - len(fresh)], fresh), list(fresh.values())
+
+
+def copied(loop: Node) -> Node:
+    """The same loop over new indexes."""
+    return loop.func(*rebound(loop.args[: -len(loop.bound)], loop.bound))
 
 
 def with_own_indexes(roots: Sequence[Node]) -> list[Node]:
@@ -108,8 +119,7 @@ def with_own_indexes(roots: Sequence[Node]) -> list[Node]:
 
     def separated(node: Node) -> Node:
         if not taken.isdisjoint(node.bound):
-            operands, indices = renewed(node)
-            node = node.func(*operands, *indices)
+            node = copied(node)
         taken.update(node.bound)
         return node
 

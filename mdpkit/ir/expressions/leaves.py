@@ -36,6 +36,7 @@ class Node(sympy.Expr):
     bound: tuple[Any, ...] = ()  # the indexes that it loops over
     type: Type
     axes: tuple[FiniteSet, ...] = ()
+    operation = ""  # of the kinds that apply one
     place: Place | None = None
     attributes: dict[str, Any]
     inputs: frozenset[Input]
@@ -60,6 +61,10 @@ class Node(sympy.Expr):
 
     def _complete(self) -> None:
         """Names the operands, and works out the type."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.axes))
 
     @property
     def size(self) -> int:

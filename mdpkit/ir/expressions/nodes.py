@@ -51,8 +51,6 @@ class Named(Node):
 class _Application(Node):
     """`left` is the first operand and `right` the last. An operation that takes only one calls it `operand`."""
 
-    operation: str
-
     def __new__(cls, operation: str, *operands: Node, place: Place | None = None) -> Self:
         return cls._make(operands, operation=operation, place=place)
 
@@ -94,8 +92,6 @@ class Cond(Node):
 
 class Reduce(Node):
     """sum, prod, min, max, any, all, argmin or argmax of `body` wherever `keep` holds."""
-
-    operation: str
 
     def __new__(cls, operation: str, body: Node, keep: Node, *indices: Index, place: Place | None = None) -> Self:
         return cls._make((body, keep, *indices), operation=operation, place=place)
@@ -221,8 +217,6 @@ class Result(Node):
 class Solve(Node):
     """The root, argmin or argmax of `body` between two ends. `computable` makes a `Loop` of it."""
 
-    operation: str
-
     def __new__(cls, operation: str, body: Node, low: Node, high: Node, round: Node, place: Place | None) -> Self:
         return cls._make((body, low, high, round), operation=operation, place=place)
 
@@ -304,6 +298,10 @@ class Draw(Node):
     @property
     def element(self) -> tuple[Node, ...]:
         return self.args[len(self.args) - self.rank :]
+
+    @property
+    def array_shape(self) -> tuple[int, ...]:
+        return tuple(len(index.domain) for index in self.element)
 
 
 class Sample(Draw):

@@ -141,7 +141,7 @@ class _Flattener:
     def _products(self, term: Node) -> Node | None:
         """A term a b, or a b ± c d, stays within its sum, so that the products are never all in memory."""
         operation = term.operation if isinstance(term, nodes.Apply) and self._loops.get(term) else ""
-        if operation in ("+", "-") and all(getattr(part, "operation", "") == "*" for part in term.args):
+        if operation in ("+", "-") and all(part.operation == "*" for part in term.args):
             return term.func(*(self._products(part) or self._element(part) for part in term.args))
         return self._formulas[term] if operation == "*" else None
 

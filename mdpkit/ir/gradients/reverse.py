@@ -6,14 +6,13 @@ one as large. The *adjoint* of a node is the formula's derivative in that node.
 """
 
 from collections.abc import Sequence
-from functools import reduce
 
 from mdpkit.errors import Unsuited
 from mdpkit.ir.analysis.simplify import simplify
 from mdpkit.ir.expressions import build, nodes
-from mdpkit.ir.expressions.arrays import array_of, element_at, mapped, new_indices
+from mdpkit.ir.expressions.arrays import array_of, element_at, filled, mapped, new_indices
 from mdpkit.ir.expressions.build import apply, position_of
-from mdpkit.ir.expressions.graph import operands_first, renewed, substitute
+from mdpkit.ir.expressions.graph import copied, operands_first, substitute
 from mdpkit.ir.expressions.nodes import Apply, Array, Carried, Cond, Const, Element, Index, Input, Node, Reduce, Result
 from mdpkit.ir.gradients.flattening import flattened, is_closed, is_loop_position, read, reduced, renamed, stored
 from mdpkit.ir.operations.chain_rule import ZERO, derivative_of
@@ -59,7 +58,7 @@ def _scaled(adjoint: Node, factor: Node) -> Node:
 
 
 def _zeros(like: Node) -> Node:
-    return array_of(like.axes, lambda *_: Const(like.type.kind.cast(0)))
+    return filled(like, Const(like.type.kind.cast(0)))
 
 
 def _sum(terms: Sequence[Node]) -> Node:
@@ -69,7 +68,7 @@ def _sum(terms: Sequence[Node]) -> Node:
 
 def _passes_gradient(node: Node) -> bool:
     is_step = isinstance(node, nodes.Draw) or isinstance(getattr(node, "domain", None), FiniteSet)
-    is_held = getattr(node, "operation", "") in ("raw_held", "argmin", "argmax")
+    is_held = node.operation in ("raw_held", "argmin", "argmax")
     return node.type.kind is Kind.REAL and not is_step and not is_held
 
 
@@ -227,11 +226,7 @@ class _Backward:
 
 def _joined(parts: Sequence[Node]) -> Node:
     """A complex array from its real and imaginary parts, or a real one as it is."""
-
-    def element(*at: Node) -> Node:
-        return reduce(lambda x, y: apply("+", x, apply("*", Const(1j), y)), (element_at(part, *at) for part in parts))
-
-    return array_of(parts[0].axes, element)
+    return mapped(lambda x, *y: apply("+", x, apply("*", Const(1j), *y)) if y else x, *parts)
 
 
 def _in_round(record: Node, number: Node) -> Node:
@@ -240,13 +235,12 @@ def _in_round(record: Node, number: Node) -> Node:
 
 def _recording(loop: Node) -> Node:
     """The same loop, which also counts its rounds and keeps each variable's value at the start of each."""
-    operands, (this_round,) = renewed(loop)
-    loop = loop.func(*operands, this_round)
-    count = Carried(this_round, "(rounds)", Kind.INT)
+    loop = copied(loop)
+    count = Carried(loop.round, "(rounds)", Kind.INT)
     updates = loop.updates | {count: (ZERO, apply("+", count, 1))}
     for variable in loop.updates:
         record = Carried(
-            this_round, f"(record of {variable.name})", variable.kind, (positions(loop.rounds), *variable.axes)
+            loop.round, f"(record of {variable.name})", variable.kind, (positions(loop.rounds), *variable.axes)
         )
         number, *own = indices = new_indices(record.axes)
         element = Cond(apply("==", number, count), read(variable, own), read(record, indices))

@@ -68,7 +68,7 @@ def _may_be_nan(node: Node) -> bool:
         )
     if isinstance(node, Check) and node.message == EXCLUDES_NAN:
         return False
-    is_computed = not isinstance(node, Const | Input | Draw | Carried) and getattr(node, "operation", "") != "as_real"
+    is_computed = not isinstance(node, Const | Input | Draw | Carried) and node.operation != "as_real"
     return is_computed and node.type.kind is Kind.REAL
 
 

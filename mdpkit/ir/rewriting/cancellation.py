@@ -35,7 +35,7 @@ def typed_complement(value: float) -> float:
 
 def _is_real(node: Node) -> bool:
     """Whether it is more than an integer that was widened."""
-    return getattr(node, "operation", "") != "as_real" and not (isinstance(node, Const) and node.value % 1 == 0)
+    return node.operation != "as_real" and not (isinstance(node, Const) and node.value % 1 == 0)
 
 
 def _negated(node: Node) -> Node:
@@ -60,7 +60,7 @@ def _guarded(rest: Node, accurate: Node, whole: Node, most: float) -> Node:
 def _of_ratio(top: Node, bottom: Node) -> Node | None:
     """1 - a / (a + b) is b / (a + b)."""
     total = unnamed(bottom)
-    if getattr(total, "operation", "") == "settle":
+    if total.operation == "settle":
         total = total.left
     if not isinstance(total, Apply) or total.operation != "+":
         return None

@@ -13,7 +13,7 @@ from mdpkit._support import limits
 from mdpkit.ir.expressions import build, nodes
 from mdpkit.ir.expressions.arrays import array_of, element_at
 from mdpkit.ir.expressions.build import apply, as_kind
-from mdpkit.ir.expressions.graph import children_first, renewed, substitute, transform
+from mdpkit.ir.expressions.graph import children_first, rebound, transform
 from mdpkit.ir.expressions.nodes import Array, Const, Named, Node
 from mdpkit.ir.operations.chain_rule import ZERO
 from mdpkit.ir.operations.complex_numbers import from_polar
@@ -131,16 +131,12 @@ def _of_complex(node: Node, operands: list[Parts]) -> Parts:
 
 
 def _two_loops(loop: Node, first: list[Node], second: list[Node]) -> Parts:
-    operands, indices = renewed(loop.func(*second, *loop.bound))
-    return loop.func(*first, *loop.bound), loop.func(*operands, *indices)
+    return loop.func(*first, *loop.bound), loop.func(*rebound(second, loop.bound))
 
 
 def _with_draws_apart(array: Node, parts: Parts) -> list[list[Node]]:
     """A draw that both parts read moves to an array of its own, or each part's loop would draw it anew."""
     shared = [draw for draw in parts[0].draws & parts[1].draws if not draw.indices.isdisjoint(array.bound)]
-    stored = {}
-    for draw in shared:
-        fresh = {index: index.fresh() for index in array.bound}
-        drawn = Array(substitute([draw], fresh)[0], *fresh.values())
-        stored[draw] = nodes.Element(drawn, *map(build.position_of, array.bound))
+    at = list(map(build.position_of, array.bound))
+    stored = {draw: nodes.Element(Array(*rebound([draw], array.bound)), *at) for draw in shared}
     return [[part] for part in transform(parts, given=stored)]

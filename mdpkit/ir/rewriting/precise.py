@@ -67,7 +67,7 @@ class _Precise(Interpreter):
 def _minuend(node: Node) -> Node:
     """Of a - b - c, it is a."""
     node = unnamed(as_written(node) if isinstance(node, nodes.Named) else node)
-    return _minuend(node.left) if getattr(node, "operation", "") == "-" else node
+    return _minuend(node.left) if node.operation == "-" else node
 
 
 def _variables(node: Node) -> dict[Node, FiniteSet] | None:
@@ -92,7 +92,7 @@ def precise_difference(node: Node, complements: Mapping[Node, Node | None]) -> N
     if node.draws or minuend.inputs or (variables := _variables(node)) is None:
         return None
     order = operands_first([node])
-    is_curved = any(getattr(part, "operation", "") in (*FUNCTIONS, "^", "prod") for part in order)
+    is_curved = any(part.operation in (*FUNCTIONS, "^", "prod") for part in order)
     work = math.prod(map(len, variables.values()))
     work *= sum(math.prod(len(index.domain) for index in part.indices - node.indices) for part in order)
     is_plain = not any(isinstance(part, nodes.Round | nodes.Routine) for part in order)

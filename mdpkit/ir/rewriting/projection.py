@@ -14,7 +14,7 @@ from functools import partial
 
 from mdpkit.ir.analysis.action_limits import Limit, Sphere, limits_on
 from mdpkit.ir.expressions import build
-from mdpkit.ir.expressions.arrays import array_of, element_at, mapped
+from mdpkit.ir.expressions.arrays import array_of, element_at, filled, mapped
 from mdpkit.ir.expressions.build import apply, both, choose
 from mdpkit.ir.expressions.graph import substitute, transform
 from mdpkit.ir.expressions.nodes import (
@@ -100,7 +100,7 @@ def projected(point: Point, limits: Iterable[Limit]) -> dict[Input, Node]:
 def _onto_sphere(limit: Limit, sphere: Sphere, point: Point) -> dict[Input, Node]:
     """Scales the actions, which keeps their direction. 0 has none, and goes where 1 in every element would."""
 
-    ones = {action: mapped(lambda _: Const(1.0), action) for action in sphere.actions}
+    ones = {action: filled(action, 1.0) for action in sphere.actions}
     own, of_ones = _factor(limit, sphere, point), _factor(limit, sphere, {**point, **ones})
     has_direction = both(apply("not", Fails(own)), build.is_finite(own))
     is_replaced = both(limit.guard, apply("not", has_direction), apply("not", Fails(of_ones)))
@@ -142,7 +142,7 @@ def _formula_at(formula: Node, limit: Limit, element: Callable[..., Node]) -> No
     def value(action: Input, *at: Node) -> Node:
         return _value(action, element(action, *at))
 
-    values = {action: array_of(action.axes, lambda *at, action=action: value(action, *at)) for action in limit.axes}
+    values = {action: array_of(action.axes, partial(value, action)) for action in limit.axes}
     owners = {array: action for action, array in values.items()}
 
     def without_copy(node: Node) -> Node:
@@ -210,4 +210,4 @@ def _moved(limit: Limit, point: Point, anchors: Sequence[Point], ball: Sphere | 
         moved = apply("clip", between(number, share, action, *at), *point_ends(action))
         return choose(Apply("==", Apply("-", share, Const(1.0)), Const(0.0)), element_at(point[action], *at), moved)
 
-    return {**point, **{a: array_of(a.axes, lambda *at, a=a: element(a, *at)) for a in limit.axes}}
+    return {**point, **{action: array_of(action.axes, partial(element, action)) for action in limit.axes}}

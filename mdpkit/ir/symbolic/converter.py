@@ -243,7 +243,7 @@ class Converter:
         return number(bool(flag)) if flag.is_number else sympy.Eq(flag, 1, evaluate=False)
 
     def _looked_up(self, data: nodes.Data, members: list[Formula], at: list[int | None]) -> Formula:
-        values = data.values.reshape([len(axis) for axis in data.axes])
+        values = data.values.reshape(data.shape)
         kind = data.type.kind
         options = []
         choices = [range(len(axis)) if known is None else [known] for known, axis in zip(at, data.axes, strict=True)]

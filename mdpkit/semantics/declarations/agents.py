@@ -125,7 +125,7 @@ class Block:
         action, given = parts(self._opened()[0])
         if not isinstance(action, Input) or action.role != "action":
             raise ModelError(f"{quoted(syntax)} is not an action, so no agent can pick it", syntax.place)
-        sizes = [len(axis) for axis in action.axes]
+        sizes = action.shape
         first = np.zeros(self._members.shape[1], np.int64)
         if given:
             flat = lambda scope: build.flat_position(parts(scope)[1], sizes[: len(given)])  # noqa: E731

@@ -14,7 +14,7 @@ from mdpkit.ir.analysis.conjuncts import conjuncts
 from mdpkit.ir.analysis.interpreter import element_name
 from mdpkit.ir.analysis.simplify import simplify
 from mdpkit.ir.expressions import build
-from mdpkit.ir.expressions.graph import operands_first, substitute
+from mdpkit.ir.expressions.graph import operands_first, rebound
 from mdpkit.ir.expressions.nodes import (
     FALSE,
     TRUE,
@@ -39,7 +39,7 @@ Marks = Mapping[Input, np.ndarray]
 
 
 def _element_name(action: Input, element: int) -> str:
-    at = np.unravel_index(element, [len(axis) for axis in action.axes])
+    at = np.unravel_index(element, action.shape)
     return element_name(action.name, action.axes, tuple(map(int, at)))
 
 
@@ -127,8 +127,7 @@ def _reads_action(node: Node) -> bool:
 def _parts(test: Node) -> Iterator[Node]:
     """Arrays of tests that all hold just when the test does, split as finely as its form allows."""
     for part in conjuncts(test, _reads_action):
-        fresh = {index: index.fresh() for index in part.indices}
-        yield Array(substitute([part.holds], fresh)[0], *(fresh.values() or counter(1)[:1]))
+        yield Array(*rebound([part.holds], part.indices or counter(1)[:1]))
 
 
 def _is_fixed(node: Node) -> bool:

@@ -64,8 +64,8 @@ def param_formula(scope: Scope, declaration: Variable, formula: Formula) -> Node
     items: list[Any] = [declaration.value]
     for _ in formula.indices:
         items = [item for listing in items for item in listing.items]
-    at = build.flat_position(list(map(build.position_of, formula.indices)), list(map(len, formula.node.axes)))
-    return Array(build.select(at, [scope.scalar(item) for item in items] * (1 + (len(items) == 1))), *formula.indices)
+    at = build.flat_position(list(map(build.position_of, formula.indices)), formula.node.shape)
+    return Array(build.select(at, [scope.scalar(item) for item in items]), *formula.indices)
 
 
 def complement_of_param(
@@ -99,7 +99,7 @@ def _computed(declaration: Variable, node: Node, instance: int, symbols: tuple[s
     values, failed = Kernel([node, Array(Fails(element), *indices) if indices else Fails(node)])({}, 1, randomness)
     if not failed.any():
         return values
-    at = tuple(map(int, np.unravel_index(failed.argmax(), tuple(map(len, node.axes)))))
+    at = tuple(map(int, np.unravel_index(failed.argmax(), node.shape)))
     try:
         Interpreter({}, partial(randomness.outcome, 0), symbols).evaluate(
             Element(node, *map(Const, at)) if at else node

@@ -96,13 +96,7 @@ class Drawing:
         values = self._scope.alike([self._scope.scalar(entry.value) for entry in syntax.entries], syntax)
         probabilities = [self._probability(self._scope, entry.probability) for entry in syntax.entries]
         probabilities[0] = self._summing_to_one(probabilities[0], build.total(probabilities), syntax)
-        return self._selected(self._sample("table", *probabilities), values)
-
-    @staticmethod
-    def _selected(position: Node, values: list[Node]) -> Node:
-        if len(values) == 1:  # the draw is still read, so that its checks are made
-            return build.choose(apply("==", position, 0), values[0], values[0])
-        return build.select(position, [_literal(value) for value in values])
+        return build.select(self._sample("table", *probabilities), list(map(_literal, values)))
 
     def _table_over(self, syntax: tree.TableOver) -> Node:
         inner, indices, keep = sets.open_loop(self._scope, syntax.loop)
@@ -188,14 +182,14 @@ class Drawing:
         if isinstance(syntax, tree.Members):
             values = scope.alike([scope.scalar(item) for item in syntax.items], syntax)
             if not all(value.is_constant for value in values):
-                return self._selected(self._sample("position", Const(len(values))), values)
+                return build.select(self._sample("position", Const(len(values))), list(map(_literal, values)))
         members = sets.nonempty_set(scope, syntax)
         return build.member_at(members, self._sample("position", Const(len(members), tunable=True)))
 
 
 def _literal(value: Node) -> Node:
     """`-1` as one constant, so that a table of literals becomes a look-up."""
-    if getattr(value, "operation", "") == "neg" and isinstance(value.operand, Const):
+    if value.operation == "neg" and isinstance(value.operand, Const):
         return Const(-value.operand.value, value.operand.unit)
     return value
 

@@ -49,7 +49,7 @@ class _Operand:
     def matrix(self) -> Node:
         """For a routine."""
         matrix = self.array(2)
-        if max(map(len, matrix.axes)) > limits.MATRIX_SIDE:
+        if max(matrix.shape) > limits.MATRIX_SIDE:
             raise self.refuse(f"a matrix of at most {limits.MATRIX_SIDE:,} rows and columns")
         return _widened(matrix, Kind.REAL)
 

@@ -3,7 +3,7 @@
 from mdpkit.errors import suggestion
 from mdpkit.ir.expressions import build
 from mdpkit.ir.expressions.arrays import new_indices
-from mdpkit.ir.expressions.graph import substitute
+from mdpkit.ir.expressions.graph import rebound
 from mdpkit.ir.expressions.nodes import TRUE, Array, Const, Index, Node, Reduce
 from mdpkit.ir.types import Kind
 from mdpkit.semantics.formulas import inner_problems, sets
@@ -72,7 +72,6 @@ def _reduce(
         body = build.as_kind(body, build.common_kind([body], Kind.REAL if name == "mean" else Kind.INT))
     if name != "mean":
         return Reduce("sum" if name == "count" else name, body, keep, *indices, place=place)
-    again = {index: index.fresh() for index in indices}
-    count = Reduce("sum", Const(1), *substitute([keep], again), *again.values())
+    count = Reduce("sum", *rebound([Const(1), keep], indices))
     count = sets.checked(scope, count, build.apply(">", count, 0), syntax, "the `mean` of nothing has no value")
     return build.apply("/", Reduce("sum", body, keep, *indices, place=place), count, place=place)

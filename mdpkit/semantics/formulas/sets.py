@@ -76,7 +76,7 @@ def _interval(scope: Scope, syntax: Syntax, ends: Sequence[Syntax]) -> Interval:
 def _unit_shown(node: Node) -> str:
     """As `unit_of`, but also of a multiple, such as `2 * b_max`."""
     node = unnamed(node)
-    operation = getattr(node, "operation", "")
+    operation = node.operation
     if operation == "as_real":
         return _unit_shown(node.operand)
     if operation not in ("*", "/"):
