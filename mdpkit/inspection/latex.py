@@ -4,7 +4,8 @@ import re
 import unicodedata
 from collections.abc import Collection, Sequence
 
-from mdpkit.inspection.typeset import GREEK, RELATION, Piece, Typesetter
+from mdpkit.inspection.marks import GREEK, RELATION, Piece
+from mdpkit.inspection.typeset import Typesetter
 
 _SIGNS = {
     **{sign: f" {sign} " for sign in "=+-<>"},

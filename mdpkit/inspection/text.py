@@ -7,7 +7,8 @@ from dataclasses import replace
 import sympy
 from rich.cells import cell_len
 
-from mdpkit.inspection.typeset import ATOM, POWER, PRODUCT, RELATION, Piece, Typesetter
+from mdpkit.inspection.marks import ATOM, POWER, PRODUCT, RELATION, Piece
+from mdpkit.inspection.typeset import Typesetter
 from mdpkit.ir.symbolic.notation import Statement
 
 _SIGNS = {

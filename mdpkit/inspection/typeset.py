@@ -1,26 +1,19 @@
-"""Decides how a formula is laid out: its order, its fractions and its brackets. A subclass supplies the marks."""
+"""Decides how a formula is laid out: its order, its fractions and its brackets. A subclass supplies the `Marks`."""
 
 from __future__ import annotations
 
-import re
-from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Collection, Sequence
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import sympy
 from sympy.core.relational import Relational
 from sympy.logic.boolalg import Boolean
-from sympy.printing.pretty.pretty_symbology import greek_unicode
 from sympy.printing.printer import Printer
 
 from mdpkit._support import limits
+from mdpkit.inspection.marks import AND, ATOM, IMPLIES, OR, POWER, PRODUCT, RELATION, SUM, Marks, Piece
 from mdpkit.ir.records.operation import OPERATIONS
 from mdpkit.ir.symbolic.notation import Formula, Quantity, Shown, Statement
 
-IMPLIES, OR, AND, RELATION, SUM, PRODUCT, POWER, ATOM = range(8)
-GREEK = {**greek_unicode, "lambda": "λ", "Lambda": "Λ", "sigma": "σ"}
 _LOGIC = {
     sympy.And: ("and", AND),
     sympy.Or: ("or", OR),
@@ -37,29 +30,6 @@ _NOTATIONS |= {"trace": ("tr",), "logdet": ("ln det",), "singular_values": ("σ"
 _RAISED_MARKS = {"herm": "H", "transpose": "T", "conj": "*"}
 
 
-class Piece(NamedTuple):
-    text: str
-    level: int = ATOM  # how tightly it binds
-
-
-class Spelling(NamedTuple):
-    base: str
-    subscript: str = ""
-
-
-def _spelling(name: str) -> Spelling:
-    parts = re.fullmatch(r"([^\W\d_]+)(?:_([^\W_]+)|([0-9]+))?", name)
-    if not parts or not (len(parts[1]) == 1 or parts[1] in GREEK):
-        return Spelling(name)
-    return Spelling(GREEK.get(parts[1]) or parts[1], parts[2] or parts[3] or "")
-
-
-@lru_cache(maxsize=8)
-def _clashing(names: tuple[str, ...]) -> set[str]:
-    looks = Counter(map(_spelling, names))
-    return {name for name in names if looks[_spelling(name)] > 1}
-
-
 def _digits(size: float) -> str:
     short = f"{size:.6g}"
     return short if float(short) == size else f"{size:.12g}"
@@ -69,13 +39,7 @@ def _is_negative(term: Formula) -> bool:
     return sum(bool(part.is_Number and part.is_extended_negative) for part in sympy.Mul.make_args(term)) % 2 == 1
 
 
-class Typesetter(Printer, ABC):
-    """Of `names`, any two that would look alike, such as `N0` and `N_0`, keep their own spelling."""
-
-    def __init__(self, names: Collection[str] = ()) -> None:
-        super().__init__()
-        self._clashing = _clashing(tuple(names))
-
+class Typesetter(Marks, Printer):
     def formula(self, formula: Formula) -> str:
         with limits.deep_recursion():
             return self._print(formula).text
@@ -91,17 +55,8 @@ class Typesetter(Printer, ABC):
             parts += [self.sign("where"), self._joined(",", list(map(self.statement, statement.where)))]
         return self.beside(*parts)
 
-    def spelling(self, name: str) -> Spelling:
-        return Spelling(name) if name in self._clashing else _spelling(name)
-
     def _at(self, formula: Formula, level: int) -> str:
         return self._at_least(self._print(formula), level)
-
-    def _at_least(self, piece: Piece, level: int) -> str:
-        return piece.text if piece.level >= level else self.fenced("(", piece.text)
-
-    def _joined(self, sign: str, texts: Sequence[str]) -> str:
-        return self.beside(*[part for text in texts for part in (self.sign(sign), text)][1:])
 
     def _listed(self, formulas: Sequence[Formula]) -> str:
         return self._joined(",", [self._print(formula).text for formula in formulas])
@@ -352,58 +307,6 @@ class Typesetter(Printer, ABC):
         return Piece(
             self.beside(self.big(operation, under, over), term), IMPLIES if operation in ("any", "all") else RELATION
         )
-
-    @abstractmethod
-    def beside(self, *parts: str) -> str: ...
-
-    @abstractmethod
-    def sign(self, name: str) -> str: ...
-
-    @abstractmethod
-    def name(self, name: str, index: str = "") -> str:
-        """A declared name, which may be primed."""
-
-    @abstractmethod
-    def word(self, text: str) -> str:
-        """A symbol of the model, or a distribution."""
-
-    @abstractmethod
-    def prose(self, text: str) -> str: ...
-
-    @abstractmethod
-    def function(self, name: str, subscript: str = "") -> str: ...
-
-    @abstractmethod
-    def quantity(self, digits: str, unit: str) -> str: ...
-
-    @abstractmethod
-    def fenced(self, fence: str, text: str) -> str: ...
-
-    @abstractmethod
-    def fraction(self, top: Piece, bottom: Piece) -> str: ...
-
-    @abstractmethod
-    def power(self, base: str, exponent: str) -> str: ...
-
-    @abstractmethod
-    def marked(self, base: str, mark: str) -> str:
-        """With a raised H, T or *."""
-
-    @abstractmethod
-    def lowered(self, base: str, index: str) -> str: ...
-
-    @abstractmethod
-    def root(self, piece: Piece) -> str: ...
-
-    @abstractmethod
-    def started(self, text: str) -> str:
-        """A state's value at the start."""
-
-    @abstractmethod
-    def cases(self, rows: Sequence[tuple[str, str | None]]) -> Piece: ...
-
-    @abstractmethod
-    def big(self, operation: str, under: Sequence[str], over: str) -> str: ...
 
 
 def _is_inverse(factor: Formula) -> bool:
