@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from compiled import run_numba_on_arrays
+from differentiated import OPERATION_NAMES, arrays, by_differences, formula_of, operation_on_a_grid
 from small_models import model_of
 
 from mdpkit.codegen.numpy_backend import Kernel
@@ -12,22 +13,10 @@ from mdpkit.ir.expressions import build
 from mdpkit.ir.expressions.graph import work_of
 from mdpkit.ir.expressions.nodes import Fails, Input
 from mdpkit.ir.gradients.reverse import gradient, inner_product
-from mdpkit.ir.records.operation import OPERATIONS
-from mdpkit.ir.types import Interval, Kind
+from mdpkit.ir.types import Interval
 from mdpkit.runtime.gradients import Differentiable, Replay, moved_draws, single_changes
 from mdpkit.runtime.simulator import Simulator
 
-ARRAYS = """
-set S = 1..3
-set T = {3, 1, 2}
-state x: real = 0
-state v[S]: real = 0
-state A[S, S]: real = 0
-next x = x
-next v = v
-next A = A
-let M[i in S, j in S] = A[i, j] * x + v[j]
-"""
 QUEUES = """
 set Link = 1..3
 state g[Link, Link]: real ~ Exponential(mean=1)
@@ -41,16 +30,6 @@ let rate[i in Link] = on[i] * log2(1 + g[i, i] * p[i] / (1 + sum(g[i, j] * p[j] 
 next q[i] = min(max(q[i] - rate[i], 0) + arrival[i], 20)
 reward sent = sum(rate * q') + acked
 """
-
-
-def by_differences(function, batch, name, nudge=1e-6):
-    found = np.zeros(batch[name].shape)
-    for at in np.ndindex(found.shape[:-1]):
-        step = np.zeros(found.shape)
-        step[at] = nudge
-        with np.errstate(invalid="ignore"):
-            found[at] = np.subtract(*(function(batch | {name: batch[name] + side * step}) for side in (1, -1)))
-    return found / (2 * nudge)
 
 
 def assert_agrees(node, batch, tolerance=1e-5):
@@ -68,21 +47,9 @@ def assert_agrees(node, batch, tolerance=1e-5):
         np.testing.assert_allclose(slopes[..., ~failed], rises[..., ~failed], rtol=tolerance, atol=tolerance)
 
 
-def formula_of(text):
-    return model_of(f"{ARRAYS}let r = {text}").definitions["r"].node
-
-
-def arrays(lanes=6):
-    normal = np.random.default_rng(0).normal
-    return {"x": normal(size=lanes), "v": normal(0.5, size=(3, lanes)), "A": normal(size=(9, lanes))}
-
-
-def test_each_operation():
-    grid = np.array(list(itertools.product([-7.31, -0.93, 0.17, 0.86, 2.9], [-1.62, 0.53, 1.41], [2.03]))).T
-    for name in OPERATIONS.keys() - {"not", "as_int", "settle"}:
-        arguments = [Input(letter, "state", Interval()) for letter in "abc"][: OPERATIONS[name].arity]
-        node = build.as_kind(build.apply(name, *arguments), Kind.REAL)
-        assert_agrees(node, {argument.name: row for argument, row in zip(arguments, grid, strict=False)})
+@pytest.mark.parametrize("name", OPERATION_NAMES)
+def test_each_operation(name):
+    assert_agrees(*operation_on_a_grid(name))
 
 
 @pytest.mark.parametrize(

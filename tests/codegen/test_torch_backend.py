@@ -1,31 +1,18 @@
 """The torch back end: its values against the interpreter, and its gradients against finite differences."""
 
-import itertools
-
 import numpy as np
 import pytest
+from differentiated import ARRAYS, OPERATION_NAMES, arrays, by_differences, formula_of, operation_on_a_grid
 from small_models import model_of
 
 torch = pytest.importorskip("torch")
 
 from mdpkit.codegen.torch_backend import TorchKernel, TorchStream  # noqa: E402
 from mdpkit.ir.analysis.interpreter import Fault, Interpreter  # noqa: E402
-from mdpkit.ir.expressions import build  # noqa: E402
-from mdpkit.ir.expressions.nodes import Fails, Input  # noqa: E402
+from mdpkit.ir.expressions.nodes import Fails  # noqa: E402
 from mdpkit.ir.records.distributions import STANDARD  # noqa: E402
-from mdpkit.ir.records.operation import OPERATIONS  # noqa: E402
-from mdpkit.ir.types import Interval, Kind  # noqa: E402
 
 CPU = torch.device("cpu")
-ARRAYS = """
-set S = 1..3
-state x: real = 0
-state v[S]: real = 0
-state A[S, S]: real = 0
-next x = x
-next v = v
-next A = A
-"""
 
 
 def interpreted(node, batch):
@@ -50,20 +37,13 @@ def assert_agrees(node, batch, tolerance=1e-5):
     for name, values in batch.items():
         slopes = np.zeros(values.shape) if inputs[name].grad is None else inputs[name].grad.numpy()
         assert np.isfinite(slopes).all()
-        for at in np.ndindex(values.shape[:-1]):
-            nudge = np.zeros(values.shape)
-            nudge[at] = tolerance / 10
-            above, below = (interpreted(node, batch | {name: values + side * nudge}) for side in (1, -1))
-            rise = (above - below) / (tolerance / 5)
-            np.testing.assert_allclose(slopes[at][is_sound], rise[is_sound], rtol=tolerance, atol=tolerance)
+        rises = by_differences(lambda changed: interpreted(node, changed), batch, name, tolerance / 10)
+        np.testing.assert_allclose(slopes[..., is_sound], rises[..., is_sound], rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize("name", [name for name in OPERATIONS if name not in ("not", "as_int", "settle")])
+@pytest.mark.parametrize("name", OPERATION_NAMES)
 def test_each_operation(name):
-    arguments = [Input(letter, "state", Interval()) for letter in "abc"][: OPERATIONS[name].arity]
-    grid = np.array(list(itertools.product([-7.31, -0.93, 0.17, 0.86, 2.9], [-1.62, 0.53, 1.41], [2.03]))).T
-    node = build.as_kind(build.apply(name, *arguments), Kind.REAL)
-    assert_agrees(node, {argument.name: row for argument, row in zip(arguments, grid, strict=False)})
+    assert_agrees(*operation_on_a_grid(name))
 
 
 @pytest.mark.parametrize(
@@ -86,13 +66,11 @@ def test_each_operation(name):
     ],
 )
 def test_formulas_and_branches_that_are_not_taken(formula):
-    generator = np.random.default_rng(0)
-    batch = {"x": generator.normal(size=6), "v": generator.normal(0.5, size=(3, 6)), "A": generator.normal(size=(9, 6))}
-    assert_agrees(model_of(f"{ARRAYS}let r = {formula}").definitions["r"].node, batch)
+    assert_agrees(formula_of(formula), arrays())
 
 
 def test_an_inner_optimum_moves_with_its_formula_and_with_its_end():
-    node = model_of(f"{ARRAYS}let r = argmax(log(1 + y) - y / x for y in real[0, v[1]])").definitions["r"].node
+    node = formula_of("argmax(log(1 + y) - y / x for y in real[0, v[1]])")
     x = torch.tensor([3.0, 3.0], dtype=torch.float64, requires_grad=True)
     v = torch.tensor([[5.0, 1.0]] * 3, dtype=torch.float64, requires_grad=True)
     (best,) = TorchKernel([node], CPU).tensors({"x": x, "v": v}, 2)

@@ -9,9 +9,11 @@ from scipy import optimize
 from small_models import errors_of
 
 import mdpkit
+from mdpkit.errors import Unsuited
 from mdpkit.evaluation.baselines import named_policy
 from mdpkit.evaluation.evaluator import evaluate
 from mdpkit.evaluation.problem import Problem
+from mdpkit.exact.ended_starts import paid_at_start
 from mdpkit.ir.objectives import Criterion
 from mdpkit.solvers.base import Run
 from mdpkit.solvers.exact import Exact
@@ -105,6 +107,19 @@ def test_a_final_term_is_paid_once_and_discounted(start, horizon):
     assert result.terms["prize"] - result.terms["step"] == pytest.approx(truth)
     assert_covers(simulated(model, result.policy), truth)
     assert model.solve("sarsa", steps=100_000, checkpoints=0).gap == 0
+
+
+def test_a_final_term_at_a_start_that_cannot_be_integrated_must_be_0():
+    text = """
+        state u[1..5]: real[0, 1] ~ Uniform(0, 1)
+        next u = u
+        terminal sum(u) > {}
+        final reward prize = 1
+        objective discounted 0.9
+    """
+    assert paid_at_start(mdpkit.loads(text.format("5 + 1e-9 * u[1]")).problem.model).tolist() == [0]
+    with pytest.raises(Unsuited, match="the mean of `prize` there cannot be found"):
+        paid_at_start(mdpkit.loads(text.format(4)).problem.model)
 
 
 # A semi-Markov process whose next state is tied to the step's length. Each action has (length, next state, chance).
