@@ -175,6 +175,15 @@ def test_the_methods_leave_no_option_on_auto(tmp_path):
     assert all(text in found["beta"] for text in ("choice = thompson-beta,", "gate_scale = 400,", "floor = 0.01,"))
 
 
+@pytest.mark.parametrize(
+    ("action", "algos"), [("0..1", "ddqn,drqn,transfer-dqn"), ("real[0, 1]", "ppo,sac,ddpg,pathwise")]
+)
+def test_the_methods_leave_no_deep_learner_s_option_on_auto(tmp_path, action, algos):
+    text = f"state x: real = 0\nnext x = a\naction a: {action}\nreward = x\nobjective total horizon 2"
+    found, methods = options_in_methods(tmp_path, text, algos, steps=200, eval_steps=64)
+    assert list(found) == algos.split(",") and "auto" not in methods
+
+
 def test_every_algorithm_cites_a_source_that_the_manual_lists():
     references = (Path(__file__).parents[2] / "docs" / "references.md").read_text("utf-8")
     for name in registry.SOLVERS:

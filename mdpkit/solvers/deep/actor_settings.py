@@ -53,7 +53,7 @@ class StochasticOptions(ActorOptions):
 class OnPolicyOptions(ActorOptions):
     rollout: int | None = option(None, "steps of each environment between updates", least=1, most=1 << 16)
     gae_lambda: float = option(0.8, "λ of the returns and the advantages", least=0, most=1)
-    entropy: float | None = option(None, "a fixed weight of the entropy bonus", least=0)
+    entropy: float | None = option(None, "a fixed weight of the entropy bonus", least=0, unset="none")
     anneal_entropy: bool | None = option(None, "without an `entropy`, add a small bonus that falls to 0")
     spread: float = option(0.6, "the first standard deviation of the noise, before squashing", above=0, most=2.5)
     clip_gradient: bool | None = option(None, "cut the actor's gradient to the length `max_gradient`")
@@ -87,7 +87,9 @@ class OffPolicyOptions(ActorOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class SACOptions(StochasticOptions, OffPolicyOptions):
-    temperature: float | None = option(None, "a fixed weight of the entropy, in the payoff's units", least=0)
+    temperature: float | None = option(
+        None, "a fixed weight of the entropy, in the payoff's units", least=0, unset="tuned"
+    )
     target_entropy: float | None = option(None, "a fixed target for each real")
     anneal_entropy: bool | None = option(None, "the temperature starts low, and follows targets that fall over the run")
     dueling: bool | None = option(None, "finite actions: the critic has an output that they all share")

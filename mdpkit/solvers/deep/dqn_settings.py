@@ -80,14 +80,21 @@ class RecurrentOptions(DQNOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class TransferOptions(DQNOptions):
-    source: str | None = option(None, "the folder of a saved run, whose network is the offline one")
-    source_params: str | None = option(None, "train the offline network first, under these params: `a=1, b=2 mW`")
+    source: str | None = option(None, "the folder of a saved run, whose network is the offline one", unset="none")
+    source_params: str | None = option(
+        None, "train the offline network first, under these params: `a=1, b=2 mW`", unset="none"
+    )
     offline_share: float = option(0.5, "the share of the steps that such training takes", least=0.01, most=0.99)
     weights: bool = option(True, "the offline weights start the online network")
     samples: bool = option(True, "the offline samples start the replay")
     imitation: bool = option(True, "pull the Boltzmann policy toward the offline one, until that error settles")
     imitation_weight: float = option(1.0, "the strength of that pull", above=0)
-    temperature: float | None = option(None, "of both policies; auto is the offline network's mean gap", above=0)
+    temperature: float | None = option(
+        None,
+        "of both policies; auto is the offline network's mean gap",
+        above=0,
+        unset="the offline network's mean gap",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,6 +127,15 @@ class DQNSettings(DeepSettings):
         if options.epsilon_decay:
             return xp.clip(first * options.epsilon_decay**episodes, options.epsilon_end or 0.0, None)
         return falling(first, last, done / _EXPLORING_SHARE)
+
+    def chosen_exploration(self) -> dict[str, float | str]:
+        options = self.options
+        spread = "from {:g} to {:g}, by environment".format(*_LAST_EPSILONS)
+        _, last = options.epsilon_ends(self.first_epsilon, spread if self.spreads_epsilon else _LAST_EPSILON)
+        return {
+            "epsilon": f"falling from {self.first_epsilon:g}" if options.epsilon is None else options.epsilon,
+            "epsilon_end": options.epsilon_end or 0.0 if options.epsilon_decay else last,
+        }
 
     def rate_at(self, steps: int, budget: int) -> float:
         """It rises while Adam's estimates are still rough, and its fall to 0 averages out the noise of the payoffs."""

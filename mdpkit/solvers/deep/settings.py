@@ -24,7 +24,9 @@ _TRIAL_LANES = 8, 1024  # the fewest and the most
 @dataclass(frozen=True, kw_only=True)
 class NetworkOptions(TrainingOptions):
     network: Literal["graph", "dense"] | None = option(None, "`graph` is laid out by the model's sets")
-    train_instances: int | None = option(None, "learn on this many draws of the random params", least=1, most=100_000)
+    train_instances: int | None = option(
+        None, "learn on this many draws of the random params", least=1, most=100_000, unset="none"
+    )
     history: int = option(
         0, "the learner also sees this many earlier observations and actions", least=0, most=LONGEST_HISTORY
     )
@@ -52,6 +54,8 @@ class DeepSettings:
     steps: int  # of learning, without those of the trial
     trial_lanes: int  # episodes for each snapshot in the trial; 0 for no trial
     trial_length: int
+    trial_share: float
+    is_stationary: bool
     discount: float  # of a step of the usual duration
     usual_duration: float
     is_centred: bool  # whether the mean payoff is taken out of the targets
@@ -133,6 +137,8 @@ def shared_settings(
         steps=steps - trial_lanes * len(SNAPSHOTS) * length,
         trial_lanes=trial_lanes,
         trial_length=length,
+        trial_share=trial_share * bool(trial_lanes),
+        is_stationary=is_stationary,
         discount=discount if options.discount is None else options.discount,
         usual_duration=usual,
         is_centred=centres_rewards(model, options, is_stationary),

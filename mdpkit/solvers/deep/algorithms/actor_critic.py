@@ -117,6 +117,7 @@ class ActorCritic(DeepLearner):
         options = self.options
         return super().chosen() | {
             "hidden": self.actor.shape.hidden,
+            "critic_hidden": options.critic_hidden or self.actor.shape.hidden,
             "learning_rate": options.learning_rate or rate_in_words(self.FIRST_RATE * self.actor_share),
             "critic_learning_rate": options.critic_learning_rate
             or options.learning_rate
@@ -241,7 +242,9 @@ class ActorCritic(DeepLearner):
     def finished(self, solution: Solution) -> Solution:
         """The curve's policies take the form of the one that is returned."""
         points: Any = solution.checkpoints
-        if solution.extras["training"].get("stochastic"):
+        is_stochastic = solution.extras["training"].get("stochastic")
+        solution.extras["chosen"]["stochastic"] = "on" if is_stochastic else "off"
+        if is_stochastic:
             earlier = (replace(point, policy=self._policy(point.policy.network, True)) for point in points[:-1])
             points = (*earlier, *points[-1:])  # the last has the returned policy itself, which may be a mixture
         return replace(solution, checkpoints=points)

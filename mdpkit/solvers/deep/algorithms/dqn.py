@@ -135,6 +135,7 @@ class DQNLearner(DeepLearner):
         names = ("warmup", "batch", "train_every", "target_every", "gap_gain")
         found = {name: getattr(self.settings, name) for name in names}
         found |= {"replay": self.replay.capacity, "hidden": self.network.shape.hidden}
+        found |= self.settings.chosen_exploration() | {"report_best": "on" if self.settings.reports_best else "off"}
         return super().chosen() | found | {"learning_rate": self.options.learning_rate or rate_in_words(FIRST_RATE)}
 
     def uses(self) -> set[Use]:

@@ -201,6 +201,7 @@ class DeepLearner(Learner):
 
     def chosen(self) -> dict[str, Any]:
         found = {name: getattr(self.settings, name) for name in ("discount", "episode_length", "envs")}
+        found |= {"trial": self.settings.trial_share, "stationary": "on" if self.settings.is_stationary else "off"}
         return super().chosen() | found | {"network": self.options.network or "dense"}
 
     def set_prices(self, prices: np.ndarray) -> None:

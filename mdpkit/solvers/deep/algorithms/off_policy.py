@@ -90,7 +90,8 @@ class OffPolicyLearner(ActorCritic):
         return super().features() | {"critic_lead": self.options.wants(self.options.critic_lead)}
 
     def chosen(self) -> dict[str, Any]:
-        return super().chosen() | {"batch": self._batch, "train_every": self._train_every}
+        sizes = {"batch": self._batch, "train_every": self._train_every}
+        return super().chosen() | sizes | {"replay": self._states.capacity, "warmup": self._started}
 
     def begin(self) -> None:
         self.warm_up(self.options.warmup, self._keep)

@@ -44,5 +44,9 @@ class OnPolicyLearner(ActorCritic):
     def max_gradient(self) -> float:
         return self.options.max_gradient * self.options.keeps(self.options.clip_gradient)
 
+    def chosen(self) -> dict[str, Any]:
+        found = {"entropy": f"falling from {self.FIRST_ENTROPY:g} to 0"} if self.features()["anneal_entropy"] else {}
+        return super().chosen() | found
+
     def features(self) -> dict[str, Any]:
         return super().features() | {"anneal_entropy": self._anneals_entropy, "clip_gradient": self.max_gradient}

@@ -106,7 +106,7 @@ class PathwiseLearner(OnPolicyLearner):
         return action in self.space.jumping or action.name in self.space.gates or has_jumps(self.problem.model, action)
 
     def chosen(self) -> dict[str, Any]:
-        return super().chosen() | {"rollout": self._rollout}
+        return super().chosen() | {"rollout": self._rollout, "batch": self.settings.envs}
 
     def features(self) -> dict[str, Any]:
         """A discrete action has no other gradient than the score function's, so there that is no extension."""

@@ -55,6 +55,12 @@ class SACLearner(OffPolicyLearner):
             "min_of_means": self._takes_means_first and len(columns.categories) == 1 and self.options.critics > 1,
         }
 
+    def chosen(self) -> dict[str, Any]:
+        given = self.options.target_entropy
+        usual = "falling from {:g} to {:g}".format(*_REAL_ENTROPIES) if self._anneals else _CITED_ENTROPIES[0]
+        is_tuned = self.options.temperature is None
+        return super().chosen() | {"target_entropy": (usual if given is None else given) if is_tuned else "none"}
+
     def q_of(self, outputs: Tensor, choice: CriticAction) -> Tensor:
         """The first output is shared by all values of the categories, and each value adds an output of its own."""
         if not self.heads.columns.categories:

@@ -44,7 +44,8 @@ class TD3Learner(OffPolicyLearner):
     def _choice(self, continuous: Tensor) -> CriticAction:
         return CriticAction(continuous, continuous.new_zeros(*continuous.shape[:2], 0, 0))
 
-    def explore(self, inputs: Tensor, allowed: Tensor) -> Tensor:
+    def _noise_now(self) -> tuple[float, float]:
+        """Its size and its pull."""
         options = self.options
         if options.noise is not None:
             size, pull = max(options.noise * options.noise_decay**self.steps, options.noise_end), 1.0
@@ -52,9 +53,11 @@ class TD3Learner(OffPolicyLearner):
             size, pull = falling(*_NOISES, self.done), 1.0
         else:
             size, pull = options.CITED_NOISE
-        self._noise = (1 - (options.noise_pull or pull)) * self._noise + size * self.heads.noise(
-            self._noise, self.generator
-        )
+        return size, options.noise_pull or pull
+
+    def explore(self, inputs: Tensor, allowed: Tensor) -> Tensor:
+        size, pull = self._noise_now()
+        self._noise = (1 - pull) * self._noise + size * self.heads.noise(self._noise, self.generator)
         return (mode(self.actor(inputs), self.heads.columns) + self._noise).clamp(-1, 1)
 
     def next_choice(self, inputs: Tensor, allowed: Tensor) -> tuple[CriticAction, float]:
@@ -72,6 +75,12 @@ class TD3Learner(OffPolicyLearner):
             gains = gains - _PULL * (means.abs() - _FLAT).relu().square().sum(2)
         self.actor_optimiser.descend(-mean_over(gains, weights), None, self.actor_rate)
         self._target_actor.flat.lerp_(self.actor.flat, self.options.tau)
+
+    def chosen(self) -> dict[str, Any]:
+        size, pull = self._noise_now()
+        usual = "falling from {:g} to {:g}".format(*_NOISES) if self.options.anneal_noise else size
+        given = self.options.noise
+        return super().chosen() | {"noise": usual if given is None else given, "noise_pull": pull}
 
     def features(self) -> dict[str, Any]:
         options = self.options
