@@ -38,6 +38,15 @@ next x = 1.1 * x + 0.3 * u + w
 cost = x^2 + 0.05 * u^2
 objective minimise discounted 0.96
 """
+BOUNDED_QUEUE = """
+state q: real[0, 100] = 0
+state g: real ~ Exponential(mean=1)
+next g ~ Exponential(mean=1)
+action p: real[0, 1]
+next q = clip(q + 1 - 0.1 * p * min(g, 1), 0, 100)
+cost = q
+objective minimise average
+"""
 ALOHA = """
 action send[1..4]: bool
 reward = sum(send) == 1
@@ -128,6 +137,7 @@ def test_an_exported_box_holds_a_narrow_range():
         (UNSTABLE, {"extensions": False}, False),
         (UNSTABLE.replace("1.1 * x", "0.5 * x"), {}, False),
         (UNSTABLE.replace("cost = ", "cost = -"), {}, False),
+        (BOUNDED_QUEUE, {}, False),
     ],
 )
 def test_episodes_start_short_only_where_the_payoff_runs_away(text, options, is_short):

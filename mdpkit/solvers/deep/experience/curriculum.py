@@ -10,7 +10,7 @@ import numpy as np
 from mdpkit.errors import MdpkitError
 from mdpkit.evaluation.baselines import named_policy
 from mdpkit.evaluation.problem import Problem
-from mdpkit.ir.jumps import moves_the_state
+from mdpkit.ir.jumps import steered
 from mdpkit.ir.types import ends_of
 from mdpkit.runtime.environment import rollout
 from mdpkit.solvers.deep.settings import DeepSettings
@@ -22,9 +22,10 @@ _GROWING_SHARE = 0.5  # of the run
 
 
 def _has_no_end(problem: Problem) -> bool:
-    """Whether a state without ends carries over from step to step."""
-    carried = frozenset().union(*(state.next.inputs for state in problem.model.states))
-    return any(variable in carried and np.isinf(ends_of(variable.domain)).any() for variable in problem.model.variables)
+    """Whether actions move a state without ends. One with ends is best met over its whole range while learning."""
+    model = problem.model
+    moved = steered(model, model.actions) & frozenset().union(*(state.next.inputs for state in model.states))
+    return any(variable in moved and np.isinf(ends_of(variable.domain)).any() for variable in model.variables)
 
 
 def first_length(problem: Problem, settings: DeepSettings) -> int:
@@ -35,7 +36,7 @@ def first_length(problem: Problem, settings: DeepSettings) -> int:
         return length
     if options.curriculum:
         return min(_SHORTEST, length)
-    may_run_away = length > 4 * _SHORTEST and moves_the_state(problem.model) and _has_no_end(problem)
+    may_run_away = length > 4 * _SHORTEST and _has_no_end(problem)
     if not (may_run_away and options.wants(options.curriculum)):
         return length
     lanes, steps = _SAMPLED
