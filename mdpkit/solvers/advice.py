@@ -74,7 +74,7 @@ def _with_graph(problem: Problem) -> Choice | None:
     if reason := _may_unfold(problem):
         return Choice("unfolded", f"{alike}, nothing is hidden, and {reason}")
     if has_finite_array(problem.model):
-        return Choice("ppo", f"{alike}, and each has a finite action of its own")
+        return Choice("vine", f"{alike}, and each has a finite action of its own")
     return None
 
 
@@ -86,7 +86,7 @@ def learner_for(problem: Problem, options: Mapping[str, Any] | None = None) -> C
     has_torch = importlib.util.find_spec("torch") is not None
     if _has_indices(problem):
         return Choice("whittle", "the model splits into parts that one bound ties together")
-    options = options or {}
+    options = {name.replace("-", "_"): str(value).lower() for name, value in (options or {}).items()}
     is_free = has_torch and options.keys() <= _OF_ANY_NETWORK and options.get("network") != "dense"
     if is_free and (choice := _with_graph(problem)):
         return choice

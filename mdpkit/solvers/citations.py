@@ -39,6 +39,7 @@ maddpg: Lowe and others, "Multi-Agent Actor-Critic for Mixed Cooperative-Competi
 pathwise: Xu and others, "Accelerated Policy Learning with Parallel Differentiable Simulation", ICLR, 2022
 unfolded: Monga, Li and Eldar, "Algorithm Unrolling: Interpretable, Efficient Deep Learning for Signal and Image
   Processing", IEEE Signal Processing Magazine 38(2), 2021
+vine: Schulman and others, "Trust Region Policy Optimization", ICML, 2015
 """
 
 

@@ -41,6 +41,7 @@ SOLVERS = {
     "maddpg": "deep.learners:MADDPG",
     "pathwise": "deep.learners:Pathwise",
     "unfolded": "deep.learners:Unfolded",
+    "vine": "deep.learners:Vine",
 }
 ALIASES = {
     "value-iteration": "vi",

@@ -96,6 +96,7 @@ def frequent_checkpoints(monkeypatch):
         (QUEUE, "sac", 300, 1, "learning"),
         (SPENDING, "td3", 200, 1, "learning"),
         (SPENDING, "pathwise", 200, 1, "learning"),
+        (SPENDING, "vine", 1500, 1, "learning"),
         (BOUNDED, "qlearning", 200_000, 1, "learning"),
     ],
     ids=lambda value: {QUEUE: "queue", SEARCH: "search", AGENTS: "agents", BOUNDED: "bounded", SPENDING: "real"}.get(

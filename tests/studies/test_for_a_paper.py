@@ -176,7 +176,7 @@ def test_the_methods_leave_no_option_on_auto(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("action", "algos"), [("0..1", "ddqn,drqn,transfer-dqn"), ("real[0, 1]", "ppo,sac,ddpg,pathwise")]
+    ("action", "algos"), [("0..1", "ddqn,drqn,transfer-dqn"), ("real[0, 1]", "ppo,sac,ddpg,pathwise,vine")]
 )
 def test_the_methods_leave_no_deep_learner_s_option_on_auto(tmp_path, action, algos):
     text = f"state x: real = 0\nnext x = a\naction a: {action}\nreward = x\nobjective total horizon 2"

@@ -51,8 +51,6 @@ class StochasticOptions(ActorOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class OnPolicyOptions(ActorOptions):
-    rollout: int | None = option(None, "steps of each environment between updates", least=1, most=1 << 16)
-    gae_lambda: float = option(0.8, "λ of the returns and the advantages", least=0, most=1)
     entropy: float | None = option(None, "a fixed weight of the entropy bonus", least=0, unset="none")
     anneal_entropy: bool | None = option(None, "without an `entropy`, add a small bonus that falls to 0")
     spread: float = option(0.6, "the first standard deviation of the noise, before squashing", above=0, most=2.5)
@@ -61,7 +59,13 @@ class OnPolicyOptions(ActorOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPOOptions(StochasticOptions, OnPolicyOptions):
+class RolloutOptions(OnPolicyOptions):
+    rollout: int | None = option(None, "steps of each environment between updates", least=1, most=1 << 16)
+    gae_lambda: float = option(0.8, "λ of the returns and the advantages", least=0, most=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPOOptions(StochasticOptions, RolloutOptions):
     clip: float = option(0.2, "how far from 1 a ratio of probabilities may count", above=0)
     epochs: int | None = option(None, "passes over each rollout", least=1, most=1000)
     standardise: bool | None = option(None, "give each rollout's advantages the mean 0 and the deviation 1")
@@ -69,9 +73,15 @@ class PPOOptions(StochasticOptions, OnPolicyOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PathwiseOptions(OnPolicyOptions):
+class PathwiseOptions(RolloutOptions):
     score_function: bool | None = option(None, "use it for a jump, and for a draw that passes no gradient on")
     online_critic: bool = option(False, "take values from the critic itself, and not from a target network")
+
+
+@dataclass(frozen=True, kw_only=True)
+class VineOptions(OnPolicyOptions):
+    branches: int = option(7, "changed actions that are tried in each state", least=1, most=4096)
+    depth: int = option(6, "the most steps of a branch, after which the critic values the rest", least=1, most=1 << 16)
 
 
 @dataclass(frozen=True, kw_only=True)

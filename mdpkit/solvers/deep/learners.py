@@ -15,7 +15,7 @@ from mdpkit.ir.instances import joined_instances
 from mdpkit.ir.jumps import moves_the_state
 from mdpkit.runtime.policies import Policy
 from mdpkit.solvers.base import Run, Solution, Solver, redefault
-from mdpkit.solvers.deep.actor_settings import PathwiseOptions, PPOOptions, SACOptions, TD3Options
+from mdpkit.solvers.deep.actor_settings import PathwiseOptions, PPOOptions, SACOptions, TD3Options, VineOptions
 from mdpkit.solvers.deep.dqn_settings import (
     DQNOptions,
     RecurrentOptions,
@@ -61,6 +61,10 @@ class DeepSolver(NetworkOptions, Solver):
         """Whether it does better with a graph network, given that one suits the model."""
         return False
 
+    def stacks_seeds(self, problem: Problem) -> bool:
+        """Several agents fill a stack by themselves, and under a constraint each seed has its own prices."""
+        return problem.population.agent_count == 1 and not problem.model.constraints
+
     def network_for(self, problem: Problem) -> Literal["graph", "dense"]:
         """A paper's settings are for a dense network."""
         is_given = self.learning_rate or getattr(self, "hidden", None) != getattr(type(self), "hidden", None)
@@ -89,8 +93,7 @@ class DeepSolver(NetworkOptions, Solver):
 
     def solve_stacked(self, problem: Problem, run: Run, seeds: int) -> list[Solution]:
         model = problem.model
-        # Several agents fill a stack by themselves, and under a constraint each seed has its own prices.
-        if seeds > 1 and (problem.population.agent_count > 1 or model.constraints):
+        if seeds > 1 and not self.stacks_seeds(problem):
             return [self.solve(problem, replace(run, seed=run.seed + n)) for n in range(seeds)]
         _load_torch()
         if self.network is None:
@@ -248,3 +251,23 @@ class Unfolded(Pathwise):
         from mdpkit.solvers.deep.algorithms.unfolded import UnfoldedLearner
 
         return UnfoldedLearner(with_one_agent(problem), self, run, seeds).train()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vine(VineOptions, DeepSolver):
+    """Policy gradient by the vine estimator, with one element changed in each branch and no trust region."""
+
+    central: bool = redefault(VineOptions, "central", True)
+
+    def prefers_graph(self, problem: Problem) -> bool:
+        return True
+
+    def stacks_seeds(self, problem: Problem) -> bool:
+        return False  # the branches of one seed fill a batch
+
+    def train(self, problem: Problem, run: Run, seeds: int) -> list[Solution]:
+        from mdpkit.solvers.deep.algorithms.vine import VineLearner
+
+        if blocks := problem.model.agents:
+            raise Unsuited("`vine` does not work with an `agent` block; use `solve('mappo')`", blocks[0].place)
+        return VineLearner(problem, self, run).train()

@@ -54,9 +54,7 @@ class Row:
     runs: int
     failed: int
     values: list[float]  # of each run
-    constraints: list[
-        dict[str, Any]
-    ]  # each as it is written, and its numbers in SI units
+    constraints: list[dict[str, Any]]  # each as it is written, and its numbers in SI units
     breaks_constraint: bool
     uses: list[str]  # of any run, as are the extensions
     extensions: list[str]

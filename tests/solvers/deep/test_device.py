@@ -96,7 +96,10 @@ RUNS = {
     "branching": (SWITCHES, "ddqn", {"network": "graph"}),
     "graph": (POWERS, "pathwise", {"rollout": 1, "network": "graph"}),
 }
-WITH_NUMPY = {"unfolded": (POWERS, "unfolded", {"rollout": 2, "ends": True})}  # its gradients are NumPy's
+WITH_NUMPY = {
+    "unfolded": (POWERS, "unfolded", {"rollout": 2, "ends": True}),  # its gradients are NumPy's
+    "vine": (POWERS, "vine", {"branches": 1, "depth": 2}),  # and so are its branches
+}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
 
@@ -127,7 +130,7 @@ class Transfers(TorchDispatchMode):
 def solver_for(text, algo, options):
     problem = mdpkit.loads(text).problem
     sizes = {"hidden": [4], "envs": 4, "checkpoints": 0}
-    if algo not in ("ppo", "mappo", "pathwise", "unfolded"):
+    if algo not in ("ppo", "mappo", "pathwise", "unfolded", "vine"):
         sizes |= {"batch": 6, "warmup": 8, "train_every": 4}
     return problem, find_solver(problem.model, algo, sizes | options)[1]
 

@@ -88,10 +88,7 @@ class DeepLearner(Learner):
         self._seed_generators = [np.random.default_rng(seed_for(run.seed + n, "learning")) for n in range(seeds)]
         world, self.generator = map(self.env_xp.generator, self._seed_generators[0].spawn(2))
         self._reserved = 0.0
-        observed = problem.population.agent_count * self.inputs.packed_size + sum(own.size for own in all_inputs[1:])
-        self.reserve(
-            seeds * settings.envs * 8 * (_TEMPORARIES * problem.simulator.width + 4 * observed), "lower `envs`"
-        )
+        self.reserve_steps(seeds * settings.envs, "lower `envs`")
         self.collector = Collector(problem, all_inputs, space, settings, seeds, world)
         self.layout = self.collector.layout
         self.members = self.layout.members
@@ -112,6 +109,11 @@ class DeepLearner(Learner):
             fix = f"there are {self.members:,} networks; share them with `learner`, or raise `memory`"
             raise Unsuited(message, max(population.blocks, key=lambda block: block.learner_count).place, [fix])
         raise Unsuited(message, None, [f"{advice}{', run fewer seeds' * (self.seeds > 1)}, or raise `memory`"])
+
+    def reserve_steps(self, lanes: int, advice: str) -> None:
+        observed = self.problem.population.agent_count * self.inputs.packed_size
+        observed += sum(whole.size for whole in self.all_inputs[1:])
+        self.reserve(lanes * 8 * (_TEMPORARIES * self.problem.simulator.width + 4 * observed), advice)
 
     def reserve_replay(self, wanted: int, least: int, size: float, is_given: bool) -> int:
         """How many entries of `size` bytes to keep. Unless their number `is_given`, they leave a third of the room."""
@@ -206,6 +208,12 @@ class DeepLearner(Learner):
 
     def set_prices(self, prices: np.ndarray) -> None:
         self.prices = prices
+
+    def count_side_steps(self, count: int) -> None:
+        """Steps of the simulator that are no part of an episode. They are rounded up to whole strides."""
+        count = min(math.ceil(count / self.stride) * self.stride, self.budget - self.steps)
+        self.steps += count
+        self._earning_since += count
 
     def take_earnings(self) -> list[float]:
         earned = self.env_xp.to_numpy(self.collector.earned) / (self.steps - self._earning_since)

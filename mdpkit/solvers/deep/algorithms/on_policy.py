@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mdpkit.ir.types import Batch
+from mdpkit.runtime.batches import lanes_of
 from mdpkit.solvers.deep.actor_settings import OnPolicyOptions
 from mdpkit.solvers.deep.algorithms.actor_critic import ActorCritic
 from mdpkit.solvers.deep.networks.heads import ActionDistribution
@@ -29,6 +31,21 @@ class OnPolicyLearner(ActorCritic):
 
     def distribution(self, inputs: Tensor, allowed: Tensor) -> ActionDistribution:
         return self.heads.distribution(self.actor(inputs), allowed, self._log_stds())
+
+    def actor_inputs(self, states: Batch) -> Tensor:
+        inputs, scaling = self.inputs, self.scalings[0]
+        shape = self.space.agent_count, lanes_of(states)
+        packed = inputs.packed(inputs.space.observe(states), shape, scaling.is_double)
+        return self.tensor(inputs.encode(self.layout.stacked(packed), scaling))
+
+    def whole_inputs(self, states: Batch) -> Tensor:
+        """Those of a critic that serves all agents."""
+        if not self.is_central:
+            return self.actor_inputs(states)
+        inputs, scaling = self.all_inputs[-1], self.scalings[-1]
+        shape = self.seeds, lanes_of(states) // self.seeds
+        packed = inputs.packed(inputs.space.observe(states), shape, scaling.is_double)
+        return self.tensor(inputs.encode(packed, scaling))
 
     @property
     def entropy_weight(self) -> float:

@@ -23,7 +23,7 @@ from mdpkit.runtime.arrays import Array
 from mdpkit.runtime.scaled_actions import Columns, ScaledActions
 from mdpkit.runtime.uses import Use
 from mdpkit.solvers.base import Run, Solution
-from mdpkit.solvers.deep.actor_settings import PathwiseOptions, actor_settings, is_stationary
+from mdpkit.solvers.deep.actor_settings import PathwiseOptions, actor_settings
 from mdpkit.solvers.deep.algorithms.on_policy import OnPolicyLearner
 from mdpkit.solvers.deep.networks.critic import by_member, by_step, lambda_returns
 from mdpkit.solvers.deep.networks.heads import ActionSample
@@ -88,7 +88,7 @@ class PathwiseLearner(OnPolicyLearner):
         self.reserve(seeds * steps * 400 * _elements_in_a_step(problem), "lower `envs` or `rollout`")
         self.reserve_networks(self.actor.shape, self.members, self._rollout * self.is_real.shape[1])
         self.critic = self.new_critic(self.all_inputs[-1].size, steps, members=seeds)
-        self._horizon = None if is_stationary(problem, options) else model.objective.horizon
+        self._horizon = None if self.settings.is_stationary else model.objective.horizon
         self._scores_jumps = options.keeps(options.score_function)
         self._has_scored_draws = False
         self._has_target = not options.online_critic
@@ -141,26 +141,13 @@ class PathwiseLearner(OnPolicyLearner):
             by_agent = by_agent * self.problem.population.is_acting(states)
         return self._by_seed(by_agent.sum(0))
 
-    def _inputs(self, states: dict[str, Array]) -> tuple[Tensor, Tensor]:
-        """The actor's inputs and the critic's."""
-        inputs, central = self.inputs, self.all_inputs[-1]
-        packed = inputs.packed(
-            inputs.space.observe(states), (self.space.agent_count, len(states[TIME])), self.scalings[0].is_double
-        )
-        own = inputs.encode(self.layout.stacked(packed), self.scalings[0])
-        if central is inputs:
-            return own, own
-        whole = central.packed(
-            central.space.observe(states), (self.seeds, self.settings.envs), self.scalings[-1].is_double
-        )
-        return own, central.encode(whole, self.scalings[-1])
-
     def _move(self, states: dict[str, Array], is_live: Tensor) -> tuple[RolloutStep, dict[str, Array], Tensor]:
         """A lane that has ended stays in its last state, and counts no more."""
         model = self.problem.model
         heads = self.heads
         world = self.collector.environment.generator
-        own, central = self._inputs(states)
+        own = self.actor_inputs(states)
+        central = self.whole_inputs(states) if self.is_central else own
         distribution = self.distribution(own, own[..., :0])
         sample = heads.sample(distribution, self.generator)
         entropy = heads.entropy(distribution, sample.raw)
@@ -225,7 +212,7 @@ class PathwiseLearner(OnPolicyLearner):
         rewards = self._centred(rollout)
         last_value = torch.zeros_like(rewards[0])
         if self.settings.discount:
-            last_value = critic.values(self._inputs(last)[1], self._has_target)
+            last_value = critic.values(self.whole_inputs(last), self._has_target)
         scores = torch.zeros_like(rewards)
         needs_critic = self.settings.discount or rollout.log_probability.requires_grad
         inputs = by_member(rollout.inputs.detach())

@@ -226,7 +226,7 @@ class UnfoldedLearner(PathwiseLearner):
         @torch.no_grad()
         def gain(move: _Moved) -> Tensor:
             unmoved = {**move.after, **{name: move.before[name] for name in self._names}}
-            after, before = (self.critic.values(self._inputs(each)[1]) for each in (move.after, unmoved))
+            after, before = (self.critic.values(self.whole_inputs(each)) for each in (move.after, unmoved))
             return after - before
 
         targets = rollout.discounts * torch.stack(list(map(gain, moves)))

@@ -70,16 +70,19 @@ class Heads:
         continuous = squashed(sample.raw, self.columns)
         return torch.cat([continuous, sample.positions.float()], 2) if self.columns.categories else continuous
 
+    def log_densities(self, distribution: ActionDistribution, raw: Tensor) -> Tensor:
+        """Of each continuous column, before squashing."""
+        deviations = (raw - distribution.means) * (-distribution.log_stds).exp()
+        return -0.5 * deviations.square() - distribution.log_stds - 0.5 * math.log(math.tau)
+
     def log_probability(
         self, distribution: ActionDistribution, sample: ActionSample, counted: Tensor | float = 1.0
     ) -> Tensor:
         """Of a sample before squashing, as (members, samples). `counted` weighs the continuous columns."""
-        means, log_stds, log_probabilities = distribution
-        total = means.new_zeros(())
+        log_probabilities = distribution.log_probabilities
+        total = distribution.means.new_zeros(())
         if self.columns.continuous:
-            deviations = (sample.raw - means) * (-log_stds).exp()
-            densities = -0.5 * deviations.square() - log_stds - 0.5 * math.log(math.tau)
-            total = (densities * (self.is_continuous * counted)).sum(2)
+            total = (self.log_densities(distribution, sample.raw) * (self.is_continuous * counted)).sum(2)
         if self.columns.categories:
             total = total + (log_probabilities.gather(3, sample.positions[..., None])[..., 0] * self.is_category).sum(2)
         return total
