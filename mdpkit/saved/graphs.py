@@ -14,6 +14,7 @@ from mdpkit.saved.networks import checked_network
 from mdpkit.saved.variables import Misfit
 from mdpkit.solvers.deep.networks.graph.gains import Gains, with_one_agent
 from mdpkit.solvers.deep.networks.graph.inputs import GraphInputs
+from mdpkit.solvers.deep.networks.graph.recurrence import RecurrentShape
 from mdpkit.solvers.deep.networks.graph.shapes import actor_shape
 from mdpkit.solvers.deep.networks.graph.unfolding import UnfoldedShape
 from mdpkit.solvers.deep.networks.graph.wiring import Wiring
@@ -46,6 +47,8 @@ def pack(policy: Any, problem: Problem) -> Packed:
         "channels": _channels(network.shape, network.inputs),
         "blocks": [{key: block[key] for key in _OF_A_BLOCK} for block in layout_of(problem)],
     }
+    if network.shape.lstm:
+        description["recurrent"] = {"lstm": network.shape.lstm, "skip_connection": network.shape.skip_connection}
     arrays = {f"network/{name}": array for name, array in network.arrays.items()}
     if not isinstance(space, ScaledActions):
         return Packed(description, arrays | (pack_start(policy, problem) if problem.model.agents else {}))
@@ -73,6 +76,8 @@ def unpack(packed: Packed, problem: Problem) -> Policy:
         shape = actor_shape(inputs, space, tuple(description["hidden"]), description["activation"])
         if description["unfolded"]:
             shape = UnfoldedShape.around(shape, Gains(inputs, space, **description["unfolded"]))
+        if "recurrent" in description:
+            shape = RecurrentShape.around(shape, **description["recurrent"])
     except Unsuited as refusal:
         raise Misfit(refusal.message, refusal.place) from None
     now = _channels(shape, inputs)

@@ -15,6 +15,7 @@ from mdpkit.runtime.spaces import ActionSpace
 from mdpkit.solvers.base import option
 from mdpkit.solvers.deep.networks.graph.inputs import GraphInputs, picks_arrays
 from mdpkit.solvers.deep.networks.graph.layers import GraphShape
+from mdpkit.solvers.deep.networks.graph.recurrence import RecurrentShape
 from mdpkit.solvers.deep.networks.graph.shapes import actor_shape
 from mdpkit.solvers.deep.networks.inputs import Inputs
 from mdpkit.solvers.deep.networks.layers import Shape
@@ -106,6 +107,7 @@ class DQNSettings(DeepSettings):
     target_every: int
     replay: int
     sequence: int  # steps that a sample runs over; 1 without memory
+    kept_memory: int  # entries of the network's memory that each sample holds
     gap_gain: float
     first_epsilon: float = 1.0
 
@@ -172,13 +174,14 @@ def q_space(problem: Problem, options: DQNOptions) -> ActionSpace:
 
 
 def _graph_shape(problem: Problem, options: DQNOptions, inputs: GraphInputs, lstm: int) -> Shape:
-    if lstm or isinstance(options, TransferOptions):
-        raise UsageError("`drqn` and `transfer-dqn` take no graph network; `ddqn` does, with `history` for a memory")
+    if isinstance(options, TransferOptions):
+        raise UsageError("`transfer-dqn` takes no graph network")
     for name in ("convolution", "dueling", "lookahead"):
         if getattr(options, name):
             raise UsageError(f"the option `{name}` is for a dense network")
     hidden = () if options.hidden == DQNOptions.hidden else options.hidden
-    return actor_shape(inputs, q_space(problem, options), hidden, "silu")
+    shape = actor_shape(inputs, q_space(problem, options), hidden, "silu")
+    return RecurrentShape.around(shape, lstm) if lstm else shape
 
 
 def network_for(problem: Problem, options: DQNOptions, lstm: int = 0) -> tuple[Inputs, Shape]:
@@ -261,6 +264,8 @@ def dqn_settings(
         reports_best=is_a_search(problem.model) if options.report_best is None else options.report_best,
     )
     least_batch = 256 if shape.lstm else 64 if isinstance(shape, GraphShape) else 128
+    # A graph network's memory is far larger than the rest of a sample, so it is kept only where it will be read.
+    keeps_memory = not isinstance(shape, GraphShape) or getattr(options, "stored_memory", False)
     return DQNSettings(
         **vars(shared),
         warmup=max(options.warmup or min(max(steps // 64, 1000), 20_000, steps // 4), envs * sequence),
@@ -269,5 +274,6 @@ def dqn_settings(
         target_every=options.target_every or train_every * (_UPDATES_TO_A_COPY if options.is_extended else 50),
         replay=_capacity(problem.population, envs * max(min(replay, steps) // envs, sequence)),
         sequence=sequence,
+        kept_memory=shape.memory_size * keeps_memory,
         gap_gain=_GAP_GAIN * options.is_extended if options.gap_gain is None else options.gap_gain,
     )

@@ -135,7 +135,7 @@ class RecurrentDQN(RecurrentOptions, DeepSolver):
     """Deep recurrent Q-learning: an LSTM remembers what has been observed."""
 
     def train(self, problem: Problem, run: Run, seeds: int) -> list[Solution]:
-        from mdpkit.solvers.deep.algorithms.drqn import DRQNLearner
+        from mdpkit.solvers.deep.algorithms.drqn import BranchingDRQNLearner, DRQNLearner
 
         for block in problem.population.blocks:
             if block.when is not None:
@@ -144,7 +144,8 @@ class RecurrentDQN(RecurrentOptions, DeepSolver):
         inputs, shape = network_for(problem, self, self.lstm)
         shape = replace(shape, skip_connection=self.keeps(self.skip_connection))
         settings = dqn_settings(problem, self, shape, run.steps, self.sequence)
-        return DRQNLearner(problem, inputs, shape, settings, run, seeds).train()
+        learner = BranchingDRQNLearner if has_branches(problem, self) else DRQNLearner
+        return learner(problem, inputs, shape, settings, run, seeds).train()
 
 
 @dataclass(frozen=True, kw_only=True)

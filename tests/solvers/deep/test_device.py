@@ -94,6 +94,7 @@ RUNS = {
     "maddpg": (AGENTS.replace("require all(send[i] <= q[i] for i in 1..3)", ""), "maddpg", {}),
     "pathwise": (POWERS, "pathwise", {"rollout": 2}),
     "branching": (SWITCHES, "ddqn", {"network": "graph"}),
+    "recurrent graph": (SWITCHES, "drqn", {"network": "graph", "hidden": 2, "sequence": 2, "lstm": 2}),
     "graph": (POWERS, "pathwise", {"rollout": 1, "network": "graph"}),
 }
 WITH_NUMPY = {

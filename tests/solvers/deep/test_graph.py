@@ -240,8 +240,6 @@ def test_a_saved_policy_repeats_and_fits_other_sizes_of_interchangeable_sets_onl
 def test_a_graph_network_is_refused_where_it_cannot_be_built():
     with pytest.raises(Unsuited, match="members the formulas treat alike"):
         trained(problem_of(SCHEDULER + "cost = g[1]"), "ppo")
-    with pytest.raises(UsageError, match="take no graph network"):
-        trained(problem_of(SCHEDULER), "drqn")
     with pytest.raises(UsageError, match="`dueling` is for a dense network"):
         trained(problem_of(SCHEDULER), "dqn", dueling=True)
 

@@ -94,7 +94,8 @@ class DQNLearner(DeepLearner):
         options = self.options
         self.is_double = options.double
         observations = self.collector.observations
-        self._sample_bytes = 2 * (observations[0, 0].nbytes + self.collector.allowed.shape[2]) + 8 * shape.lstm + 24
+        state_bytes = observations[0, 0].nbytes + self.collector.allowed.shape[2]
+        self._sample_bytes = 2 * state_bytes + 4 * settings.kept_memory + 24
         samples = max(settings.batch, observations.shape[1], settings.sequence, _SAMPLES_FOR_UNITS)
         activations = samples * max(sum(map(sum, shape.matrices.values())), 2 * shape.values_in_a_sample)
         self.reserve(
@@ -117,7 +118,7 @@ class DQNLearner(DeepLearner):
         self.imitation: Imitation | None = None
         self._lanes = xp.from_numpy(self.layout.is_real(seeds * settings.envs).sum(axis=1, keepdims=True))
         self._episodes = xp.from_numpy(np.zeros(1))
-        self._memory = xp.from_numpy(np.zeros((*observations.shape[:2], 2 * shape.lstm), np.float32))
+        self._memory = xp.from_numpy(np.zeros((*observations.shape[:2], shape.memory_size), np.float32))
 
     def features(self) -> dict[str, Any]:
         return super().features() | {
@@ -144,7 +145,7 @@ class DQNLearner(DeepLearner):
     def step(self) -> None:
         settings = self.settings
         actions, memory = self._act()
-        samples, is_kept = self.collector.step(actions, self._memory)
+        samples, is_kept = self.collector.step(actions, self._memory[..., : settings.kept_memory])
         self.keep(samples, is_kept)
         self._memory = memory * samples.not_done[..., None]
         if self.options.epsilon_decay:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from mdpkit.runtime.arrays import Array
+from mdpkit.solvers.deep.algorithms.branching import BranchingLearner
 from mdpkit.solvers.deep.algorithms.dqn import DQNLearner, Passes
 from mdpkit.solvers.deep.dqn_settings import RecurrentOptions
 from mdpkit.solvers.deep.experience.replay import Samples
@@ -26,9 +27,11 @@ class DRQNLearner(DQNLearner):
 
     def passes(self, samples: Samples, both: Tensor) -> Passes:
         inputs, following = both.chunk(2, dim=1)
-        first = self.tensor(samples.memory[:, : samples.length // self.settings.sequence])
-        if not self.options.stored_memory:
-            first = torch.zeros_like(first)
+        runs = samples.length // self.settings.sequence
+        if self.options.stored_memory:
+            first = self.tensor(samples.memory[:, :runs])
+        else:
+            first = inputs.new_zeros((self.members, runs, self.network.shape.memory_size))
         not_done = self.tensor(samples.not_done[..., None])
         online, memory = self.network.unroll(inputs, first, not_done)
         with torch.no_grad():
@@ -36,3 +39,7 @@ class DRQNLearner(DQNLearner):
             next_target, _ = self.target.unroll(following, target_memory)
             next_online = self.network.unroll(following, memory)[0] if self.is_double else None
         return Passes(online, target if self.settings.gap_gain else None, next_target, next_online)
+
+
+class BranchingDRQNLearner(DRQNLearner, BranchingLearner):
+    """With a head for each element of the actions."""

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from mdpkit.runtime.arrays import Array, Namespace, namespace_of
+from mdpkit.solvers.deep.networks.lstm import Affine, run_lstm
 
 Activation = Literal["relu", "silu", "tanh"]
 Sizes = dict[str, tuple[int, int]]  # the rows and columns of each matrix, by its name
@@ -79,12 +80,24 @@ class Shape:
         return sum(self.hidden)
 
     @property
+    def memory_size(self) -> int:
+        return 2 * self.lstm
+
+    @property
     def output_channels(self) -> Any:
         """For each output, its column of the head."""
         return slice(None)
 
     def outputs(self, network: "Network", inputs: Array) -> Array:
         return network._head(network._features(inputs))
+
+    def unroll(self, network: "Network", inputs: Array, memory: Array, not_done: Array) -> tuple[Array, Array]:
+        xp = network.xp
+        features = network._features(inputs)
+        own, recurrence = map(network.matrix_and_bias, ("lstm", "recurrence"))
+        output, cell = run_lstm(own, recurrence, features, memory, not_done)
+        read = xp.concatenate([features, output], 2) if self.skip_connection else output
+        return network._head(read), xp.concatenate([output, cell], 2)
 
     @property
     def weight_count(self) -> int:
@@ -107,6 +120,9 @@ class Network:
         self.xp = xp
         self.sharing = sharing
 
+    def matrix_and_bias(self, name: str, *_sizes: int) -> Affine:
+        return self.weights[name], self.weights[f"{name}_bias"]
+
     def affine(self, name: str, values: Array) -> Array:
         return self.xp.baddbmm(self.weights[f"{name}_bias"], values, self.weights[name])
 
@@ -128,34 +144,8 @@ class Network:
         return self.shape.outputs(self, inputs)
 
     def unroll(self, inputs: Array, memory: Array, not_done: Array = None) -> tuple[Array, Array]:
-        """Runs the LSTM over sequences, and gives the outputs and the memory after each step.
-
-        `memory` is the LSTM's output and then its cell, at the start of each sequence. The samples are ordered by
-        step, and then by sequence. After a step whose `not_done` is 0, a new episode starts from no memory.
-        """
-        xp = self.xp
-        size = self.shape.lstm
-        sequences = [memory.shape[1]] * (inputs.shape[1] // memory.shape[1])
-        features = self._features(inputs)
-        from_inputs = self.affine("lstm", features) + self.weights["recurrence_bias"]
-        output, cell = xp.split(memory, [size, size])
-        goes_on = xp.split(not_done, sequences, 1) if sequences[1:] else ()
-        outputs: list[Array] = []
-        cells = []
-        for step, own in enumerate(xp.split(from_inputs, sequences, 1)):
-            if step:
-                output = output * goes_on[step - 1]
-                cell = cell * goes_on[step - 1]
-            gates, candidate = xp.split(xp.baddbmm(own, output, self.weights["recurrence"]), [3 * size, size])
-            forget_gate, input_gate, output_gate = xp.split(xp.sigmoid(gates), [size] * 3)
-            cell = xp.addcmul(forget_gate * cell, input_gate, xp.tanh(candidate))
-            output = output_gate * xp.tanh(cell)
-            outputs.append(output)
-            cells.append(cell)
-        if sequences[1:]:
-            output, cell = xp.concatenate(outputs, 1), xp.concatenate(cells, 1)
-        read = xp.concatenate([features, output], 2) if self.shape.skip_connection else output
-        return self._head(read), xp.concatenate([output, cell], 2)
+        """The outputs and the memory after each step of some sequences, which are laid out as for `run_lstm`."""
+        return self.shape.unroll(self, inputs, memory, not_done)
 
 
 def masked(values: Array, allowed: Array) -> Array:

@@ -40,11 +40,12 @@ class Stack(Network):
         for member, generator in enumerate(generators):
             for name, (rows, columns) in self.shape.matrices.items():
                 if not name.startswith("head"):
-                    bound = (1 if name in ("lstm", "recurrence") else 3) ** 0.5 / rows**0.5
+                    bound = (1 if name.startswith(("lstm", "recurrence")) else 3) ** 0.5 / rows**0.5
                     self.weights[name][member] = tensor(generator.uniform(-bound, bound, (rows, columns)))
                     self.weights[f"{name}_bias"][member] = tensor(generator.uniform(-0.1, 0.1, (1, columns)))
-        if self.shape.lstm:
-            self.weights["lstm_bias"][..., : self.shape.lstm] += 2  # the forget gates start open
+        for name, (_, columns) in self.shape.matrices.items():
+            if name.startswith("lstm"):
+                self.weights[f"{name}_bias"][..., : columns // 4] += 2  # the forget gates start open
 
     def output_biases(self) -> Tensor:
         """As (members, 1, outputs). The outputs of one channel of a graph network share theirs."""

@@ -56,7 +56,7 @@ class TrainedNetwork:
     def __call__(self, states: Batch) -> np.ndarray:
         """A single agent's Q in the payoff's units, as (actions, lanes). An LSTM starts from no memory."""
         packed = self.packed(self.inputs.space.observe(states), (1, lanes_of(states)))
-        outputs, _ = self.outputs(packed, np.zeros((*packed.shape[:2], 2 * self.shape.lstm), np.float32))
+        outputs, _ = self.outputs(packed, np.zeros((*packed.shape[:2], self.shape.memory_size), np.float32))
         return self.arrays["offset"] + self.arrays["scale"] * outputs[0].T.astype(float)
 
 
@@ -82,7 +82,7 @@ class NetworkPolicy(ObservingPolicy):
     def _choices(self, outputs: np.ndarray, allowed: np.ndarray, noise: Noise) -> np.ndarray: ...
 
     def first_memory(self, lanes: int) -> Batch:
-        size = self._layout.agent_count * 2 * self.network.shape.lstm
+        size = self._layout.agent_count * self.network.shape.memory_size
         return {_MEMORY: np.zeros((size, lanes), np.float32)} if size else {}
 
     def act(self, states: Batch, generator: np.random.Generator) -> Batch:

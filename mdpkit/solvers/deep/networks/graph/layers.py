@@ -31,6 +31,15 @@ def _repeats(sets: Sets) -> list[int]:
     return [axis for axis, (first, second) in enumerate(pairwise(sets)) if first == second]
 
 
+def name_of(sets: Sets) -> str:
+    """In the names of a tensor's matrices."""
+    return f"sets{'_'.join(map(str, sets))}"
+
+
+def width_over(sets: Sets, width: int) -> int:
+    return max(1, width // 2) if len(sets) > 1 else width
+
+
 def _identities(count: int) -> np.ndarray:
     """Cosines of each member's place in the set. A one-hot code would tie the weights to the set's size."""
     return np.cos(np.pi * np.outer(np.arange(1, _WAVES + 1), (np.arange(count) + 0.5) / count))
@@ -81,7 +90,7 @@ class GraphShape(Shape):
         return constants
 
     def width(self, layer: int, sets: Sets) -> int:
-        return max(1, self.hidden[layer] // 2) if len(sets) > 1 else self.hidden[layer]
+        return width_over(sets, self.hidden[layer])
 
     @cached_property
     def values_in_a_sample(self) -> int:
@@ -102,14 +111,17 @@ class GraphShape(Shape):
             sizes[name] = rows, columns
             return np.zeros((1, rows, columns), np.float32), np.zeros((1, 1, columns), np.float32)
 
-        self._try_out(Pass(self, noted, np.zeros((1, 1, self.inputs), np.float32)))
+        self._try_out(self._new_pass(noted, np.zeros((1, 1, self.inputs), np.float32)))
         return sizes
 
     def _try_out(self, run: "Pass") -> None:
         run.head("head", len(self.hidden) - 1, self.asked)
 
+    def _new_pass(self, matrices: Matrices, inputs: Array) -> "Pass":
+        return Pass(self, matrices, inputs)
+
     def start(self, network: Network, inputs: Array) -> "Pass":
-        return Pass(self, lambda name, *_: (network.weights[name], network.weights[f"{name}_bias"]), inputs)
+        return self._new_pass(network.matrix_and_bias, inputs)
 
     def outputs(self, network: Network, inputs: Array) -> Array:
         return self.start(network, inputs).head("head", len(self.hidden) - 1, self.asked).swapaxes(1, 2)
@@ -180,7 +192,7 @@ class Pass:
                 if axis in _repeats(larger):
                     diagonal = self._once(self._own, layer, larger).diagonal(0, 2 + axis, 3 + axis)
                     parts.append(xp.moveaxis(diagonal, -1, 2 + axis))
-        name = f"layer{layer}_sets{'_'.join(map(str, sets))}"
+        name = f"layer{layer}_{name_of(sets)}"
         width = shape.width(layer, sets)
         total = self._affine(name, self._joined(parts), width)
         for axis in range(len(sets)):
