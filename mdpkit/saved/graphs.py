@@ -1,4 +1,4 @@
-"""Saves a graph network. Nothing stored depends on the size of an interchangeable set, so it fits other sizes too."""
+"""Saves a graph network. It fits other sizes of an interchangeable set too, but without a Q-learner's samples."""
 
 from dataclasses import asdict
 from typing import Any
@@ -10,7 +10,7 @@ from mdpkit.runtime.scaled_actions import ScaledActions
 from mdpkit.saved import actors
 from mdpkit.saved.agents import check_layout, layout_of, pack_start, unpack_start
 from mdpkit.saved.kinds import Packed
-from mdpkit.saved.networks import checked_network
+from mdpkit.saved.networks import checked_network, pack_samples, saved_samples
 from mdpkit.saved.variables import Misfit
 from mdpkit.solvers.deep.networks.graph.gains import Gains, with_one_agent
 from mdpkit.solvers.deep.networks.graph.inputs import GraphInputs
@@ -50,6 +50,9 @@ def pack(policy: Any, problem: Problem) -> Packed:
     if network.shape.lstm:
         description["recurrent"] = {"lstm": network.shape.lstm, "skip_connection": network.shape.skip_connection}
     arrays = {f"network/{name}": array for name, array in network.arrays.items()}
+    if not is_unfolded and policy.samples:
+        description["samples_layout"] = network.shape.layout
+        arrays |= pack_samples(policy.samples)
     if not isinstance(space, ScaledActions):
         return Packed(description, arrays | (pack_start(policy, problem) if problem.model.agents else {}))
     scaled = actors.pack_space(space)
@@ -88,9 +91,11 @@ def unpack(packed: Packed, problem: Problem) -> Policy:
     network = checked_network(inputs, shape, Packed(description, packed.part("network/")), problem)
     if description["unfolded"]:
         return UnfoldedPolicy(model, network)
-    if isinstance(space, ScaledActions):
-        return ActorPolicy(problem, network, space)
-    policy: Any = q_policy(problem, network)
-    if problem.model.agents:
+    is_scaled = isinstance(space, ScaledActions)
+    policy: Any = ActorPolicy(problem, network, space) if is_scaled else q_policy(problem, network)
+    if "samples_layout" in description and description["samples_layout"] == shape.layout:
+        choices = space.columns.categories if is_scaled else space.count
+        policy.samples = saved_samples(packed.part("samples/"), inputs, choices)
+    if problem.model.agents and not is_scaled:
         policy.start = unpack_start(packed, problem)
     return policy

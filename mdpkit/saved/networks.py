@@ -54,12 +54,16 @@ def pack_network(network: TrainedNetwork, problem: Problem) -> Packed:
     return Packed(description | {"stochastic": network.is_stochastic}, arrays)
 
 
+def pack_samples(samples: Samples | None) -> dict[str, np.ndarray]:
+    return {f"samples/{name}": field[0] for name, field in zip(_SAMPLE_FIELDS, samples or (), strict=False)}
+
+
 def pack(policy: Any, problem: Problem) -> Packed:
     packed = pack_network(policy.network, problem)
     if packed.description["blocks"]:
         return Packed(packed.description, packed.arrays | pack_start(policy, problem))
     actions, arrays = variables.pack_actions(problem)
-    arrays |= {f"samples/{name}": field[0] for name, field in zip(_SAMPLE_FIELDS, policy.samples or (), strict=False)}
+    arrays |= pack_samples(policy.samples)
     described = {"actions": actions, "lookahead": bool(policy.network.inputs.payoff_count)}
     return Packed(packed.description | described, packed.arrays | arrays)
 
@@ -93,19 +97,27 @@ def _check(is_whole: bool | np.bool_) -> None:
         raise ValueError("the arrays do not fit the description")
 
 
-def _samples(fields: dict[str, np.ndarray], inputs: Inputs, numbers: np.ndarray) -> Samples:
+def saved_samples(fields: dict[str, np.ndarray], inputs: Inputs, choices: int | tuple[int, ...]) -> Samples:
+    """`choices` is the number of listed actions, or that of each head's values."""
     saved = Samples._make([*(fields[name] for name in _SAMPLE_FIELDS), np.zeros((len(fields["actions"]), 0))])
-    order = np.argsort(numbers)
     count = len(saved.actions)
     _check(all(len(field) == count and np.isfinite(field).all() for field in saved) and count > 0)
-    _check(all(field.ndim == 1 for field in (saved.actions, saved.rewards, saved.not_terminated, saved.not_done)))
+    _check(all(field.ndim == 1 for field in (saved.rewards, saved.not_terminated, saved.not_done)))
+    _check(saved.actions.shape[1:] == np.shape(choices) and saved.actions.dtype.kind in "iu")
+    _check(((saved.actions >= 0) & (saved.actions < choices)).all())
     for packed in (saved.observations, saved.next_observations):
         positions = packed[:, inputs.number_count :]
         _check(packed.shape == (count, inputs.packed_size) and packed.dtype in (np.float32, np.float64))
         _check(bool(((positions >= 0) & (positions < inputs.value_counts)).all()))
-    allowed, following = (masks[:, order] if masks.shape[1] else masks for masks in (saved.allowed, saved.next_allowed))
-    renumbered = saved._replace(actions=numbers[saved.actions], allowed=allowed, next_allowed=following)
-    return Samples(*(field[None] for field in renumbered))
+    return Samples(*(field[None] for field in saved))
+
+
+def _renumbered(samples: Samples, numbers: np.ndarray) -> Samples:
+    order = np.argsort(numbers)
+    allowed, following = (
+        each[..., order] if each.shape[2] else each for each in (samples.allowed, samples.next_allowed)
+    )
+    return samples._replace(actions=numbers[samples.actions], allowed=allowed, next_allowed=following)
 
 
 def saved_network(packed: Packed, problem: Problem, inputs: Inputs, outputs: int) -> TrainedNetwork:
@@ -144,5 +156,5 @@ def unpack(packed: Packed, problem: Problem) -> Policy:
     head = {name: network.arrays[name][..., np.argsort(numbers)] for name in ("head", "head_bias")}
     policy = q_policy(problem, replace(network, arrays={**network.arrays, **head}))
     if fields := packed.part("samples/"):
-        policy.samples = _samples(fields, inputs, numbers)
+        policy.samples = _renumbered(saved_samples(fields, inputs, len(numbers)), numbers)
     return policy

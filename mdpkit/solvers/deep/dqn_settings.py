@@ -174,8 +174,6 @@ def q_space(problem: Problem, options: DQNOptions) -> ActionSpace:
 
 
 def _graph_shape(problem: Problem, options: DQNOptions, inputs: GraphInputs, lstm: int) -> Shape:
-    if isinstance(options, TransferOptions):
-        raise UsageError("`transfer-dqn` takes no graph network")
     for name in ("convolution", "dueling", "lookahead"):
         if getattr(options, name):
             raise UsageError(f"the option `{name}` is for a dense network")

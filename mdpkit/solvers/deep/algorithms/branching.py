@@ -14,6 +14,7 @@ from torch import Tensor
 from mdpkit.runtime.arrays import Array
 from mdpkit.runtime.scaled_actions import ScaledActions
 from mdpkit.solvers.deep.algorithms.dqn import DQNLearner
+from mdpkit.solvers.deep.algorithms.imitation import Imitation
 from mdpkit.solvers.deep.networks.heads import Heads
 from mdpkit.solvers.deep.policies.trained import ActorPolicy, TrainedNetwork
 
@@ -45,6 +46,16 @@ class BranchingLearner(DQNLearner):
     def _best(self, target: Tensor, online: Tensor | None, allowed: Array) -> Tensor:
         best = self._heads.by_category(target if online is None else online).argmax(3, keepdim=True)
         return self._heads.by_category(target).gather(3, best).mean(2)
+
+    def _pull(self, imitation: Imitation, theirs: Tensor, outputs: Tensor, allowed: Tensor) -> Tensor:
+        """The Boltzmann policy is a product over the heads, so each head counts as a sample of its own."""
+        members, samples, count = outputs.shape
+        places = self._heads.by_category(torch.arange(count, device=outputs.device))
+        is_value = torch.arange(places.shape[1], device=outputs.device) < self._sizes[:, None]
+        theirs, ours = (self._heads.by_category(each).flatten(1, 2) for each in (theirs, outputs))
+        gradients = super()._pull(imitation, theirs, ours, is_value.repeat(1, samples, 1))
+        # The padding has no gradient, so it adds nothing to the value whose place it shares.
+        return torch.zeros_like(outputs).index_add_(2, places.flatten(), gradients.reshape(members, samples, -1))
 
     def _policy(self, network: TrainedNetwork) -> Any:
         return ActorPolicy(self.problem, network, self.space)

@@ -25,7 +25,7 @@ from mdpkit.solvers.deep.networks.inputs import Inputs
 from mdpkit.solvers.deep.networks.layers import Shape, masked
 from mdpkit.solvers.deep.networks.normalisation import ValueUnits
 from mdpkit.solvers.deep.networks.stack import Adam, Stack
-from mdpkit.solvers.deep.policies.trained import QPolicy, TrainedNetwork, q_policy
+from mdpkit.solvers.deep.policies.trained import NetworkPolicy, TrainedNetwork, q_policy
 from mdpkit.solvers.deep.settings import rate_in_words
 
 _SAMPLES_FOR_SCALING = 20_000
@@ -201,6 +201,10 @@ class DQNLearner(DeepLearner):
     def _best(self, target: Tensor, online: Tensor | None, allowed: Array) -> Tensor:
         return next_values(target, online, self.tensor(allowed))
 
+    def _pull(self, imitation: Imitation, theirs: Tensor, outputs: Tensor, allowed: Tensor) -> Tensor:
+        """Toward the teacher's policy, as a gradient in the outputs."""
+        return imitation.gradients(theirs, outputs, allowed, self.tensor(self.units.scale))
+
     def passes(self, samples: Samples, both: Tensor) -> Passes:
         """`both` holds the inputs of the states, and then those of the next states."""
         inputs, following = both.chunk(2, dim=1)
@@ -241,7 +245,8 @@ class DQNLearner(DeepLearner):
             self.units.recentre(errors, self.updates)
         gradients = torch.zeros_like(values).scatter_(2, positions, errors.expand(positions.shape))
         if self.imitation and self.imitation.is_running:
-            gradients += self.imitation.gradients(inputs, values, tensor(samples.allowed), tensor(self.units.scale))
+            theirs = self.imitation.teachers_outputs(inputs)
+            gradients += self._pull(self.imitation, theirs, values, tensor(samples.allowed))
         self._optimiser.descend(outputs, gradients.div_(samples.length), rate)
         self.updates += 1
 
@@ -281,8 +286,8 @@ class DQNLearner(DeepLearner):
             policy.start = {variable.name: np.ravel(state[variable.name]) for variable in self.problem.model.variables}
         return policies
 
-    def solution(self, seed: int, policy: QPolicy) -> Solution:
-        if policy.listed_form and not self.inputs.payoff_count:
+    def solution(self, seed: int, policy: NetworkPolicy) -> Solution:
+        if not (self.problem.model.agents or self.network.shape.lstm or self.inputs.payoff_count):
             latest = self._latest(_SAMPLES_PASSED_ON, _BYTES_PASSED_ON)
             policy.samples = Samples(*(field[seed : seed + 1].copy() for field in latest))
         details: dict[str, Any] = {

@@ -38,9 +38,13 @@ class Imitation:
         return self._calls < self._most_updates
 
     @torch.no_grad()
-    def gradients(self, inputs: Tensor, outputs: Tensor, allowed: Tensor, scale: Tensor) -> Tensor:
-        """The gradient of the loss in each sample's outputs, whose unit is `scale`."""
-        theirs = masked(self._teacher(inputs), allowed)
+    def teachers_outputs(self, inputs: Tensor) -> Tensor:
+        return self._teacher(inputs)
+
+    @torch.no_grad()
+    def gradients(self, theirs: Tensor, outputs: Tensor, allowed: Tensor, scale: Tensor) -> Tensor:
+        """The gradient of the loss in each sample's outputs, whose unit is `scale`. `theirs` are the teacher's."""
+        theirs = masked(theirs, allowed)
         if self._temperature is None:
             gaps = theirs.amax(2, keepdim=True) - theirs
             self._temperature = gaps.where(gaps.isfinite(), torch.nan).nanmean((1, 2), keepdim=True).clamp(min=1e-6)

@@ -64,6 +64,7 @@ class NetworkPolicy(ObservingPolicy):
     """Each agent chooses by its learner's network."""
 
     is_by_agent = True
+    samples: Samples | None = None  # the last that a Q-learner learnt from, which a transfer starts its replay with
 
     def __init__(self, problem: Problem, network: TrainedNetwork, space: ActionSpace) -> None:
         self.network = network
@@ -127,7 +128,6 @@ class QPolicy(NetworkPolicy):
     """It takes the allowed action with the greatest output, or a sample of the outputs' softmax."""
 
     saved_as = "network"
-    samples: Samples | None = None  # the last that it learnt from, which a transfer starts its replay with
 
     def _choices(self, outputs: np.ndarray, allowed: np.ndarray, noise: Noise) -> np.ndarray:
         if noise:

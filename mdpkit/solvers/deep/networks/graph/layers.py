@@ -7,6 +7,7 @@ values along each further set. Where a set is repeated, it reads the transpose a
 """
 
 import math
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -64,6 +65,11 @@ class GraphShape(Shape):
     @property
     def output_channels(self) -> np.ndarray:
         return self.asked.channels
+
+    @cached_property
+    def layout(self) -> int:
+        """A checksum of where each input and output lies. Samples serve only a network that has the same."""
+        return zlib.crc32(repr([block.entries.tolist() for block in (*self.given.blocks, *self.asked.blocks)]).encode())
 
     @cached_property
     def lengths(self) -> dict[Sets, tuple[int, ...]]:
