@@ -261,7 +261,7 @@ def dqn_settings(
         backtrack=options.backtrack,
         reports_best=is_a_search(problem.model) if options.report_best is None else options.report_best,
     )
-    least_batch = 256 if shape.lstm else 64 if isinstance(shape, GraphShape) else 128
+    least_batch = (256 if shape.lstm else 128) // (2 if isinstance(shape, GraphShape) else 1)
     # A graph network's memory is far larger than the rest of a sample, so it is kept only where it will be read.
     keeps_memory = not isinstance(shape, GraphShape) or getattr(options, "stored_memory", False)
     return DQNSettings(
