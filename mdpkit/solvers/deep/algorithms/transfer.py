@@ -92,11 +92,8 @@ def _train_offline(problem: Problem, options: TransferOptions, run: Run, seeds: 
     learner = _learner_class(source, options)(source, inputs, shape, settings, run, seeds)
     # The untrained network is moved first, so that a misfit costs no training.
     moved = _moved(cast(NetworkPolicy, learner.policies()[0]), source, problem, options)
-    if (
-        options.samples
-        and isinstance(shape, GraphShape)
-        and cast(GraphShape, moved.network.shape).layout != shape.layout
-    ):
+    is_resized = isinstance(shape, GraphShape) and cast(GraphShape, moved.network.shape).layout != shape.layout
+    if options.samples and is_resized:
         message = "under `source_params` a set has another size, so the offline samples do not fit this model"
         raise Unsuited(message, None, ["set the option `samples` to false"])
     return [
