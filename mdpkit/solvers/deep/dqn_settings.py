@@ -21,6 +21,7 @@ from mdpkit.solvers.deep.networks.inputs import Inputs
 from mdpkit.solvers.deep.networks.layers import Shape
 from mdpkit.solvers.deep.networks.lookahead import is_a_search, suits_lookahead, with_payoffs
 from mdpkit.solvers.deep.settings import (
+    SHORT_HORIZON,
     DeepSettings,
     NetworkOptions,
     centres_rewards,
@@ -42,6 +43,8 @@ _PAYOFFS_KEPT = 20_000_000  # in a seed's replay, under `lookahead`
 _AGENTS_REPLAY_SHARE = 0.2  # of the run; older samples show the other agents as they no longer are
 _UPDATES_TO_A_COPY = 10  # into the target network. Values move back by only one step with each copy
 _EPISODES_IN_A_LANE = 16
+_DISCOUNT_OF_HEADS = 0.9  # each head's maximum is biased upward, and nearer 1 those biases swamp its own small effect
+_HORIZON_OF_HEADS = 20  # a longer one is a cut-off, since that discount hardly reaches it
 
 _EXPLORING_SHARE = 0.3  # of the run, over which ε falls
 _LAST_EPSILON = 0.05
@@ -160,6 +163,10 @@ def has_branches(problem: Problem, options: DQNOptions) -> bool:
     return options.network == "graph" and picks_arrays(problem)
 
 
+def _is_stationary(problem: Problem, options: DQNOptions) -> bool:
+    return ignores_time(problem, options, _HORIZON_OF_HEADS if has_branches(problem, options) else SHORT_HORIZON)
+
+
 def q_space(problem: Problem, options: DQNOptions) -> ActionSpace:
     if not has_branches(problem, options):
         return problem.choices
@@ -183,7 +190,7 @@ def _graph_shape(problem: Problem, options: DQNOptions, inputs: GraphInputs, lst
 
 
 def network_for(problem: Problem, options: DQNOptions, lstm: int = 0) -> tuple[Inputs, Shape]:
-    inputs = inputs_for(problem, options, ignores_time(problem, options))
+    inputs = inputs_for(problem, options, _is_stationary(problem, options))
     if isinstance(inputs, GraphInputs):
         return inputs, _graph_shape(problem, options, inputs, lstm)
     if _looks_ahead(problem, options, lstm):
@@ -245,8 +252,9 @@ def dqn_settings(
     steps = steps or default_steps(problem, options, shape)
     updates, _, spacings = _schedule(problem, shape)
     train_every = options.train_every or int(np.clip(steps // updates, *spacings))
-    is_stationary = ignores_time(problem, options)
+    is_stationary = _is_stationary(problem, options)
     discount = 0.999 if centres_rewards(problem.model, options, is_stationary) else 0.99
+    discount = _DISCOUNT_OF_HEADS if has_branches(problem, options) else discount
     shared = shared_settings(problem, options, steps, is_stationary, discount, options.is_extended, options.carry_on)
     steps = shared.steps
     replay = options.replay or _replay_steps(problem, options, shape, steps)

@@ -13,6 +13,7 @@ from mdpkit.saved import kinds
 from mdpkit.saved.variables import Misfit
 from mdpkit.solvers import advice
 from mdpkit.solvers.base import Run
+from mdpkit.solvers.deep.dqn_settings import DQNOptions, dqn_settings, network_for
 from mdpkit.solvers.deep.networks.graph.inputs import GraphInputs
 from mdpkit.solvers.deep.networks.graph.layers import GraphShape
 from mdpkit.solvers.deep.networks.graph.places import Axis, Places, blocks_of
@@ -278,6 +279,18 @@ def test_dqn_has_a_head_for_each_element_of_an_action_too_large_to_list():
     assert (acts(policy, states)["on"] == (states["g"] > 0)).mean() > 0.9
     with pytest.raises(Unsuited, match="no `require` ties together"):
         trained(problem_of(SWITCHES + "require sum(on) <= 3"), "ddqn")
+
+
+@pytest.mark.parametrize(
+    ("objective", "discount"),
+    [("average", 0.9), ("total horizon 100", 0.9), ("total horizon 10", 1), ("discounted 0.99", 0.99)],
+)
+def test_heads_for_each_element_look_less_far_ahead_unless_the_objective_says_how_far(objective, discount):
+    problem = problem_of(
+        f"set U = 1..3\nstate q[U]: real = 0\naction a[U]: 0..1\nnext q = a\nreward = sum(q)\nobjective {objective}"
+    )
+    options = DQNOptions(network="graph")
+    assert dqn_settings(problem, options, network_for(problem, options)[1], 1000).discount == discount
 
 
 def test_learning_on_other_instances_gives_a_policy_for_an_unseen_layout(monkeypatch):
