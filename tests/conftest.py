@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,8 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Many tests start a process, and each would compile the whole package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+# A shell ignores Ctrl-C in its background jobs, and the tests of stopping need it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def _refuse_constant(name):

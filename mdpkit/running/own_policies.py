@@ -11,6 +11,7 @@ from mdpkit.evaluation.evaluator import evaluate
 from mdpkit.evaluation.hidden_state import reads_hidden_state
 from mdpkit.evaluation.results import Result
 from mdpkit.evaluation.simulation.sampler import Effort
+from mdpkit.exact.budget import REFERENCE_MEMORY
 
 _SHARE_OF_TIME = 0.1  # of the run's, for all policies together
 _LEAST_SECONDS = 2.0  # for each
@@ -20,7 +21,9 @@ _SHARE_OF_STEPS = 0.2  # of those that score a result
 def _row(result: Result, name: str, effort: Effort) -> dict[str, Any]:
     problem = result.problem
     policy = named_policy(problem, name)
-    own = replace(result, policy=policy, score=evaluate(problem, policy, result.seed, effort))
+    # Beside a simulated result the tables seldom fit, and finding that out would take all the time.
+    memory = None if result.score.method == "simulation" else REFERENCE_MEMORY
+    own = replace(result, policy=policy, score=evaluate(problem, policy, result.seed, effort, memory))
     lead = own.score.value - result.score.value
     return {
         "value": own.value,

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -137,6 +137,7 @@ def _loaded_by_values(values: Iterable[Any]) -> dict[str, Path]:
     return {path: Path(os.path.abspath(path)) for text in texts for path in _loads_in(as_text(text))}
 
 
+@lru_cache(maxsize=32)  # a study asks for each of its models
 def _paths_in(text: str) -> tuple[list[str], list[str]]:
     """Those that a model's text includes, and those that it loads."""
     if not re.search(r"\b(include|load)\b", text):  # most name no file, and need not be parsed again

@@ -24,6 +24,9 @@ ROWS = [
     (MODELS / "papers" / "noma.mdp", "classic", {"K": 16}),
     (MODELS / "papers" / "subchannels.mdp", "classic", {"K": 12}),
     (MODELS / "papers" / "caching.mdp", "classic", {"F": 40}),
+    (MODELS / "papers" / "link_scheduling.mdp", "classic", {}),
+    (MODELS / "papers" / "user_scheduling.mdp", "classic", {}),
+    (MODELS / "papers" / "harvesting_sensors.mdp", "classic", {}),
 ]
 LANES = 256
 

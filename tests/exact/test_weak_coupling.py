@@ -195,6 +195,7 @@ def test_past_the_tables_every_policy_has_a_gap_and_the_indices_are_saved_and_dr
     result = model.solve(out=tmp_path)
     assert (result.algo, result.optimum_kind) == ("whittle", "bound") and 0 < result.gap < 0.04
     assert result.bounds == pytest.approx((result.optimum, result.value + result.error))
+    assert result.extras["own_policies"]["max_weight"]["value"] == pytest.approx(result.value, rel=0.03)
     again, turns = (model.simulate(name, steps=300) for name in (tmp_path, "round_robin"))
     assert again.indices().equals(result.indices()) and turns.gap > 0.2
     drawn = next(path for path in mdpkit.plot(tmp_path, "indices") if path.suffix == ".csv")
