@@ -81,6 +81,7 @@ class PathwiseOptions(RolloutOptions):
 @dataclass(frozen=True, kw_only=True)
 class VineOptions(OnPolicyOptions):
     branches: int = option(7, "changed actions that are tried in each state", least=1, most=4096)
+    trust_region: float = option(0.01, "the greatest KL divergence of a round's step, for each element", above=0)
     depth: int = option(6, "the most steps of a branch, after which the critic values the rest", least=1, most=1 << 16)
 
 

@@ -256,7 +256,7 @@ class Unfolded(Pathwise):
 
 @dataclass(frozen=True, kw_only=True)
 class Vine(VineOptions, DeepSolver):
-    """Policy gradient by the vine estimator, with one element changed in each branch and no trust region."""
+    """Policy gradient by the vine estimator, with one element changed in a branch, and Adam within a trust region."""
 
     central: bool = redefault(VineOptions, "central", True)
 

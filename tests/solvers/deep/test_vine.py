@@ -110,6 +110,14 @@ def test_a_constraints_price_reaches_the_branches():
     assert result.value == pytest.approx(np.log(2), abs=0.03)
 
 
+def test_a_round_stays_within_the_trust_region():
+    text = "action p: real[-1, 1]\nreward = p\nobjective average"
+    _, _, actions = decided(text, 600, trust_region=1e-4, learning_rate=0.1)
+    # No more than 15 rounds move the mean, each by about sqrt(2 × 1e-4) deviations of 0.6.
+    assert 0.03 < actions["p"].mean() < 15 * 0.6 * 2e-4**0.5
+    assert decided(text, 600, trust_region=100, learning_rate=0.1)[2]["p"].mean() > 0.5
+
+
 def test_agents_are_refused():
     model = mdpkit.loads("action a[1..2]: bool\nreward = sum(a)\nobjective average\nagent u[i in 1..2] { picks a[i] }")
     with pytest.raises(Unsuited, match="mappo"):

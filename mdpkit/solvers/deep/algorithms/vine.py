@@ -2,7 +2,7 @@
 
 Where each of many members has an action, a return says little about any one of them. So from each state the simulator
 runs several branches on common random numbers. A branch's advantage is its return less that of the unchanged action,
-and so holds the effect of its own element alone.
+and so holds the effect of its own element alone. The actor takes steps of Adam, which are cut to a trust region.
 """
 
 import math
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.distributions import Normal, kl_divergence
 
 from mdpkit.evaluation.problem import Problem
 from mdpkit.exact.algorithms.constraints import usage_of
@@ -44,6 +45,13 @@ class Changes(NamedTuple):
 
 def _slot_log_probabilities(distribution: ActionDistribution, densities: Tensor) -> Tensor:
     return torch.cat([densities, distribution.log_probabilities.flatten(2)], 2)
+
+
+def _divergence(before: ActionDistribution, after: ActionDistribution) -> Tensor:
+    """Kullback and Leibler's, summed over the elements of an action and averaged over the states."""
+    normals = (Normal(each.means, each.log_stds.exp(), validate_args=False) for each in (before, after))
+    finite = before.log_probabilities.exp() * (before.log_probabilities - after.log_probabilities)
+    return (kl_divergence(*normals).sum(2) + finite.sum((2, 3))).mean().clamp(min=1e-12)
 
 
 class VineLearner(OnPolicyLearner):
@@ -148,7 +156,15 @@ class VineLearner(OnPolicyLearner):
             before = self.steps
             returns = self._returns(roots, self._first_choices(distribution, sample, changes))
         if self.steps > before:
+            weights = self.actor.flat.detach().clone()
             self._learn(inputs, self.whole_inputs(roots), changes, returns)
+            self._keep_near(weights, distribution, inputs)
+
+    @torch.no_grad()
+    def _keep_near(self, weights: Tensor, before: ActionDistribution, inputs: Tensor) -> None:
+        """Shortens a step that leaves the trust region. The divergence grows about as the step's square."""
+        divergence = _divergence(before, self.distribution(inputs, inputs[..., :0])) / self.heads.columns.width
+        self.actor.flat.lerp_(weights, 1 - (self.options.trust_region / divergence).clamp(max=1).sqrt())
 
     def _in_units(self, advantages: np.ndarray) -> Tensor:
         """Of their running mean size, so that the payoff's unit does not matter."""
