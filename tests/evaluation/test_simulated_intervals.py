@@ -277,6 +277,24 @@ def test_a_score_that_starts_after_ctrl_c_still_leaves_the_start_behind():
     assert abs(score.value - 1) < 2 * score.error < 0.2
 
 
+@pytest.mark.parametrize(
+    ("text", "truth", "widest"),
+    [
+        (
+            "random u[0..1] ~ Uniform(0, 1)  random slip ~ Bernoulli(1e-3)  next x = x + 1 + slip"
+            "  reward r = if x % 2 == 0 then u[0] else u[1]",
+            0.5,
+            0.03,
+        ),
+        ("random hit ~ Bernoulli(1e-4)  next x = 0.99998 * x + hit  reward r = x", 5, 5.1),
+    ],
+)
+def test_a_lasting_change_is_extrapolated_in_full_only_if_it_is_more_than_noise(text, truth, widest):
+    """A slip makes a counter pick the other draw for ever, which costs nothing. Hits fade slowly, and so pile up."""
+    score = scored(f"state x: real = 0  {text}" + AVERAGE, steps=8000, precision=0, is_literal=True)
+    assert abs(score.value - truth) <= 1.01 * score.error <= widest
+
+
 def test_the_light_tail_of_a_start_leaves_the_interval_near_its_noise():
     """x^2 has the mean 0.25^t + (1 - 0.25^t) / 75."""
     score = scored("""

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mdpkit.codegen.randomness import Stream
+from mdpkit.evaluation.simulation.mixing import is_significant
 from mdpkit.evaluation.simulation.system import GROWING, KINKS, UNREACHABLE, Forcing, System, Trial, is_listed
 from mdpkit.evaluation.simulation.visited import RARITIES, Visited
 from mdpkit.ir.expressions.graph import operands_first
@@ -35,6 +36,8 @@ class Excursion(NamedTuple):
     aftermath: np.ndarray | float = 0.0  # the total change in each column, up to the end of an episode
     ends: float = 0.0  # how often it changes whether the episode ends
     stranded: tuple[Input, ...] = ()  # the variables that showed no sign of coming back
+    extrapolated: np.ndarray | float = 0.0  # the part of `aftermath` that lies past the steps that were followed
+    ceiling: np.ndarray | float = math.inf  # how far that part can move a long-run average
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +54,8 @@ class RareOutcome:
     ends: float = 0.0
     moved: tuple[Input, ...] = ()  # the state variables that it changes
     stranded: tuple[Input, ...] = ()
+    extrapolated: np.ndarray | float = 0.0
+    ceiling: np.ndarray | float = math.inf
 
     def _effect(self, unseen: float, spell: float, expected: float, more: np.ndarray | float) -> np.ndarray:
         """The lesser of what the run allows, `unseen` spells, and what the distributions do, `expected` steps."""
@@ -60,7 +65,10 @@ class RareOutcome:
 
     def effect_in_the_long_run(self, lanes: int, steps: float) -> np.ndarray:
         """How far it could move an average over `lanes` runs of `steps` steps."""
-        return self._effect(_UNSEEN / (lanes * steps), min(self.persistence, steps), self.chance, 0.0)
+        unseen = _UNSEEN / (lanes * steps)
+        most = self.ceiling / min(unseen, self.chance)
+        capped = replace(self, aftermath=self.aftermath - self.extrapolated + np.clip(self.extrapolated, -most, most))
+        return capped._effect(unseen, min(self.persistence, steps), self.chance, 0.0)
 
     def effect_in_episodes(self, episodes: int, steps: float, returns: np.ndarray) -> np.ndarray:
         """How far it could move a mean of episodes that have about `steps` discounted steps and sums like `returns`."""
@@ -187,6 +195,8 @@ class _Forced(NamedTuple):
             aftermath=self.share_away * excursion.aftermath / self.elements,
             ends=self.outcome.ends + self.share_away * excursion.ends,
             stranded=excursion.stranded,
+            extrapolated=self.share_away * excursion.extrapolated / self.elements,
+            ceiling=excursion.ceiling,
         )
 
 
@@ -270,8 +280,14 @@ def excursions(visited: Visited, pairs: Sequence[tuple[Batch, Batch]]) -> list[E
         halves = left / np.maximum(before.sum(axis=1) - left, left / most + 1e-300)
         shares = away[:, is_member].mean(axis=1)
         is_stranded = (shares > 1 / 8) & _stay_away(before, after) & (time == LONGEST_EXCURSION)
-        aftermath = first + second * (1 + halves[shares > 0].max(initial=0.0))
-        found.append(Excursion(aftermath, ends[is_member].mean(), tuple(itertools.compress(variables, is_stranded))))
+        stranded = tuple(itertools.compress(variables, is_stranded))
+        later = second * halves[shares > 0].max(initial=0.0)
+        # A change that the lanes agree on may pile up as the outcome recurs. Any other may be the noise of twins that
+        # fell out of step, so at worst it holds on every step.
+        ceiling = np.where(
+            is_significant(sums[1][:, is_member], 4.0), np.inf, np.abs(second) / half / (shares.max() or 1)
+        )
+        found.append(Excursion(first + second + later, ends[is_member].mean(), stranded, later, ceiling))
     return found
 
 
