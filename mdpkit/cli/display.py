@@ -53,6 +53,8 @@ def show_result(result: Result, with_curve: bool) -> None:
     section(out, facts(_headline(result)))
     if model.terms:
         section(out, _terms(result))
+    if result.report_notes:
+        section(out, facts(list(result.report_notes.items())))
     if result.learners:
         section(out, _learners(result))
     if result.constraints:

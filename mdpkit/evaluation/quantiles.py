@@ -68,7 +68,7 @@ class _Search:
 
     def learn(self, tails: np.ndarray, errors: np.ndarray, is_exact: bool) -> None:
         found = np.array([self.thresholds, 1 - tails if self.is_upper else tails, errors])
-        known = np.hstack([found, self._known])
+        known = np.hstack([found[:, np.isfinite(tails)], self._known])  # the others stand if a share fails a check
         self._known = thresholds, distribution, errors = known[:, np.unique(known[0], return_index=True)[1]]
         if is_exact:  # a level that is reached but for rounding is reached
             distribution, errors = distribution + errors + 1e-13, 0 * errors
@@ -160,7 +160,7 @@ def find_quantiles(
         first = len(problem.model.columns)
         for search in (search for each in left.values() for search in each):
             part = slice(first, first := first + len(search.thresholds))
-            if not (0 < found.steps < math.inf and np.isfinite(found.columns[part]).all()):
+            if not (0 < found.steps < math.inf and np.isfinite(found.columns[part]).any()):
                 search.is_done = True
             elif not search.is_done:
                 errors = found.column_errors[part] / found.steps

@@ -23,6 +23,28 @@ def report_values(model: Model, score: Score) -> dict[str, float]:
     return _values(model, {name: values for name, (values, _) in _inputs(model, score).items()})
 
 
+def report_notes(model: Model, score: Score, is_interrupted: bool) -> dict[str, str]:
+    """Why a report lacks a value or a finite error, where a quantile is the cause."""
+    inputs = _inputs(model, score)
+    return {
+        report.name: _why_not_found(score, is_interrupted, np.isnan(inputs[name][0]).any())
+        for report in model.reports
+        for name in (quantile.variable.name for quantile in model.quantiles if quantile.variable in report.node.inputs)
+        if not np.isfinite(inputs[name]).all()
+    }
+
+
+def _why_not_found(score: Score, is_interrupted: bool, has_no_value: bool) -> str:
+    if is_interrupted or score.failure:
+        return f"no quantile is found {'in an interrupted run' if is_interrupted else 'for a policy with no value'}"
+    if not 0 < score.steps < math.inf:
+        return "a quantile needs a share of the steps, and the policy takes none or never ends"
+    advice = "; try a larger `--eval-steps`" * (score.method == "simulation")
+    if has_no_value:
+        return f"the share of steps beyond the quantile did not settle, or never reached its level{advice}"
+    return f"the share of steps beyond the quantile is too uncertain to bound it{advice}"
+
+
 def _values(model: Model, given: dict[str, np.ndarray]) -> dict[str, float]:
     read = {leaf for report in model.reports for leaf in report.node.inputs}
     interpreter = Interpreter({leaf.name: given[leaf.name][... if leaf.axes else 0] for leaf in read})

@@ -16,7 +16,7 @@ from mdpkit._support.progress import Progress, no_progress, reporting
 from mdpkit.evaluation.decision_time import decision_seconds
 from mdpkit.evaluation.footnotes import Footnotes, notes_on
 from mdpkit.evaluation.problem import Problem
-from mdpkit.evaluation.reports import report_errors, report_values
+from mdpkit.evaluation.reports import report_errors, report_notes, report_values
 from mdpkit.evaluation.score import LearnerScore, Score
 from mdpkit.evaluation.sensitivity import Differentiator, Sensitivity
 from mdpkit.evaluation.summary import Summary, summarise
@@ -51,7 +51,7 @@ class ConstraintResult:
     error: float
     bound: float
     holds: bool | None  # None where the value's interval straddles the bound
-    price: float | None  # the optimum's gain for each unit that the bound rises
+    price: float | None  # the change in the optimum for each SI unit that the bound rises
     learnt_price: float | None = None  # a learner's multiplier, in the same terms
 
     @property
@@ -223,6 +223,11 @@ class Result:
         """How far the errors of the terms can move each."""
         return report_errors(self.problem.model, self.score)
 
+    @property
+    def report_notes(self) -> dict[str, str]:
+        """For each report whose quantile has no value or no finite error, the reason."""
+        return report_notes(self.problem.model, self.score, self.is_interrupted)
+
     @cached_property
     def constraints(self) -> list[ConstraintResult]:
         found = []
@@ -345,6 +350,7 @@ class Result:
         tables = [
             html_table(("", ""), facts, footnotes.lines),
             html_table(("term", "", model.objective.criterion.name, "per step"), terms),
+            *(f"<p>{plain(f'{name}: {note}')}</p>" for name, note in self.report_notes.items()),
             html_table(("constraint", "value", ""), constraints),
             *(f"<p>{plain(line)}</p>" for line in self.summary.shape),
             html_table(("when", "the policy takes"), rules),
@@ -375,6 +381,7 @@ class Result:
                 "algo": self.algo,
                 "seed": self.seed,
                 **{name: getattr(self, name) for name in named},
+                **({"report_notes": self.report_notes} if self.report_notes else {}),
                 **self._simulation_keys(),
                 "constraints": [asdict(constraint) for constraint in self.constraints],
                 **({"learners": [asdict(learner) for learner in self.learners]} if self.learners else {}),

@@ -2,9 +2,12 @@
 
 import math
 
+import numpy as np
 import pytest
 
 import mdpkit
+from mdpkit.evaluation.evaluator import evaluate
+from mdpkit.evaluation.quantiles import find_quantiles
 
 FADE = "state h: real ~ Exponential(mean=1)  next h ~ Exponential(mean=1)  reward rate = log2(1 + h)  "
 # A birth-death chain in which P(q > k) = 0.5^(k + 1), but for the far cap.
@@ -18,6 +21,28 @@ def test_an_atom_is_found_exactly(kind, method):
     assert result.method == method
     assert result.reports == pytest.approx({"tail": 6, "median": 0.3}, rel=1e-12)
     assert result.report_errors == {"tail": 0, "median": 0}
+    assert "report_notes" not in result.as_json()
+
+
+def test_a_threshold_that_fails_a_check_leaves_the_others():
+    def score(problem, policy):
+        found = evaluate(problem, policy)
+        found.columns[-1] = np.nan
+        return found
+
+    result = mdpkit.loads(QUEUE.format("0..60")).solve()
+    found = find_quantiles(result.problem, result.policy, 0, score)
+    assert [values[0, 0] for values in found.values()] == pytest.approx([6, 0.3])
+
+
+@pytest.mark.parametrize(("asked", "reason"), [("h, 0.99999", "too uncertain"), ("q, 0.9", "did not settle")])
+def test_one_that_is_not_found_says_why(cli, tmp_path, asked, reason):
+    text = f"{FADE} state q: real = 0  next q = q + h  report r = quantile({asked})  objective average"
+    (tmp_path / "m.mdp").write_text(text)
+    command = "simulate", tmp_path / "m.mdp", "--steps", 1, "--eval-steps", 8000
+    note = cli(*command, "--json").json["report_notes"]["r"]
+    assert reason in note and "--eval-steps" in note
+    assert note in " ".join(cli(*command).out.split())
 
 
 def test_it_is_the_smallest_value_that_reaches_the_level():
