@@ -161,9 +161,11 @@ def _own_policies(rows: dict[str, dict[str, Any]]) -> list[tuple[str, str | Text
 
 
 def _headline(result: Result) -> list[tuple[str, str | Text]]:
-    run = [result.algo, *([f"seed {result.seed}", f"{result.steps:,} steps"] if result.steps else [])]
+    run = [result.algo, *[f"seed {result.seed}"] * bool(result.steps)]
+    if result.steps and "sample" not in result.extras:  # the sample of `simulate` has no bearing on what is shown
+        run.append(f"{result.steps:,} steps of learning")
     run += [f"{result.states:,} states"] if result.states else []
-    method = _METHODS[result.method]
+    method = _METHODS[result.method] + (f", from {result.eval_steps:,} steps" if result.eval_steps else "")
     if result.score.failure and math.isnan(result.value):
         method = "no time was left to score it" if result.is_interrupted else "see the error below"
     rows: list[tuple[str, str | Text]] = [

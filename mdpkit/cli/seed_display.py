@@ -29,7 +29,7 @@ def show_seeds(results: SeedResults, with_curve: bool) -> None:
     section(out, facts([*rows, timings(results.seconds)]))
 
     names = list(results.terms)
-    shown = table("seed", "value", "gap", "steps", *names, right=tuple(range(4 + len(names))))
+    shown = table("seed", "value", "gap", "steps of learning", *names, right=tuple(range(4 + len(names))))
     for run in runs:
         figure = with_error(run.value, run.error) if run.method == "simulation" else number(run.value)
         terms = map(run.shown, run.terms.values(), run.term_errors.values())

@@ -48,6 +48,17 @@ def test_several_seeds_have_a_row_each_and_their_mean(cli):
     assert sum(row.startswith("300 2 0%") for row in shown) == 2
 
 
+def test_only_a_simulated_value_has_steps_beside_it(cli):
+    assert "run idle, seed 0, 2 states" in rows(cli("simulate", "flat.mdp", "--policy", "idle", "--steps", 2))
+    assert "run qlearning, seed 0, 300 steps of learning, 2 states" in rows(
+        cli("solve", "flat.mdp", "--algo", "qlearning", "--steps", 300)
+    )
+    Path("real.mdp").write_text("state h: real = 0  next h ~ Uniform(0, 1)  reward r = h  objective average")
+    shown = rows(cli("simulate", "real.mdp", "--steps", 2, "--eval-steps", 4096))
+    assert "run random, seed 0" in shown
+    assert any(row.endswith("(simulated, 95% interval, from 4,096 steps)") for row in shown)
+
+
 def test_a_new_model_solves_and_is_not_written_over_another(cli):
     assert cli("new", "mine").code == cli("solve", "mine.mdp").code == 0
     assert cli("new", "flat").code == 2 and Path("flat.mdp").read_text() == FLAT
