@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from dataclasses import asdict
+from typing import Any, cast
 
 from rich.console import Console
 from rich.padding import Padding
@@ -21,6 +22,8 @@ from mdpkit.evaluation.summary import Summary
 from mdpkit.ir.types import show_number
 from mdpkit.runtime.batches import evenly_chosen
 from mdpkit.runtime.index_tables import IndexTable
+from mdpkit.runtime.mixtures import Mixture
+from mdpkit.studies.results.constrained import Constrained
 
 _OWN_POLICY_NOTES = {
     "is_better": "better than the learnt policy",
@@ -110,6 +113,13 @@ def _show_indices(out: Console, result: Result, families: list[IndexTable]) -> N
     out.print(f"  {verdict} `result.indices()` lists all the indices.", style="dim")
 
 
+def _one_unit(unit: str, value: float) -> tuple[float, str]:
+    """Its size in SI units, which for a decibel depends on the value, and the words for a rate in it."""
+    if units.is_level(unit):
+        return value * math.log(10) / 10, " per dB"
+    return (1 / units.from_si(1.0, unit), f" per {unit}") if unit else (1.0, "")
+
+
 def _sensitivities(rows: list[dict[str, Any]]) -> Table:
     """Each derivative is for one of the param's own units."""
     shown = table("param", "is", "the value's derivative", "for 1% more", right=(1, 2, 3))
@@ -119,8 +129,7 @@ def _sensitivities(rows: list[dict[str, Any]]) -> Table:
         if math.isnan(row["derivative"]):
             shown.add_row(row["param"], value, f"none: {row['note']}")
             continue
-        is_level = units.is_level(unit)
-        size = row["value"] * math.log(10) / 10 if is_level else 1 / units.from_si(1.0, unit) if unit else 1.0
+        size, per = _one_unit(unit, row["value"])
         derivative = size * row["derivative"]
         error = abs(size) * row["error"]
         text = (
@@ -128,7 +137,6 @@ def _sensitivities(rows: list[dict[str, Any]]) -> Table:
             if error > 0.02 * abs(derivative) > 0 or row["note"]
             else number(derivative, 4)
         )
-        per = " per dB" if is_level else f" per {unit}" * bool(unit)
         shown.add_row(
             row["param"],
             value,
@@ -147,6 +155,11 @@ def advantages(uses: list[str], runs: Sequence[Result]) -> list[tuple[str, str]]
     extensions = extensions_in(run.extras for run in runs)
     if count := sum(bool(run.extras.get("training", {}).get("stochastic")) for run in runs):
         rows.append(("policy", "stochastic" + f", in {count} of {len(runs)} runs" * (count < len(runs))))
+    if mixtures := [cast(Mixture, run.policy) for run in runs if run.policy.saved_as == Mixture.saved_as]:
+        drawn = f"one is drawn {'for each episode' if mixtures[0].episode_mixture() else 'at each step'}"
+        weights = ", ".join(number(weight, 2) for weight in mixtures[0].weights)
+        which = f"with weights {weights}" if len(runs) == 1 else f"in {len(mixtures)} of {len(runs)} runs"
+        rows.append(("mixture", f"of several policies, {which}; {drawn}"))
     return rows + [("extensions", ", ".join(extensions))] * bool(extensions)
 
 
@@ -253,13 +266,17 @@ def _learners(result: Result) -> Table:
 def _constraints(result: Result) -> Table:
     is_learnt = result.constraints[0].learnt_price is not None
     shown = table("constraint", "value", "", "price", *["learnt price"] * is_learnt, right=(1, 3, 4))
+    bound_units = {rule.term: rule.unit for rule in result.problem.model.constraints}
     for constraint in result.constraints:
+        written = Constrained.of(asdict(constraint), bound_units)
+        bound = units.show(constraint.bound, written.unit, 6)
+        size, per = _one_unit(written.unit, constraint.bound)
+        prices = [(constraint.price, 6), *[(constraint.learnt_price, 3)] * is_learnt]
         shown.add_row(
-            constraint.constraint,
-            result.shown(constraint.value, constraint.error),
+            constraint.constraint.replace(f"= {constraint.bound:.6g}", f"= {bound}"),
+            f"{result.shown(*written.in_unit(constraint.value, constraint.error))} {written.unit}".rstrip(),
             constraint.verdict,
-            number(constraint.price),
-            *[number(constraint.learnt_price, 3)] * is_learnt,
+            *("none" if price is None else number(size * price, digits) + per for price, digits in prices),
         )
     return shown
 

@@ -59,6 +59,15 @@ def test_only_a_simulated_value_has_steps_beside_it(cli):
     assert any(row.endswith("(simulated, 95% interval, from 4,096 steps)") for row in shown)
 
 
+def test_a_constraint_is_shown_in_its_unit_and_a_mixture_is_named(cli):
+    Path("budget.mdp").write_text("""state s: bool = false  action a: bool  next s = not s  cost loss = not a
+        metric energy = a * 100 mJ  constraint energy <= 80 mJ  objective minimise average""")
+    assert "energy <= 80 mJ 80 mJ holds -0.01 per mJ" in rows(cli("solve", "budget.mdp"))
+    shown = rows(cli("solve", "budget.mdp", "--algo", "qlearning", "--steps", 3000))
+    (mixture,) = (row for row in shown if row.startswith("mixture"))
+    assert mixture == "mixture of several policies, with weights 0.8, 0.2; one is drawn at each step"
+
+
 def test_a_new_model_solves_and_is_not_written_over_another(cli):
     assert cli("new", "mine").code == cli("solve", "mine.mdp").code == 0
     assert cli("new", "flat").code == 2 and Path("flat.mdp").read_text() == FLAT
