@@ -227,7 +227,9 @@ class Question:
         sides, signs = self._sides(left, right, estimate, is_array=bool(where))
         ranges = tuple(Shown.of("in", symbol, convert.set_of(index.domain)) for index, symbol in where.items())
         description = getattr(written.declaration(self.name), "description", "")
-        statement = Statement(title or self.name, tuple(sides), tuple(signs), description, ranges)
+        statement = Statement(
+            title or self.name, tuple(sides), tuple(signs), description, ranges, defines=right != left
+        )
         return Answer(self.name, [statement], estimate, tuple(dict.fromkeys(self._notes)))
 
     def _sides(
@@ -243,7 +245,13 @@ class Question:
             return [left, right], ["="]
         shown = self._shown(estimate)
         sign = "approx" if estimate.error else "="
-        if right is None or right is TOO_LONG or right.is_Number or right == shown or (is_array and self.query.at):
+        if (
+            right is None
+            or right is TOO_LONG
+            or right.is_Number
+            or right in (left, shown)
+            or (is_array and self.query.at)
+        ):
             return [left, shown], [sign]
         return [left, right, shown], ["=", sign]
 
@@ -259,6 +267,8 @@ class Question:
         """Statements, for what is more than a formula that could come down to a number."""
         written = self.written
         keyword = self.written.keyword(self.name)
+        if keyword == "param" and self.query.values and self._target.axes:  # its declaration may show no numbers
+            return []
         is_formula = keyword not in ("def", "set", "action", "param") and not (
             self.name in (policy.name for policy in written.all("policy", "agent")) and not keyword
         )

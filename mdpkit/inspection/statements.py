@@ -366,7 +366,10 @@ def names_in(statement: Statement) -> list[str]:
     found = []
     local = {part.name for part in left.parts[1:]} if is_def else set()
     local |= {entry.name for entry in statement.where}
-    read = [*statement.sides[len(statement.sides) > 1 :], *(entry.sides[1] for entry in statement.where)]
+    read = [
+        *statement.sides[statement.defines and len(statement.sides) > 1 :],
+        *(entry.sides[1] for entry in statement.where),
+    ]
     pending = [*reversed(statement.ranges), *reversed(read)]
     while pending:
         part = pending.pop()

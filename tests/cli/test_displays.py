@@ -60,12 +60,19 @@ def test_only_a_simulated_value_has_steps_beside_it(cli):
 
 
 def test_a_constraint_is_shown_in_its_unit_and_a_mixture_is_named(cli):
-    Path("budget.mdp").write_text("""state s: bool = false  action a: bool  next s = not s  cost loss = not a
+    Path("budget.mdp").write_text("""state s: bool = false  action a: bool  next s = s  cost loss = not a
         metric energy = a * 100 mJ  constraint energy <= 80 mJ  objective minimise average""")
     assert "energy <= 80 mJ 80 mJ holds -0.01 per mJ" in rows(cli("solve", "budget.mdp"))
     shown = rows(cli("solve", "budget.mdp", "--algo", "qlearning", "--steps", 3000))
     (mixture,) = (row for row in shown if row.startswith("mixture"))
     assert mixture == "mixture of several policies, with weights 0.8, 0.2; one is drawn at each step"
+
+
+def test_check_leaves_the_choice_of_a_learner_to_solve(cli):
+    Path("real.mdp").write_text("action p: real[0, 1]  reward r = p  objective average")
+    assert "exact solving no: the action `p` has no list of values or `bins`, so `solve` picks a learner" in rows(
+        cli("check", "real.mdp")
+    )
 
 
 def test_a_new_model_solves_and_is_not_written_over_another(cli):

@@ -97,6 +97,14 @@ def test_all_values_given_leave_a_number(cli):
     assert found["formulas"]["ber"]["value"] == pytest.approx(math.erfc(0.5**0.5) / 2)
 
 
+def test_a_drawn_param_shows_its_values(cli, tmp_path):
+    path = saved(tmp_path, "param d[1..2] ~ Uniform(5, 9)  reward = d[1]  objective average")
+    (first,) = mdpkit.load(path).solve().terms.values()
+    assert text(cli, path, "d[1]") == f"d[1] = {first:.12g}"
+    assert "~ Uniform(5, 9)" in cli("inspect", path, "d[1]").out
+    assert f"= [{first:.12g}, " in text(cli, path, "d", "--values")
+
+
 def test_the_next_states(cli):
     found = cli("inspect", "inventory", "--next", "--at", "stock=1,order=1", "--json").json
     outcomes = {entry["state"]["stock'"]: entry["probability"] for entry in found["next"][0]["outcomes"]}

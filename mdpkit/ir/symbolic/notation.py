@@ -56,6 +56,7 @@ class Statement:
     description: str = ""
     ranges: tuple[Formula, ...] = ()
     where: tuple[Statement, ...] = ()  # the local names of a def
+    defines: bool = True  # otherwise its left side is a formula too, as in `d[1] = 5`
 
 
 def number(value: bool | int | float | complex) -> Formula:
