@@ -178,7 +178,9 @@ def _headline(result: Result) -> list[tuple[str, str | Text]]:
     if result.steps and "sample" not in result.extras:  # the sample of `simulate` has no bearing on what is shown
         run.append(f"{result.steps:,} steps of learning")
     run += [f"{result.states:,} states"] if result.states else []
-    method = _METHODS[result.method] + (f", from {result.eval_steps:,} steps" if result.eval_steps else "")
+    method = _METHODS[result.method]
+    if result.method == "simulation":
+        method += f", from {result.score.simulated_steps:,} steps"
     if result.score.failure and math.isnan(result.value):
         method = "no time was left to score it" if result.is_interrupted else "see the error below"
     rows: list[tuple[str, str | Text]] = [
