@@ -17,7 +17,7 @@ from mdpkit.evaluation.problem import Problem, seed_for
 from mdpkit.exact import size
 from mdpkit.exact.budget import DEFAULT_MEMORY, TooLarge
 from mdpkit.exact.integration.outcomes import TooManyDraws, TooManyOutcomes
-from mdpkit.ir.types import Batch, listed
+from mdpkit.ir.types import Batch
 from mdpkit.runtime.actions import count_joint_actions, has_large_joint_space
 from mdpkit.runtime.agent_policies import UniformAgents
 from mdpkit.runtime.batches import lanes_of
@@ -133,8 +133,6 @@ class _Checker:
                 raise  # a solver has more room
             self.estimate = None
             self.refusal = refusal.message
-            if unlisted := [action.name for action in self._model.actions if listed(action.domain) is None]:
-                self.refusal = f"the action `{unlisted[0]}` has no list of values or `bins`, so `solve` picks a learner"
 
     def sample(self) -> None:
         """A policy that is done early leaves its time to the others."""

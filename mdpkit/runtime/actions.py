@@ -73,7 +73,7 @@ def refuse_unlisted(model: Model, actions: Iterable[Input]) -> None:
         if listed(action.domain) is None:
             low, high = ends_of(action.domain)
             remedy = "`bins`" if math.isfinite(high - low) else "a range, or `bins`"
-            fix = f"give it {remedy}, or use `ppo`, `sac` or `pathwise`"
+            fix = f"give it {remedy}, or let `solve` pick a learner"
             raise Unsuited(f"the action `{action.name}` has no list of values; {fix}", model.place_of(action))
 
 

@@ -70,9 +70,7 @@ def test_a_constraint_is_shown_in_its_unit_and_a_mixture_is_named(cli):
 
 def test_check_leaves_the_choice_of_a_learner_to_solve(cli):
     Path("real.mdp").write_text("action p: real[0, 1]  reward r = p  objective average")
-    assert "exact solving no: the action `p` has no list of values or `bins`, so `solve` picks a learner" in rows(
-        cli("check", "real.mdp")
-    )
+    assert "give it `bins`, or let `solve` pick a learner" in " ".join(rows(cli("check", "real.mdp")))
 
 
 def test_a_new_model_solves_and_is_not_written_over_another(cli):

@@ -66,7 +66,7 @@ class RareOutcome:
     def effect_in_the_long_run(self, lanes: int, steps: float) -> np.ndarray:
         """How far it could move an average over `lanes` runs of `steps` steps."""
         unseen = _UNSEEN / (lanes * steps)
-        most = self.ceiling / min(unseen, self.chance)
+        most = self.ceiling / np.clip(self.chance, 1e-30, unseen)
         capped = replace(self, aftermath=self.aftermath - self.extrapolated + np.clip(self.extrapolated, -most, most))
         return capped._effect(unseen, min(self.persistence, steps), self.chance, 0.0)
 
