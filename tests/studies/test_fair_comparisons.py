@@ -6,8 +6,8 @@ import re
 import pytest
 
 import mdpkit
-from mdpkit.errors import MdpkitError, Unsuited
-from mdpkit.studies.papers.claims import Claim, judge
+from mdpkit.errors import MdpkitError, Unsuited, UsageError
+from mdpkit.studies.papers.claims import Claim, Judge, judge
 
 AGE = """param limit = 0.4  state age: 1..40 = 1  action tx: bool  random ok ~ Bernoulli(0.7)
 next age = if tx and ok then 1 else min(age + 1, 40)  cost aoi = age  metric power = tx
@@ -76,6 +76,69 @@ def verdict(study, **claim):
 def test_a_claim_about_an_exact_zero(bound, holds):
     study = mdpkit.compare(mdpkit.loads(AGE + "metric never = age > 50"), "exact", seeds=1, workers=1)
     assert verdict(study, measure="never", **bound) == ("reproduced" if holds else "not reproduced")
+
+
+SENDER = """param most = 60 mJ  action e: {30 mJ, 50 mJ, 70 mJ}  cost delay = if e > 60 mJ then 0.4 s else 0.5 s
+metric energy = e  constraint energy <= most  objective minimise average
+policy slow { e = 50 mJ }  policy fast { e = 70 mJ }
+"""
+FAST = {"algo": "fast", "most": "60 mJ"}
+VOID = "fast breaks a constraint, so its value does not count"
+
+
+@pytest.fixture(scope="module")
+def senders(tmp_path_factory):
+    """Neither keeps the first bound, `slow` keeps the second, and both keep the third."""
+    over = {"most": "40 mJ, 60 mJ, 80 mJ"}
+    return mdpkit.sweep(mdpkit.loads(SENDER), over, "slow,fast", seeds=1, workers=1, out=tmp_path_factory.mktemp("s"))
+
+
+@pytest.mark.parametrize(
+    ("claim", "word", "measured", "criterion"),
+    [
+        ({"measure": "energy", "below": "60 mJ"}, "not reproduced", "70 mJ", "energy below 60 mJ"),
+        ({"measure": "energy", "below": 60}, "reproduced", "70 mJ", "energy below 60 J (60000 mJ)"),
+        ({"at_most": "400 ms"}, "reproduced", "0.4 s", "value at most 400 ms (0.4 s)"),
+        ({"test": "gain", "below": 0}, "reproduced", "-20%", "rise in cost (value) below 0%"),
+        ({"test": "gain", "measure": "delay", "above": 0}, "not reproduced", "-20%", "rise in cost (delay) above 0%"),
+    ],
+)
+def test_a_verdict_shows_its_units_and_calls_a_cost_a_cost(senders, claim, word, measured, criterion):
+    against = {"algo": "slow"} if "test" in claim else ()
+    found = judge(Claim(claim="", of=FAST | {"most": "80 mJ"}, against=against, **claim), {"": senders})
+    assert (found.verdict, found.measured, found.criterion) == (word, measured, criterion)
+
+
+@pytest.mark.parametrize(
+    ("claim", "words"),
+    [
+        ({"below": "60 mJ"}, "`value` is in s"),
+        ({"below": "little"}, "must be a number"),
+        ({"test": "gain", "against": {"algo": "slow"}, "below": "1 s"}, "takes no unit"),
+        ({"test": "difference", "against": {"algo": "slow"}, "below": "3 dB"}, "linear units"),
+    ],
+)
+def test_a_bound_in_the_wrong_unit_is_refused(senders, claim, words):
+    with pytest.raises(UsageError, match=words):
+        Judge(Claim(claim="", of=FAST, **claim), {"": senders}).check_names()
+
+
+@pytest.mark.parametrize(
+    ("claim", "word", "caveat"),
+    [
+        ({"of": FAST, "below": 1}, "inconclusive", VOID),
+        ({"of": FAST, "above": 1}, "inconclusive", VOID),
+        ({"of": {"algo": "fast"}, "each": "most", "below": 1}, "inconclusive", VOID),
+        ({"of": {"algo": "fast"}, "each": "most", "above": 1}, "not reproduced", ""),
+        ({"of": {"algo": "fast"}, "test": "falls", "along": "most"}, "inconclusive", VOID),
+        ({"of": FAST, "measure": "energy", "above": "60 mJ"}, "reproduced", ""),
+        ({"of": FAST, "measure": "seconds", "below": "100 s"}, "inconclusive", ""),  # one run's time has no interval
+        ({"of": FAST | {"algo": "slow"}, "test": "gain", "against": FAST, "below": 0.3}, "reproduced", ""),
+    ],
+)
+def test_a_result_got_by_breaking_a_constraint_settles_nothing(senders, claim, word, caveat):
+    found = judge(Claim(claim="", **claim), {"": senders})
+    assert (found.verdict, found.caveat) == (word, caveat)
 
 
 def test_one_seed_gives_a_difference_its_interval():

@@ -2,7 +2,7 @@
 
 A claim comes down to estimates that must each lie within bounds. It is reproduced if every 95% interval does, and not
 reproduced if one lies wholly outside. That one is first widened by Bonferroni's rule, since among many estimates some
-would stray by chance. Anything else is inconclusive.
+would stray by chance. Anything else is inconclusive, and so is a result that was got by breaking a constraint.
 """
 
 import itertools
@@ -10,17 +10,22 @@ import math
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mdpkit._support import units
 from mdpkit._support.formatting import joined
 from mdpkit.errors import UsageError, suggestion
-from mdpkit.evaluation.footnotes import Record, extensions_in, uses_in
+from mdpkit.evaluation.footnotes import BREAKS, Record, extensions_in, uses_in
 from mdpkit.figures.tables import with_interval
+from mdpkit.studies.papers.claimed import Claimed, si_unit
+from mdpkit.studies.planning.values import Value, values_of
 from mdpkit.studies.results import estimates
+from mdpkit.studies.results.constrained import in_unit
 from mdpkit.studies.results.estimates import Allowance, Estimate
 from mdpkit.studies.results.outcome import StudyResult
 
@@ -28,6 +33,7 @@ TESTS = ("level", "gain", "difference", "rises", "falls")
 REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE = "reproduced", "not reproduced", "inconclusive"
 _TIE = 1e-7  # relative; a smaller difference is rounding, and neither side wins
 _MOST_SHOWN = 4
+_BOUNDS = ("about", "above", "below", "at_least", "at_most")
 _NO_AXES = ("algo", "measure", "experiment")
 Choice = Mapping[str, Any]  # values for some axes, and perhaps for those three
 
@@ -43,12 +49,12 @@ class Claim:
     against: Mapping[str, Any] | Sequence[Mapping[str, Any]] = ()  # each is `of` with some changes
     along: str = ""
     each: str | Sequence[str] = ()  # axes at each of whose values it must hold; over the others, runs are averaged
-    about: float | None = None
+    about: float | str | None = None  # a bound is a number in SI units, or a text such as `60 mJ`
     tolerance: float | None = None  # relative to `about`
-    at_least: float | None = None
-    at_most: float | None = None
-    above: float | None = None
-    below: float | None = None
+    at_least: float | str | None = None
+    at_most: float | str | None = None
+    above: float | str | None = None
+    below: float | str | None = None
     untested: str = ""  # why no experiment can settle it
     assumes: Sequence[str] = ()  # the assumed constants that it depends on most
 
@@ -84,27 +90,28 @@ class Claim:
         """`of`, and each thing that it is set against."""
         return [_changed(self.of, other) for other in [{}, *self.others]]
 
-    def bounds(self, tie: float) -> tuple[float, float]:
-        lows = [-math.inf]
-        highs = [math.inf]
-        if self.about is not None and self.tolerance is not None:
-            lows.append(self.about - self.tolerance * abs(self.about))
-            highs.append(self.about + self.tolerance * abs(self.about))
-        lows += [bound + shift for bound, shift in ((self.above, tie), (self.at_least, -tie)) if bound is not None]
-        highs += [bound + shift for bound, shift in ((self.below, -tie), (self.at_most, tie)) if bound is not None]
-        return max(lows), min(highs)
+    @cached_property
+    def given_bounds(self) -> dict[str, Value]:
+        return {name: self._bound(name, given) for name in _BOUNDS if (given := getattr(self, name)) is not None}
 
-    @property
-    def criterion(self) -> str:
-        if self.untested or self.along:
-            return self.untested or f"{self.measure} {self.test} along {self.along}"
-        low, high = (f"{100 * bound:.4g}%" if self.test == "gain" else f"{bound:.4g}" for bound in self.bounds(0.0))
-        what = self.measure if self.test == "level" else f"{self.test} in {self.measure}"
-        if "inf" not in low + high:
-            return f"{what} from {low} to {high}"
-        if "inf" in high:
-            return f"{what} {'at least' if self.above is None else 'above'} {low}"
-        return f"{what} {'at most' if self.below is None else 'below'} {high}"
+    def _bound(self, name: str, given: float | str) -> Value:
+        values = values_of(name, given) if isinstance(given, str) else [Value(str(given), given)]
+        if len(values) != 1 or not values[0].is_number:
+            raise UsageError(f'`{name}` must be a number, or one with its unit such as "60 mJ", not {given!r}')
+        if values[0].unit and self.test == "gain":
+            raise UsageError(f"a gain is a share, such as 0.2, so `{name}` takes no unit")
+        if units.is_level(values[0].unit) and self.test != "level":
+            raise UsageError(f"a difference is taken in linear units, so `{name}` cannot be in {values[0].unit}")
+        return values[0]
+
+    def bounds(self, tie: float) -> tuple[float, float]:
+        given = {name: float(value.plain) for name, value in self.given_bounds.items()}
+        lows = [given.get("above", -math.inf) + tie, given.get("at_least", -math.inf) - tie]
+        highs = [given.get("below", math.inf) - tie, given.get("at_most", math.inf) + tie]
+        if self.tolerance is not None:
+            lows.append(given["about"] - self.tolerance * abs(given["about"]))
+            highs.append(given["about"] + self.tolerance * abs(given["about"]))
+        return max(lows), min(highs)
 
 
 @dataclass(frozen=True)
@@ -120,9 +127,14 @@ class Verdict:
     variations: Sequence[dict[str, str]] = ()  # each with `setting`, `measured` and `verdict`
     uses: Mapping[str, list[str]] = field(default_factory=dict)  # by algorithm, of the runs that it reads
     extensions: Mapping[str, list[str]] = field(default_factory=dict)
+    breach: str = ""  # of a constraint, where that leaves the claim inconclusive
 
     @property
     def caveat(self) -> str:
+        return "; ".join(filter(None, [self.breach, self._assumptions]))
+
+    @property
+    def _assumptions(self) -> str:
         """What the verdict rests on, and whether it survives other values of that."""
         if not self.assumes:
             return ""
@@ -150,6 +162,7 @@ class _Check(NamedTuple):
     low: float
     high: float
     only_refutes: bool = False  # as one step of a trend does
+    is_void: bool = False  # it counts neither way, since the policy that the claim is of breaks a constraint
 
 
 class _Absent(Exception):
@@ -160,6 +173,7 @@ class _Sample(NamedTuple):
     runs: np.ndarray  # as (instances, seeds)
     has_spread: bool
     allowance: Allowance
+    is_void: bool
 
 
 def _estimate(estimate: Estimate, bound: float, *samples: _Sample) -> Estimate:
@@ -177,6 +191,10 @@ class Judge:
         self._claim = claim
         self._studies = studies
         self._study = studies[claim.experiment]
+        self._claimed = Claimed(self._study, claim.of.get("measure", claim.measure))
+        self._written_unit = next((bound.unit for bound in claim.given_bounds.values() if bound.unit), "")
+        unit = self._claimed.unit or self._written_unit
+        self._unit = si_unit(unit) if units.is_level(unit) and claim.test != "level" else unit
         self.notes: set[str] = set()  # on the constraints, for the runs that were read
         self.records = defaultdict[str, list[Record]](list)  # those runs, by algorithm
 
@@ -218,6 +236,8 @@ class Judge:
 
     def check_names(self) -> None:
         """Before any run is made."""
+        for bound in self._claim.given_bounds.values():
+            self._claimed.check_unit(bound)
         for choice in self._claim.choices:
             self._algo(choice)
             others = {name: at for name, at in choice.items() if name in _NO_AXES}
@@ -246,10 +266,12 @@ class Judge:
         has_spread = any(study.has_spread(point, algo) for point in points) or "seconds" in choice["measure"]
         each = [study.allowance(point, algo, choice["measure"]) for point in points]
         allowance = estimates.summed(each, 1 / len(points))
+        breaks = any(study.constraint_note(point, algo) == BREAKS for point in points)
+        is_void = breaks and self._claimed.needs_constraints_kept
         if any(study.is_simulated(point, algo) for point in points):
-            return _Sample(runs, has_spread, allowance)
+            return _Sample(runs, has_spread, allowance, is_void)
         rounded = np.where(np.abs(runs) <= allowance.whole, 0.0, runs)  # rounding may hide an exact 0
-        return _Sample(rounded, has_spread, Allowance(0.0, 0.0))
+        return _Sample(rounded, has_spread, Allowance(0.0, 0.0), is_void)
 
     def _change(self, where: str, sample: _Sample, base: _Sample) -> _Check:
         if self._claim.test == "gain":
@@ -257,8 +279,10 @@ class Judge:
             least = abs(float(base.runs.mean())) - base.allowance.whole
             missed = sample.allowance.against(base.allowance) + abs(gain.value) * base.allowance.whole
             bound = missed / least if least > 0 else math.inf
-            return _Check(where, _estimate(gain, bound, sample, base), *self._claim.bounds(_TIE))
-        return _Check(where, _difference(sample, base), *self._claim.bounds(_tie(sample, base)))
+            return _Check(
+                where, _estimate(gain, bound, sample, base), *self._claim.bounds(_TIE), is_void=sample.is_void
+            )
+        return _Check(where, _difference(sample, base), *self._claim.bounds(_tie(sample, base)), is_void=sample.is_void)
 
     def _trend(self, where: str, choice: Choice) -> Iterator[_Check]:
         """The last value must beat the first, and no step may go the wrong way."""
@@ -272,8 +296,8 @@ class Judge:
             pair = samples[last], samples[first]
             margin = -_tie(*pair) if number else _tie(*pair)
             bounds = (margin, math.inf) if self._claim.test == "rises" else (-math.inf, -margin)
-            estimate = _difference(*pair)
-            yield _Check(joined(where, f"{name} from {texts[first]} to {texts[last]}"), estimate, *bounds, bool(number))
+            label = joined(where, f"{name} from {texts[first]} to {texts[last]}")
+            yield _Check(label, _difference(*pair), *bounds, bool(number), any(sample.is_void for sample in pair))
 
     def checks(self) -> list[_Check]:
         found: list[_Check] = []
@@ -284,7 +308,7 @@ class Judge:
             sample = self._sample(choice)
             if self._claim.test == "level":
                 level = _estimate(estimates.mean(sample.runs), sample.allowance.whole, sample)
-                found.append(_Check(where, level, *self._claim.bounds(_tie(sample))))
+                found.append(_Check(where, level, *self._claim.bounds(_tie(sample)), is_void=sample.is_void))
             for other in self._claim.others:
                 names = [str(at) if name in _NO_AXES else f"{name} = {at}" for name, at in other.items()]
                 label = joined(where, f"against {', '.join(names)}" if self._claim.others[1:] else "")
@@ -292,6 +316,43 @@ class Judge:
         if not found:
             raise _Absent("its points were not run")
         return found
+
+    def _bound_text(self, bound: float) -> str:
+        """As it was written, so that a bare number shows as SI, and then as the tables would have it."""
+        if self._claim.test == "gain":
+            return f"{100 * bound:.4g}%"
+        own = units.show(bound, self._written_unit or si_unit(self._unit), 6)
+        usual = units.show(bound, self._unit, 6)
+        return own if own == usual or not bound else f"{own} ({usual})"
+
+    @property
+    def criterion(self) -> str:
+        claim = self._claim
+        name = self._claimed.label
+        if claim.along:
+            return f"{name} {claim.test} along {claim.along}"
+        what = name if claim.test == "level" else f"{claim.test} in {name}"
+        if claim.test == "gain" and self._claimed.is_cost:  # a gain would read as a saving
+            what = f"rise in cost ({name})"
+        low, high = claim.bounds(0.0)
+        if math.isinf(high):
+            return f"{what} {'at least' if claim.above is None else 'above'} {self._bound_text(low)}"
+        if math.isinf(low):
+            return f"{what} {'at most' if claim.below is None else 'below'} {self._bound_text(high)}"
+        return f"{what} from {self._bound_text(low)} to {self._bound_text(high)}"
+
+    @property
+    def breach(self) -> str:
+        return f"{self._algo(self._claim.of)} {BREAKS}, so its {self._claimed.measure} does not count"
+
+    def shown(self, check: _Check) -> str:
+        found = check.estimate.value, check.estimate.half_width()
+        if self._claim.test == "gain":
+            text = with_interval(100 * found[0], 100 * found[1], digits=4) + "%"
+        else:
+            text = f"{with_interval(*in_unit(self._unit, *found), digits=4)} {self._unit}".rstrip()
+        text += ", with no interval" * math.isinf(check.estimate.deviation)
+        return f"{text} ({check.where})" if check.where else text
 
 
 def _changed(choice: Choice, changes: Choice) -> Choice:
@@ -313,47 +374,40 @@ def _room(check: _Check, level: float = 0.95) -> tuple[float, float]:
     return min(low - check.low, check.high - high), max(check.low - high, low - check.high)
 
 
-def _shown(check: _Check, is_gain: bool) -> str:
-    scale, sign = (100, "%") if is_gain else (1, "")
-    text = with_interval(scale * check.estimate.value, scale * check.estimate.half_width(), digits=4) + sign
-    text += ", with no interval" * math.isinf(check.estimate.deviation)
-    return f"{text} ({check.where})" if check.where else text
-
-
 def experiments_of(claim: Claim) -> set[str]:
     return {str(choice.get("experiment", claim.experiment)) for choice in claim.choices}
 
 
 def judge(claim: Claim, studies: Mapping[str, StudyResult]) -> Verdict:
-    def verdict(word: str, measured: str) -> Verdict:
-        return Verdict(claim.claim, claim.paper, measured, word, claim.criterion, claim.experiment, [], claim.assumes)
+    def verdict(word: str, measured: str, criterion: str) -> Verdict:
+        return Verdict(claim.claim, claim.paper, measured, word, criterion, claim.experiment, [], claim.assumes)
 
+    if claim.untested:
+        return verdict(INCONCLUSIVE, f"not measured: {claim.untested}", claim.untested)
+    own_judge = Judge(claim, studies)
     try:
-        if claim.untested:
-            raise _Absent(claim.untested)
-        own_judge = Judge(claim, studies)
         checks = own_judge.checks()
     except _Absent as reason:
-        return verdict(INCONCLUSIVE, f"not measured: {reason}")
-    word, measured = _weighed(claim, checks)
+        return verdict(INCONCLUSIVE, f"not measured: {reason}", own_judge.criterion)
+    word, measured = _weighed(checks, own_judge.shown)
     runs = own_judge.records.items()
     return replace(
-        verdict(word, "; ".join([measured, *sorted(own_judge.notes)])),
+        verdict(word, "; ".join([measured, *sorted(own_judge.notes)]), own_judge.criterion),
+        breach=own_judge.breach if word == INCONCLUSIVE and any(check.is_void for check in checks) else "",
         estimates=[{"where": c.where, "value": c.estimate.value, "error": c.estimate.half_width()} for c in checks],
         uses={algo: found for algo, records in runs if (found := uses_in(records))},
         extensions={algo: found for algo, records in runs if (found := extensions_in(records))},
     )
 
 
-def _weighed(claim: Claim, checks: Sequence[_Check]) -> tuple[str, str]:
+def _weighed(checks: Sequence[_Check], text_of: Callable[[_Check], str]) -> tuple[str, str]:
     """The verdict, and what was measured."""
-    broken = [check for check in checks if _room(check, 1 - 0.05 / len(checks))[1] > 0]
+    broken = [check for check in checks if not check.is_void and _room(check, 1 - 0.05 / len(checks))[1] > 0]
     main = [check for check in checks if not check.only_refutes]
-    is_met = all(_room(comparison)[0] >= 0 for comparison in main)
+    is_met = all(_room(comparison)[0] >= 0 for comparison in main) and not any(check.is_void for check in checks)
     word = NOT_REPRODUCED if broken else REPRODUCED if is_met else INCONCLUSIVE
     shown = main + [check for check in broken if check.only_refutes][:1]
     if len(shown) <= _MOST_SHOWN:
-        return word, "; ".join(_shown(check, claim.test == "gain") for check in shown)
+        return word, "; ".join(map(text_of, shown))
     ranked = sorted(shown, key=lambda check: check.estimate.value)
-    low, high = (_shown(check, claim.test == "gain") for check in (ranked[0], ranked[-1]))
-    return word, f"{len(shown)} cases, from {low} to {high}"
+    return word, f"{len(shown)} cases, from {text_of(ranked[0])} to {text_of(ranked[-1])}"

@@ -372,6 +372,7 @@ class Design:
                 "objective": str(model.objective),
                 "params": self._params,
                 "terms": {term.name: term.description for term in model.terms},
+                "costs": [term.name for term in model.terms if term.keyword == "cost"],
                 "units": units,
                 "bound_units": {rule.term: rule.unit for rule in model.constraints},
             },

@@ -14,6 +14,15 @@ from mdpkit.evaluation.footnotes import Record
 _BOUND = re.compile(r"(?P<term>[^\[ ]+)(?P<element>\[.*\])? (?P<sign>[<>]=) \S+(?P<ending> per step)?")
 
 
+def in_unit(unit: str, value: float, error: float = 0.0) -> tuple[float, float]:
+    """A value and its error, from SI units."""
+    if not (unit and math.isfinite(value)):
+        return value, error
+    if units.is_level(unit):
+        return units.from_si(value, unit), 10 / math.log(10) * error / value if value > 0 else math.inf
+    return units.from_si(value, unit), units.from_si(error, unit)
+
+
 @dataclass(frozen=True)
 class Constrained:
     """One `constraint`. An array's is shown by the element that is furthest toward breaking it."""
@@ -55,11 +64,7 @@ class Constrained:
         return {"constraint": written, "term": self.term, "value": value, "error": error, "bound": bound}
 
     def in_unit(self, value: float, error: float = 0.0) -> tuple[float, float]:
-        if not (self.unit and math.isfinite(value)):
-            return value, error
-        if units.is_level(self.unit):
-            return units.from_si(value, self.unit), 10 / math.log(10) * error / value if value > 0 else math.inf
-        return units.from_si(value, self.unit), units.from_si(error, self.unit)
+        return in_unit(self.unit, value, error)
 
     def worst(self, records: Sequence[Record]) -> int:
         """Its position among the runs' `constraints`, by the means over the runs."""

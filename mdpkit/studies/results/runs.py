@@ -41,6 +41,7 @@ class StudyRuns:
         self.contenders: dict[str, dict[str, Any]] = {entry["label"]: entry for entry in self.request["algos"]}
         self.algos = list(self.contenders)
         self.sign = -1 if self.about["objective"].startswith("minimise") else 1
+        self.criterion = self.about["objective"].removeprefix("minimise ").split()[0]
         self.sample_name = "instances" if self.request["instances"] > 1 else "seeds"  # what an interval is over
         self._shape = (self.request["instances"], self.request["seeds"])
         self._cells = defaultdict[tuple[int, str], list[Cell]](list)

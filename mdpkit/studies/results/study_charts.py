@@ -35,8 +35,7 @@ def optimum_label(kind: str | None) -> str:
 
 def measure_label(study: StudyResult, measure: str) -> str:
     if measure == "value":
-        criterion = study.about["objective"].removeprefix("minimise ").split()[0]
-        return study.with_unit(f"{criterion} {'reward' if study.sign > 0 else 'cost'}", measure)
+        return study.with_unit(f"{study.criterion} {'reward' if study.sign > 0 else 'cost'}", measure)
     if constrained := constrained_by_name(study, measure):
         return constrained.label
     description = study.about.get("terms", {}).get(name := measure.rpartition(".")[2], "")
