@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from mdpkit._support.formatting import number, percent
+from mdpkit._support.formatting import joined, number, percent
 from mdpkit.cli.common import console
 from mdpkit.cli.flags import with_flags
 from mdpkit.cli.layout import facts, heading, section, table
@@ -33,11 +33,15 @@ _SHOWN_FAILURES = 5
 _TOO_FEW = "A count in brackets: the {0} are too few to tell. That many would do, if the difference is as measured."
 
 
+def _with_remarks(text: str, *remarks: str) -> str:
+    return f"{text} ({joined(*remarks)})" if any(remarks) else text
+
+
 def _text(cell: Any, footnotes: Footnotes) -> str:
     if isinstance(cell, Noted):
         return footnotes.marked(_text(cell.cell, footnotes), cell.notes)
     if isinstance(cell, Uncertain):
-        return " ± ".join(cell.texts) + f" ({cell.beside})" * bool(cell.beside)
+        return _with_remarks(" ± ".join(cell.texts), cell.beside, cell.note)
     return cell if isinstance(cell, str) else "" if math.isnan(cell) else number(cell, 10)
 
 
@@ -68,20 +72,25 @@ def _show_numbers(out: Console, study: StudyResult, with_terms: bool = True) -> 
     paired = from_the_best(study, contrasts(study))
     changes = {
         key: cell._replace(beside=f"{needed} {study.sample_name}" if (needed := paired[key].needed_text) else "")
-        for key, cell in summaries.difference_cells(paired).items()
+        for key, cell in summaries.difference_cells(study, paired).items()
     }
     if study.axes:
         wide = side_by_side(study, texts, places=next(iter(values.values())).places)
         section(out, _sweep(study, out.width, footnotes, wide, one_under_another(study, columns)))
     else:
-        columns += [(f"minus {best_at(study, 0)}", changes), ("seconds", summaries.times(study, "seconds"))]
+        plain = {key: cell._replace(note="") for key, cell in changes.items()}  # the value beside it has the note
+        columns += [(f"minus {best_at(study, 0)}", plain), ("seconds", summaries.times(study, "seconds"))]
         columns.append(("ms a decision", summaries.times(study, "decision_seconds", 1000)))
         section(out, _table(_lines(one_under_another(study, columns), footnotes), 0))
     if footnotes.letters:
         section(out, facts([(f"[{letter}]", note) for note, letter in footnotes.letters.items()]))
     if study.axes and changes:
-        best = {(each.point, each.against): "best" for each in paired.values()}
-        _show_part(out, study, "minus the best, run by run", changes | best)
+        notes = {(at, row.algo): study.constraint_note(at, row.algo) for at, row in study.placed_rows}
+        keys = [(each.point, each.against) for each in paired.values()]
+        best = {key: _with_remarks("best", notes[key]) for key in keys}
+        # Where all break a constraint there is no best, and the notes stand alone.
+        alone = {key: note for key, note in notes.items() if note}
+        _show_part(out, study, "minus the best, run by run", alone | changes | best)
     if any(cell.beside for cell in changes.values()):
         out.print(f"\n  {_TOO_FEW.format(study.sample_name)}")
     for constrained in study.constrained if study.axes else ():

@@ -38,7 +38,7 @@ class Series:
     ticks: Sequence[str] = ()  # the names of y = 0, 1, …, for a variable of symbols
     look: tuple[int, int] | None = None  # the number of its colour and marker, and that of its dashes
     is_level: bool = False  # a baseline across learning curves
-    notes: Sequence[str] = ()  # for each point, a warning to mark it with, or nothing
+    notes: Sequence[str] = ()  # for each point, a note on the constraints to mark it with, or nothing
     x_error: Sequence[float] = ()
     places: Sequence[str] = ()  # for each point, where in a sweep it lies
 

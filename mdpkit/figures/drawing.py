@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import singledispatch
 from typing import Any
@@ -15,10 +15,10 @@ from matplotlib.path import Path
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from mdpkit._support.formatting import joined
-from mdpkit.evaluation.footnotes import BREAKS, Footnotes
+from mdpkit.evaluation.footnotes import BREAKS
 from mdpkit.figures.charts import Chart, Dots, Lines, Map, Matrix, Panels, Paths, Series, Tradeoff
 from mdpkit.figures.scales import as_percent, cell_ticks, is_whole, number_axis, scale_axes
-from mdpkit.figures.tables import Uncertain, evenly
+from mdpkit.figures.tables import SYMBOLS, Marks, Uncertain, evenly
 
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#AA4499", "#B8860B", "#333333", "#56B4E9")
 _MARKERS = "os^DvPX<"
@@ -53,11 +53,12 @@ def _wrapped(text: str, inches: float) -> str:
     return textwrap.fill(text, int(inches * _LETTERS_TO_AN_INCH))
 
 
-def _footnotes(chart: Chart) -> Footnotes:
-    footnotes = Footnotes()
-    for notes in chart.footnotes.values():
-        footnotes.letters_for(notes)
-    return footnotes
+def _footnotes(chart: Chart) -> Marks:
+    marks = Marks()
+    of_points = (part.notes for part in getattr(chart, "series", ()))
+    for notes in (*chart.footnotes.values(), *of_points, getattr(chart, "notes", ())):
+        marks.letters_for(notes)
+    return marks
 
 
 def _marked(chart: Chart, label: str) -> str:
@@ -74,9 +75,8 @@ def _title(chart: Chart, labels: Sequence[str]) -> str:
 
 def _add_footnotes(figure: Figure, chart: Chart) -> None:
     letters = int(figure.get_figwidth() * _FOOTNOTE_LETTERS_TO_AN_INCH)
-    lines = [
-        line for note in _footnotes(chart).lines for line in textwrap.wrap(note, letters, subsequent_indent=" " * 5)
-    ]
+    notes = [f"[{mark}] {note}" for note, mark in _footnotes(chart).explained.items()]
+    lines = [line for note in notes for line in textwrap.wrap(note, letters, subsequent_indent=" " * 5)]
     if lines:
         figure.supxlabel("\n".join(lines), x=0.01, ha="left", fontsize=6)
         figure.set_figheight(figure.get_figheight() + _FOOTNOTE_ROW_INCHES * len(lines))
@@ -108,13 +108,11 @@ def _visible(errors: Sequence[float], values: Sequence[float]) -> np.ndarray:
     return np.where(np.greater(errors, 1e-6 * np.abs(values)), _finite(errors), np.nan)
 
 
-def _mark_notes(axes: Axes, points: Sequence[tuple[float, float, str]]) -> dict[str, Any]:
-    """Crosses out the points that have a note, and returns the legend's entries."""
-    handles = {}
-    for note, marker in zip(sorted({note for *_, note in points if note}), "x+1", strict=False):
-        xs, ys = zip(*((x, y) for x, y, marked in points if marked == note), strict=True)
-        (handles[note],) = axes.plot(xs, ys, marker, color="#C00000", markersize=9, markeredgewidth=1.1, zorder=3)
-    return handles
+def _mark_notes(axes: Axes, points: Iterable[tuple[float, float, str]]) -> None:
+    for x, y, note in points:
+        if note and math.isfinite(x) and math.isfinite(y):
+            mark = axes.annotate(SYMBOLS[note], (x, y), (1.5, 2), textcoords="offset points", color="#C00000")
+            mark.set(fontweight="bold", in_layout=False)
 
 
 @singledispatch
@@ -126,7 +124,6 @@ def draw(chart: Chart, figure: Figure) -> None:
 def _lines(chart: Lines, figure: Figure) -> None:
     axes = figure.subplots()
     handles: dict[str, Any] = {}
-    points: list[tuple[float, float, str]] = []
     for number, series in enumerate(sorted(chart.series, key=lambda line: line.is_reference)):
         label = (series.is_reference and chart.reference_label) or series.label
         if _is_far_off(chart, series):
@@ -134,8 +131,7 @@ def _lines(chart: Lines, figure: Figure) -> None:
             (handles[label],) = axes.plot([], [], **_look(series, number, 1))
             continue
         handles[label] = _line(axes, chart, series, number)
-        points += zip(handles[label].get_xdata(), series.y, series.notes, strict=False)
-    handles |= _mark_notes(axes, points)
+        _mark_notes(axes, zip(handles[label].get_xdata(), series.y, series.notes, strict=False))
     if chart.ticks:
         axes.set_xticks(range(len(chart.ticks)), chart.ticks)
         if sum(map(len, chart.ticks)) > 12 * figure.get_figwidth():
@@ -192,8 +188,8 @@ def _tradeoff(chart: Tradeoff, figure: Figure) -> None:
         (handles[series.label],) = axes.plot(series.x, series.y, **style)
         errors = _visible(series.error or (), series.y), _visible(series.x_error, series.x)
         axes.errorbar(series.x, series.y, *errors, fmt="none", color=style["color"], elinewidth=0.7, capsize=1.8)
+        _mark_notes(axes, zip(series.x, series.y, series.notes, strict=True))
     _name_ends(axes, max(chart.series, key=lambda series: (len(set(series.x)), np.mean(series.y))))
-    handles |= _mark_notes(axes, [point for s in chart.series for point in zip(s.x, s.y, s.notes, strict=True)])
     _finish(figure, axes, chart, list(handles.values()), list(handles))
 
 
@@ -222,7 +218,8 @@ def _dots(chart: Dots, figure: Figure) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(4))
     if chart.is_share:
         axes.xaxis.set_major_formatter(as_percent)
-    handles = _mark_notes(axes, list(zip(values, range(len(names)), chart.notes, strict=False)))
+    _mark_notes(axes, zip(values, range(len(names)), chart.notes, strict=False))
+    handles = {}
     if chart.reference:
         handles[chart.reference[0]] = axes.axvline(chart.reference[1], **_REFERENCE)
     _finish(figure, axes, chart, list(handles.values()), list(handles))
@@ -242,15 +239,13 @@ def _matrix(chart: Matrix, figure: Figure) -> None:
     if chart.sign:
         figure.colorbar(image, format=FuncFormatter(as_percent), label="short of the best").ax.set_ylim(0, worst)
     numbers = evenly({place: Uncertain(value, 0.0) for place, value in np.ndenumerate(cells.filled(np.nan))}, digits=3)
-    marks = dict(zip(sorted(set(notes.flat) - {""}), "†‡", strict=False))
     for (row, column), cell in numbers.items():
-        text = cell.texts[0] + marks.get(notes[row, column], "")
+        text = cell.texts[0] + SYMBOLS.get(notes[row, column], "")
         axes.text(column, row, text, ha="center", va="center", fontsize=7)
     axes.set_xticks(range(len(chart.ticks)), chart.ticks)
     axes.set_yticks(range(len(chart.series)), [_marked(chart, series.label) for series in chart.series])
     axes.grid(False)
-    legend = [f"{mark} {note}" for note, mark in marks.items()]
-    _finish(figure, axes, replace(chart, y_label=""), [Patch(visible=False) for _ in legend], legend)
+    _finish(figure, axes, replace(chart, y_label=""), [], [])
 
 
 @draw.register

@@ -11,12 +11,31 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from mdpkit._support.files import replacing
-from mdpkit.evaluation.footnotes import Footnotes
+from mdpkit.evaluation.footnotes import BREAKS, MAY_BREAK, Footnotes
 from mdpkit.inspection.latex import escaped
 
 _FOOTNOTE_LETTERS = 60  # in a line, which then fits a journal's column
-_WARNING_MARKS = (r"\dagger", r"\ddagger", "*")
+SYMBOLS = {BREAKS: "†", MAY_BREAK: "‡"}
+_LATEX_SYMBOLS = str.maketrans({"†": r"$\dagger$", "‡": r"$\ddagger$"})
 K = TypeVar("K")
+
+
+class Marks(Footnotes):
+    """Footnotes, of which those on the constraints have the same symbols in every table and figure."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._met = set[str]()
+
+    def letters_for(self, notes: Iterable[str]) -> str:
+        self._met.update(notes := list(notes))
+        letters = super().letters_for(note for note in notes if note and note not in SYMBOLS)
+        return ",".join(filter(None, [letters, *(SYMBOLS.get(note) for note in notes)]))
+
+    @property
+    def explained(self) -> dict[str, str]:
+        """The mark of each note that was met."""
+        return {note: symbol for note, symbol in SYMBOLS.items() if note in self._met} | self.letters
 
 
 class Sheet(NamedTuple):
@@ -63,7 +82,7 @@ class Noted(NamedTuple):
 
 def _is_empty(cell: Any) -> bool:
     cell = cell.cell if isinstance(cell, Noted) else cell
-    number = cell.value if isinstance(cell, Uncertain) else cell
+    number = cell.value if isinstance(cell, Uncertain) and not cell.note else cell
     return cell == "" or (isinstance(number, float) and math.isnan(number))
 
 
@@ -142,40 +161,41 @@ def _latex_number(text: str) -> str:
     return rf"{digits} \times 10^{{{int(exponent)}}}" if exponent else digits
 
 
-def _latex_cell(cell: Any, marks: Mapping[str, str], footnotes: Footnotes) -> str:
+def _raised(marks: str) -> str:
+    return rf"\textsuperscript{{{marks.translate(_LATEX_SYMBOLS)}}}" * bool(marks)
+
+
+def _latex_cell(cell: Any, marks: Marks) -> str:
     if isinstance(cell, Noted):
-        letters = footnotes.letters_for(cell.notes)
-        return _latex_cell(cell.cell, marks, footnotes) + rf"\textsuperscript{{{letters}}}" * bool(letters)
+        return _latex_cell(cell.cell, marks) + _raised(marks.letters_for(cell.notes))
     if isinstance(cell, str | bool):
         return latex_text(str(cell))
     cell = cell if isinstance(cell, Uncertain) else Uncertain(cell, 0.0)
+    mark = _raised(marks.letters_for([cell.note]))
     if not math.isfinite(cell.value):
-        return "--"
+        return "--" + mark
     number = r" \pm ".join(map(_latex_number, cell.texts))
     number = rf"{{\boldmath${number}$}}" if cell.is_best else f"${number}$"
-    return number + marks.get(cell.note, "") + f" ({latex_text(cell.beside)})" * bool(cell.beside)
+    return number + mark + f" ({latex_text(cell.beside)})" * bool(cell.beside)
 
 
 def write_latex(path: Path, table: Sheet) -> None:
     """A `tabular` to `\\input`, which needs no package."""
     table = table.without_empty_columns()
     cells = [[cell.cell if isinstance(cell, Noted) else cell for cell in row] for row in table.rows or [table.headings]]
-    warnings = sorted({cell.note for row in cells for cell in row if isinstance(cell, Uncertain)} - {""})
-    marks = {note: f"$^{mark}$" for note, mark in zip(warnings, _WARNING_MARKS, strict=False)}
-    footnotes = Footnotes()
+    marks = Marks()
 
     def lines(rows: Iterable[Sequence[Any]]) -> list[str]:
-        return [" & ".join(_latex_cell(cell, marks, footnotes) for cell in row) + r" \\" for row in rows]
+        return [" & ".join(_latex_cell(cell, marks) for cell in row) + r" \\" for row in rows]
 
     columns = "".join(
         "l" if all(isinstance(cell, str) for cell in column) else "r" for column in zip(*cells, strict=True)
     )
     title = [rf"\multicolumn{{{len(columns)}}}{{c}}{{{latex_text(table.title)}}} \\"] * bool(table.title)
     body = [*title, r"\hline", *lines([table.headings]), r"\hline", *lines(table.rows), r"\hline"]
-    explained = marks | {note: rf"\textsuperscript{{{letter}}}" for note, letter in footnotes.letters.items()}
-    for note, mark in explained.items():  # a `tabular` breaks no line by itself
+    for note, mark in marks.explained.items():  # a `tabular` breaks no line by itself
         for at, line in enumerate(textwrap.wrap(note, _FOOTNOTE_LETTERS)):
-            text = rf"\footnotesize\makebox[0.7em][l]{{{'' if at else mark}}}{latex_text(line)}"
+            text = rf"\footnotesize\makebox[0.7em][l]{{{'' if at else _raised(mark)}}}{latex_text(line)}"
             body.append(rf"\multicolumn{{{len(columns)}}}{{l}}{{{text}}} \\")
     with replacing(path) as file:
         file.write("\n".join([rf"\begin{{tabular}}{{{columns}}}", *body, r"\end{tabular}", ""]))

@@ -6,7 +6,12 @@ import re
 import pytest
 
 import mdpkit
+from mdpkit.cli.study_display import show
 from mdpkit.errors import MdpkitError, Unsuited, UsageError
+from mdpkit.evaluation.footnotes import MAY_BREAK
+from mdpkit.figures.charts import Lines, Series
+from mdpkit.figures.output import render
+from mdpkit.figures.tables import Sheet, Uncertain, write_latex
 from mdpkit.studies.papers.claims import Claim, Judge, judge
 
 AGE = """param limit = 0.4  state age: 1..40 = 1  action tx: bool  random ok ~ Bernoulli(0.7)
@@ -139,6 +144,26 @@ def test_a_bound_in_the_wrong_unit_is_refused(senders, claim, words):
 def test_a_result_got_by_breaking_a_constraint_settles_nothing(senders, claim, word, caveat):
     found = judge(Claim(claim="", **claim), {"": senders})
     assert (found.verdict, found.caveat) == (word, caveat)
+
+
+def test_where_all_break_a_constraint_none_is_the_best(senders, capsys):
+    lines = [line.split(" & ") for line in (senders.folder / "results.tex").read_text().splitlines() if line[0] == "$"]
+    assert [["boldmath" in cell for cell in line[1:3]] for line in lines] == [
+        [False, False],
+        [True, False],
+        [False, True],
+    ]
+    rows = [line for line in (senders.folder / "differences.tex").read_text().splitlines() if line[0] == "$"]
+    assert [(row[:4], r"\dagger" in row) for row in rows] == [("$60$", True), ("$80$", False)]
+    show(senders)
+    assert re.search(r"60 +best +-0.1 \(breaks a constraint\)", capsys.readouterr().out)
+
+
+def test_an_undecided_constraint_keeps_its_own_symbol(tmp_path):
+    write_latex(tmp_path / "t.tex", Sheet(["value"], [[Uncertain(1.0, 0.0, MAY_BREAK)]]))
+    assert r"$1$\textsuperscript{$\ddagger$}" in (tmp_path / "t.tex").read_text()
+    figure = render(Lines(series=[Series("a", [0, 1], [2, 3], notes=["", MAY_BREAK])]), [])
+    assert [(mark.get_text(), mark.xy) for mark in figure.axes[0].texts] == [("‡", (1, 3))]
 
 
 def test_one_seed_gives_a_difference_its_interval():

@@ -14,11 +14,13 @@ from scipy import stats
 
 import mdpkit
 from mdpkit.errors import UsageError
+from mdpkit.evaluation.footnotes import BREAKS, MAY_BREAK
 from mdpkit.figures.charts import Lines, Series
 from mdpkit.figures.output import render
 from mdpkit.figures.tables import Uncertain, evenly
 from mdpkit.solvers import registry
 from mdpkit.solvers.citations import citation_of, sources_of
+from mdpkit.studies.results.curves import _series, run_curve
 from mdpkit.studies.results.differences import holm, samples_needed
 
 LINK = """model link
@@ -231,6 +233,31 @@ def test_an_algorithm_keeps_its_look_and_baselines_cross_the_curves(study):
     rows = rows_of(study.folder / "figures" / "curves_power.csv")
     levels = {row["series"]: float(row["power per step (mW)"]) for row in rows}
     assert [levels[name] for name in ("always", "when_good", "upper bound")] == pytest.approx([200, 100, 150])
+    assert {row["series"] for row in rows if BREAKS in row["footnotes"]} == {"always"}
+    assert "always [†]" in [text.get_text() for text in shares.legends[0].get_texts()]
+
+
+def run_with_curve(first_step, powers):
+    """Its last policy keeps the bound of 1."""
+    curve = [
+        {"steps": first_step + 100 * at, "value": 10.0 * at, "error": 0.5, "constraints": [power]}
+        for at, power in enumerate([*powers, 0.95])
+    ]
+    bound = {"constraint": "power <= 1", "value": 0.95, "error": 0.02, "bound": 1, "holds": True}
+    rest = {"algo": "a", "optimum": None, "optimum_kind": None, "error": 0.1}
+    return {"curve": curve, "constraints": [bound], **rest}
+
+
+def test_a_mean_curve_keeps_its_first_point():
+    early, late = run_with_curve(100, [0]), run_with_curve(110, [0])
+    late["curve"][-1]["steps"] = 200
+    found = _series("", [[early, late]], "value", [])
+    assert (found.x, found.y) == ([110, 200], pytest.approx([0.5, 10]))
+
+
+def test_a_run_s_curve_has_its_errors_and_marks_the_checkpoints_that_overspend():
+    rows = run_curve(run_with_curve(100, [0.5, 1.05, 1.2]), "value")[""].table().rows
+    assert [row[3:] for row in rows] == [(0.5, note) for note in ("", MAY_BREAK, BREAKS, "")]
 
 
 @pytest.mark.parametrize(("sign", "drawn"), [(1, [90]), (-1, [-70]), (0, [])])

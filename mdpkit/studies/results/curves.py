@@ -27,6 +27,7 @@ from mdpkit.studies.results.study_charts import (
 )
 
 _LABELS = {"value": "value, without exploration", "gap": "gap", "earned": "payoff per step, while learning"}
+_ROUNDING = 1e-6  # relative to a bound
 
 
 def _reader(measure: str, records: Sequence[Record], known: Sequence[Constrained]) -> Callable[[Record], float | None]:
@@ -45,21 +46,43 @@ def _reader(measure: str, records: Sequence[Record], known: Sequence[Constrained
     return read
 
 
+def _verdicts(record: Record, step: int) -> list[bool | None]:
+    """Whether the run's checkpoint nearest to a step keeps each constraint. None where that is undecided."""
+    point = min(record["curve"], key=lambda point: abs(point["steps"] - step))
+    entries = record["constraints"]
+    if list(point.get("constraints", ())) == [entry["value"] for entry in entries]:  # the policy that was returned
+        return [entry["holds"] for entry in entries]
+    # A checkpoint records only its value's error. Its shorter simulation widens a term's error about as much.
+    widening = max(1.0, (point["error"] or 0.0) / record["error"]) if record["error"] else 1.0
+    verdicts: list[bool | None] = []
+    for used, entry in zip(point.get("constraints", ()), entries, strict=False):
+        if used is not None:
+            excess = (used - entry["bound"]) * (1 if Constrained.of(entry, {}).is_upper else -1)
+            excess -= _ROUNDING * abs(entry["bound"])
+            error = widening * (entry["error"] or 0.0)
+            verdicts.append(True if excess + error <= 0 else False if excess > error else None)
+    return verdicts
+
+
 def _series(label: str, runs: Sequence[Sequence[Record]], measure: str, known: Sequence[Constrained]) -> Series:
     """`runs` holds those of each instance. One that has stopped, as its policy had settled, keeps its last level."""
     every = list(itertools.chain(*runs))
     read = _reader(measure, every, known)
     longest = max((record["curve"] for record in every), key=lambda curve: curve[-1]["steps"] if curve else math.inf)
-    steps = [point["steps"] for point in longest]
+    # Seeds reach a checkpoint at slightly different steps, so the mean starts where all of them have one.
+    start = max((record["curve"][0]["steps"] for record in every if record["curve"]), default=0)
+    steps = sorted({max(point["steps"], start) for point in longest})
     levels = np.full((len(runs), max(map(len, runs)), len(steps)), math.nan)
     for row, records in zip(levels, runs if steps else (), strict=False):
         for own, curve in zip(row, (record["curve"] for record in records), strict=False):
             heights = np.array(list(map(read, curve)), float)
-            own[:] = np.interp(steps, [point["steps"] for point in curve], heights, left=math.nan)
+            own[:] = np.interp(steps, [point["steps"] for point in curve], heights)
     found = [estimates.mean(levels[..., at]) for at in range(len(steps))]
     are_whole = np.isfinite(levels).sum(axis=(0, 1)) == len(every)
     means = [each.value if is_whole else math.nan for each, is_whole in zip(found, are_whole, strict=True)]
-    return Series(label, steps, means, [each.half_width() for each in found])
+    judged = every if measure != "earned" else []  # what is earned while learning is not a checkpoint's
+    notes = [measures.note_on(holds for record in judged for holds in _verdicts(record, step)) for step in steps]
+    return Series(label, steps, means, [each.half_width() for each in found], notes=notes)
 
 
 def _chart(curves: Sequence[Series], levels: Sequence[Series], measure: str, y_label: str) -> Lines:
@@ -72,11 +95,20 @@ def _chart(curves: Sequence[Series], levels: Sequence[Series], measure: str, y_l
     return Lines(series=[*curves, *across], style="bands", x_label="steps", y_label=y_label, is_share=measure == "gap")
 
 
+def _own_errors(result: Record, measure: str) -> list[float] | None:
+    """One run has no spread, but each checkpoint's value has the error of its evaluation."""
+    unit = {"value": 1.0, "gap": abs(result["optimum"] or 0.0)}.get(measure)
+    return (
+        [(math.nan if point["error"] is None else point["error"]) / unit for point in result["curve"]] if unit else None
+    )
+
+
 def run_curve(result: Record, measure: str) -> Charts:
     if not result["curve"]:
         raise Unsuited("this run has no learning curve")
     known = constrained_terms([result], {})
     curve = _series(result["algo"], [[result]], measure, known)
+    curve = replace(curve, error=_own_errors(result, measure))
     label, name, level = _LABELS.get(measure, ""), optimum_label(result["optimum_kind"]), "optimum"
     if constrained := next((each for each in known if each.term == measure), None):
         label, name = constrained.label, constrained.bound_name
@@ -103,7 +135,8 @@ def _study_chart(
             value, error = mean_as_drawn(study, points[0], algo, measure)
             look = look_of(study, algo, baselines, 0, 1)
             levels.append(Series(algo, (), [value], [error] * 2, look=look, is_level=True))
-            footnotes[algo] = study.notes(points, algo) if math.isfinite(value) else []
+            notes = [*study.notes(points, algo), *measures.breaches(study.records(points[0], algo))]
+            footnotes[algo] = notes if math.isfinite(value) else []
     y_label = _LABELS[measure] if measure in ("gap", "earned") else measure_label(study, measure)
     return replace(_chart(curves, levels, measure, y_label), footnotes=footnotes, sign=sign_of(study, measure))
 

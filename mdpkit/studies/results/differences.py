@@ -80,14 +80,14 @@ def contrasts(study: StudyResult) -> list[Contrast]:
 
 
 def best_at(study: StudyResult, point: int) -> str | None:
-    """One that breaks a constraint, or knows more than a learner can, comes after the others. None if it is alone."""
+    """Of those that keep the constraints; one that knows more than a learner can comes last. None without a rival."""
 
     def rank(row: Row) -> tuple[bool, float]:
-        is_fair = not (row.breaks_constraint or {Use.HIDDEN_STATE, Use.FUTURE} & set(row.uses))
-        return is_fair, study.sign * row.value
+        return not {Use.HIDDEN_STATE, Use.FUTURE} & set(row.uses), study.sign * row.value
 
-    ranked = [row for row in study.rows_at(point) if math.isfinite(row.value)]
-    return max(ranked, key=rank).algo if ranked[1:] else None
+    scored = [row for row in study.rows_at(point) if math.isfinite(row.value)]
+    ranked = [row for row in scored if not row.breaks_constraint]
+    return max(ranked, key=rank).algo if ranked and scored[1:] else None
 
 
 def from_the_best(study: StudyResult, found: Sequence[Contrast]) -> dict[tuple[int, str], Contrast]:

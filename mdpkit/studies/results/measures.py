@@ -107,9 +107,19 @@ def allowance(record: Record, name: str, with_noise: bool) -> Allowance:
     return Allowance(whole, whole - bias + parts.pop("own"), parts)
 
 
+def note_on(verdicts: Iterable[bool | None]) -> str:
+    """From whether each constraint holds, which is None where that is undecided."""
+    found = set(verdicts)
+    return BREAKS if False in found else MAY_BREAK if None in found else ""
+
+
 def constraint_note(records: Iterable[Record]) -> str:
-    verdicts = {bound["holds"] for record in records for bound in record["constraints"]}
-    return BREAKS if False in verdicts else MAY_BREAK if None in verdicts else ""
+    return note_on(bound["holds"] for record in records for bound in record["constraints"])
+
+
+def breaches(records: Iterable[Record]) -> list[str]:
+    """That note as footnotes: one, or none."""
+    return list(filter(None, [constraint_note(records)]))
 
 
 def check_name(name: str, known: Collection[str]) -> None:

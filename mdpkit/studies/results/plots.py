@@ -6,7 +6,7 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,7 +27,7 @@ from mdpkit.runtime.policies import Policy
 from mdpkit.saved import storage
 from mdpkit.saved.runs import SavedRun
 from mdpkit.studies.planning.values import values_of
-from mdpkit.studies.results import curves, study_charts
+from mdpkit.studies.results import curves, measures, study_charts
 from mdpkit.studies.results.outcome import StudyResult
 from mdpkit.studies.results.study_charts import Charts
 
@@ -194,17 +194,18 @@ def _of_one_run(run: Result | SavedRun, request: FigureRequest) -> Charts:
     if request.kind not in NEEDS_POLICIES:
         raise UsageError(f"`{request.kind}` draws a study, and this is one run")
     if isinstance(run, Result):
-        return _of_policies([Subject(run.algo, run.problem, run.policy, run.notes)], request, request.at)
+        notes = [*run.notes, *measures.breaches([{"constraints": map(asdict, run.constraints)}])]
+        return _of_policies([Subject(run.algo, run.problem, run.policy, notes)], request, request.at)
     problem = Model(*run.model_parts()).problem
     return _of_policies(
-        [_subject(run.result["algo"], problem, run.policy_for(problem), run.result)], request, request.at
+        [_subject(run.result["algo"], problem, run.policy_for(problem), [run.result])], request, request.at
     )
 
 
-def _subject(label: str, problem: Problem, policy: Policy, record: Record) -> Subject:
-    """A run from before release 0.2.0 may not say that its policy reads hidden state."""
-    found = {} if "uses" in record else {"reads_hidden_state": reads_hidden_state(problem, policy)}
-    return Subject(label, problem, policy, notes_on([{**record, **found}]))
+def _subject(label: str, problem: Problem, policy: Policy, records: Sequence[Record]) -> Subject:
+    """The policy is the first run's. A run from before release 0.2.0 may not say that it reads hidden state."""
+    found = {} if "uses" in records[0] else {"reads_hidden_state": reads_hidden_state(problem, policy)}
+    return Subject(label, problem, policy, [*notes_on([{**records[0], **found}]), *measures.breaches(records)])
 
 
 def _charts(source: Drawable, request: FigureRequest) -> Charts:
@@ -250,7 +251,7 @@ def _subjects(study: StudyResult, points: Sequence[int], algos: Sequence[str]) -
         algo, point = places[label]
         model, policy = study.policy(algo, point)
         look = study_charts.look_of(study, algo, algos, points.index(point), len(points))
-        return _subject(label, model.problem, policy, study.records(point, algo)[0])._replace(look=look)
+        return _subject(label, model.problem, policy, study.records(point, algo))._replace(look=look)
 
     return list(_each_that_suits(places, subject).values())
 

@@ -59,10 +59,10 @@ def write_tables(study: StudyResult, design: Design, folder: Path) -> list[Path]
 def values(study: StudyResult) -> dict[tuple[int, str], Uncertain]:
     """Each that equals the best at its point is marked too."""
     best = {at: study.mean(at, algo)[0] for at in range(len(study.points)) if (algo := best_at(study, at))}
-    cells = {
-        (at, row.algo): Uncertain(row.value, row.error, study.constraint_note(at, row.algo), row.value == best.get(at))
-        for at, row in study.placed_rows
-    }
+    cells = {}
+    for at, row in study.placed_rows:
+        is_best = row.value == best.get(at) and not row.breaks_constraint
+        cells[at, row.algo] = Uncertain(row.value, row.error, study.constraint_note(at, row.algo), is_best)
     return evenly(cells)
 
 
@@ -139,8 +139,8 @@ def _constraints(study: StudyResult) -> Sheet:
     return one_under_another(study, columns) if columns else Sheet([], [])
 
 
-def difference_cells(found: Mapping[tuple[int, str], Contrast]) -> dict[tuple[int, str], Uncertain]:
-    return evenly({key: Uncertain(each.value, each.error) for key, each in found.items()})
+def difference_cells(study: StudyResult, found: Mapping[tuple[int, str], Contrast]) -> dict[tuple[int, str], Uncertain]:
+    return evenly({key: Uncertain(each.value, each.error, study.constraint_note(*key)) for key, each in found.items()})
 
 
 def _differences(study: StudyResult, found: Sequence[Contrast]) -> Sheet:
@@ -153,8 +153,8 @@ def _differences(study: StudyResult, found: Sequence[Contrast]) -> Sheet:
         return "< 0.001" if each.holm < 0.001 else Uncertain(each.holm, 0.0, places=3)
 
     columns = [
-        ("minus", column(lambda each: each.against)),
-        (study.with_unit("difference", "value"), difference_cells(shown)),
+        ("minus", column(lambda each: Noted(each.against, [study.constraint_note(each.point, each.against)]))),
+        (study.with_unit("difference", "value"), difference_cells(study, shown)),
         ("p (Holm)", column(p_value)),
         (f"{study.sample_name} needed", column(lambda each: each.needed_text)),
     ]
