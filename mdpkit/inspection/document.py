@@ -25,6 +25,7 @@ _PREAMBLE = r"""\documentclass{article}
 \providecommand{\mdpfit}[2][0.9]{{\sbox0{$\displaystyle #2$}%
   \ifdim\wd0>#1\linewidth \resizebox{#1\linewidth}{!}{\usebox0}\else \usebox0\fi}}
 """
+_DIGITS = 6  # of a param's value in a study's table
 _TABLE_HEAD = r"""{\renewcommand{\arraystretch}{1.25}
 \begin{longtable}{p{0.16\linewidth} p{0.3\linewidth} >{\raggedright\arraybackslash}p{0.44\linewidth}}
   \caption{Parameters} \\
@@ -102,8 +103,8 @@ def _value_and_unit(
         return [escaped(f"varies with {', '.join(varied)}"), ""]
     if isinstance(constant, Const) and (unit or constant.type.kind is Kind.REAL):
         size = units.from_si(constant.value, unit) if unit else constant.value
-        return [f"${latex.formula(number(float(f'{size:.6g}')))}$", escaped(unit.replace("u", "µ"))]
-    return [f"${latex.formula(Statements(written).value_of(node))}$", "" if constant.unit else unit]
+        return [f"${latex.formula(number(float(f'{size:.{_DIGITS}g}')))}$", escaped(unit.replace("u", "µ"))]
+    return [f"${latex.formula(Statements(written).value_of(node, _DIGITS))}$", "" if constant.unit else unit]
 
 
 def parameter_table(written: Written, swept: Mapping[str, Sequence[str]]) -> str:

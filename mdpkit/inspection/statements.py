@@ -243,13 +243,15 @@ class Statements:
             return Shown.of("list", *map(self._listing, syntax.items))
         return self._convert(self._written.scope.scalar(syntax))
 
-    def value_of(self, param: Node) -> Formula:
+    def value_of(self, param: Node, digits: int | None = None) -> Formula:
         """In the unit that it was written in."""
         constant = unnamed(param)
 
         def one(value: bool | int | float) -> Formula:
             if constant.unit:
-                return Quantity(units.show(value, constant.unit))
+                return Quantity(units.show(value, constant.unit, digits))
+            if digits and isinstance(value, float):
+                value = float(f"{value:.{digits}g}")
             return self._convert.constant(value, constant.type.kind)
 
         if isinstance(constant, nodes.Const):
