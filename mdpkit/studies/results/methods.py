@@ -11,6 +11,7 @@ from mdpkit.figures.tables import latex_text
 from mdpkit.runtime.uses import Use
 from mdpkit.solvers.base import Solver
 from mdpkit.solvers.citations import citation_of
+from mdpkit.solvers.learning import TrainingOptions
 from mdpkit.studies.planning.design import Design
 from mdpkit.studies.results.outcome import StudyResult
 
@@ -49,6 +50,8 @@ def _sentences(study: StudyResult, design: Design, label: str) -> Iterator[str]:
             yield "Source: " + re.sub(r'"([^"]*)"', r"“\1”", citation)
         if records:
             yield f"Options: {_listed([_options(solver, record) for record in records]) or 'none'}"
+        if records and study.constrained and issubclass(solver, TrainingOptions):
+            yield f"It learnt under the constraints with Lagrange multipliers. {_mixing(records)}"
         if trained := study.trained_with(label):
             yield f"Made with {_listed([trained])}"
     elif contender["role"] == "policy":
@@ -61,6 +64,17 @@ def _sentences(study: StudyResult, design: Design, label: str) -> Iterator[str]:
         yield f"Run with {_listed([contender['params']])}"
     for note in notes_on(records):
         yield f"Uses {note}" if note.startswith(tuple(Use)) else note[0].upper() + note[1:]
+
+
+def _mixing(records: Sequence[Record]) -> str:
+    sizes = [record.get("mixed_policies", 0) for record in records]
+    if not all(sizes):  # stored runs may be older than this key
+        return "Its policy may be a random mixture of several that it met while learning"
+    if not (mixed := sorted(size for size in sizes if size > 1)):
+        return "Its policy is a single one, not a mixture"
+    counts = " to ".join(map(str, dict.fromkeys([mixed[0], mixed[-1]])))
+    where = f", in {len(mixed)} of {len(sizes)} runs" * (len(mixed) < len(sizes))
+    return f"Its policy is a random mixture of {counts} that it met while learning{where}"
 
 
 def _options(solver: type[Solver], record: Record) -> dict[str, Any]:
