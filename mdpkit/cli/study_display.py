@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from mdpkit._support.formatting import joined, number, percent
+from mdpkit._support.formatting import joined, number
 from mdpkit.cli.common import console
 from mdpkit.cli.flags import with_flags
 from mdpkit.cli.layout import facts, heading, section, table
@@ -67,7 +67,7 @@ def _show_numbers(out: Console, study: StudyResult, with_terms: bool = True) -> 
     footnotes = Footnotes()
     values = summaries.values(study)
     texts = {(at, row.algo): study.value_text(at, row, values[at, row.algo].places) for at, row in study.placed_rows}
-    gaps = {(at, row.algo): percent(row.gap) for at, row in study.placed_rows if not math.isnan(row.gap)}
+    gaps = {(at, row.algo): study.gap_text(at, row) for at, row in study.placed_rows if not math.isnan(row.gap)}
     columns: list[tuple[str, Cells]] = [(study.with_unit("value", "value"), texts), ("gap", gaps)]
     paired = from_the_best(study, contrasts(study))
     changes = {

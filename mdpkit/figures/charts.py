@@ -39,6 +39,7 @@ class Series:
     look: tuple[int, int] | None = None  # the number of its colour and marker, and that of its dashes
     is_level: bool = False  # a baseline across learning curves
     notes: Sequence[str] = ()  # for each point, a note on the constraints to mark it with, or nothing
+    runs: Sequence[float] = ()  # the values behind y
     x_error: Sequence[float] = ()
     places: Sequence[str] = ()  # for each point, where in a sweep it lies
 
@@ -54,6 +55,8 @@ class Chart(ABC):
     log_y: bool = False
     x_limits: Limits = (None, None)
     y_limits: Limits = (None, None)
+    x_runs: Sequence[float] = ()  # the values behind the means. An interval is clipped some way beyond them
+    y_runs: Sequence[float] = ()
 
     @abstractmethod
     def table(self) -> Sheet: ...

@@ -113,6 +113,7 @@ def _mark_notes(axes: Axes, points: Iterable[tuple[float, float, str]]) -> None:
         if note and math.isfinite(x) and math.isfinite(y):
             mark = axes.annotate(SYMBOLS[note], (x, y), (1.5, 2), textcoords="offset points", color="#C00000")
             mark.set(fontweight="bold", in_layout=False)
+            axes.margins(y=0.1)  # so that the mark of the highest point stays inside
 
 
 @singledispatch
@@ -124,6 +125,7 @@ def draw(chart: Chart, figure: Figure) -> None:
 def _lines(chart: Lines, figure: Figure) -> None:
     axes = figure.subplots()
     handles: dict[str, Any] = {}
+    heights: list[float] = []
     for number, series in enumerate(sorted(chart.series, key=lambda line: line.is_reference)):
         label = (series.is_reference and chart.reference_label) or series.label
         if _is_far_off(chart, series):
@@ -131,6 +133,7 @@ def _lines(chart: Lines, figure: Figure) -> None:
             (handles[label],) = axes.plot([], [], **_look(series, number, 1))
             continue
         handles[label] = _line(axes, chart, series, number)
+        heights += [*series.y, *series.runs]
         _mark_notes(axes, zip(handles[label].get_xdata(), series.y, series.notes, strict=False))
     if chart.ticks:
         axes.set_xticks(range(len(chart.ticks)), chart.ticks)
@@ -141,6 +144,8 @@ def _lines(chart: Lines, figure: Figure) -> None:
         number_axis(axes, [x for series in chart.series for x in series.x])
     if chart.is_share:
         axes.yaxis.set_major_formatter(as_percent)
+    if any(series.runs for series in chart.series):
+        chart = replace(chart, y_runs=heights)
     _finish(figure, axes, chart, list(handles.values()), list(handles))
 
 
@@ -189,13 +194,13 @@ def _tradeoff(chart: Tradeoff, figure: Figure) -> None:
         errors = _visible(series.error or (), series.y), _visible(series.x_error, series.x)
         axes.errorbar(series.x, series.y, *errors, fmt="none", color=style["color"], elinewidth=0.7, capsize=1.8)
         _mark_notes(axes, zip(series.x, series.y, series.notes, strict=True))
-    _name_ends(axes, max(chart.series, key=lambda series: (len(set(series.x)), np.mean(series.y))))
+    axes.margins(0.08, 0.12)
     _finish(figure, axes, chart, list(handles.values()), list(handles))
+    _name_ends(axes, max(chart.series, key=lambda series: (len(set(series.x)), np.mean(series.y))))
 
 
 def _name_ends(axes: Axes, series: Series) -> None:
     """So that a reader sees which way the sweep runs. Each name lies toward the middle, and off the line."""
-    axes.margins(0.08, 0.12)
     middle = np.mean(axes.get_xlim())
     for at in {0, len(series.x) - 1}:
         point = series.x[at], series.y[at]
@@ -240,7 +245,7 @@ def _matrix(chart: Matrix, figure: Figure) -> None:
         figure.colorbar(image, format=FuncFormatter(as_percent), label="short of the best").ax.set_ylim(0, worst)
     numbers = evenly({place: Uncertain(value, 0.0) for place, value in np.ndenumerate(cells.filled(np.nan))}, digits=3)
     for (row, column), cell in numbers.items():
-        text = cell.texts[0] + SYMBOLS.get(notes[row, column], "")
+        text = cell.texts[0] + SYMBOLS.get(chart.series[row].notes[column], "")
         axes.text(column, row, text, ha="center", va="center", fontsize=7)
     axes.set_xticks(range(len(chart.ticks)), chart.ticks)
     axes.set_yticks(range(len(chart.series)), [_marked(chart, series.label) for series in chart.series])

@@ -13,6 +13,7 @@ from mdpkit.errors import UsageError
 from mdpkit.figures.charts import Chart, Dots, Map, Matrix
 
 _MANY_CELLS = 30  # past this, ticks go at round numbers and not at cells
+_ROOM = 0.25  # for intervals, on each side of the runs' range and as a share of it
 
 
 def as_percent(share: float, _: Any) -> str:
@@ -52,12 +53,26 @@ def scale_axes(axes: Axes, chart: Chart) -> None:
         axes.set(**{f"{name}scale": "log"})
     if chart.log_y and (top := axes.dataLim.y1) > axes.dataLim.minposy * 1e12:
         axes.set_ylim(top * 1e-12 / 2, top * 2)
+    if chart.x_runs:
+        axes.set_xlim(_clipped(axes.xaxis, axes.get_xlim(), chart.x_runs))
+    if chart.y_runs:
+        axes.set_ylim(_clipped(axes.yaxis, axes.get_ylim(), chart.y_runs))
     if chart.x_limits != (None, None):
         axes.set_xlim(*chart.x_limits)
     if chart.y_limits != (None, None):
         axes.set_ylim(*chart.y_limits)
     for axis in [axes.xaxis] * chart.log_x + [axes.yaxis] * chart.log_y:
         _log_ticks(axis, is_share=chart.is_share and (axis is axes.xaxis) == isinstance(chart, Dots))
+
+
+def _clipped(axis: Axis, ends: tuple[float, float], runs: Sequence[float]) -> tuple[float, float]:
+    """An interval over two seeds is 13 times their range, and would leave the means no room."""
+    scale = axis.get_transform()
+    places = scale.transform([run for run in runs if math.isfinite(run) and (run > 0 or axis.get_scale() != "log")])
+    if not len(places) or not (room := _ROOM * np.ptp(places)):
+        return ends
+    low, high = scale.inverted().transform([places.min() - room, places.max() + room])
+    return max(ends[0], low), min(ends[1], high)
 
 
 def _log_ticks(axis: Axis, is_share: bool) -> None:

@@ -15,6 +15,7 @@ from mdpkit.evaluation.footnotes import BREAKS, MAY_BREAK, Footnotes
 from mdpkit.inspection.latex import escaped
 
 _FOOTNOTE_LETTERS = 60  # in a line, which then fits a journal's column
+_MOST_ERROR_DIGITS = 3  # however many places the rest of its column has
 SYMBOLS = {BREAKS: "†", MAY_BREAK: "‡"}
 _LATEX_SYMBOLS = str.maketrans({"†": r"$\dagger$", "‡": r"$\ddagger$"})
 K = TypeVar("K")
@@ -69,8 +70,10 @@ class Uncertain(NamedTuple):
         """The value, and the error unless that is unknown or tiny. An error is never rounded to 0."""
         if self.places is None or not math.isfinite(self.value):
             return list(filter(None, rounded(self.value, self.error)))
-        errors = [max(self.error, 10.0**-self.places)] * _shows_error(self.value, self.error)
-        return [f"{round(number, self.places) + 0.0:.{self.places}f}" for number in (self.value, *errors)]
+        if not _shows_error(self.value, self.error):
+            return [f"{round(self.value, self.places) + 0.0:.{self.places}f}"]
+        places = min(self.places, max(0, _places(self.error, _MOST_ERROR_DIGITS)))
+        return [f"{round(number, places) + 0.0:.{places}f}" for number in (self.value, max(self.error, 10.0**-places))]
 
 
 class Noted(NamedTuple):
@@ -104,7 +107,7 @@ def evenly(cells: Mapping[K, Uncertain], digits: int = 6) -> dict[K, Uncertain]:
     largest = max((abs(cell.value) for cell in sized), default=0.0) or 1.0
     if noisy := [cell for cell in sized if _shows_error(cell.value, cell.error)]:
         own = (min(_places(cell.error, 1), _places(cell.value or cell.error, 4)) for cell in noisy)
-        places = max(_places(statistics.median_low(cell.error for cell in noisy), 2), *own)
+        places = max(_places(statistics.median_high(cell.error for cell in noisy), 2), *own)
     else:
         is_unknown = any(math.isinf(cell.error) for cell in sized)
         places = _places(largest, min(4, digits) if is_unknown else digits)

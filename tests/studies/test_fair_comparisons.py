@@ -133,7 +133,7 @@ def test_a_bound_in_the_wrong_unit_is_refused(senders, claim, words):
     [
         ({"of": FAST, "below": 1}, "inconclusive", VOID),
         ({"of": FAST, "above": 1}, "inconclusive", VOID),
-        ({"of": {"algo": "fast"}, "each": "most", "below": 1}, "inconclusive", VOID),
+        ({"of": {"algo": "fast"}, "each": "most", "below": 1}, "inconclusive", VOID.replace(",", " (most = 40 mJ),")),
         ({"of": {"algo": "fast"}, "each": "most", "above": 1}, "not reproduced", ""),
         ({"of": {"algo": "fast"}, "test": "falls", "along": "most"}, "inconclusive", VOID),
         ({"of": FAST, "measure": "energy", "above": "60 mJ"}, "reproduced", ""),

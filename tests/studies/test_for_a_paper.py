@@ -22,11 +22,15 @@ from mdpkit.solvers import registry
 from mdpkit.solvers.citations import citation_of, sources_of
 from mdpkit.studies.results.curves import _series, run_curve
 from mdpkit.studies.results.differences import holm, samples_needed
+from mdpkit.studies.results.methods import _mixing
+from mdpkit.studies.results.study_charts import comparison
+from mdpkit.studies.results.summaries import gaps, term_columns
 
 LINK = """model link
 param budget = 150 mW      "the budget & 100% of it"
 param eta_1 = 0.3
 param half = budget / 2
+param thirds[i in 1..2] = i / 3
 param layout ~ Uniform(0, 1)
 state good: bool ~ Bernoulli(0.5)
 next good ~ Bernoulli(0.5)
@@ -112,7 +116,8 @@ def test_a_table_has_no_empty_column(tmp_path):
     [
         ([(9.6312, 0.2), (10.92, 1.4), (9.4661, 0.024)], ["9.63 ± 0.20", "10.92 ± 1.40", "9.47 ± 0.02"]),
         ([(2.5, 0), (10, 0), (0.125, 0)], ["2.500", "10.000", "0.125"]),
-        ([(5000, 120), (9.6312, 0.05), (4000, 90)], ["5000.00 ± 120.00", "9.63 ± 0.05", "4000.00 ± 90.00"]),
+        ([(5000, 120), (9.6312, 0.05), (4000, 90)], ["5000 ± 120", "9.63 ± 0.05", "4000.0 ± 90.0"]),
+        ([(12, 0), (11.999996, 1.7e-5), (12.01314, 0.066301)], ["12.000", "12.000 ± 0.001", "12.013 ± 0.066"]),
         ([(3.14e-9, 2e-11), (math.nan, 0)], ["3.140e-09 ± 2.0e-11", "none"]),
     ],
 )
@@ -154,11 +159,48 @@ def test_the_methods_and_the_parameters(study, sweep):
     assert "Watkins and Dayan, ``Q-Learning''" in methods and "steps = 300," in methods
     assert "discount = 1," in methods and "epsilon = 0.9," in methods
     assert "Uses simulator control" in methods and "sends in every slot" in methods
+    assert methods.count("with Lagrange multipliers") == 2
+    _, policy = study.policy("qlearning")
+    assert study.records(0, "qlearning")[0]["mixed_policies"] == len(getattr(policy, "policies", [policy]))
     parameters = (study.folder / "parameters.tex").read_text()
     assert r"$\mathrm{budget}$ & $150$ & mW & the budget \& 100\% of it" in parameters
     assert r"${\eta}_{1}$ & $0.3$" in parameters and r"\sim \mathrm{Uniform}(0, 1)" in parameters
+    assert "0.333333, " in parameters and "0.666667" in parameters
     swept = (sweep.folder / "parameters.tex").read_text()
     assert "& 100 mW, 200 mW &" in swept and "& varies with budget &" in swept
+
+
+@pytest.mark.parametrize(
+    ("sizes", "words"),
+    [([1, 1], "a single one"), ([2, 1, 3], "of 2 to 3 that it met while learning, in 2 of 3 runs"), ([0], "may be")],
+)
+def test_the_methods_say_whether_a_policy_is_a_mixture(sizes, words):
+    assert words in _mixing([{"mixed_policies": size} if size else {} for size in sizes])
+
+
+@pytest.fixture
+def uneven(study):
+    """Only two runs of `bold` finished. Their values are 1 and 2, and the first has no `energy`."""
+    found = mdpkit.StudyResult.open(study.folder)
+    for record, value in zip(found.records(0, "bold"), (1.0, 2.0), strict=False):
+        record |= {"value": value, "gap": value / 100}
+    found.records(0, "bold")[0]["terms"]["energy"] = None
+    del found._done[found.keys(0, "bold")[2]]
+    return found
+
+
+def test_the_runs_set_the_limits_and_a_wide_interval_is_clipped(uneven):
+    chart = comparison(uneven, [0], ["bold"], "gap")[""]
+    assert render(chart, []).axes[0].get_xlim() == pytest.approx((0.0075, 0.0225))
+    band = Lines(series=[Series("a", [0, 1], [1, 2], [7, 7], runs=[0.5, 2.5])], style="bands")
+    assert render(band, []).axes[0].get_ylim() == (0, 3)
+
+
+def test_a_gap_has_its_interval_and_a_missing_number_its_reason(uneven):
+    assert gaps(uneven)[0, "bold"].texts == ["1.50", "6.35"]
+    assert uneven.gap_text(0, uneven.rows[1]) == "1.5 ± 6.4%"
+    assert term_columns(uneven)["energy (J)"][0, "bold"].note == "no energy in 1 of 2 runs"
+    assert "not shown: no energy in 1 of 2 runs" in comparison(uneven, [0], ["bold"], "energy")[""].footnotes["bold"]
 
 
 def options_in_methods(folder, text, algos, **settings):
@@ -310,6 +352,11 @@ def test_generalisation_sets_each_size_learnt_on_against_each_scored_on(tmp_path
     drawn = {(row["learnt on n"], int(row["scored on n"])): float(row["discounted reward"]) for row in rows}
     expected = {(at, n): 2 * (10 - (int(at or 1) - n) ** 2) for at in ("2", "4", "") for n in (1, 2, 4)}
     assert drawn == pytest.approx(expected)
+    assert [found.row_notes(0, algo)[-1:] for algo in found.algos] == [
+        ["trained with n = 2"],
+        ["trained with n = 4"],
+        [],
+    ]
 
 
 @pytest.mark.parametrize("algo", ["ddqn", "ppo", "td3"])

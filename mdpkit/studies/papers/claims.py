@@ -341,9 +341,9 @@ class Judge:
             return f"{what} {'at most' if claim.below is None else 'below'} {self._bound_text(high)}"
         return f"{what} from {self._bound_text(low)} to {self._bound_text(high)}"
 
-    @property
-    def breach(self) -> str:
-        return f"{self._algo(self._claim.of)} {BREAKS}, so its {self._claimed.measure} does not count"
+    def breach(self, check: _Check) -> str:
+        where = f" ({check.where})" * bool(check.where and self._claim.each)
+        return f"{self._algo(self._claim.of)} {BREAKS}{where}, so its {self._claimed.measure} does not count"
 
     def shown(self, check: _Check) -> str:
         found = check.estimate.value, check.estimate.half_width()
@@ -393,7 +393,7 @@ def judge(claim: Claim, studies: Mapping[str, StudyResult]) -> Verdict:
     runs = own_judge.records.items()
     return replace(
         verdict(word, "; ".join([measured, *sorted(own_judge.notes)]), own_judge.criterion),
-        breach=own_judge.breach if word == INCONCLUSIVE and any(check.is_void for check in checks) else "",
+        breach=next((own_judge.breach(check) for check in checks if check.is_void and word == INCONCLUSIVE), ""),
         estimates=[{"where": c.where, "value": c.estimate.value, "error": c.estimate.half_width()} for c in checks],
         uses={algo: found for algo, records in runs if (found := uses_in(records))},
         extensions={algo: found for algo, records in runs if (found := extensions_in(records))},

@@ -66,6 +66,10 @@ class Constrained:
     def in_unit(self, value: float, error: float = 0.0) -> tuple[float, float]:
         return in_unit(self.unit, value, error)
 
+    def path(self, records: Sequence[Record]) -> str:
+        """To its entry in each run, as a measure names that."""
+        return f"constraints.{self.worst(records) + 1}"
+
     def worst(self, records: Sequence[Record]) -> int:
         """Its position among the runs' `constraints`, by the means over the runs."""
         entries = records[0]["constraints"]

@@ -80,9 +80,10 @@ def _series(label: str, runs: Sequence[Sequence[Record]], measure: str, known: S
     found = [estimates.mean(levels[..., at]) for at in range(len(steps))]
     are_whole = np.isfinite(levels).sum(axis=(0, 1)) == len(every)
     means = [each.value if is_whole else math.nan for each, is_whole in zip(found, are_whole, strict=True)]
+    spread = levels.ravel().tolist() if every[1:] else []
     judged = every if measure != "earned" else []  # what is earned while learning is not a checkpoint's
     notes = [measures.note_on(holds for record in judged for holds in _verdicts(record, step)) for step in steps]
-    return Series(label, steps, means, [each.half_width() for each in found], notes=notes)
+    return Series(label, steps, means, [each.half_width() for each in found], notes=notes, runs=spread)
 
 
 def _chart(curves: Sequence[Series], levels: Sequence[Series], measure: str, y_label: str) -> Lines:
@@ -112,7 +113,7 @@ def run_curve(result: Record, measure: str) -> Charts:
     label, name, level = _LABELS.get(measure, ""), optimum_label(result["optimum_kind"]), "optimum"
     if constrained := next((each for each in known if each.term == measure), None):
         label, name = constrained.label, constrained.bound_name
-        level = f"constraints.{constrained.worst([result]) + 1}.bound"
+        level = f"{constrained.path([result])}.bound"
     levels = [Series(name, (), [measures.read(result, level)], is_reference=True)] * (measure not in ("gap", "earned"))
     return {"": replace(_chart([curve], levels, measure, label), footnotes={result["algo"]: notes_on([result])})}
 

@@ -12,13 +12,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mdpkit._support.formatting import percent, strict
+from mdpkit._support.formatting import joined, strict
 from mdpkit._support.markup import html_table, plain
 from mdpkit._support.version import VERSION
 from mdpkit.api import Model
 from mdpkit.errors import MdpkitError, UsageError
 from mdpkit.evaluation.footnotes import BREAKS, MAY_BREAK, Footnotes, Record, extensions_in, uses_in
-from mdpkit.figures.tables import Sheet, Uncertain
+from mdpkit.figures.tables import Sheet, Uncertain, with_interval
 from mdpkit.runtime.policies import Policy
 from mdpkit.runtime.uses import Use
 from mdpkit.saved import kinds, storage
@@ -133,6 +133,11 @@ class StudyResult(StudyRuns):
         contender = self.contenders[algo]
         return self.request["train"] | contender["train"] if contender["role"] in ("learner", "exact") else {}
 
+    def row_notes(self, point: int, algo: str) -> list[str]:
+        """The footnotes of a table, which has no title to say what a policy was trained with."""
+        given = joined(*(f"{name} = {text}" for name, text in self.trained_with(algo).items()))
+        return self.notes([point], algo) + [f"trained with {given}"] * bool(given)
+
     def with_unit(self, label: str, name: str) -> str:
         """A label for `value`, a term or a report."""
         return f"{label} ({unit})" if (unit := self.about.get("units", {}).get(name)) else label
@@ -164,17 +169,22 @@ class StudyResult(StudyRuns):
         if not row.runs:
             return "failed"
         notes = [f"{row.failed} failed"] * bool(row.failed) + [self.constraint_note(point, row.algo)]
+        notes.append(self.lacking([point], row.algo, "value"))
         number = " ± ".join(Uncertain(row.value, row.error, places=places).texts)
         return number + "".join(f" ({note})" for note in notes if note)
+
+    def gap_text(self, point: int, row: Row) -> str:
+        gap, error = self.mean(point, row.algo, "gap")
+        return with_interval(100 * gap, 100 * error, digits=3) + "%" * math.isfinite(gap)
 
     def _repr_html_(self) -> str:
         footnotes = Footnotes()
         rows = [
             (
                 *row.labels.values(),
-                footnotes.marked(row.algo, self.notes([point], row.algo)),
+                footnotes.marked(row.algo, self.row_notes(point, row.algo)),
                 self.value_text(point, row),
-                percent(row.gap),
+                self.gap_text(point, row),
             )
             for point, row in self.placed_rows
         ]

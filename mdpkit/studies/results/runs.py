@@ -103,6 +103,14 @@ class StudyRuns:
         is_whole = np.isnan(values).sum() == records.count(None)
         return (values if is_whole else np.full(len(values), math.nan)).reshape(self._shape)
 
+    def lacking(self, points: Iterable[int], algo: str, measure: str) -> str:
+        """Why there is no mean, if some runs lack the measure."""
+        lacks = [math.isnan(measures.read(record, measure)) for at in points for record in self.records(at, algo)]
+        return (
+            f"no {measure.removeprefix('reports.').removeprefix('terms.')} in {sum(lacks)} of {len(lacks)} runs"
+            * any(lacks)
+        )
+
     def has_spread(self, point: int, algo: str) -> bool:
         """Whether its interval comes from the differences between runs. Otherwise `bound` is all of it."""
         if self.contenders[algo]["role"] == "learner" or self._shape[0] > 1:
@@ -146,7 +154,7 @@ class StudyRuns:
         """The value that a constraint bounds, its error, and the bound, in SI units."""
         if not (records := self.records(point, algo)):
             return math.nan, math.nan, math.nan
-        entry = f"constraints.{constrained.worst(records) + 1}"
+        entry = constrained.path(records)
         return *self.mean(point, algo, f"{entry}.value"), self.mean(point, algo, f"{entry}.bound")[0]
 
     def difference(self, point: int, algo: str, against: str) -> Difference:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import textwrap
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -52,6 +53,33 @@ def mean_as_drawn(study: StudyResult, point: int, algo: str, measure: str) -> tu
     if constrained := constrained_by_name(study, measure):
         return constrained.in_unit(*study.usage(point, algo, constrained)[:2])
     return study.mean(point, algo, measure)
+
+
+def _runs_as_drawn(study: StudyResult, points: Sequence[int], algos: Sequence[str], measure: str) -> list[float]:
+    """Where an interval does not come from the runs' spread, its ends stand for them."""
+    constrained = constrained_by_name(study, measure)
+    found = []
+    for point, algo in itertools.product(points, algos):
+        mean, error = mean_as_drawn(study, point, algo, measure)
+        records = study.records(point, algo)
+        if not (records[1:] and study.has_spread(point, algo)):
+            found += [mean - error, mean, mean + error]
+        elif constrained:
+            runs = study.samples(point, algo, f"{constrained.path(records)}.value")
+            found += [constrained.in_unit(run)[0] for run in runs.flat]
+        else:
+            found += study.samples(point, algo, measure).ravel().tolist()
+    return found
+
+
+def _footnotes(study: StudyResult, points: Sequence[int], algo: str, *measures: str) -> list[str]:
+    """With the reason for each point that is not drawn."""
+    notes = study.notes(points, algo)
+    for measure in measures:
+        if absent := [point for point in points if study.lacking([point], algo, measure)]:
+            where = textwrap.shorten("; ".join(describe_point(study, point, points) for point in absent), 60)
+            notes.append(f"not shown{f' at {where}' * bool(where)}: {study.lacking(absent, algo, measure)}")
+    return notes
 
 
 def reference_for(study: StudyResult, points: Sequence[int], algos: Sequence[str], measure: str) -> tuple[str, float]:
@@ -146,8 +174,9 @@ def sweep_lines(study: StudyResult, points: Sequence[int], algos: Sequence[str],
                 is_unmoved = bool(algos[1:]) and len(shown) > 1 and _is_unmoved(study, algo, list(shown.values()))
                 name = algo if is_unmoved else joined(algo if algos[1:] or not label else "", label)
                 if not (is_unmoved and number):
-                    series.append(Series(name, xs, means, errors, look=look, notes=notes))
-                    footnotes[name] = study.notes(line, algo)
+                    runs = _runs_as_drawn(study, line, [algo], measure)
+                    series.append(Series(name, xs, means, errors, look=look, notes=notes, runs=runs))
+                    footnotes[name] = _footnotes(study, line, algo, measure)
             if np.isfinite(levels := [reference_for(study, [point], algos, measure)[1] for point in line]).any():
                 series.append(Series(joined(reference, label), xs, levels, is_reference=True))
         return Lines(
@@ -179,11 +208,18 @@ def tradeoff(study: StudyResult, points: Sequence[int], algos: Sequence[str], x:
         notes = [study.constraint_note(point, algo) for point in line]
         places = [describe_point(study, point, line) for point in line]
         name = joined(algo, label)
-        footnotes[name] = study.notes(line, algo)
+        footnotes[name] = _footnotes(study, line, algo, x, y)
         look = look_of(study, algo, algos, number, len(lines))
         series.append(Series(name, xs, ys, y_errors, look=look, notes=notes, x_error=x_errors, places=places))
-    labels = [measure_label(study, name) for name in (x, y)]
-    chart = Tradeoff(series=series, x_label=labels[0], y_label=labels[1], title=_training(study), footnotes=footnotes)
+    chart = Tradeoff(
+        series=series,
+        x_label=measure_label(study, x),
+        y_label=measure_label(study, y),
+        x_runs=_runs_as_drawn(study, points, algos, x),
+        y_runs=_runs_as_drawn(study, points, algos, y),
+        title=_training(study),
+        footnotes=footnotes,
+    )
     return {"": chart}
 
 
@@ -195,7 +231,8 @@ def comparison(study: StudyResult, points: Sequence[int], algos: Sequence[str], 
         charts[title] = Dots(
             entries=[(algo, *mean_as_drawn(study, point, algo, measure)) for algo in algos],
             looks=list(map(study.looks.index, algos)),
-            footnotes={algo: study.notes([point], algo) for algo in algos},
+            footnotes={algo: _footnotes(study, [point], algo, measure) for algo in algos},
+            x_runs=[*_runs_as_drawn(study, [point], algos, measure), reference[1]],
             notes=[study.constraint_note(point, algo) for algo in algos],
             reference=reference if math.isfinite(reference[1]) else None,
             x_label=measure_label(study, measure),
@@ -236,7 +273,9 @@ def generalisation(
             ticks=ticks,
             measure=measure_label(study, measure),
             sign=sign_of(study, measure),
-            footnotes={row.label: study.notes(line, algo) for row, algo in zip(series, algos, strict=True)},
+            footnotes={
+                row.label: _footnotes(study, line, algo, measure) for row, algo in zip(series, algos, strict=True)
+            },
             x_label=f"scored on {_axis_label(study, axis)}",
             y_label=f"learnt on {axis.name}",
             title=joined(measure_label(study, measure), title),

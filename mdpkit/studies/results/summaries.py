@@ -62,7 +62,8 @@ def values(study: StudyResult) -> dict[tuple[int, str], Uncertain]:
     cells = {}
     for at, row in study.placed_rows:
         is_best = row.value == best.get(at) and not row.breaks_constraint
-        cells[at, row.algo] = Uncertain(row.value, row.error, study.constraint_note(at, row.algo), is_best)
+        note = study.lacking([at], row.algo, "value") or study.constraint_note(at, row.algo)
+        cells[at, row.algo] = Uncertain(row.value, row.error, note, is_best)
     return evenly(cells)
 
 
@@ -85,13 +86,17 @@ def term_columns(study: StudyResult) -> dict[str, dict[tuple[int, str], Uncertai
         if own := [constrained for constrained in study.constrained if constrained.term == name]:
             columns |= dict(usage(study, constrained) for constrained in own)
         else:
-            cells = {(at, row.algo): Uncertain(*study.mean(at, row.algo, measure)) for at, row in study.placed_rows}
+            cells = {
+                (at, row.algo): Uncertain(*study.mean(at, row.algo, measure), study.lacking([at], row.algo, measure))
+                for at, row in study.placed_rows
+            }
             columns[study.with_unit(name, name)] = evenly(cells, digits=4)
     return columns
 
 
 def gaps(study: StudyResult) -> dict[tuple[int, str], Uncertain]:
-    return {(at, row.algo): Uncertain(100 * row.gap, 0.0, places=2) for at, row in study.placed_rows}
+    means = {(at, row.algo): study.mean(at, row.algo, "gap") for at, row in study.placed_rows}
+    return {key: Uncertain(100 * gap, 100 * error, places=2) for key, (gap, error) in means.items()}
 
 
 def one_under_another(study: StudyResult, columns: Sequence[tuple[str, Cells]], with_notes: bool = True) -> Sheet:
@@ -101,7 +106,7 @@ def one_under_another(study: StudyResult, columns: Sequence[tuple[str, Cells]], 
     for point, row in study.placed_rows:
         if (key := (point, row.algo)) in columns[0][1]:
             place = study.place(point) if point != last_point else [""] * len(study.axes)
-            name = Noted(row.algo, study.notes([point], row.algo) if with_notes else [])
+            name = Noted(row.algo, study.row_notes(point, row.algo) if with_notes else [])
             rows.append([*place, name, *(cells.get(key, "") for _, cells in columns)])
             last_point = point
     return Sheet([*(axis.heading for axis in study.axes), "", *(heading for heading, _ in columns)], rows)
@@ -110,7 +115,7 @@ def one_under_another(study: StudyResult, columns: Sequence[tuple[str, Cells]], 
 def side_by_side(study: StudyResult, cells: Cells, are_values: bool = True, places: int | None = None) -> Sheet:
     """A row for each point, and a column for each algorithm. Marks that differ between points go in the cells."""
     has_optimum = are_values and study.optimum_kind is not None
-    notes = {(at, row.algo): study.notes([at], row.algo) for at, row in study.placed_rows if row.runs and are_values}
+    notes = {(at, row.algo): study.row_notes(at, row.algo) for at, row in study.placed_rows if row.runs and are_values}
     variants = {algo: {tuple(each) for (_, of), each in notes.items() if of == algo} for algo in study.algos}
     shared = {algo: each.pop() for algo, each in variants.items() if len(each) == 1}
     rows: list[list[Any]] = [study.place(point) for point in range(len(study.points))]
@@ -149,11 +154,15 @@ def _differences(study: StudyResult, found: Sequence[Contrast]) -> Sheet:
     def column(read: Callable[[Contrast], Any]) -> Cells:
         return {key: read(each) for key, each in shown.items()}
 
+    def best(each: Contrast) -> Noted:
+        place = each.point, each.against
+        return Noted(each.against, [*study.row_notes(*place), study.constraint_note(*place)])
+
     def p_value(each: Contrast) -> Any:
         return "< 0.001" if each.holm < 0.001 else Uncertain(each.holm, 0.0, places=3)
 
     columns = [
-        ("minus", column(lambda each: Noted(each.against, [study.constraint_note(each.point, each.against)]))),
+        ("minus", column(best)),
         (study.with_unit("difference", "value"), difference_cells(study, shown)),
         ("p (Holm)", column(p_value)),
         (f"{study.sample_name} needed", column(lambda each: each.needed_text)),
