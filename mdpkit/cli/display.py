@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any, cast
+from typing import Any
 
 from rich.console import Console
 from rich.padding import Padding
@@ -22,7 +22,6 @@ from mdpkit.evaluation.summary import Summary
 from mdpkit.ir.types import show_number
 from mdpkit.runtime.batches import evenly_chosen
 from mdpkit.runtime.index_tables import IndexTable
-from mdpkit.runtime.mixtures import Mixture
 from mdpkit.studies.results.constrained import Constrained
 
 _OWN_POLICY_NOTES = {
@@ -155,9 +154,9 @@ def advantages(uses: list[str], runs: Sequence[Result]) -> list[tuple[str, str]]
     extensions = extensions_in(run.extras for run in runs)
     if count := sum(bool(run.extras.get("training", {}).get("stochastic")) for run in runs):
         rows.append(("policy", "stochastic" + f", in {count} of {len(runs)} runs" * (count < len(runs))))
-    if mixtures := [cast(Mixture, run.policy) for run in runs if run.policy.saved_as == Mixture.saved_as]:
+    if mixtures := [run.policy for run in runs if len(run.policy.mixture_weights()) > 1]:
         drawn = f"one is drawn {'for each episode' if mixtures[0].episode_mixture() else 'at each step'}"
-        weights = ", ".join(number(weight, 2) for weight in mixtures[0].weights)
+        weights = ", ".join(number(weight, 2) for weight in mixtures[0].mixture_weights())
         which = f"with weights {weights}" if len(runs) == 1 else f"in {len(mixtures)} of {len(runs)} runs"
         rows.append(("mixture", f"of several policies, {which}; {drawn}"))
     return rows + [("extensions", ", ".join(extensions))] * bool(extensions)

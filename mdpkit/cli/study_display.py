@@ -18,8 +18,8 @@ from mdpkit.cli.flags import with_flags
 from mdpkit.cli.layout import facts, heading, section, table
 from mdpkit.evaluation.footnotes import Footnotes
 from mdpkit.figures.tables import Noted, Sheet, Uncertain
-from mdpkit.studies.papers.claims import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED
 from mdpkit.studies.papers.reproduction import Reproduction
+from mdpkit.studies.papers.verdicts import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED
 from mdpkit.studies.results import summaries
 from mdpkit.studies.results.differences import best_at, contrasts, from_the_best
 from mdpkit.studies.results.outcome import Failure, StudyResult

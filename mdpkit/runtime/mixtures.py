@@ -25,6 +25,9 @@ class Mixture(Policy):
         self.made_for = policies[0].made_for
         self.also_uses(use for policy in policies for use in policy.uses)
 
+    def mixture_weights(self) -> list[float]:
+        return self.weights.tolist()
+
     def hidden_variables(self, model: Model) -> list[str] | None:
         found = [policy.hidden_variables(model) for policy in self.policies]
         return None if None in found else [name for names in found for name in names or ()]

@@ -125,6 +125,10 @@ class Policy(ABC):
         """A formula for each action, if one can be made of its tables, so that it can be compiled with the step."""
         return None
 
+    def mixture_weights(self) -> list[float]:
+        """Of the policies among which it draws, whether at each step or for each episode."""
+        return [1.0]
+
     def episode_mixture(self) -> list[tuple[float, Policy]]:
         """The policies among which it draws at the start of each episode, with their weights."""
         return []

@@ -12,7 +12,8 @@ from mdpkit.evaluation.footnotes import MAY_BREAK
 from mdpkit.figures.charts import Lines, Series
 from mdpkit.figures.output import render
 from mdpkit.figures.tables import Sheet, Uncertain, write_latex
-from mdpkit.studies.papers.claims import Claim, Judge, judge
+from mdpkit.studies.papers.claims import Claim
+from mdpkit.studies.papers.verdicts import Judge, judge
 
 AGE = """param limit = 0.4  state age: 1..40 = 1  action tx: bool  random ok ~ Bernoulli(0.7)
 next age = if tx and ok then 1 else min(age + 1, 40)  cost aoi = age  metric power = tx

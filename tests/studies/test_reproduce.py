@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 import mdpkit
-from mdpkit.studies.papers.claims import Claim, judge
+from mdpkit.studies.papers.claims import Claim
 from mdpkit.studies.papers.study_file import StudyFile, bundled_studies
+from mdpkit.studies.papers.verdicts import judge
 
 pytestmark = pytest.mark.slow
 

@@ -17,9 +17,10 @@ from mdpkit.figures.tables import Sheet, write_csv
 from mdpkit.saved import storage
 from mdpkit.saved.runs import MODEL
 from mdpkit.saved.storage import FIGURES
-from mdpkit.studies.papers.claims import NOT_REPRODUCED, Claim, Verdict, judge
+from mdpkit.studies.papers.claims import Claim
 from mdpkit.studies.papers.study_file import StudyFile, study_path
 from mdpkit.studies.papers.variations import Variation, studies_under, variations_for
+from mdpkit.studies.papers.verdicts import NOT_REPRODUCED, Verdict, judge
 from mdpkit.studies.planning.design import Design
 from mdpkit.studies.planning.keywords import built
 from mdpkit.studies.results import plots

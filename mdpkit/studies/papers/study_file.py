@@ -15,8 +15,9 @@ from mdpkit.errors import MdpkitError, SeveralErrors, Source, UsageError, sugges
 from mdpkit.semantics.text.overrides import param_named
 from mdpkit.semantics.text.sources import model_file, read_text
 from mdpkit.solvers import plugins
-from mdpkit.studies.papers.claims import Claim, Judge, experiments_of
+from mdpkit.studies.papers.claims import Claim
 from mdpkit.studies.papers.variations import Variation, studies_under, subsets_for, variations_of
+from mdpkit.studies.papers.verdicts import Judge, experiments_of
 from mdpkit.studies.planning.design import Design
 from mdpkit.studies.planning.keywords import built
 from mdpkit.studies.planning.request import Contender, StudySettings

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from mdpkit.errors import UsageError
-from mdpkit.studies.papers.claims import Claim, Judge
+from mdpkit.studies.papers.claims import Claim
+from mdpkit.studies.papers.verdicts import Judge
 from mdpkit.studies.planning.values import option_text
 from mdpkit.studies.results.outcome import StudyResult
 

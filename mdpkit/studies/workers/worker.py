@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from mdpkit._support.formatting import strict
 from mdpkit._support.progress import in_words, is_stopping, reporting
@@ -24,7 +24,6 @@ from mdpkit.evaluation.problem import Problem
 from mdpkit.evaluation.results import Result
 from mdpkit.running import runner
 from mdpkit.running.multi_seed import solve_seeds
-from mdpkit.runtime.mixtures import Mixture
 from mdpkit.runtime.policies import CODE, Policy
 from mdpkit.saved import kinds, storage
 from mdpkit.saved.backups import BackupFiles, Resumed
@@ -204,10 +203,8 @@ def _scored(problem: Problem, task: Task, policy: Policy, seed: int) -> Result:
 
 def _record(result: Result, with_curve: bool) -> dict[str, Any]:
     record = (result if with_curve else replace(result, trace_curve=list)).as_json()
-    if result.policy.saved_as == Mixture.saved_as:
-        record["mixed_policies"] = len(cast(Mixture, result.policy).policies)
-    elif record["constraints"]:  # so that it differs from a record that does not say
-        record["mixed_policies"] = 1
+    if record["constraints"]:
+        record["mixed_policies"] = len(result.policy.mixture_weights())
     return record | strict({"decision_seconds": result.decision_seconds})
 
 
