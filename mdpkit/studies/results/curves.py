@@ -49,7 +49,7 @@ def _reader(measure: str, records: Sequence[Record], known: Sequence[Constrained
 def _verdicts(record: Record, step: int) -> list[bool | None]:
     """Whether the run's checkpoint nearest to a step keeps each constraint. None where that is undecided."""
     point = min(record["curve"], key=lambda point: abs(point["steps"] - step))
-    entries = record["constraints"]
+    entries = record.get("constraints", ())
     if list(point.get("constraints", ())) == [entry["value"] for entry in entries]:  # the policy that was returned
         return [entry["holds"] for entry in entries]
     # A checkpoint records only its value's error. Its shorter simulation widens a term's error about as much.
