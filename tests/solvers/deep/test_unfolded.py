@@ -164,3 +164,11 @@ def test_it_learns_across_layouts_under_a_constraint_for_each_member():
     policy = trained(problem, 64, hidden=(4, 4), train_instances=3)
     larger = mdpkit.loads(text, 1, N=5).problem
     assert decided(larger, kinds.carried(policy, problem.model, larger))[1]["p"].shape == (5, 300)
+
+
+def test_where_an_end_is_best_the_outputs_stop_short_of_losing_their_gradient():
+    problem = mdpkit.loads(BANDS.replace("log(1 + p[k] * g[k])", "p[k] * g[k]")).problem
+    states, actions = decided(problem, trained(problem, 1600, envs=16, learning_rate=0.03))
+    gains = states["g"] - 0.5
+    assert (actions["p"] * gains).sum() > 0.99 * 2 * gains.clip(0).sum()
+    assert np.mean((actions["p"] > 0) & (actions["p"] < 2)) > 0.9  # at an end, single precision has no gradient left

@@ -11,7 +11,10 @@ from mdpkit.ir.types import Batch
 from mdpkit.runtime.batches import lanes_of
 from mdpkit.solvers.deep.actor_settings import OnPolicyOptions
 from mdpkit.solvers.deep.algorithms.actor_critic import ActorCritic
-from mdpkit.solvers.deep.networks.heads import ActionDistribution
+from mdpkit.solvers.deep.networks.heads import ActionDistribution, saturation
+
+_FLAT = 6.0  # a mean of this size is within 1e-5 of its range from an end
+_PULL = 1e-3
 
 
 class OnPolicyLearner(ActorCritic):
@@ -31,6 +34,10 @@ class OnPolicyLearner(ActorCritic):
 
     def distribution(self, inputs: Tensor, allowed: Tensor) -> ActionDistribution:
         return self.heads.distribution(self.actor(inputs), allowed, self._log_stds())
+
+    def saturation(self, distribution: ActionDistribution) -> Tensor:
+        """For each element. Where an end is best, Adam would drive a mean ever further, until no gradient is left."""
+        return _PULL * saturation(distribution.means, _FLAT) / self.heads.columns.width
 
     def actor_inputs(self, states: Batch) -> Tensor:
         inputs, scaling = self.inputs, self.scalings[0]

@@ -13,6 +13,7 @@ from mdpkit.solvers.deep.actor_settings import TD3Options
 from mdpkit.solvers.deep.algorithms.off_policy import CriticAction, OffPolicyLearner
 from mdpkit.solvers.deep.networks.actor_head import mode, squashed
 from mdpkit.solvers.deep.networks.critic import CriticInputs, mean_over
+from mdpkit.solvers.deep.networks.heads import saturation
 from mdpkit.solvers.learning import falling
 
 _NOISES = 0.4, 0.05  # at the start and at the end
@@ -72,7 +73,7 @@ class TD3Learner(OffPolicyLearner):
         means = self.actor(inputs)[..., : self.heads.columns.continuous]
         gains = self.q(context, self._choice(squashed(means, self.heads.columns)))[0]
         if self.options.unsaturate:
-            gains = gains - _PULL * (means.abs() - _FLAT).relu().square().sum(2)
+            gains = gains - _PULL * saturation(means, _FLAT)
         self.actor_optimiser.descend(-mean_over(gains, weights), None, self.actor_rate)
         self._target_actor.flat.lerp_(self.actor.flat, self.options.tau)
 

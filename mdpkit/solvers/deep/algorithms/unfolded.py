@@ -139,6 +139,7 @@ class UnfoldedLearner(PathwiseLearner):
     def _move(self, states: dict[str, Array], is_live: Tensor) -> tuple[RolloutStep, dict[str, Array], Tensor]:
         self._states = self.xp.batch_to_numpy(states)
         taken, following, is_live = super()._move(states, is_live)
+        taken = _with_gradient_of(-self.tensor(self.reward_std) * self.saturation(self._distribution), taken)
         if self._learns_from_gains:
             taken = _with_gradient_of(self._expected_gain(), taken)
         if names := self._names:

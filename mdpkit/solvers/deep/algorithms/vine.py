@@ -75,7 +75,8 @@ class VineLearner(OnPolicyLearner):
     def plan(self, problem: Problem, options: VineOptions, columns: Columns, steps: int | None) -> DeepSettings:
         steps = steps or _STEPS
         most = steps // (_FEWEST_ROUNDS * (options.branches + 1) * options.depth)
-        return actor_settings(problem, options, steps, options.envs or int(np.clip(most, 4, _ENVS)))
+        envs = options.envs or int(np.clip(most, 4, _ENVS))
+        return actor_settings(problem, options, steps, envs, wants_trial=options.is_extended)
 
     @property
     def _batch(self) -> int:
@@ -182,7 +183,9 @@ class VineLearner(OnPolicyLearner):
             now = _slot_log_probabilities(distribution, heads.log_densities(distribution, raw)).gather(2, slots)
             objective = ((now - before).clamp(max=20).exp() * gains[:, part]).sum(2)
             objective = objective + self.entropy_weight * heads.entropy(distribution, distribution.means)
-            self.actor_optimiser.descend(-objective.mean() / heads.columns.width, None, self.rate, self.max_gradient)
+            losses = self.saturation(distribution) - objective / heads.columns.width
+            self.actor_optimiser.descend(losses.mean(), None, self.rate, self.max_gradient)
             self.updates += 1
-        if self.settings.discount:
-            critic.learn(critic.network(whole)[..., 0], targets, torch.ones_like(targets), self.critic_rate)
+            if self.settings.discount:
+                estimates = critic.network(whole[:, part])[..., 0]
+                critic.learn(estimates, targets[:, part], torch.ones_like(estimates), self.critic_rate)

@@ -25,6 +25,11 @@ class ActionSample(NamedTuple):
     positions: Tensor  # (members, samples, categories)
 
 
+def saturation(means: Tensor, flat: float) -> Tensor:
+    """A penalty on means beyond `flat`, where squashing passes almost no gradient that could bring them back."""
+    return (means.abs() - flat).relu().square().sum(2)
+
+
 class Heads:
     """`is_used` is (members, 1, columns). Agents of different blocks use different columns, and sums skip the rest."""
 
