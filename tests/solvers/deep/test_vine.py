@@ -90,7 +90,7 @@ def test_a_critic_values_the_rest_of_a_branch_unless_it_has_ended():
 
 
 def test_it_learns_each_elements_late_effect_under_loud_noise():
-    policy, states, actions = decided(MACHINES, 4000, depth=2)
+    policy, states, actions = decided(MACHINES, 8000, depth=2)
     assert (actions["run"] == states["is_good"]).all()
     assert policy.uses == {"simulator control"}
 
