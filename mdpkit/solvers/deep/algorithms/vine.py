@@ -64,6 +64,7 @@ class VineLearner(OnPolicyLearner):
 
     def __init__(self, problem: Problem, options: VineOptions, run: Run) -> None:
         super().__init__(problem, options, run, 1)
+        self.least_steps = self.budget  # its mode can stand still for long, while the entropy bonus hides a better one
         envs = self.settings.envs
         lanes = envs * (options.branches + 1)
         self.reserve_steps(lanes, "lower `envs` or `branches`")
