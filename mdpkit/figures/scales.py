@@ -79,7 +79,9 @@ def _log_ticks(axis: Axis, is_share: bool) -> None:
     """The usual labels are mathematics, which is turned off so that users' text stays text."""
     decades = np.ptp(np.log10(axis.get_view_interval()))
     axis.set_major_locator(MaxNLocator(4) if decades < 1 else LogLocator(subs=(1, 3) if decades < 2.5 else (1,)))
-    axis.set_major_formatter(as_percent if is_share else FuncFormatter(lambda value, _: f"{value:g}"))
+    is_large = max(axis.get_view_interval()) >= 1e4 and min(axis.get_view_interval()) >= 1
+    numbers = EngFormatter(sep="") if is_large else FuncFormatter(lambda value, _: f"{value:g}")
+    axis.set_major_formatter(as_percent if is_share else numbers)
     axis.set_minor_formatter(NullFormatter())
 
 

@@ -134,9 +134,9 @@ class StudyResult(StudyRuns):
         return self.request["train"] | contender["train"] if contender["role"] in ("learner", "exact") else {}
 
     def row_notes(self, point: int, algo: str) -> list[str]:
-        """The footnotes of a table, which has no title to say what a policy was trained with."""
+        """The footnotes of a table, which say what a policy was trained with unless its label does."""
         given = joined(*(f"{name} = {text}" for name, text in self.trained_with(algo).items()))
-        return self.notes([point], algo) + [f"trained with {given}"] * bool(given)
+        return self.notes([point], algo) + [f"trained with {given}"] * (given not in algo)
 
     def with_unit(self, label: str, name: str) -> str:
         """A label for `value`, a term or a report."""
