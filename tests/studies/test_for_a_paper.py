@@ -352,11 +352,9 @@ def test_generalisation_sets_each_size_learnt_on_against_each_scored_on(tmp_path
     drawn = {(row["learnt on n"], int(row["scored on n"])): float(row["discounted reward"]) for row in rows}
     expected = {(at, n): 2 * (10 - (int(at or 1) - n) ** 2) for at in ("2", "4", "") for n in (1, 2, 4)}
     assert drawn == pytest.approx(expected)
-    assert [found.row_notes(0, algo)[-1:] for algo in found.algos] == [
-        ["trained with n = 2"],
-        ["trained with n = 4"],
-        [],
-    ]
+    assert not any("trained" in note for note in found.row_notes(0, "vi, learnt on n = 2"))
+    one = mdpkit.sweep(mdpkit.loads(GUESS), {"n": [1]}, "vi,one", train={"n": 2}, seeds=1, workers=1)
+    assert [one.row_notes(0, algo)[-1:] for algo in one.algos] == [["trained with n = 2"], []]
 
 
 @pytest.mark.parametrize("algo", ["ddqn", "ppo", "td3"])
