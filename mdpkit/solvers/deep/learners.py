@@ -115,11 +115,10 @@ class DQN(DQNOptions, DeepSolver):
     """Deep Q-learning, with replay and a target network."""
 
     def train(self, problem: Problem, run: Run, seeds: int) -> list[Solution]:
-        from mdpkit.solvers.deep.algorithms.branching import BranchingLearner
-        from mdpkit.solvers.deep.algorithms.dqn import DQNLearner
+        from mdpkit.solvers.deep.algorithms.branching import q_learner_for
 
         inputs, shape = network_for(problem, self)
-        learner = BranchingLearner if has_branches(problem, self) else DQNLearner
+        learner = q_learner_for(problem, self)
         return learner(problem, inputs, shape, dqn_settings(problem, self, shape, run.steps), run, seeds).train()
 
 

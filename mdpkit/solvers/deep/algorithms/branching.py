@@ -11,10 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mdpkit.evaluation.problem import Problem
 from mdpkit.runtime.arrays import Array
 from mdpkit.runtime.scaled_actions import ScaledActions
 from mdpkit.solvers.deep.algorithms.dqn import DQNLearner
 from mdpkit.solvers.deep.algorithms.imitation import Imitation
+from mdpkit.solvers.deep.dqn_settings import DQNOptions, has_branches
 from mdpkit.solvers.deep.networks.heads import Heads
 from mdpkit.solvers.deep.policies.trained import ActorPolicy, TrainedNetwork
 
@@ -59,3 +61,7 @@ class BranchingLearner(DQNLearner):
 
     def _policy(self, network: TrainedNetwork) -> Any:
         return ActorPolicy(self.problem, network, self.space)
+
+
+def q_learner_for(problem: Problem, options: DQNOptions) -> type[DQNLearner]:
+    return BranchingLearner if has_branches(problem, options) else DQNLearner

@@ -1,12 +1,14 @@
 """What the learners that learn from fresh rollouts share: noise whose spread is the same in every state."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from mdpkit.exact.algorithms.constraints import usage_of
 from mdpkit.ir.types import Batch
 from mdpkit.runtime.batches import lanes_of
 from mdpkit.solvers.deep.actor_settings import OnPolicyOptions
@@ -20,6 +22,10 @@ _PULL = 1e-3
 class OnPolicyLearner(ActorCritic):
     FIRST_ENTROPY: float
     options: OnPolicyOptions
+
+    @cached_property
+    def _usage(self) -> tuple[np.ndarray, np.ndarray]:
+        return usage_of(self.problem.model)
 
     def _log_stds(self) -> Tensor:
         """They do not depend on the state, so they are only the biases of the actor's last outputs."""

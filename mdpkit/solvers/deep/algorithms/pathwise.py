@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from mdpkit.evaluation.problem import Problem
-from mdpkit.exact.algorithms.constraints import usage_of
 from mdpkit.ir.expressions.graph import operands_first
 from mdpkit.ir.expressions.nodes import Input, Loop
 from mdpkit.ir.jumps import has_jumps, moves_the_state
@@ -99,7 +98,6 @@ class PathwiseLearner(OnPolicyLearner):
             places = self.space.places[action]
             own = places[places >= 0] % len(is_scored)
             is_scored[np.append(own, own + self.space.second_column(action))] = True
-        self._usage = usage_of(model)
         self._is_scored = self.tensor(is_scored[: self.heads.columns.continuous])
 
     def _has_jumps(self, action: Input) -> bool:

@@ -11,7 +11,7 @@ from mdpkit._support import timing
 from mdpkit.errors import Unsuited, UsageError
 from mdpkit.evaluation.problem import Origin, Problem
 from mdpkit.solvers.base import Run, Solution
-from mdpkit.solvers.deep.algorithms.branching import BranchingLearner
+from mdpkit.solvers.deep.algorithms.branching import q_learner_for
 from mdpkit.solvers.deep.algorithms.dqn import DQNLearner
 from mdpkit.solvers.deep.algorithms.imitation import Imitation
 from mdpkit.solvers.deep.dqn_settings import (
@@ -43,10 +43,6 @@ def _parse_params(text: str) -> dict[str, str]:
     if not all(parts):
         raise UsageError(f"the option `source_params` takes NAME=VALUE, with commas between, not `{text}`")
     return {part[1]: part[2] for part in parts if part}
-
-
-def _learner_class(problem: Problem, options: TransferOptions) -> type[DQNLearner]:
-    return BranchingLearner if has_branches(problem, options) else DQNLearner
 
 
 def _saved_teacher(problem: Problem, options: TransferOptions, folder: str) -> NetworkPolicy:
@@ -89,7 +85,7 @@ def _train_offline(problem: Problem, options: TransferOptions, run: Run, seeds: 
     source = _origin(problem).with_params(_parse_params(options.source_params)) if options.source_params else problem
     inputs, shape = network_for(source, options)
     settings = dqn_settings(source, replace(options, checkpoints=0, report_best=False), shape, run.steps)
-    learner = _learner_class(source, options)(source, inputs, shape, settings, run, seeds)
+    learner = q_learner_for(source, options)(source, inputs, shape, settings, run, seeds)
     # The untrained network is moved first, so that a misfit costs no training.
     moved = _moved(cast(NetworkPolicy, learner.policies()[0]), source, problem, options)
     is_resized = isinstance(shape, GraphShape) and cast(GraphShape, moved.network.shape).layout != shape.layout
@@ -128,7 +124,7 @@ def _online_learner(
     if samples := _samples_of(problem, options, teachers) if options.samples else None:
         replay = options.replay or settings.replay + samples.length
         settings = replace(settings, warmup=options.warmup or 0, replay=replay)
-    learner = _learner_class(problem, options)(problem, first.inputs, shape, settings, run, len(teachers))
+    learner = q_learner_for(problem, options)(problem, first.inputs, shape, settings, run, len(teachers))
     learner.scalings = [teacher.scaling]
     learner.is_scaled = True
     xp = learner.env_xp
@@ -168,7 +164,7 @@ def transfer(problem: Problem, options: TransferOptions, run: Run, seeds: int) -
     offline_seconds = (timing.without_compiling() - started) / seeds
     if is_cold:
         settings = dqn_settings(problem, options, shape, online.steps)
-        learner = _learner_class(problem, options)(problem, inputs, shape, settings, online, seeds)
+        learner = q_learner_for(problem, options)(problem, inputs, shape, settings, online, seeds)
     else:
         learner = _online_learner(problem, options, online, teachers)
     results = []

@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.distributions import Normal, kl_divergence
 
 from mdpkit.evaluation.problem import Problem
-from mdpkit.exact.algorithms.constraints import usage_of
 from mdpkit.ir.types import Batch
 from mdpkit.runtime.batches import take
 from mdpkit.runtime.scaled_actions import Columns, ScaledActions
@@ -70,7 +69,6 @@ class VineLearner(OnPolicyLearner):
         self.reserve_steps(lanes, "lower `envs` or `branches`")
         self.reserve_networks(self.actor.shape, 1, lanes // 2)  # these passes keep no gradients
         self.critic = self.new_critic(self.all_inputs[-1].size, lanes // 2, members=1)
-        self._usage = usage_of(problem.model)
         self._unit = 0.0
 
     def plan(self, problem: Problem, options: VineOptions, columns: Columns, steps: int | None) -> DeepSettings:
