@@ -55,7 +55,9 @@ def within_bounds(problem: Problem, solution: Solution, multipliers: Multipliers
         candidates += filter(None, [_scored(problem, policy, seed, rough)])
         if not settled.any() and len(candidates) == 1 and _merit(candidates[0])[0] == 0:
             break  # no bound binds
-    best = _searched(problem, candidates, seed, fine) if len(candidates) > 1 else next(iter(candidates), None)
+    best = next(iter(candidates), None)
+    if len(candidates) > 1:
+        best = _as_good_alone(candidates) or _searched(problem, candidates, seed, fine)
     if best and not all(each.is_simulated for each in candidates):
         best.policy.also_uses([Use.MODEL_TO_LEARN])
     bounds = bounds_of(problem.model)
@@ -81,6 +83,21 @@ def _scored(problem: Problem, policy: Policy, seed: int, effort: Effort) -> Cand
     is_simulated = score.method == "simulation"
     error = np.abs(weights) @ np.nan_to_num(score.column_errors, posinf=0) * is_simulated
     return Candidate(policy, score.value, score.error, excess, error, score.steps, is_simulated)
+
+
+def _as_good_alone(candidates: list[Candidate]) -> Candidate | None:
+    """Of the policies that keep the bounds and on which mixing gains next to nothing, the one furthest inside them.
+
+    A mixture spends all the slack for any gain, even one that is only noise, and leaves none for another layout.
+    """
+    promised = _best_mixture(candidates, np.zeros_like(candidates[0].excess)) @ [each.value for each in candidates]
+    as_good = [
+        each
+        for each in candidates
+        if _merit(each)[0] == 0 and promised - each.value < min(each.value_error, _SHORTFALL * abs(promised))
+    ]
+    spread = _spread(candidates)
+    return min(as_good, key=lambda each: (each.excess / spread).max(), default=None)
 
 
 def _searched(problem: Problem, candidates: list[Candidate], seed: int, effort: Effort) -> Candidate | None:

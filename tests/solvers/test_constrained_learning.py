@@ -92,6 +92,23 @@ def test_a_mixture_by_simulated_scores_does_not_use_the_formulas():
     assert result.policy.uses == set()
 
 
+@pytest.mark.parametrize(("gain", "power"), [(1e-4, 0), (1, 0.5)])
+def test_the_slack_is_spent_only_for_a_gain(gain, power):
+    """Sending in half of the episodes is the optimum either way, but a tiny gain is lost in the noise of `x`."""
+    text = f"""
+    state x: real[1, 2] bins 2 ~ Uniform(1, 2)
+    action send: bool
+    next x ~ Uniform(1, 2)
+    reward = x + {gain} * send
+    metric power = send
+    constraint power <= 0.5 total
+    objective total horizon 1
+    """
+    result = mdpkit.loads(text).solve("qlearning", steps=200_000, checkpoints=0)
+    assert result.terms["power"] == pytest.approx(power, abs=0.03)
+    assert isinstance(result.policy, Mixture) == bool(power)
+
+
 def test_a_real_action_keeps_its_mean_within_the_bound():
     pytest.importorskip("torch")
     text = """
