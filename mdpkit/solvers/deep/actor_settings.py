@@ -30,6 +30,7 @@ from mdpkit.solvers.deep.settings import (
 _FEW_ACTIONS = 64  # up to which one head with a mask serves all of an agent's finite actions
 _LONG_DISCOUNT = 0.99
 _SHORTEST_CUT_OFF = 20  # a horizon that the learner cannot see is taken as a cut-off if it is longer
+_UNSATURATE = "pull back outputs that squashing leaves flat"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,10 +80,16 @@ class PathwiseOptions(RolloutOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class UnfoldedOptions(PathwiseOptions):
+    unsaturate: bool | None = option(None, _UNSATURATE)
+
+
+@dataclass(frozen=True, kw_only=True)
 class VineOptions(OnPolicyOptions):
     branches: int = option(7, "changed actions that are tried in each state", least=1, most=4096)
     trust_region: float = option(0.01, "the greatest KL divergence of a round's step, for each element", above=0)
     depth: int = option(6, "the most steps of a branch, after which the critic values the rest", least=1, most=1 << 16)
+    unsaturate: bool | None = option(None, _UNSATURATE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +125,7 @@ class TD3Options(OffPolicyOptions):
     noise_pull: float | None = option(None, "θ of Ornstein-Uhlenbeck noise; 1 makes it independent", above=0, most=1)
     target_noise: float = option(0.1, "added to the target actor's actions", least=0)
     target_noise_clip: float = option(0.5, "its greatest size", least=0)
-    unsaturate: bool = option(False, "pull back outputs that squashing leaves flat")
+    unsaturate: bool = option(False, _UNSATURATE)
 
 
 def _has_few_actions(population: Population) -> bool:

@@ -15,7 +15,14 @@ from mdpkit.ir.instances import joined_instances
 from mdpkit.ir.jumps import moves_the_state
 from mdpkit.runtime.policies import Policy
 from mdpkit.solvers.base import Run, Solution, Solver, redefault
-from mdpkit.solvers.deep.actor_settings import PathwiseOptions, PPOOptions, SACOptions, TD3Options, VineOptions
+from mdpkit.solvers.deep.actor_settings import (
+    PathwiseOptions,
+    PPOOptions,
+    SACOptions,
+    TD3Options,
+    UnfoldedOptions,
+    VineOptions,
+)
 from mdpkit.solvers.deep.dqn_settings import (
     DQNOptions,
     RecurrentOptions,
@@ -241,7 +248,7 @@ class Pathwise(PathwiseOptions, DeepSolver):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Unfolded(Pathwise):
+class Unfolded(Pathwise, UnfoldedOptions):
     """Deep unfolding: layers that read how the payoff and a learnt value change with the action, and improve it."""
 
     network: Literal["graph"] = redefault(Pathwise, "network", "graph")

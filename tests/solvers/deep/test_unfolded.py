@@ -172,3 +172,10 @@ def test_where_an_end_is_best_the_outputs_stop_short_of_losing_their_gradient():
     gains = states["g"] - 0.5
     assert (actions["p"] * gains).sum() > 0.99 * 2 * gains.clip(0).sum()
     assert np.mean((actions["p"] > 0) & (actions["p"] < 2)) > 0.9  # at an end, single precision has no gradient left
+
+
+@pytest.mark.parametrize("algo", ["unfolded", "vine"])
+@pytest.mark.parametrize("extensions", [None, False])
+def test_the_pull_from_the_ends_is_declared_as_an_extension(algo, extensions):
+    result = mdpkit.loads(BANDS).solve(algo, steps=64, extensions=extensions, eval_steps=200, checkpoints=0)
+    assert ("unsaturate" in result.extras["training"].get("extensions", ())) == (extensions is None)

@@ -21,6 +21,7 @@ _PULL = 1e-3
 
 class OnPolicyLearner(ActorCritic):
     FIRST_ENTROPY: float
+    CENTRE_STEP = 0.05  # of the running mean of the rewards
     options: OnPolicyOptions
 
     @cached_property

@@ -35,7 +35,6 @@ _MYOPIC_UPDATES = 4000  # with one real action
 _FEWEST_UPDATES = 200
 _ELEMENTS = 200_000  # computed in a step of all environments, unless that would leave under 16 of them
 _CRITIC_UPDATES = 4  # to one of the actor
-_CENTRE_STEP = 0.05  # of the running mean of the rewards
 _TARGET_STEP = 0.8  # the share of the way that a target critic moves after each rollout
 
 
@@ -200,7 +199,7 @@ class PathwiseLearner(OnPolicyLearner):
     def _centred(self, rollout: RolloutStep) -> Tensor:
         """The rewards, less their running mean where the task has no end."""
         flat = [self.env_xp.from_tensor(by_member(part)) for part in (rollout.rewards, rollout.discounts)]
-        centred = self.centred(flat[0], flat[1], _CENTRE_STEP)[: self.seeds]  # a seed's learners have equal rows
+        centred = self.centred(flat[0], flat[1], self.CENTRE_STEP)[: self.seeds]  # a seed's learners have equal rows
         self.critic.units.note(centred, self.env_xp.flags(centred.shape, True))
         centre = self.tensor(self.centre[: self.seeds])
         return (rollout.rewards - centre * self.durations(rollout.discounts)).float() * rollout.is_live

@@ -22,7 +22,7 @@ from mdpkit.runtime.policies import Policy
 from mdpkit.runtime.scaled_actions import Columns
 from mdpkit.runtime.uses import Use
 from mdpkit.solvers.base import Run
-from mdpkit.solvers.deep.actor_settings import PathwiseOptions
+from mdpkit.solvers.deep.actor_settings import PathwiseOptions, UnfoldedOptions
 from mdpkit.solvers.deep.algorithms.pathwise import PathwiseLearner, RolloutStep, surrogate
 from mdpkit.solvers.deep.networks.graph.gains import Gains
 from mdpkit.solvers.deep.networks.graph.inputs import GraphInputs
@@ -84,9 +84,10 @@ class UnfoldedLearner(PathwiseLearner):
     FIRST_RATE = 3e-3
     inputs: GraphInputs
 
-    def __init__(self, problem: Problem, options: PathwiseOptions, run: Run, seeds: int) -> None:
+    def __init__(self, problem: Problem, options: UnfoldedOptions, run: Run, seeds: int) -> None:
         super().__init__(problem, options, run, seeds)
         self.least_steps = self.budget  # it starts near the best, and so would seem settled before the last per cent
+        self._unsaturates = options.keeps(options.unsaturate) and self.heads.columns.continuous > 0
         self._gains = gains = self._shape.gains
         self._scale = ValueScale(*(np.full((seeds, gains.valued.channel_count), first) for first in (1.0, 0.0)))
         self._names = [state.variable.name for state in gains.moved]
@@ -119,7 +120,7 @@ class UnfoldedLearner(PathwiseLearner):
 
     def features(self) -> dict[str, Any]:
         """It has no entropy bonus unless one is given."""
-        return super().features() | {"anneal_entropy": False}
+        return super().features() | {"anneal_entropy": False, "unsaturate": self._unsaturates}
 
     def uses(self) -> set[Use]:
         return {Use.MODEL_TO_LEARN, Use.MODEL_TO_ACT}
@@ -139,7 +140,8 @@ class UnfoldedLearner(PathwiseLearner):
     def _move(self, states: dict[str, Array], is_live: Tensor) -> tuple[RolloutStep, dict[str, Array], Tensor]:
         self._states = self.xp.batch_to_numpy(states)
         taken, following, is_live = super()._move(states, is_live)
-        taken = _with_gradient_of(-self.tensor(self.reward_std) * self.saturation(self._distribution), taken)
+        if self._unsaturates:
+            taken = _with_gradient_of(-self.tensor(self.reward_std) * self.saturation(self._distribution), taken)
         if self._learns_from_gains:
             taken = _with_gradient_of(self._expected_gain(), taken)
         if names := self._names:

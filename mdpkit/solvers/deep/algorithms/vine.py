@@ -29,7 +29,6 @@ _STEPS = 1_500_000
 _ENVS = 64
 _FEWEST_ROUNDS = 100
 _BATCHES = 2  # in a round
-_CENTRE_STEP = 0.05  # of the running mean of the rewards
 _UNIT_STEP = 0.02  # of the running size of the advantages
 
 
@@ -64,6 +63,7 @@ class VineLearner(OnPolicyLearner):
     def __init__(self, problem: Problem, options: VineOptions, run: Run) -> None:
         super().__init__(problem, options, run, 1)
         self.least_steps = self.budget  # its mode can stand still for long, while the entropy bonus hides a better one
+        self._unsaturates = options.keeps(options.unsaturate) and self.heads.columns.continuous > 0
         envs = self.settings.envs
         lanes = envs * (options.branches + 1)
         self.reserve_steps(lanes, "lower `envs` or `branches`")
@@ -83,6 +83,9 @@ class VineLearner(OnPolicyLearner):
 
     def chosen(self) -> dict[str, Any]:
         return super().chosen() | {"batch": self._batch}
+
+    def features(self) -> dict[str, Any]:
+        return super().features() | {"unsaturate": self._unsaturates}
 
     def uses(self) -> set[Use]:
         return {Use.SIMULATOR_CONTROL}
@@ -150,7 +153,7 @@ class VineLearner(OnPolicyLearner):
             sample = self.heads.sample(distribution, self.generator)
             samples, _ = self.take_step(self.heads.choices(sample))
             discounts = self.settings.discount * samples.not_terminated
-            centred = self.centred(samples.priced(self.prices).rewards, discounts, _CENTRE_STEP)
+            centred = self.centred(samples.priced(self.prices).rewards, discounts, self.CENTRE_STEP)
             self.critic.units.note(centred, self.is_real)
             changes = self._changes(distribution, sample)
             before = self.steps
@@ -182,7 +185,9 @@ class VineLearner(OnPolicyLearner):
             now = _slot_log_probabilities(distribution, heads.log_densities(distribution, raw)).gather(2, slots)
             objective = ((now - before).clamp(max=20).exp() * gains[:, part]).sum(2)
             objective = objective + self.entropy_weight * heads.entropy(distribution, distribution.means)
-            losses = self.saturation(distribution) - objective / heads.columns.width
+            losses = -objective / heads.columns.width
+            if self._unsaturates:
+                losses = losses + self.saturation(distribution)
             self.actor_optimiser.descend(losses.mean(), None, self.rate, self.max_gradient)
             self.updates += 1
             if self.settings.discount:
