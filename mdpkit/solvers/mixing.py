@@ -100,8 +100,9 @@ def _as_good_alone(candidates: list[Candidate]) -> Candidate | None:
     return min(as_good, key=lambda each: (each.excess / spread).max(), default=None)
 
 
-def _searched(problem: Problem, candidates: list[Candidate], seed: int, effort: Effort) -> Candidate | None:
+def _searched(problem: Problem, candidates: list[Candidate], seed: int, effort: Effort) -> Candidate:
     """Policies that keep to different states can mix badly at each step. Then the far ones are left out."""
+    alone = max(candidates, key=_merit)
     tried: list[Candidate] = []
     for _ in range(_SEARCHES):
         if not (found := _mixtures(problem, candidates, seed, effort)):
@@ -115,7 +116,12 @@ def _searched(problem: Problem, candidates: list[Candidate], seed: int, effort: 
         spread = _spread(candidates)
         reach = max(np.abs(each.excess / spread).max() for each in members)
         candidates = [each for each in candidates if np.abs(each.excess / spread).max() < 0.9 * reach]
-    return max(tried, key=_merit, default=None)
+    best = max(tried, key=_merit, default=alone)
+    return alone if _merit(alone)[0] >= _merit(best)[0] and _is_surely_worse(best, alone) else best
+
+
+def _is_surely_worse(one: Candidate, other: Candidate) -> bool:
+    return one.value + one.value_error < other.value - other.value_error
 
 
 def _mixtures(problem: Problem, candidates: list[Candidate], seed: int, effort: Effort) -> list[Candidate]:
@@ -129,11 +135,13 @@ def _mixtures(problem: Problem, candidates: list[Candidate], seed: int, effort: 
     is_by_episode = not problem.model.objective.is_long_run  # a long run must mix within itself
     for _ in range(_CORRECTIONS[candidates[-1].is_simulated] if candidates else 0):
         weights = _best_mixture(candidates, margin)
-        members = [each.policy for each, weight in zip(candidates, weights, strict=True) if weight]
-        mixture = mixed(members, weights[weights > 0], is_by_episode)
+        members = [each for each, weight in zip(candidates, weights, strict=True) if weight]
+        mixture = mixed([each.policy for each in members], weights[weights > 0], is_by_episode)
         if progress.is_stopping() or (found := _scored(problem, mixture, seed, effort)) is None:
             break
         tried.append(found)
+        if all(_is_surely_worse(found, each) for each in members):
+            break  # they undo each other's work, whatever their weights
         noise = found.error / 2 + 1e-6 * np.abs([each.excess for each in candidates]).max(axis=0)
         wanted = found.excess + _ERRORS_INSIDE * found.error + noise - weights @ [each.excess for each in candidates]
         miss = wanted - margin
