@@ -117,7 +117,8 @@ def _searched(problem: Problem, candidates: list[Candidate], seed: int, effort: 
         reach = max(np.abs(each.excess / spread).max() for each in members)
         candidates = [each for each in candidates if np.abs(each.excess / spread).max() < 0.9 * reach]
     best = max(tried, key=_merit, default=alone)
-    return alone if _merit(alone)[0] >= _merit(best)[0] and _is_surely_worse(best, alone) else best
+    has_failed = (best.excess > best.error).any() or _is_surely_worse(best, alone)
+    return alone if has_failed and _merit(alone)[0] >= _merit(best)[0] else best
 
 
 def _is_surely_worse(one: Candidate, other: Candidate) -> bool:

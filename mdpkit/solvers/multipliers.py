@@ -22,17 +22,18 @@ _MOST_STEPS = 32_768  # in a round
 _RESTARTS = 1 / 500  # the chance at each step of a long run, so that the harm of an early policy does not last
 _STEP_SIZES = 0.35, 0.025  # in a price's logarithm, in the first round and in the last
 _PROPORTIONAL = 3.0  # times the step size
+_DAMPING = 0.5, 1.3, 0.1  # factors on a step after an overshoot and otherwise; and the size below which none is damped
 _LEAD = 6  # rounds
 _MEMORY = 0.5  # of the running mean square of the excesses
 _INSIDE = 0.5  # of their root mean square
 _LATEST = 12  # rounds whose policies may be mixed, beside every `_EARLIER`th of those before
-_EARLIER = 10
+_EARLIER = 3
 
 
 class Multipliers:
     RESUMED = (
         *("prices", "steps", "_kept", "_sides", "_rounds", "_done", "_logs", "_excesses", "_squares"),
-        *("_generator", "_states", "_restarts"),
+        *("_paces", "_generator", "_states", "_restarts"),
     )
 
     def __init__(self, problem: Problem, seed: int) -> None:
@@ -52,6 +53,7 @@ class Multipliers:
         self._logs = [np.log(self.prices)]  # the integral part of each round's prices
         self._excesses: list[np.ndarray] = []
         self._squares = np.zeros(len(self.prices))
+        self._paces = np.ones(len(self.prices))
         self._length = model.objective.horizon or _LENGTH
         self._generator = np.random.default_rng(seed_for(seed, "prices"))
         self._states: Batch = {}
@@ -74,7 +76,8 @@ class Multipliers:
 
         A price moves by a factor, and an excess counts against its usual size, so that units do not matter. A learner
         lags behind its prices, which would then swing ever wider. So they have a proportional part (Stooke and others,
-        2020), and one stands still if its excess is on course to vanish within a few rounds.
+        2020), and one stands still if its excess is on course to vanish within a few rounds. A quick learner would swing with
+        them, and leave rare states with the values of other prices. So large steps shrink after each overshoot.
         """
         self._done = max(self._done + 1, int(done * (self._rounds + 1)))
         excess = self._excess(policy)
@@ -89,8 +92,12 @@ class Multipliers:
         aimed = excess + _INSIDE * (1 - 1 / len(excess)) * sizes
         trend = excess - self._excesses[-1] if self._excesses else 0.0
         self._excesses.append(excess)
+        shrunk, grown, small = _DAMPING
+        step = np.interp(done, (0, 1), _STEP_SIZES)
+        has_overshot = aimed * (aimed - trend) < 0
+        self._paces = np.clip(self._paces * np.where(has_overshot, shrunk, grown), min(small / step, 1), 1)
         is_moved = aimed * (aimed + _LEAD * trend) > 0
-        move = np.interp(done, (0, 1), _STEP_SIZES) * np.divide(aimed, sizes, out=np.zeros(len(sizes)), where=is_moved)
+        move = step * self._paces * np.divide(aimed, sizes, out=np.zeros(len(sizes)), where=is_moved)
         self._logs.append(self._logs[-1] + move)
         self.prices = np.exp(self._logs[-1] + _PROPORTIONAL * move)
 

@@ -138,6 +138,13 @@ def test_policies_that_keep_to_different_states_are_not_mixed():
     assert result.constraints[0].holds and result.gap < 0.01
 
 
+def test_the_price_does_not_swing_where_the_best_policy_turns_at_once():
+    """A swinging price leaves the rare states of a large table with the values of other prices."""
+    model = mdpkit.load(Path(__file__).parents[1] / "models" / "features" / "relay_constrained.mdp", size=10)
+    result = model.solve("qlearning", steps=10**7, seed=1, checkpoints=0)
+    assert result.constraints[0].holds and result.gap < 0.1
+
+
 def test_the_prices_steps_are_part_of_the_budget_and_the_curve_ends_at_the_mixture():
     result = mdpkit.loads(AGE).solve("qlearning", steps=200_000, checkpoints=4)
     assert 0 < result.extras["training"]["price_steps"] <= result.steps / 8
