@@ -76,8 +76,10 @@ class Multipliers:
 
         A price moves by a factor, and an excess counts against its usual size, so that units do not matter. A learner
         lags behind its prices, which would then swing ever wider. So they have a proportional part (Stooke and others,
-        2020), and one stands still if its excess is on course to vanish within a few rounds. A quick learner would swing with
-        them, and leave rare states with the values of other prices. So large steps shrink after each overshoot.
+        2020), and one stands still if its excess is on course to vanish within a few rounds.
+
+        A quick learner swings with its prices, and leaves rare states with the values of other ones. So large steps
+        shrink after each overshoot.
         """
         self._done = max(self._done + 1, int(done * (self._rounds + 1)))
         excess = self._excess(policy)
